@@ -1,0 +1,1 @@
+"""A local proxy between coding-agent harnesses and their model endpoints."""

@@ -1,0 +1,133 @@
+"""JSON that keeps every value, and accessors that tolerate any shape.
+
+orjson is fast but refuses lone surrogates (JavaScript sends them when it cuts a string inside an emoji) and rounds
+long numbers. Documents with either take a slower, exact route.
+"""
+
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import orjson
+
+type Json = Any
+type Object = dict[str, Any]
+type Path = tuple[str | int, ...]
+
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789.", b"0" * 10)
+_LONG_NUMBER = b"0" * 19
+
+
+@dataclass(frozen=True, slots=True)
+class Numeral:
+    """A number that neither int nor float would give back unchanged."""
+
+    text: str
+
+
+def loads(data: bytes | str) -> Json:
+    """Parse a document. Raises ValueError for anything that is not JSON, or is nested too deeply to read."""
+    raw = utf8(data) if isinstance(data, str) else data
+    if _LONG_NUMBER not in raw.translate(_DIGITS_AS_ZERO):
+        try:
+            return orjson.loads(raw)
+        except orjson.JSONDecodeError:
+            pass
+    try:
+        return json.loads(raw, parse_float=_float, parse_int=_int, parse_constant=Numeral)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def loads_or_none(data: bytes | str) -> Json:
+    try:
+        return loads(data)
+    except ValueError:
+        return None
+
+
+def dumps(value: Json) -> bytes:
+    """Compact UTF-8 JSON, keys in their given order."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_PASSTHROUGH_DATACLASS)
+    except orjson.JSONEncodeError:
+        return _exact(value)
+
+
+def compact(value: Json) -> str:
+    return dumps(value).decode()
+
+
+def utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def _float(text: str) -> float | Numeral:
+    value = float(text)
+    try:
+        return value if Decimal(repr(value)) == Decimal(text) else Numeral(text)
+    except ArithmeticError:
+        return Numeral(text)
+
+
+def _int(text: str) -> int | Numeral:
+    return int(text) if len(text) < 1000 else Numeral(text)
+
+
+def _exact(value: Json) -> bytes:
+    if isinstance(value, dict):
+        return b"{" + b",".join([dumps(key) + b":" + dumps(item) for key, item in value.items()]) + b"}"
+    if isinstance(value, list | tuple):
+        return b"[" + b",".join([dumps(item) for item in value]) + b"]"
+    if isinstance(value, Numeral):
+        return value.text.encode()
+    return json.dumps(value, ensure_ascii=False).encode("utf-8", "backslashreplace")
+
+
+def obj(value: Json) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def arr(value: Json) -> list[Json]:
+    return value if isinstance(value, list) else []
+
+
+def string(value: Json) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def count(value: Json) -> int | None:
+    """A plausible token count or index, else None."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and 0 <= value < 2**53 else None
+
+
+def objects(value: Json) -> list[tuple[int, Object]]:
+    """The objects of a list, each with its index."""
+    return [(index, item) for index, item in enumerate(arr(value)) if isinstance(item, dict)]
+
+
+def dig(value: Json, *path: str | int) -> Json:
+    """The value at a path, or None where the path leads nowhere."""
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value
+
+
+def put(root: Json, path: Path, value: Json) -> None:
+    """Replace the value at a path whose parent exists."""
+    for step in path[:-1]:
+        root = root[step]
+    root[path[-1]] = value
+
+
+def show_path(path: Path) -> str:
+    """`messages[3].content`"""
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")

@@ -1,0 +1,24 @@
+"""What each protocol package provides."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from gateway.wire.jsonio import Json, Object
+from gateway.wire.view import Block, Endpoint, Reply, Request
+
+
+@dataclass(frozen=True, slots=True)
+class Protocol:
+    name: str
+    vendor: str  # the built-in upstream that defines it
+
+    match: Callable[[str], Endpoint | None]  # a URL path without its query
+    read_request: Callable[[Object, Endpoint], Request]
+    assemble: Callable[[Iterable[Object]], Object]  # a stream's events, whole or cut short -> the non-streamed shape
+    read_reply: Callable[[Object], Reply]
+    error_body: Callable[[int, str], Json]
+
+    # Edits change `request.body` in place; its blocks are stale afterwards.
+    cap_output: Callable[[Request, int], None]
+    drop_tools: Callable[[Request, list[Block]], None]
+    disable_thinking: Callable[[Request], None]

@@ -1,0 +1,64 @@
+"""Server-sent events, framed on bytes so that no character can be split or mistaken for a line end."""
+
+import re
+from dataclasses import dataclass
+
+# A blank line: two line ends, where CRLF is one line end and never two.
+_BLANK_LINE = re.compile(rb"\n\n|\n\r\n?|\r\r\n?")
+_BOM = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    name: str
+    data: bytes | None  # None for a comment or a blank
+    raw: bytes  # the exact bytes, terminator included
+
+
+def encode(data: bytes, name: str = "", newline: bytes = b"\n") -> bytes:
+    head = b"event: " + name.encode() + newline if name else b""
+    return head + b"".join(b"data: " + line + newline for line in data.split(b"\n")) + newline
+
+
+class Parser:
+    """Feed it chunks; the `raw` of all events, joined, is the input."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    @property
+    def pending(self) -> int:
+        return len(self._buffer)
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        buffer = self._buffer
+        resume = max(0, len(buffer) - 2)
+        buffer += chunk
+        events, start = [], 0
+        for blank in _BLANK_LINE.finditer(buffer, resume):
+            events.append(_event(bytes(buffer[start : blank.end()])))
+            start = blank.end()
+        del buffer[:start]
+        return events
+
+    def close(self) -> list[Event]:
+        """The last event, if the stream ended without a blank line."""
+        raw = bytes(self._buffer)
+        self._buffer.clear()
+        return [_event(raw)] if raw else []
+
+
+def parse(stream: bytes) -> list[Event]:
+    parser = Parser()
+    return parser.feed(stream) + parser.close()
+
+
+def _event(raw: bytes) -> Event:
+    name, data = b"", []
+    for line in raw.removeprefix(_BOM).splitlines():  # on bytes this splits at CR and LF only
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.removeprefix(b" ")
+    return Event(name.decode(errors="replace"), b"\n".join(data) if data else None, raw)
