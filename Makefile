@@ -1,0 +1,56 @@
+# PYTHON=/path/to/python chooses the interpreter that .venv is made from; by default one is searched for.
+HARNESSES ?= claude-code codex mini-swe-agent
+PEERS ?= claude-tap
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
+
+.PHONY: help install demo test lint test-harnesses bench
+
+help:
+	@echo "make install         set up .venv; the command is then $(BIN)/gateway"
+	@echo "make demo            record a small agent talking to a scripted model (no key, no network)"
+	@echo "make test            run the tests (ARGS=... goes to pytest)"
+	@echo "make lint            check style, types and the direction of imports"
+	@echo "make test-harnesses  run real harnesses through the gateway (Linux; HARNESSES=\"$(HARNESSES)\")"
+	@echo "make bench           measure the gateway beside its peers (Linux; ARGS=--help for options)"
+
+install: .venv/.runtime
+
+demo: .venv/.runtime
+	@$(BIN)/gateway demo
+
+test: .venv/.dev $(VOCABULARY)
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-harnesses: .venv/.dev $(VOCABULARY)
+	$(BIN)/python scripts/install_tools.py $(HARNESSES)
+	HARNESSES="$(HARNESSES)" scripts/loopback-only $(BIN)/pytest -m harness tests/harnesses/real $(ARGS)
+
+bench: .venv/.dev $(VOCABULARY)
+	@$(if $(PEERS),$(BIN)/python scripts/install_tools.py $(PEERS) >&2)
+	@scripts/loopback-only $(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+# pip is the target because it appears last: a half-made environment is made again.
+$(BIN)/pip:
+	@python=$$(PYTHON="$(PYTHON)" scripts/find-python) && echo "Making .venv with $$python" >&2 && "$$python" -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing the gateway into .venv" >&2
+	@$(PIP) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing the gateway and its development tools into .venv" >&2
+	@$(PIP) --editable '.[dev]'
+	@touch $@ .venv/.runtime
+
+$(VOCABULARY): | .venv/.dev
+	$(BIN)/python scripts/fetch_vocabulary.py $@
