@@ -1,0 +1,1 @@
+"""Tokens by part, prices, threads, cache breaks and truncations."""

@@ -1,0 +1,17 @@
+"""Anthropic Messages."""
+
+from gateway.wire.anthropic import reply, request
+from gateway.wire.protocol import Protocol
+
+PROTOCOL = Protocol(
+    name="anthropic",
+    vendor="anthropic",
+    match=request.match,
+    read_request=request.read,
+    assemble=reply.assemble,
+    read_reply=reply.read,
+    error_body=reply.error_body,
+    cap_output=request.cap_output,
+    drop_tools=request.drop_tools,
+    disable_thinking=request.disable_thinking,
+)

@@ -1,0 +1,173 @@
+"""Reading Chat Completions replies."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from gateway.wire import common
+from gateway.wire.chat.request import read_call
+from gateway.wire.jsonio import Json, Object, arr, compact, count, dig, obj, objects, string
+from gateway.wire.view import Reasoning, Reply, Text, Usage
+
+_TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
+_OUTPUT_LIMITS = ("length", "max_tokens", "max_output_tokens")
+_CONTEXT_LIMITS = ("model_context_window_exceeded", "model_length")
+_FAILURES = ("error", "network_error", "insufficient_system_resource")
+
+
+class Choice:
+    """One choice, gathered from its deltas."""
+
+    def __init__(self) -> None:
+        self.finish: Json = None
+        self._message: Object = {"role": "assistant", "content": None}
+        self._texts: dict[str, list[str]] = defaultdict(list)
+        self._calls: list[tuple[Object, list[str]]] = []
+        self._by_index: dict[int | None, tuple[Object, list[str]]] = {}
+
+    def add(self, choice: Object) -> None:
+        self.finish = choice.get("finish_reason") or self.finish
+        for key, value in obj(choice.get("delta") or choice.get("message")).items():
+            if key in _TEXT_FIELDS and isinstance(value, str):
+                self._texts[key].append(value)
+            elif key == "content":
+                for item in _parts(value):
+                    self._texts["content" if isinstance(item, Text) else "reasoning_content"].append(item.text)
+            elif key == "tool_calls":
+                for _, delta in objects(value):
+                    self._add_call(delta)
+            elif key == "function_call" and (dig(value, "name") or dig(value, "arguments")):
+                self._add_call({"index": 0, "function": value})
+            elif isinstance(value, list):
+                self._message[key] = arr(self._message.get(key)) + value
+            elif value is not None:
+                self._message[key] = value
+
+    def _add_call(self, delta: Object) -> None:
+        index = count(delta.get("index"))
+        entry = self._by_index.get(index)
+        inner = "custom" if delta.get("custom") else "function"
+        piece = obj(delta.get(inner))
+        # Some vendors number every call 0, or not at all: a new id with a name starts a new call.
+        if entry is None or (piece.get("name") and delta.get("id") and entry[0].get("id", delta["id"]) != delta["id"]):
+            entry = self._by_index[index] = {}, []
+            self._calls.append(entry)
+        call, arguments = entry
+        for key, value in delta.items():
+            if value and key not in ("index", "function", "custom"):
+                call.setdefault(key, value)
+        if piece:
+            held = call.setdefault(inner, {"name": ""})
+            if (name := string(piece.get("name"))) != held["name"]:  # some vendors repeat the name in every delta
+                held["name"] += name
+            text = piece.get("input" if inner == "custom" else "arguments")
+            arguments.append(compact(text) if isinstance(text, dict) else string(text))
+
+    def message(self) -> Object:
+        message = self._message | {key: "".join(texts) for key, texts in self._texts.items()}
+        for call, arguments in self._calls:
+            inner, key = ("custom", "input") if "custom" in call else ("function", "arguments")
+            call.setdefault(inner, {"name": ""})[key] = "".join(arguments)
+        return message | ({"tool_calls": [call for call, _ in self._calls]} if self._calls else {})
+
+
+def assemble(events: Iterable[Object]) -> Object:
+    body: Object = {}
+    choices: dict[int, Choice] = defaultdict(Choice)
+    for event in events:
+        body |= {key: value for key, value in event.items() if value and key not in ("choices", "obfuscation")}
+        for _, choice in objects(event.get("choices")):
+            choices[count(choice.get("index")) or 0].add(choice)
+            body |= {key: choice[key] for key in ("usage", "error") if choice.get(key)}
+    body["object"] = "chat.completion"
+    body["choices"] = [
+        {"index": index, "message": choice.message(), "finish_reason": choice.finish}
+        for index, choice in sorted(choices.items())
+    ]
+    return body
+
+
+def read(body: Object) -> Reply:
+    choices = [choice for _, choice in objects(body.get("choices"))]
+    stops = [string(choice.get("finish_reason")) for choice in choices]
+    native = [string(choice.get("native_finish_reason")).lower() for choice in choices]
+    usage = obj(body.get("usage") or dig(body, "x_groq", "usage") or dig(choices, 0, "usage"))
+    error = body.get("error") or dig(choices, 0, "error") or next((stop for stop in stops if stop in _FAILURES), None)
+    if body.get("object") == "error":
+        error = body
+    reply = Reply(
+        body,
+        id=string(body.get("id")) or None,
+        model=string(body.get("model")) or None,
+        usage=_usage(usage),
+        stop=next(filter(None, stops), None),
+        ended=any(stops) or (bool(choices) and bool(usage)),
+        error=common.error_message(error) if error else None,
+        tier={"service_tier": tier} if (tier := string(body.get("service_tier"))) else {},
+        diagnosis=body.get("prompt_cache_diagnostics"),
+    )
+    if any(stop.lower() in _OUTPUT_LIMITS for stop in stops + native):
+        reply.limit = "output"
+    elif any(stop in _CONTEXT_LIMITS for stop in stops + native):
+        reply.limit = "context"
+    for choice in choices:
+        message = obj(choice.get("message"))
+        if reasoning := string(message.get("reasoning_content") or message.get("reasoning")):
+            reply.items.append(Reasoning(reasoning))
+        reply.items += _parts(message.get("content") or message.get("refusal"))
+        reply.items += [read_call(item) for _, item in objects(message.get("tool_calls"))]
+        if dig(message, "function_call", "name"):
+            reply.items.append(read_call(message["function_call"]))
+    return reply
+
+
+def _parts(content: Json) -> list[Text | Reasoning]:
+    if isinstance(content, str):
+        return [Text(content)] if content else []
+    items: list[Text | Reasoning] = []
+    for _, part in objects(content):
+        if part.get("type") == "thinking":
+            thinking = part.get("thinking")
+            items.append(Reasoning(string(thinking) or "".join(string(dig(one, "text")) for one in arr(thinking))))
+        elif text := string(part.get("text")):
+            items.append(Text(text))
+    return items
+
+
+def _usage(usage: Object) -> Usage:
+    prompt, output = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
+    inputs, outputs = obj(usage.get("prompt_tokens_details")), obj(usage.get("completion_tokens_details"))
+    reasoning = _first(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
+    # Gemini and xAI leave reasoning out of completion_tokens; only the total shows it.
+    if (
+        prompt is not None
+        and output is not None
+        and (gap := (count(usage.get("total_tokens")) or 0) - prompt - output) > 0
+    ):
+        cached_apart = sum(count(usage.get(f"cache_{verb}_input_tokens")) or 0 for verb in ("read", "creation"))
+        if gap == cached_apart:
+            prompt += gap
+        else:
+            output, reasoning = output + gap, reasoning or gap
+    cost = usage.get("cost")
+    return Usage(
+        input=prompt,
+        cache_read=_first(
+            inputs.get("cached_tokens"),
+            *map(
+                usage.get, ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
+            ),
+        ),
+        cache_write=_first(inputs.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")),
+        cache_write_long=count(dig(inputs, "cache_write_tokens_details", "ttl_12h_tokens")),
+        output=output,
+        reasoning=reasoning,
+        audio_input=count(inputs.get("audio_tokens")),
+        audio_output=count(outputs.get("audio_tokens")),
+        billed_usd=float(cost) if isinstance(cost, float | int) else None,
+    )
+
+
+def _first(*values: Json) -> int | None:
+    """Of several spellings of one count, the first above zero; else zero if any was reported."""
+    counts = [found for value in values if (found := count(value)) is not None]
+    return next(filter(None, counts), 0) if counts else None

@@ -1,0 +1,17 @@
+"""Gemini generateContent, bare or in the Code Assist envelope."""
+
+from gateway.wire.gemini import reply, request
+from gateway.wire.protocol import Protocol
+
+PROTOCOL = Protocol(
+    name="gemini",
+    vendor="gemini",
+    match=request.match,
+    read_request=request.read,
+    assemble=reply.assemble,
+    read_reply=reply.read,
+    error_body=reply.error_body,
+    cap_output=request.cap_output,
+    drop_tools=request.drop_tools,
+    disable_thinking=request.disable_thinking,
+)

@@ -1,0 +1,55 @@
+"""A reply's bytes, streamed or not, whole or cut short, as one `Reply`."""
+
+import re
+from collections.abc import Iterable
+
+from gateway.wire import sse
+from gateway.wire.jsonio import Json, Object, loads, loads_or_none
+from gateway.wire.protocol import Protocol
+from gateway.wire.view import Reply
+
+_OVERFLOW = re.compile(
+    r"prompt is too long|context_length_exceeded|exceed_context_size|maximum (context|prompt) length"
+    r"|exceeds? the (maximum number of tokens|(available )?context)|context.window.exceeded|exceed context limit"
+    r"|input is too long|input token count.{0,40}exceeds",
+    re.IGNORECASE,
+)
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_ARRAY_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[{}]', re.DOTALL)
+
+
+def read(protocol: Protocol, body: bytes) -> Reply:
+    """Framing is judged by the bytes, since some providers mislabel it. Raises ValueError if none fits."""
+    if _JSON_START.match(body):
+        if body.lstrip().startswith(b"["):
+            whole = loads_or_none(body)
+            return from_events(protocol, whole if isinstance(whole, list) else _finished_items(body))
+        return _checked(protocol.read_reply(loads(body)))
+    events = [event.data for event in sse.parse(body) if event.data]
+    if not events:
+        raise ValueError("neither JSON nor an event stream")
+    return from_events(protocol, map(loads_or_none, events))
+
+
+def from_events(protocol: Protocol, events: Iterable[Json]) -> Reply:
+    return _checked(protocol.read_reply(protocol.assemble(event for event in events if isinstance(event, dict))))
+
+
+def _checked(reply: Reply) -> Reply:
+    if reply.error and _OVERFLOW.search(reply.error):
+        reply.limit = "context"
+    return reply
+
+
+def _finished_items(array: bytes) -> list[Object]:
+    """The complete objects of a JSON array that was cut short."""
+    items, depth, start = [], 0, 0
+    for token in _ARRAY_TOKEN.finditer(array):
+        if token[0] == b"{":
+            start = token.start() if depth == 0 else start
+            depth += 1
+        elif token[0] == b"}":
+            depth -= 1
+            if depth == 0:
+                items.append(loads_or_none(array[start : token.end()]))
+    return items

@@ -1,0 +1,56 @@
+"""The built-in upstreams, and what a request reveals about which one it is meant for."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gateway.wire.view import Endpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Vendor:
+    url: str
+    protocol: str  # whose error shape its clients expect
+    version: str = ""  # put before a model path that has no version
+    drops: str = ""  # a prefix that clients add and this vendor does not have
+
+
+VENDORS = {
+    "anthropic": Vendor("https://api.anthropic.com", "anthropic", version="/v1"),
+    "openai": Vendor("https://api.openai.com/v1", "openai-chat"),
+    "chatgpt": Vendor("https://chatgpt.com/backend-api/codex", "openai-responses", drops="/v1"),
+    "gemini": Vendor("https://generativelanguage.googleapis.com", "gemini", version="/v1beta"),
+    "code-assist": Vendor("https://cloudcode-pa.googleapis.com", "gemini"),
+    "openrouter": Vendor("https://openrouter.ai/api/v1", "openai-chat"),
+    "deepseek": Vendor("https://api.deepseek.com", "openai-chat"),
+}
+
+CREDENTIAL_HEADER = re.compile(r"authorization|cookie|(api|access|subscription)[-_]?key|token|secret|password", re.I)
+REQUEST_ID_HEADERS = ("request-id", "x-request-id")
+
+
+def vendor_for(endpoint: Endpoint | None, path: str, headers: Mapping[str, str]) -> str | None:
+    """`headers` must be case-insensitive. None when nothing says: a guess could hand a key to the wrong company."""
+    if "chatgpt-account-id" in headers and (endpoint is None or endpoint.vendor == "openai"):
+        return "chatgpt"
+    if endpoint and endpoint.vendor:
+        return endpoint.vendor
+    bearer = headers.get("authorization", "").removeprefix("Bearer ")
+    if "anthropic-version" in headers or bearer.startswith("sk-ant-") or path == "/api/hello":
+        return "anthropic"
+    if path.startswith("/v1internal"):
+        return "code-assist"
+    if "x-goog-api-key" in headers or re.match(r"/(upload/)?v1(alpha|beta)/", path):
+        return "gemini"
+    if path.startswith("/backend-api/codex/"):
+        return "chatgpt"
+    if "OpenAI/" in headers.get("user-agent", "") or "originator" in headers or bearer.startswith("sk-proj-"):
+        return "openai"
+    return None
+
+
+def key_issuer(headers: Mapping[str, str]) -> str | None:
+    """The vendor whose key this plainly is."""
+    key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+    prefixes = {"sk-ant-": "anthropic", "sk-or-": "openrouter", "sk-proj-": "openai", "AIza": "gemini"}
+    return next((name for prefix, name in prefixes.items() if key.startswith(prefix)), None)
