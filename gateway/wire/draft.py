@@ -75,6 +75,7 @@ class Composer:
     item_events: Callable[[Object, Object, int, int], list[Object]]  # the reply's body so far, an item, its index
     framing: Callable[[str], Framing]  # by the request's path and query
     output_schema: Callable[[Object], Object | None]  # what a request wants its answer to fit; {} for any JSON
+    tool_schema: Callable[[Object], Object]  # a tool's definition -> the schema of its arguments
     # Last touches to a body or its events that depend on the request's path and body.
     deliver: Callable[[list[Object], str, Object], list[Object]] = lambda documents, target, request: documents
 
