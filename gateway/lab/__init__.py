@@ -1,0 +1,1 @@
+"""The scripted model, and what is built on it."""
