@@ -3,7 +3,7 @@ HARNESSES ?= claude-code codex mini-swe-agent
 PEERS ?= claude-tap
 
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
 
 .PHONY: help install demo test lint test-harnesses bench
