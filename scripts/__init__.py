@@ -1,0 +1,1 @@
+"""Set-up scripts, and what the real-harness tests and the benchmark share."""
