@@ -53,7 +53,7 @@ class Counter:
         return len(self._encoding.encode_ordinary(text)) if self._encoding else len(_PIECE.findall(text))
 
     def load(self) -> bool:
-        """Use the vocabulary in tiktoken's cache, if it is whole. tiktoken would otherwise fetch it with no time-out."""
+        """Use the vocabulary in tiktoken's cache, if it is whole: tiktoken's own fetch has no time-out."""
         try:
             if hashlib.sha256(_cache_file().read_bytes()).hexdigest() != _SHA256:
                 return False

@@ -22,3 +22,5 @@ class Protocol:
     cap_output: Callable[[Request, int], None]
     drop_tools: Callable[[Request, list[Block]], None]
     disable_thinking: Callable[[Request], None]
+
+    echoed: tuple[str, ...] = ()  # keys of a reply that only repeat the request

@@ -75,7 +75,9 @@ class Request:
     blocks: list[Block] = field(default_factory=list)
     max_output: int | None = None
     previous_id: str | None = None  # the reply whose history the provider holds and this request continues
-    hidden: bool = False  # the prompt has more than the body shows: held history, provider tools, remote files
+    preface: int = 0  # leading blocks that every request sends anew; they are no part of held history
+    inherits_preface: bool = False  # the provider keeps the earlier preface when this request has none
+    hidden: bool = False  # `previous_id` aside, the prompt has more than the body shows: provider tools, stored files
     cache_ttl: int | None = None  # seconds asked for; 0 when caching needs marks and has none; None when automatic
     settings: Object = field(default_factory=dict)  # options whose change costs the cache
     tools_overhead: int = 0  # tokens of tool-use instructions that the provider adds

@@ -120,7 +120,7 @@ def _counts(usage: Object) -> Usage:
         output=count(usage.get("output_tokens")),
         reasoning=count(dig(usage, "output_tokens_details", "thinking_tokens")),
         searches=count(dig(usage, "server_tool_use", "web_search_requests")),
-        billed_usd=cost if isinstance(cost := usage.get("cost"), float) else None,
+        billed_usd=common.billed(usage),
         model=string(usage.get("model")) or None,
     )
 

@@ -36,6 +36,7 @@ def read(body: Object, endpoint: Endpoint) -> Request:
     for index, tool in objects(body.get("tools")):
         reader.tool(("tools", index), tool)
     reader.blocks += reader.content("system", ("system",), body.get("system"))
+    preface = len(reader.blocks)
     for index, message in objects(body.get("messages")):
         kind = _ROLES.get(string(message.get("role")), "user")
         reader.blocks += reader.content(kind, ("messages", index, "content"), message.get("content"))
@@ -51,13 +52,15 @@ def read(body: Object, endpoint: Endpoint) -> Request:
         blocks=blocks + reader.deferred,
         max_output=count(body.get("max_tokens")),
         previous_id=string(dig(body, "thread", "previous_message_id")) or None,
+        preface=preface,
+        inherits_preface=True,
         cache_ttl=min((block.mark for block in blocks if block.mark), default=0),
         settings=common.pick(body, "tool_choice", "thinking", "speed"),
         tools_overhead=_TOOLS_OVERHEAD if body.get("tools") else 0,
     )
     # Anthropic-defined tools (bash, text editor, memory) send a type where their schema would be.
     schemaless = any(block.kind == "tool" and "input_schema" not in block.value for block in blocks)
-    request.hidden = bool(request.previous_id or schemaless or common.has_hidden_content(request))
+    request.hidden = schemaless or common.has_hidden_content(request)
     return request
 
 

@@ -148,7 +148,6 @@ def _usage(usage: Object) -> Usage:
             prompt += gap
         else:
             output, reasoning = output + gap, reasoning or gap
-    cost = usage.get("cost")
     return Usage(
         input=prompt,
         cache_read=_first(
@@ -163,7 +162,7 @@ def _usage(usage: Object) -> Usage:
         reasoning=reasoning,
         audio_input=count(inputs.get("audio_tokens")),
         audio_output=count(outputs.get("audio_tokens")),
-        billed_usd=float(cost) if isinstance(cost, float | int) else None,
+        billed_usd=common.billed(usage),
     )
 
 

@@ -99,7 +99,6 @@ def _text(item: Object, key: str) -> str:
 
 def _usage(usage: Object) -> Usage:
     inputs = obj(usage.get("input_tokens_details"))
-    cost = usage.get("cost")
     return Usage(
         input=count(usage.get("input_tokens")),
         cache_read=count(inputs.get("cached_tokens")),
@@ -107,5 +106,5 @@ def _usage(usage: Object) -> Usage:
         cache_write_long=count(dig(inputs, "cache_write_tokens_details", "ttl_12h_tokens")),
         output=count(usage.get("output_tokens")),
         reasoning=count(dig(usage, "output_tokens_details", "reasoning_tokens")),
-        billed_usd=float(cost) if isinstance(cost, float | int) else None,
+        billed_usd=common.billed(usage),
     )

@@ -23,6 +23,7 @@ def read(body: Object, endpoint: Endpoint) -> Request:
     tools = _schemas(("tools",), body.get("tools"))
     blocks = [block for block in tools if block.kind == "tool"]
     blocks += _content("system", ("instructions",), body.get("instructions"))
+    preface = len(blocks)
     if isinstance(body.get("input"), str):
         blocks.append(Block("user", ("input",), body["input"]))
     calls: dict[str, Block] = {}
@@ -36,10 +37,11 @@ def read(body: Object, endpoint: Endpoint) -> Request:
         blocks=blocks + [block for block in tools if block.kind != "tool"],
         max_output=count(body.get("max_output_tokens")),
         previous_id=string(body.get("previous_response_id")) or None,
+        preface=preface,
         cache_ttl=common.lifetime(dig(body, "prompt_cache_options", "ttl") or body.get("prompt_cache_retention")),
         settings=common.pick(body, "tool_choice", "reasoning", "text", "prompt_cache_key"),
     )
-    held = request.previous_id or body.get("conversation") or body.get("prompt")
+    held = body.get("conversation") or body.get("prompt")
     request.hidden = bool(held) or common.has_hidden_content(request)
     return request
 

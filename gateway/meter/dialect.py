@@ -1,0 +1,54 @@
+"""How a harness lays out its prompts. Profiles state it; the meter only applies it."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gateway.base.userfiles import Strict
+
+Pattern = Annotated[re.Pattern[str], Field(strict=False)]
+
+
+class Span(Strict):
+    """Text from a match of `start` through the next match of `end`, or to the end of the block without one."""
+
+    start: Pattern
+    end: Pattern | None = None
+    label: str = ""  # a group named `label` in `start` takes precedence
+    within: list[Literal["system", "user"]] = Field(default=["system", "user"])
+
+    def find(self, text: str) -> Iterator[tuple[int, int, str]]:
+        position = 0
+        while position < len(text) and (opening := self.start.search(text, position)):
+            closing = self.end.search(text, opening.end()) if self.end else None
+            if self.end and not closing:
+                return
+            position = max(closing.end() if closing else len(text), opening.start() + 1)
+            yield opening.start(), position, (opening.groupdict().get("label") or self.label)[:200]
+
+
+class Dialect(Strict):
+    wrapper_tags: list[str] = Field(default=[])  # <tag>...</tag> in a user message is the harness's text
+    wrappers: list[Span] = Field(default=[])  # the same, for text with no tags around it
+    instructions: list[Span] = Field(default=[])  # a project's instruction file; the label is its name
+    server_notes: list[Span] = Field(default=[])  # an MCP server's own instructions; the label is its name
+    mcp_tools: list[Pattern] = Field(default=[])  # a tool's name, with a group named `server`
+    user_hint: Pattern | None = None  # where the client labels its text, the labels that mean "typed by the user"
+
+    def server_of(self, name: str, namespace: str = "") -> str:
+        qualified = f"{namespace}__{name}" if namespace else name
+        for pattern in self.mcp_tools:
+            if found := pattern.match(qualified) or pattern.match(name):
+                return found["server"]
+        return ""
+
+    def tagged(self) -> list[Span]:
+        return [
+            Span.model_construct(
+                start=re.compile(f"<{tag}(?: [^>]{{0,200}})?>"), end=re.compile(rf"</{tag}>\s*"), label=name
+            )
+            for name in self.wrapper_tags
+            for tag in [re.escape(name)]
+        ]

@@ -1,0 +1,170 @@
+"""What a call cost: by the user's price list, else the provider's own figure, else genai-prices' bundled data."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from gateway.meter.pricelist import PriceList
+from gateway.wire.view import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    """Per million tokens."""
+
+    input: float
+    cache_read: float
+    cache_write: float
+    cache_write_long: float
+    output: float
+
+    def cost(self, usage: Usage) -> float:
+        total, read, written, long = nested(usage)
+        fresh = (total - read - written) * self.input + (written - long) * self.cache_write
+        return (fresh + read * self.cache_read + long * self.cache_write_long + (usage.output or 0) * self.output) / 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    amount: float
+    source: str  # "user", "billed", or the provider whose list price this is
+    rates: Rates | None = None
+    currency: str = "USD"
+    usd_rate: float | None = 1.0  # dollars for one unit of the currency
+
+    @property
+    def usd(self) -> float | None:
+        if self.usd_rate is None:
+            return 0.0 if self.amount == 0 else None
+        return self.amount * self.usd_rate
+
+
+@dataclass(frozen=True, slots=True)
+class Purchase:
+    """What decides a price besides the counts."""
+
+    models: tuple[str, ...]  # as served, then as requested
+    at: float
+    url: str = ""
+    upstream: str = ""
+    tier: tuple[tuple[str, str], ...] = ()
+
+
+def nested(usage: Usage) -> tuple[int, int, int, int]:
+    """Input, reads, writes and long writes, each fitting inside the last: providers do report counts that don't."""
+    total = usage.input or 0
+    read = min(usage.cache_read or 0, total)
+    written = min(usage.cache_write or 0, total - read)
+    return total, read, written, min(usage.cache_write_long or 0, written)
+
+
+def price(usage: Usage, purchase: Purchase, own: PriceList | None = None) -> Price | None:
+    """None when any part of the call has no known price."""
+    if not usage.passes:
+        return _price_pass(usage, purchase, own)
+    passes = [
+        _price_pass(one, replace(purchase, models=(one.model,)) if one.model else purchase, own) for one in usage.passes
+    ]
+    known = [one for one in passes if one]
+    if len(known) < len(passes):
+        return None
+    if len({one.currency for one in known}) == 1:
+        return replace(known[0], amount=sum(one.amount for one in known))
+    dollars = [one.usd for one in known if one.usd is not None]
+    return Price(sum(dollars), known[0].source) if len(dollars) == len(known) else None
+
+
+def _price_pass(usage: Usage, purchase: Purchase, own: PriceList | None) -> Price | None:
+    if own and (entry := own.find(purchase.models, purchase.upstream)):
+        write = entry.input if entry.cache_write is None else entry.cache_write
+        rates = Rates(
+            entry.input,
+            entry.input if entry.cache_read is None else entry.cache_read,
+            write,
+            write if entry.cache_write_long is None else entry.cache_write_long,
+            entry.output,
+        )
+        return Price(rates.cost(usage), "user", rates, *own.money(entry))
+    listed = _list_price(usage, purchase)
+    if usage.billed_usd is not None:
+        return Price(usage.billed_usd, "billed", listed.rates if listed else None)
+    return listed
+
+
+def preload() -> None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    get_snapshot()
+
+
+@lru_cache(maxsize=512)
+def _lookup(model: str, url: str, upstream: str) -> "tuple[Provider, ModelInfo] | None":
+    """The provider is the one at that address, else the one that the upstream is named for, else the model's maker."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    snapshot = get_snapshot()
+    provider = next((one for one in snapshot.providers if re.match(one.api_pattern, url)), None)
+    named = next((one for one in snapshot.providers if one.id == upstream), None)
+    for candidate in [provider] if provider else [named, None]:
+        try:
+            return snapshot.find_provider_model(model.lower(), candidate, None, None)
+        except LookupError:
+            continue
+    return None
+
+
+def _list_price(usage: Usage, purchase: Purchase) -> Price | None:
+    import genai_prices
+
+    found = next(filter(None, (_lookup(model, purchase.url, purchase.upstream) for model in purchase.models)), None)
+    if not found:
+        return None
+    provider, model = found
+    total, read, written, long = nested(usage)
+    counts = {
+        "input_tokens": total,
+        "cache_read_tokens": read,
+        "cache_write_tokens": written,
+        "cache_write_1h_tokens": long,
+        "output_tokens": usage.output or 0,
+        "web_searches": usage.searches or 0,
+    }
+    modalities = {
+        "input_audio_tokens": usage.audio_input,
+        "cache_audio_read_tokens": max(0, usage.audio_input - (total - read)) if usage.audio_input else None,
+        "output_audio_tokens": usage.audio_output,
+        "output_image_tokens": usage.image_output,
+    }
+    context: Any = dict(purchase.tier)
+    for attempt in (counts | modalities, counts):  # the library refuses a split by modality that does not add up
+        try:
+            result = model.calc_price(
+                genai_prices.Usage(**attempt),
+                provider,
+                genai_request_timestamp=datetime.fromtimestamp(purchase.at, UTC),
+                price_context=context,
+            )
+        except ValueError:
+            continue
+        return Price(float(result.total_price), provider.id, _rates(vars(result.model_price), total))
+    return None
+
+
+def _rates(prices: dict[str, Any], input_tokens: int) -> Rates:
+    def rate(key: str, default: float) -> float:
+        value = prices.get(key)
+        if tiers := getattr(value, "tiers", None):
+            value = next((tier.price for tier in reversed(tiers) if input_tokens > tier.start), None)
+        value = prices.get(key) if value is None else value
+        return default if value is None else float(getattr(value, "base", value))
+
+    fresh = rate("input_mtok", 0)
+    write = rate("cache_write_mtok", fresh)
+    return Rates(
+        fresh, rate("cache_read_mtok", fresh), write, rate("cache_write_1h_mtok", write), rate("output_mtok", 0)
+    )
