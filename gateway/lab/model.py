@@ -53,9 +53,10 @@ class ScriptedModel:
         cache: PrefixCache | None = None,
         port: int = 0,
         websocket: bool = True,  # False answers an upgrade with 426, which sends clients to HTTP
+        tools_overhead: bool = False,  # also count the tool-use instructions that some providers add
     ) -> None:
         self.cache = cache or PrefixCache()
-        self.provider = Provider(script, count or load_counter(wait=True).count, self.cache)
+        self.provider = Provider(script, count or load_counter(wait=True).count, self.cache, tools_overhead)
         self.calls = self.provider.calls
         self.requests: list[Received] = []
         self.port = port

@@ -33,8 +33,8 @@ class Served:
 
 
 class Provider:
-    def __init__(self, script: Script, count: Callable[[str], int], cache: PrefixCache) -> None:
-        self.script, self.cache = script, cache
+    def __init__(self, script: Script, count: Callable[[str], int], cache: PrefixCache, tools_overhead: bool) -> None:
+        self.script, self.cache, self._tools_overhead = script, cache, tools_overhead
         self.calls: list[Served] = []
         self._count = lru_cache(maxsize=4096)(count)  # every call repeats the history
         self._held: dict[str, list[Json]] = {}
@@ -48,16 +48,15 @@ class Provider:
         return Prompt(**{field.name: getattr(request, field.name) for field in fields(Request)}, protocol=protocol.name)
 
     def input_tokens(self, prompt: Prompt) -> int:
-        return sum(map(self._block_tokens, _visible(prompt)))
+        return sum(self._sizes(prompt))
 
     async def generate(self, prompt: Prompt) -> Served | Failure:
         outcome = Answer() if prompt.operation == "warm_up" else self.script(prompt)
         answer = as_answer(await outcome if inspect.isawaitable(outcome) else outcome)
         if isinstance(answer, Failure):
             return answer
-        blocks = _visible(prompt)
-        sizes = [self._block_tokens(block) for block in blocks]
-        cached = self.cache.use(prompt, blocks, sizes)
+        sizes = self._sizes(prompt)
+        cached = self.cache.use(prompt, _visible(prompt), sizes)
         reply = self._reply(prompt, answer)
         reply.usage = replace(reply.usage, input=sum(sizes), cache_read=cached.read)
         if cached.marked:
@@ -116,8 +115,11 @@ class Provider:
     def _item_tokens(self, item: Item) -> int:
         return self._count(_generated(item))
 
-    def _block_tokens(self, block: Block) -> int:
-        return BLOCK_OVERHEAD + (MEDIA_TOKENS if block.media else self._count(block.text))
+    def _sizes(self, prompt: Prompt) -> list[int]:
+        sizes = [BLOCK_OVERHEAD + (MEDIA_TOKENS if one.media else self._count(one.text)) for one in _visible(prompt)]
+        if sizes and self._tools_overhead:
+            sizes[0] += prompt.tools_overhead
+        return sizes
 
 
 def _visible(prompt: Prompt) -> list[Block]:

@@ -172,7 +172,14 @@ def socket_event(request: Object, event: Object) -> Object:
 
 
 def events(body: Object, chunk: int) -> list[Object]:
-    begun = {**body, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None, "error": None}
+    begun: Object = {
+        **body,
+        "status": "in_progress",
+        "output": [],
+        "usage": None,
+        "incomplete_details": None,
+        "error": None,
+    }
     result: list[Object] = [{"type": f"response.{step}", "response": begun} for step in ("created", "in_progress")]
     for index, item in objects(body.get("output")):
         result += item_events(body, item, index, chunk)

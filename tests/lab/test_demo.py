@@ -1,0 +1,39 @@
+import json
+
+import pytest
+
+from gateway.lab.demo import MODELS, Agent, demo_model
+from gateway.lab.model import ScriptedModel
+from tests.support import cli
+
+
+@pytest.mark.parametrize("protocol", MODELS)
+async def test_the_agent_fixes_the_bug_and_every_call_is_priced(gateway, protocol):
+    agent = Agent()
+    async with demo_model() as model:
+        running = await gateway(model.url)
+        await agent.work(running.url, protocol)
+    calls = await running.calls(at_least=len(model.calls))
+    assert "subtotal >= FREE_SHIPPING_FROM" in agent.files["shop/shipping.py"]
+    assert [call["input_tokens"] for call in calls] == [served.reply.usage.input for served in model.calls]
+    assert [call["truncated"] for call in calls] == [False, False, False, True, False]
+    assert all(call["cost_usd"] > 0 for call in calls)
+    assert all(call["cache_read_tokens"] > 0 for call in calls[1:])
+    assert len({call["session"] for call in calls}) == 1
+
+
+def test_the_command_shows_the_calls_and_keeps_nothing(home, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    env = {"TMPDIR": str(scratch), "TIKTOKEN_CACHE_DIR": str(scratch), "GATEWAY_OFFLINE": "0"}
+    with ScriptedModel() as proxy:  # stands where the user's own proxy would, to show that it is never used
+        result = cli("demo", env=env | dict.fromkeys(("http_proxy", "https_proxy"), proxy.url))
+    assert (result.returncode, result.stderr) == (0, "")
+    assert all(words in result.stdout for words in ("model is scripted", "TRUNCATED", "edit_file", "estimator"))
+    assert not home.exists()
+    assert list(scratch.iterdir()) == proxy.requests == []
+
+
+def test_the_command_prints_json():
+    calls = json.loads(cli("demo", "--protocol", "gemini", "--json").stdout)
+    assert {(call["protocol"], call["label"]) for call in calls} == {("gemini", "demo")}
