@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from gateway.base.userfiles import Strict
 
-Pattern = Annotated[re.Pattern[str], Field(strict=False)]
+Pattern = re.Pattern[str]
 
 
 class Span(Strict):

@@ -6,6 +6,7 @@ from gateway.meter import parts, prices, truncation
 from gateway.meter.parts import Counted
 from gateway.meter.pricelist import PriceList
 from gateway.meter.tokens import Counter
+from gateway.meter.truncation import Truncation
 from gateway.wire.jsonio import compact
 from gateway.wire.view import Item, Reasoning, Reply, Request, ToolCall, Usage
 
@@ -32,7 +33,7 @@ class Figures:
     usage_source: str | None = None
     parts: dict[str, int] | None = None
     held_parts: dict[str, int] | None = None  # how much of `unseen` is recorded history, by part
-    truncation: truncation.Truncation | None = None
+    truncation: Truncation | None = None
     price: prices.Price | None = None
 
 

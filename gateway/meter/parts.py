@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -36,15 +36,14 @@ class Counted:
     label: str
     server: str
     segments: tuple[Segment, ...]
-    id: int = 0  # its row, once stored
+    is_conversation: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.is_conversation = any(segment.part not in PREAMBLE for segment in self.segments)
 
     @property
     def tokens(self) -> int:
         return sum(segment.tokens for segment in self.segments)
-
-    @property
-    def is_conversation(self) -> bool:
-        return any(segment.part not in PREAMBLE for segment in self.segments)
 
 
 def fingerprint(block: Block, content: bytes, context: str) -> bytes:

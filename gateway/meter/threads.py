@@ -40,7 +40,7 @@ class Clues:
     """What a call's content says."""
 
     at: float
-    history: tuple[int, ...] = ()  # its conversation blocks, preamble aside
+    history: tuple[bytes, ...] = ()  # its conversation blocks, preamble aside
     echoes: frozenset[str] = frozenset()  # the model's last turn, as the request repeats it; empty on a first call
     opening: str = ""  # the user's text before the model's first turn
     has_tools: bool = False
@@ -60,7 +60,7 @@ class Thread:
     has_tools: bool = False
     last_at: float = 0
     last_call: int | None = None
-    history: tuple[int, ...] = ()
+    history: tuple[bytes, ...] = ()
     expects: frozenset[str] = frozenset()  # its last reply, as the next request will repeat it
     settled: bool = True  # its last call got a whole answer, so the same request again is not a retry
     # Text is kept in memory only.

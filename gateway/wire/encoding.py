@@ -11,7 +11,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-__all__ = ["Decoder", "TooLarge", "Undecodable", "decode", "zstd"]
+__all__ = ["Decoder", "TooLarge", "Undecodable", "check_size", "decode", "zstd"]
 
 _STEP = 1 << 20
 
@@ -86,7 +86,7 @@ class Decoder:
         self._stages = [_CODINGS[name]() for name in reversed(names)]
         self._sizes = [0] * len(names)
 
-    def feed(self, data: bytes) -> bytes:
+    def feed(self, data: bytes, keep: bool = True) -> bytes:
         for index, stage in enumerate(self._stages):
             pieces = []
             try:
@@ -94,7 +94,8 @@ class Decoder:
                     self._sizes[index] += len(piece)
                     if self._sizes[index] > self._limit:
                         raise TooLarge(f"over {self._limit:,} bytes once decompressed")
-                    pieces.append(piece)
+                    if keep or index + 1 < len(self._stages):
+                        pieces.append(piece)
             except (zlib.error, zstd.ZstdError, brotli.error) as error:
                 raise Undecodable(f"not valid {self._name}: {error}") from None
             data = b"".join(pieces)
@@ -103,3 +104,8 @@ class Decoder:
 
 def decode(data: bytes, content_encoding: str, limit: int) -> bytes:
     return Decoder(content_encoding, limit).feed(data) if content_encoding else data
+
+
+def check_size(data: bytes, content_encoding: str, limit: int) -> None:
+    """Raise TooLarge as `decode` would, without holding the result."""
+    Decoder(content_encoding, limit).feed(data, keep=False)

@@ -5,6 +5,7 @@ long numbers. Documents with either take a slower, exact route.
 """
 
 import json
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -131,3 +132,11 @@ def put(root: Json, path: Path, value: Json) -> None:
 def show_path(path: Path) -> str:
     """`messages[3].content`"""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
+
+
+def readable(value: Json) -> str:
+    """Indented where that is possible without changing a value; always safe for a terminal."""
+    try:
+        return json.dumps(value, indent=2)
+    except (TypeError, RecursionError):
+        return re.sub("[^ -~]", lambda found: json.dumps(found[0])[1:-1], compact(value))

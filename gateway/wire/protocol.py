@@ -23,4 +23,5 @@ class Protocol:
     drop_tools: Callable[[Request, list[Block]], None]
     disable_thinking: Callable[[Request], None]
 
+    has_socket: bool = False  # calls can also travel over a WebSocket
     echoed: tuple[str, ...] = ()  # keys of a reply that only repeat the request

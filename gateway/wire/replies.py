@@ -32,7 +32,19 @@ def read(protocol: Protocol, body: bytes) -> Reply:
 
 
 def from_events(protocol: Protocol, events: Iterable[Json]) -> Reply:
-    return _checked(protocol.read_reply(protocol.assemble(event for event in events if isinstance(event, dict))))
+    reply = protocol.read_reply(protocol.assemble(event for event in events if isinstance(event, dict)))
+    reply.streamed = True
+    return _checked(reply)
+
+
+def read_error(protocol: Protocol, body: bytes) -> Reply:
+    """The body of a failed call. A load balancer's may be any JSON, or a page."""
+    try:
+        reply = read(protocol, body)
+    except ValueError:
+        reply = Reply()
+    reply.error = reply.error or " ".join(body[:2000].decode(errors="replace").split()) or None
+    return _checked(reply)
 
 
 def _checked(reply: Reply) -> Reply:

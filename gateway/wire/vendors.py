@@ -12,13 +12,13 @@ class Vendor:
     url: str
     protocol: str  # whose error shape its clients expect
     version: str = ""  # put before a model path that has no version
-    drops: str = ""  # a prefix that clients add and this vendor does not have
+    drops_v1: bool = False  # clients add /v1, and this vendor does not have it
 
 
 VENDORS = {
     "anthropic": Vendor("https://api.anthropic.com", "anthropic", version="/v1"),
     "openai": Vendor("https://api.openai.com/v1", "openai-chat"),
-    "chatgpt": Vendor("https://chatgpt.com/backend-api/codex", "openai-responses", drops="/v1"),
+    "chatgpt": Vendor("https://chatgpt.com/backend-api/codex", "openai-responses", drops_v1=True),
     "gemini": Vendor("https://generativelanguage.googleapis.com", "gemini", version="/v1beta"),
     "code-assist": Vendor("https://cloudcode-pa.googleapis.com", "gemini"),
     "openrouter": Vendor("https://openrouter.ai/api/v1", "openai-chat"),

@@ -127,6 +127,7 @@ class Reply:
     stop: str | None = None  # the provider's word
     limit: Literal["output", "context"] | None = None  # the limit that the provider says was hit
     ended: bool = False  # the provider finished the reply
+    streamed: bool = False
     error: str | None = None
     tier: dict[str, str] = field(default_factory=dict)  # service tier and speed, which select a price
     diagnosis: Json = None  # the provider's own account of a cache miss

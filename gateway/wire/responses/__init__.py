@@ -15,5 +15,6 @@ PROTOCOL = Protocol(
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,
     disable_thinking=request.disable_thinking,
+    has_socket=True,
     echoed=("instructions", "tools"),
 )

@@ -45,11 +45,11 @@ def assemble(events: Iterable[Object]) -> Object:
                 response["status"] = type_.removeprefix("response.").replace("done", "completed")
         elif type_ == "error" or event.get("error"):
             response["error"] = event.get("error") or event
-    closing = dict(objects(response.get("output"))) if final else {}
+    closing: dict[int | str, Object] = dict(objects(response.get("output"))) if final else {}
     for key, pieces in unfinished.items():
-        items[key] = closing[key] if isinstance(key, int) and key in closing else _partial(items[key], pieces)
+        items[key] = closing.get(key) or _partial(items[key], pieces)
     if all(isinstance(key, int) for key in items):
-        items = dict(sorted({**closing, **items}.items()))  # type: ignore[dict-item]
+        items = dict(sorted((closing | items).items(), key=lambda entry: entry[0]))
     if not final and response.get("status") == "queued":
         response["status"] = "in_progress"
     return response | {"output": list(items.values())}

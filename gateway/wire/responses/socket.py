@@ -9,7 +9,7 @@ from gateway.wire.responses.reply import FINAL_EVENTS
 
 
 def starts_call(message: Json) -> bool:
-    return dig(message, "type") == "response.create"
+    return string(dig(message, "type")) == "response.create"
 
 
 def error_event(request: Json, status: int, message: str) -> Object:

@@ -1,0 +1,1 @@
+"""Figures computed from the store: one call in detail, bills, comparisons, exports."""

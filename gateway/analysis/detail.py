@@ -1,0 +1,94 @@
+"""One call in full: each block with its share of the provider's count, and the reply."""
+
+from collections import defaultdict
+
+from sqlite_utils import Database
+
+from gateway import wire
+from gateway.meter.measure import item_text
+from gateway.meter.parts import Counted, apportion
+from gateway.store import contents
+from gateway.store.database import Row
+from gateway.wire.jsonio import compact, show_path
+from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Request, ToolCall
+
+
+def context_parts(call: Row) -> dict[str, int] | None:
+    """`parts`, with recorded history that the provider held moved from `unseen` to the parts it consists of."""
+    if call["parts"] is None:
+        return None
+    held = call["held_parts"] or {}
+    parts = {part: tokens + held.get(part, 0) for part, tokens in call["parts"].items()}
+    parts["unseen"] -= sum(held.values())
+    return parts
+
+
+def request_view(db: Database, call: Row) -> Request | None:
+    body = contents.request_of(db, call["id"])
+    return None if body is None else wire.PROTOCOLS[call["protocol"]].read_request(body, Endpoint())
+
+
+def reply_view(db: Database, call: Row) -> Reply | None:
+    body = contents.reply_of(db, call["id"])
+    return None if body is None else wire.PROTOCOLS[call["protocol"]].read_reply(body)
+
+
+def call_detail(db: Database, call: Row) -> Row:
+    """`call`, with `blocks` (a row for each piece; tokens sum to each part's) and `reply`."""
+    reply = reply_view(db, call)
+    items = [
+        {
+            "kind": "tool_call"
+            if isinstance(item, ToolCall)
+            else "reasoning"
+            if isinstance(item, Reasoning)
+            else "text",
+            "name": item.name if isinstance(item, ToolCall) else None,
+            "text": item_text(item).removeprefix(item.name if isinstance(item, ToolCall) else ""),
+        }
+        for item in (reply.items if reply else ())
+    ]
+    return call | {"blocks": _pieces(db, call), "reply": items if reply else None}
+
+
+def _pieces(db: Database, call: Row) -> list[Row]:
+    resolved = contents.resolve(db, call["id"])
+    ids = resolved.ids if resolved else []
+    counted = contents.blocks_by_id(db, ids)
+    start, end = contents.layout(db, call["id"]).held
+    request = request_view(db, call)
+    sent = iter(request.blocks if request and len(request.blocks) == len(ids) - (end - start) else ())
+    held_values = contents.block_values(db, ids[start:end])
+    pieces = []
+    for index, id_ in enumerate(ids):
+        held = start <= index < end
+        block = None if held else next(sent, None)
+        value = held_values.get(id_)
+        text = block.text if block else value if value is None or isinstance(value, str) else compact(value)
+        pieces += _segment_rows(index, counted[id_], block, text, held)
+    by_part: dict[str, dict[int, float]] = defaultdict(dict)
+    for position, piece in enumerate(pieces):
+        by_part[piece["part"]][position] = piece["counted_tokens"]
+    totals = context_parts(call)
+    for part, weights in by_part.items():
+        for position, tokens in apportion(totals[part], weights).items() if totals else ():
+            pieces[position]["tokens"] = tokens
+    return pieces
+
+
+def _segment_rows(index: int, counted: Counted, block: Block | None, text: str | None, held: bool) -> list[Row]:
+    return [
+        {
+            "block": index,
+            "path": show_path(block.path) if block else None,
+            "held": held,
+            "part": segment.part,
+            "source": segment.source or None,
+            "label": segment.label or counted.label or None,
+            "server": (segment.label if segment.source == "server" else counted.server) or None,
+            "tokens": None,
+            "counted_tokens": segment.tokens,
+            "text": text if position == 0 else None,  # a block's text stands once, on its first piece
+        }
+        for position, segment in enumerate(counted.segments)
+    ]

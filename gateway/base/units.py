@@ -1,0 +1,62 @@
+"""Figures as people read them, and times as people type them. Unknown is never shown as zero."""
+
+import re
+import time
+from datetime import datetime
+
+from gateway.base.errors import UserError
+
+UNKNOWN = "?"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def tokens(count: float | None) -> str:
+    return UNKNOWN if count is None else f"{count:,.0f}"
+
+
+def short(count: float | None) -> str:
+    if count is None or abs(count) < 10_000:
+        return tokens(count)
+    return f"{count / 1e3:.1f}k" if abs(count) < 999_950 else f"{count / 1e6:.2f}M"
+
+
+def money(amount: float | None, currency: str | None = "USD") -> str:
+    if amount is None:
+        return UNKNOWN
+    figure = f"{abs(amount):,.2f}" if abs(amount) >= 1 or amount == 0 else f"{abs(amount):.4f}"
+    sign = "-" if amount < 0 else ""
+    return f"{sign}${figure}" if currency in ("USD", None) else f"{sign}{figure} {currency}"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.0%}"
+
+
+def share(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if count < 1000:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def local_time(stamp: str, pattern: str = "%H:%M:%S") -> str:
+    return datetime.fromisoformat(stamp).astimezone().strftime(pattern)
+
+
+def moment(text: str) -> float:
+    """A time in the past: an age such as 30d, or an ISO date or time, local unless it names a zone."""
+    if found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+        return time.time() - float(found[1]) * _SECONDS[found[2]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise UserError(f"{text!r} is neither an age (90m, 12h, 30d, 2w) nor a date (2026-12-01).") from None

@@ -1,0 +1,59 @@
+"""The command line. Each command is a module with a `command`, imported only when it runs."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from gateway.base.errors import UserError, printable
+
+# The summaries are here so that --help imports nothing heavy.
+COMMANDS = {
+    "start": "Relay and record model calls.",
+    "demo": "Show the gateway at work, with no key or network.",
+    "sessions": "List recorded sessions.",
+    "calls": "List recorded calls.",
+    "show": "Show one call, or its rebuilt request.",
+    "prune": "Delete recorded sessions.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command.name, command.short_help = cmd_name, COMMANDS[cmd_name]
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except UserError as error:
+            raise click.ClickException(printable(str(error), one_line=False)) from None
+        except BrokenPipeError:  # as in `gateway calls | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
+        except Exception as error:
+            import sqlite3
+
+            if isinstance(error, sqlite3.DatabaseError):
+                raise click.ClickException(f"The store cannot be used: {error}.") from None
+            raise
+        return result
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="harness-proxy", prog_name="gateway")
+def main() -> None:
+    """A local proxy between coding agents and their models. State lives in GATEWAY_HOME."""

@@ -1,0 +1,54 @@
+import click
+from rich.table import Table
+
+from gateway.base import units
+from gateway.cli import lines, output
+from gateway.store import queries
+from gateway.store.database import Row
+
+_SHOWN = 50
+
+
+@click.command()
+@click.option("--session", metavar="S", help="A session's id or its start, a label, a harness, or `last`.")
+@click.option(
+    "--last",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help=f"Only the latest N. [default: {_SHOWN}; all with --json or --session]",
+)
+@output.json_option
+def command(session: str | None, last: int | None, as_json: bool) -> None:
+    """List recorded model calls, oldest first. ~ marks an estimate, ? an unknown."""
+    shortened = last is None and not as_json and session is None
+    with output.reading() as db:
+        sessions = None if session is None else queries.find_sessions(db, session)
+        calls = queries.calls(db, sessions, _SHOWN if shortened else last)
+    if as_json:
+        output.print_json(calls)
+    elif not calls:
+        click.echo("No call has been recorded yet. `gateway start` records them.")
+    else:
+        output.console().print(calls_table(calls))
+        if shortened and len(calls) == _SHOWN:
+            click.echo(f"These are the latest {_SHOWN}; --last N shows more.")
+
+
+def calls_table(calls: list[Row]) -> Table:
+    columns = [">call", "=session", "model", ">input", ">preamble", ">cache", ">output", ">cost", "notes"]
+    return output.table(columns, map(_row, calls))
+
+
+def _row(call: Row) -> list[object]:
+    mark = lines.approximate(call)
+    return [
+        call["id"],
+        call["session"][:6],
+        call["model"],
+        mark + units.short(call["input_tokens"]),
+        units.short(queries.full_preamble(call)),
+        lines.cache_hit(call),
+        mark + units.short(call["output_tokens"]),
+        lines.cost(call),
+        output.plain(", ".join(lines.flags(call)), "yellow"),
+    ]

@@ -1,0 +1,32 @@
+import time
+
+import click
+
+from gateway.base import units
+from gateway.cli import output
+from gateway.store import prune, queries
+
+
+@click.command()
+@click.option("--older-than", metavar="AGE", help="Sessions with no call since then: 30d, 12h, or a date.")
+@click.option("--session", "names", metavar="S", multiple=True, help="A session, or all with a label.")
+@click.option("--all", "everything", is_flag=True, help="Every session.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
+@output.json_option
+def command(older_than: str | None, names: tuple[str, ...], everything: bool, dry_run: bool, as_json: bool) -> None:
+    """Delete recorded sessions and give their space back. Safe while a gateway is running."""
+    if bool(older_than) + bool(names) + everything != 1:
+        raise click.UsageError("Say what to delete with one of --older-than, --session and --all.")
+    before = time.time() + 1 if everything else units.moment(older_than) if older_than else None
+    with output.reading() as db:
+        named = {session for name in names for session in queries.find_sessions(db, name)}
+        result = prune.prune(
+            db, sorted(named) if before is None else prune.sessions_before(db, before), before, dry_run
+        )
+    what = f"{units.plural(result['sessions'], 'session')} with {units.plural(result['calls'], 'call')}"
+    if as_json:
+        output.print_json(result)
+    else:
+        click.echo(
+            f"Would delete {what}." if dry_run else f"Deleted {what}; {units.size(result['bytes_freed'])} freed."
+        )

@@ -1,0 +1,120 @@
+"""What the commands that serve share: their options, their event loop, and output that cannot stall them."""
+
+import asyncio
+import gc
+import logging
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gateway.base import paths
+from gateway.base.errors import UserError, printable
+from gateway.proxy.config import Config, load_config
+
+_FILE = click.Path(path_type=Path)
+_OPTIONS = [
+    click.option("--port", type=click.IntRange(0, 65535), help="The port to listen on; 0 picks a free one."),
+    click.option("--host", help="The address to listen on. [default: 127.0.0.1]"),
+    click.option(
+        "--upstream", multiple=True, metavar="[NAME=]URL", help="Where calls go; with NAME, those under /to/NAME."
+    ),
+    click.option("--addon", multiple=True, metavar="FILE|NAME", help="An addon script, or a built-in one's name."),
+    click.option("--set", "settings", multiple=True, metavar="ADDON.KEY=VALUE", help="An addon's option."),
+    click.option("--prices", type=_FILE, metavar="FILE", help="Your own price list."),
+    click.option("--no-bodies", is_flag=True, help="Keep counts only, no text."),
+    click.option("--ca-file", type=_FILE, metavar="FILE", help="Another certificate authority to trust upstream."),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, 1e7, min_open=True),
+        metavar="SECONDS",
+        help="How long an upstream may stay silent. [default: 900]",
+    ),
+]
+
+
+def serving_options[Command: Callable[..., Any]](command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def configure(options: dict[str, Any]) -> Config:
+    """`gateway.toml`, then the flags."""
+    config = load_config(paths.home())
+    for key in ("port", "host", "prices", "ca_file", "timeout"):
+        if options[key] is not None:
+            setattr(config, key, options[key])
+    config.bodies = config.bodies and not options["no_bodies"]
+    config.addons += options["addon"]
+    config.add_upstreams(options["upstream"])
+    config.set_options(options["settings"])
+    loaded = {Path(addon).stem.replace("_", "-") for addon in config.addons}
+    for setting in options["settings"]:
+        if (name := setting.partition(".")[0].replace("_", "-")) not in loaded:
+            raise UserError(f"--set {setting}: no addon {name!r} is loaded. Add --addon {name}.")
+    return config
+
+
+def run_loop[Result](main: Coroutine[Any, Any, Result]) -> Result:
+    # The recorder shares the interpreter; at the default of 5 ms it could hold up a stream for that long.
+    sys.setswitchinterval(0.0002)
+    _raise_file_limit()
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.run(main)
+    return uvloop.run(main)
+
+
+def settle() -> None:
+    """Call once everything is loaded: the collector then never walks the price tables again."""
+    gc.collect()
+    gc.freeze()
+
+
+def _raise_file_limit() -> None:
+    """Each stream takes two descriptors, and the usual soft limit is 256 or 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 8192 if hard == resource.RLIM_INFINITY else min(8192, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+class Printer(logging.Handler):
+    """Prints from its own thread, and drops lines rather than wait on a pipe that nobody reads."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._lines: queue.Queue[tuple[int, str] | None] = queue.Queue(10_000)
+        self._thread = threading.Thread(target=self._run, name="printer", daemon=True)
+        self._thread.start()
+        logging.getLogger("gateway").addHandler(self)
+
+    def say(self, line: str, descriptor: int = 1) -> None:
+        if not self._lines.full():
+            self._lines.put((descriptor, line))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say("gateway: " + printable(record.getMessage()), 2)
+
+    def finish(self) -> None:
+        logging.getLogger("gateway").removeHandler(self)
+        if not self._lines.full():
+            self._lines.put(None)
+        self._thread.join(2)
+
+    def _run(self) -> None:
+        while item := self._lines.get():
+            try:
+                os.write(item[0], item[1].encode(errors="replace") + b"\n")
+            except OSError:
+                continue

@@ -1,0 +1,55 @@
+import click
+from rich.table import Table
+
+from gateway.base import units
+from gateway.cli import lines, output
+from gateway.store import queries
+from gateway.store.database import Row
+
+_SHOWN = 30
+
+
+@click.command()
+@click.option(
+    "--last", type=click.IntRange(min=1), metavar="N", help=f"Only the latest N. [default: {_SHOWN}; all with --json]"
+)
+@output.json_option
+def command(last: int | None, as_json: bool) -> None:
+    """List recorded sessions, most recent last. +? marks a total that lacks some calls' prices."""
+    with output.reading() as db:
+        sessions = queries.sessions(db, last=last or (None if as_json else _SHOWN))
+        oddities = queries.oddities(db)
+    if as_json:
+        output.print_json(sessions)
+        return
+    if sessions:
+        output.console().print(sessions_table(sessions))
+    else:
+        click.echo("No call has been recorded yet. `gateway start` records them.")
+    if last is None and len(sessions) == _SHOWN:
+        click.echo(f"These are the latest {_SHOWN}; --last N shows more.")
+    if oddities["unrecognised"]:
+        click.echo(f"Relayed but not model calls: {units.plural(oddities['unrecognised'], 'unrecognised request')}.")
+    if faults := oddities["faults"]:
+        click.echo(
+            "Faults (see the `faults` table): " + ", ".join(f"{count} {kind}" for kind, count in faults.items()) + "."
+        )
+
+
+def sessions_table(sessions: list[Row]) -> Table:
+    columns = ["=session", "=started", "harness", ">calls", ">preamble", ">input", ">cache", ">cost", "label"]
+    return output.table(columns, map(_row, sessions))
+
+
+def _row(session: Row) -> list[object]:
+    return [
+        session["id"][:6],
+        units.local_time(session["started_at"], "%b %d %H:%M"),
+        session["harness"] or "-",
+        session["calls"],
+        units.short(session["preamble_tokens"]),
+        units.short(session["input_tokens"]),
+        units.percent(session["cache_hit_rate"]),
+        lines.session_cost(session),
+        session["label"],
+    ]

@@ -1,0 +1,62 @@
+import asyncio
+import signal
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from gateway.base import units
+from gateway.cli import lines
+from gateway.cli.serving import Printer, configure, run_loop, serving_options, settle
+from gateway.harnesses.profile import GENERIC
+from gateway.proxy.server import Gateway, is_loopback
+
+
+@click.command()
+@serving_options
+def command(**options: Any) -> None:
+    """Relay model calls unchanged, and record each. Listens on port 8787 unless told otherwise."""
+    printer = Printer()
+    try:
+        run_loop(_serve(Gateway(configure(options)), printer))
+    finally:
+        printer.finish()
+
+
+async def _serve(gateway: Gateway, printer: Printer) -> None:
+    stop = asyncio.Event()
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):  # as under nohup
+            with suppress(NotImplementedError):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with gateway:
+        gateway.recorder.listeners.append(lambda call: printer.say(lines.live_line(call)))
+        printer.say(_banner(gateway))
+        settle()
+        await stop.wait()
+    recorder = gateway.recorder
+    lost = f", {recorder.lost} lost" if recorder.lost else ""
+    printer.say(
+        f"Stopped: {units.plural(recorder.recorded, 'call')} recorded, {recorder.unrecognised} unrecognised{lost}."
+    )
+
+
+def _banner(gateway: Gateway) -> str:
+    config = gateway.config
+    text = [
+        f"gateway is listening on {gateway.url}",
+        f"Recording {'to' if config.bodies else 'counts only, to'} {config.home}",
+    ]
+    if not is_loopback(config.host):
+        text.append(f"Warning: {config.host} is not loopback, so other machines can send calls through this gateway.")
+    text += [
+        f"Upstream {f'/to/{name}' if name else 'for all calls'}: {one.url}" for name, one in config.upstreams.items()
+    ]
+    if gateway.addons:
+        text.append("Addons: " + ", ".join(addon.name for addon in gateway.addons))
+    text += ["", "Point a harness at it, in another terminal:"]
+    for _, profile in sorted(gateway.profiles.items(), key=lambda item: (item[0] == GENERIC, item[0])):
+        if profile.setup:
+            text.append(f"  {profile.title:15} {profile.setup.replace('{url}', gateway.url)}")
+    return "\n".join([*text, ""])

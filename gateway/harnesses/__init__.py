@@ -1,0 +1,1 @@
+"""Everything known about particular harnesses, stated in a TOML profile for each."""

@@ -1,0 +1,135 @@
+"""Connections to upstreams: pooled, verified, and through the user's own proxy and certificate authority."""
+
+import errno
+import os
+import ssl
+import urllib.request
+from functools import lru_cache
+from pathlib import Path
+
+import aiohttp
+import certifi
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
+
+from gateway.base.errors import UserError
+
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
+_HOP_BY_HOP = (
+    *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
+    *("proxy-connection", "proxy-authenticate", "proxy-authorization"),
+)
+_CONNECT_SECONDS = 30
+_IDLE_SECONDS = 50  # under the minute after which load balancers commonly drop a quiet connection
+
+
+def end_to_end(headers: CIMultiDictProxy[str] | CIMultiDict[str], *also: str) -> CIMultiDict[str]:
+    """The headers that a proxy passes on, in their order."""
+    kept = CIMultiDict(headers)
+    named = [name.strip() for value in headers.getall("connection", ()) for name in value.split(",")]
+    for name in (*_HOP_BY_HOP, *named, *also):
+        kept.popall(name, None)
+    return kept
+
+
+def tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    """Trusts what any harness on this machine would: the system, certifi, and the usual variables."""
+    context = ssl.create_default_context()
+    # Corporate authorities often fail Python 3.13's stricter checks of form, which no harness applies.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.load_verify_locations(certifi.where())
+    named = {os.environ[name]: name for name in _CA_VARIABLES if os.path.isfile(os.environ.get(name, ""))}
+    if ca_file:
+        named[str(ca_file)] = "ca_file"
+    for path, source in named.items():
+        try:
+            context.load_verify_locations(path)
+        except OSError as error:
+            cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise UserError(f"Cannot use {path} ({source}) as a certificate authority: {cause}.") from None
+    return context
+
+
+class Client:
+    def __init__(self, tls: ssl.SSLContext, timeout: float) -> None:
+        self._timeout = timeout
+        self._proxies = urllib.request.getproxies()
+        self._cached_proxy = lru_cache(maxsize=256)(self._proxy_for)
+        self._connector = aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=_IDLE_SECONDS)
+        self.session = self._session(timeout)
+        self._sockets: aiohttp.ClientSession | None = None
+
+    def socket_session(self, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        """For WebSockets, which may rightly stay silent between calls."""
+        self._sockets = self._sockets or self._session(None, middleware)
+        return self._sockets
+
+    async def close(self) -> None:
+        await self._connector.close()
+
+    def _session(self, silence: float | None, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=self._connector,
+            middlewares=middlewares,
+            timeout=aiohttp.ClientTimeout(total=None, connect=min(self._timeout, _CONNECT_SECONDS), sock_read=silence),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+            auto_decompress=False,
+            max_line_size=65536,
+            max_field_size=65536,
+        )
+
+    def _proxy_for(self, scheme: str, host: str, port: int | None) -> URL | None:
+        """aiohttp's trust_env would do this too, but it also adds logins from ~/.netrc, in a thread, on every call."""
+        proxy = self._proxies.get(scheme) or self._proxies.get("all")
+        if not proxy or urllib.request.proxy_bypass(f"{host}:{port}"):
+            return None
+        url = URL(proxy if "://" in proxy else f"http://{proxy}")
+        if url.scheme not in ("http", "https"):
+            raise aiohttp.ClientError(f"the environment names a {url.scheme} proxy; only HTTP proxies are supported")
+        return url
+
+    def proxy(self, url: URL) -> URL | None:
+        return self._cached_proxy(url.scheme, url.raw_host or "", url.port)
+
+    def explain(self, error: BaseException, url: URL) -> tuple[int, str]:
+        """A status and a sentence for a failed upstream call. Never the error's own text where that quotes the URL."""
+        host = f"the upstream {url.host}:{url.port}"
+        match error:
+            case aiohttp.ConnectionTimeoutError():
+                return 504, f"timed out connecting to {host}"
+            case TimeoutError():
+                return 504, f"timed out: {host} sent nothing for {self._timeout:g} s"
+            case aiohttp.ClientProxyConnectionError():
+                return (
+                    502,
+                    f"cannot connect to the proxy {error.host}:{error.port} on the way to {host}: {_cause(error)}",
+                )
+            case aiohttp.ClientHttpProxyError():
+                return 502, f"the proxy answered {error.status} when asked for {host}"
+            case aiohttp.ClientConnectorCertificateError():
+                reason = getattr(error.certificate_error, "verify_message", "verification failed")
+                return (
+                    502,
+                    f"the TLS certificate of {host} is not trusted ({reason}); give its authority with --ca-file",
+                )
+            case aiohttp.ClientSSLError():
+                return 502, f"the TLS handshake with {host} failed: {getattr(error.os_error, 'reason', 'error')}"
+            case aiohttp.ClientConnectorDNSError():
+                return 502, f"cannot resolve the name of {host}: {error.os_error.strerror}"
+            case aiohttp.ClientConnectorError():
+                return 502, f"cannot connect to {host}: {_cause(error)}"
+            case aiohttp.ClientPayloadError():
+                return 502, f"{host} closed the connection in the middle of its reply"
+            case aiohttp.ClientResponseError():
+                return 502, f"{host} sent a reply that is not valid HTTP"
+            case aiohttp.ClientConnectionError() | OSError():
+                return 502, f"{host} closed the connection before it had replied"
+            case aiohttp.InvalidURL():
+                return 502, f"the address of {host} or of its proxy is not valid"
+        return 502, f"cannot call {host}: {error}"
+
+
+def _cause(error: aiohttp.ClientConnectorError) -> str:
+    code = error.os_error.errno or 0
+    return os.strerror(code).lower() if code in errno.errorcode else "connection failed"

@@ -1,0 +1,106 @@
+"""Settings: `gateway.toml`, with the command line laid over it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from gateway.base.errors import UserError
+from gateway.base.userfiles import Strict, TomlFile
+from gateway.proxy.upstreams import NAME, Upstream, parse_upstream
+
+FILE_NAME = "gateway.toml"
+MEGABYTE = 1 << 20
+
+
+class _File(Strict):
+    host: str | None = None
+    port: int | None = Field(default=None, ge=0, le=65535)
+    upstream: str | None = None
+    upstreams: dict[str, str] = Field(default={})
+    addons: list[str] = Field(default=[])
+    options: dict[str, dict[str, Any]] = Field(default={})
+    prices: str | None = None
+    bodies: bool | None = None
+    ca_file: str | None = None
+    timeout: float | None = Field(default=None, gt=0)
+    max_body_mb: int | None = Field(default=None, ge=1)
+    allow_hosts: list[str] = Field(default=[])
+    allow_origins: list[str] = Field(default=[])
+
+
+@dataclass
+class Config:
+    home: Path
+    host: str = "127.0.0.1"
+    port: int = 8787
+    upstreams: dict[str, Upstream] = field(default_factory=dict)  # the unnamed one is under ""
+    addons: list[str] = field(default_factory=list)
+    options: dict[str, dict[str, Any]] = field(default_factory=dict)  # by addon
+    prices: Path | None = None
+    bodies: bool = True
+    ca_file: Path | None = None
+    timeout: float = 900  # seconds that an upstream may stay silent
+    max_body_mb: int = 128
+    allow_hosts: list[str] = field(default_factory=list)
+    allow_origins: list[str] = field(default_factory=list)
+    run: str | None = None  # marks the calls of one `gateway run`
+
+    @property
+    def max_body(self) -> int:
+        return self.max_body_mb * MEGABYTE
+
+    def add_upstreams(self, specs: Sequence[str]) -> None:
+        """Each is URL or NAME=URL."""
+        given: dict[str, Upstream] = {}
+        for spec in specs:
+            named = re.match(r"([^=:/]*)=(.*)", spec)
+            name, url = named.groups() if named else ("", spec)
+            try:
+                upstream = parse_upstream(name, url)
+            except ValueError as error:
+                raise UserError(f"--upstream: {error}.") from None
+            if given.setdefault(name, upstream) != upstream:
+                raise UserError(f"--upstream: {name or 'the unnamed upstream'} is given twice. Name each: NAME=URL.")
+        self.upstreams |= given
+
+    def set_options(self, specs: Sequence[str]) -> None:
+        """Each is ADDON.KEY=VALUE. A value that reads as TOML is taken so; any other is text."""
+        for spec in specs:
+            found = re.fullmatch(r"([^.=]+)\.([^=]+)=(.*)", spec, re.DOTALL)
+            if not found:
+                raise UserError(f"--set: {spec!r} should look like ADDON.KEY=VALUE, as in cap-output.tokens=4096.")
+            try:
+                value = TomlFile("", f"value = {found[3]}").data()["value"]
+            except UserError:
+                value = found[3]
+            self.options.setdefault(found[1].replace("_", "-"), {})[found[2]] = value
+
+
+def load_config(home: Path) -> Config:
+    config = Config(home)
+    config.prices = next((path for path in (home / "prices.toml", home / "prices.csv") if path.exists()), None)
+    if not (home / FILE_NAME).exists():
+        return config
+    source = TomlFile.read(home / FILE_NAME)
+    file = source.load(_File)
+    for key in ("host", "port", "bodies", "timeout", "max_body_mb", "allow_hosts", "allow_origins"):
+        if (value := getattr(file, key)) is not None:
+            setattr(config, key, value)
+    for key in ("prices", "ca_file"):
+        if value := getattr(file, key):
+            setattr(config, key, home / Path(value).expanduser())
+    config.addons = [
+        name if NAME.fullmatch(name) and not name.endswith(".py") else str(home / Path(name).expanduser())
+        for name in file.addons
+    ]
+    config.options = {name.replace("_", "-"): dict(values) for name, values in file.options.items()}
+    for name, url in ({} if file.upstream is None else {"": file.upstream}).items() | file.upstreams.items():
+        try:
+            config.upstreams[name] = parse_upstream(name, url)
+        except ValueError as error:
+            raise source.error(("upstreams", name) if name else ("upstream",), f"{error}.") from None
+    return config

@@ -1,0 +1,155 @@
+"""The public hook interface. An addon is any object or module with some of these functions:
+
+configure(options: dict)   once, before any traffic; raise to refuse bad options
+request(call: Call)        before a model call is sent; may be async
+recorded(record: dict)     after the call is stored, off the event loop; `record` is a row of `gateway calls --json`
+"""
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from multidict import CIMultiDict
+
+from gateway.proxy.faults import Faults, describe
+from gateway.wire import jsonio
+from gateway.wire.protocol import Protocol
+from gateway.wire.view import Block, Endpoint, Request
+
+HOOKS = ("configure", "request", "recorded")
+
+
+@dataclass(frozen=True, slots=True)
+class Addon:
+    name: str
+    hooks: object
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    status: int
+    message: str
+
+
+class Call:
+    """A model call on its way to the upstream. Untouched, it leaves as the bytes that came."""
+
+    def __init__(
+        self,
+        protocol: Protocol,
+        endpoint: Endpoint,
+        body: bytes,
+        headers: CIMultiDict[str],
+        label: str | None,
+        upstream: str,
+    ) -> None:
+        self.protocol = protocol.name
+        self.label = label
+        self.upstream = upstream
+        self.headers = headers
+        self.refusal: Refusal | None = None
+        self.edited_by: list[str] = []
+        self.bytes = body  # as last committed
+        self._wire = protocol
+        self._endpoint = endpoint
+        self._body: jsonio.Object | None = None
+        self._request: Request | None = None
+        self._dirty = False
+
+    @property
+    def body(self) -> jsonio.Object:
+        """The provider's own JSON, parsed on first use. Call `changed()` after editing it."""
+        if self._body is None:
+            body = jsonio.loads(self.bytes)
+            if not isinstance(body, dict):
+                raise ValueError("the request body is not a JSON object")
+            self._body = body
+        return self._body
+
+    @property
+    def request(self) -> Request:
+        """The neutral view, the same in every protocol."""
+        if self._request is None:
+            self._request = self._wire.read_request(self.body, self._endpoint)
+        return self._request
+
+    def changed(self) -> None:
+        self._dirty, self._request = True, None
+
+    def refuse(self, message: str, status: int = 403) -> None:
+        """Answer with an error in the provider's shape; the upstream is not called."""
+        if not 400 <= status <= 599:
+            raise ValueError(f"a refusal needs a status from 400 to 599, not {status}")
+        self.refusal = Refusal(status, str(message))
+
+    def cap_output(self, tokens: int) -> None:
+        request = self.request
+        if request.operation == "generate" and (request.max_output is None or request.max_output > tokens):
+            self._wire.cap_output(request, tokens)
+            self.changed()
+
+    def drop_tools(self, unwanted: Callable[[Block], bool]) -> None:
+        if tools := [one for one in self.request.blocks if one.kind in ("tool", "deferred_tool") and unwanted(one)]:
+            self._wire.drop_tools(self.request, tools)
+            self.changed()
+
+    def disable_thinking(self) -> None:
+        if self.request.operation in ("generate", "warm_up"):
+            self._wire.disable_thinking(self.request)
+            self.changed()
+
+    def commit(self, author: str) -> None:
+        """For the pipeline: keep a hook's edits."""
+        if self._dirty:
+            self.bytes, self._dirty = jsonio.dumps(self.body), False
+            self.edited_by.append(author)
+
+    def roll_back(self, headers: CIMultiDict[str]) -> None:
+        """For the pipeline: undo whatever a failed hook had begun."""
+        self._body, self._request, self._dirty, self.refusal, self.headers = None, None, False, None, headers
+
+
+class Hooks:
+    def __init__(self, addons: Sequence[Addon], faults: Faults) -> None:
+        self._faults = faults
+        self._by_name = {
+            hook: [(addon.name, function) for addon in addons if callable(function := getattr(addon.hooks, hook, None))]
+            for hook in HOOKS
+        }
+
+    def has(self, hook: str) -> bool:
+        return bool(self._by_name[hook])
+
+    async def request(self, call: Call) -> None:
+        for name, function in self._by_name["request"]:
+            headers = call.headers.copy()
+            try:
+                if inspect.isawaitable(result := function(call)):
+                    await result
+                call.commit(name)
+            except BaseException as error:  # sys.exit() in an addon must not end the gateway
+                task = asyncio.current_task()
+                if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                    raise
+                call.roll_back(headers)
+                self._report(name, "request", error)
+            if call.refusal:
+                return
+
+    def recorded(self, record: dict[str, Any]) -> None:
+        for name, function in self._by_name["recorded"]:
+            try:
+                if inspect.iscoroutine(result := function(record)):
+                    asyncio.run(result)
+            except BaseException as error:
+                self._report(name, "recorded", error)
+
+    def _report(self, name: str, hook: str, error: BaseException) -> None:
+        frames = traceback.extract_tb(error.__traceback__)
+        place = f" at {frames[1].filename}:{frames[1].lineno}" if len(frames) > 1 else ""
+        self._faults.report(
+            "addon", f"Addon {name} failed in {hook}(){place}: {describe(error)}. The call went on without it."
+        )

@@ -1,0 +1,167 @@
+"""The one path that every HTTP request takes: read, hooks, upstream, relay, record."""
+
+import asyncio
+import io
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from gateway.proxy import upstreams
+from gateway.proxy.client import Client, end_to_end
+from gateway.proxy.config import MEGABYTE, Config
+from gateway.proxy.exchange import Exchange
+from gateway.proxy.faults import Faults
+from gateway.proxy.hooks import Call, Hooks
+from gateway.proxy.recorder import Recorder
+from gateway.proxy.responses import Relayed, error_response
+from gateway.wire import encoding
+
+UPSTREAM_ERRORS = (aiohttp.ClientError, OSError, ValueError)
+
+
+class Stop(Exception):
+    """The gateway answers this request itself."""
+
+    def __init__(self, status: int, message: str, blocked: bool = False) -> None:
+        super().__init__(message)
+        self.status, self.blocked = status, blocked
+
+    def apply(self, exchange: Exchange) -> None:
+        exchange.fail(self.status, str(self))
+        if self.blocked:
+            exchange.ending = "blocked"
+
+
+class Pipeline:
+    def __init__(self, config: Config, client: Client, hooks: Hooks, recorder: Recorder, faults: Faults) -> None:
+        self.config, self.client, self.hooks, self.recorder, self.faults = config, client, hooks, recorder, faults
+
+    async def relay(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
+        try:
+            self.route(exchange)
+            body = await self._read(request, exchange)
+            headers = end_to_end(request.headers, "host", "content-length", "expect")
+            exchange.request = await self._decode(body, headers.get("content-encoding", ""), exchange)
+            if exchange.is_model_call and (call := await self.run_hooks(exchange, headers)):
+                headers = call.headers
+                if call.edited_by:
+                    body = call.bytes
+                    headers.popall("content-encoding", None)
+            return await self._forward(request, exchange, headers, body)
+        except Stop as stop:
+            stop.apply(exchange)
+            return error_response(exchange, stop.status, str(stop), retry=stop.status >= 500)
+        finally:
+            if not exchange.is_model_call:
+                exchange.request = None
+            self.recorder.submit(exchange)
+
+    def route(self, exchange: Exchange) -> None:
+        if exchange.upstream is None:
+            try:
+                exchange.upstream = upstreams.choose(self.config.upstreams, exchange.target, exchange.headers)
+            except upstreams.NoRoute as error:
+                raise Stop(404, str(error)) from None
+        exchange.url = upstreams.url_for(exchange.upstream, exchange.target)
+
+    async def run_hooks(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call | None:
+        target = exchange.target
+        if not self.hooks.has("request") or exchange.request is None:
+            return None
+        assert target.protocol and target.endpoint and exchange.upstream
+        call = Call(target.protocol, target.endpoint, exchange.request, headers, target.label, exchange.upstream.name)
+        await self.hooks.request(call)
+        if call.edited_by:
+            exchange.request = call.bytes
+            exchange.notes.append("edited by " + ", ".join(call.edited_by))
+        if call.refusal:
+            raise Stop(call.refusal.status, call.refusal.message, blocked=True)
+        return call
+
+    def _too_large(self) -> Stop:
+        return Stop(
+            413, f"the request body is over the limit of {self.config.max_body_mb} MB, decompressed size included"
+        )
+
+    async def _read(self, request: web.BaseRequest, exchange: Exchange) -> bytes:
+        if (request.content_length or 0) > self.config.max_body:
+            raise self._too_large()
+        if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        chunks = []
+        try:
+            while chunk := await request.content.readany():
+                chunks.append(chunk)
+                exchange.request_bytes += len(chunk)
+                if exchange.request_bytes > self.config.max_body:
+                    raise self._too_large()
+        except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):
+            raise Stop(400, "the request body was cut short or badly framed") from None
+        return b"".join(chunks)
+
+    async def _decode(self, body: bytes, coding: str, exchange: Exchange) -> bytes | None:
+        try:
+            try:
+                return encoding.decode(body, coding, min(4 * MEGABYTE, self.config.max_body))
+            except encoding.TooLarge:  # large enough to hold up other calls
+                await asyncio.to_thread(encoding.check_size, body, coding, self.config.max_body)
+                return await asyncio.to_thread(encoding.decode, body, coding, self.config.max_body)
+        except encoding.TooLarge:
+            raise self._too_large() from None
+        except encoding.Undecodable as error:
+            exchange.notes.append(f"the request could not be decoded ({error})")
+            self.faults.report("unreadable", f"Relayed a request that could not be decoded: {error}.")
+            return None
+
+    async def _forward(
+        self, request: web.BaseRequest, exchange: Exchange, headers: CIMultiDict[str], body: bytes
+    ) -> web.StreamResponse:
+        url = URL(exchange.url, encoded=True)
+        try:
+            upstream = await self.client.session.request(
+                request.method,
+                url,
+                headers=headers,
+                data=_payload(body) if body or "content-length" in request.headers else None,
+                allow_redirects=False,  # following one would hand the credential to another host
+                proxy=self.client.proxy(url),
+            )
+        except UPSTREAM_ERRORS as error:
+            raise Stop(*self.client.explain(error, url)) from None
+        exchange.status, exchange.reply_headers = upstream.status, upstream.headers
+        response = Relayed(upstream.status, upstream.reason, end_to_end(upstream.headers))
+        try:
+            await response.prepare(request)
+            await self._stream(upstream, response, exchange, url)
+        except ConnectionError:
+            pass  # the client hung up
+        finally:
+            if exchange.ending == "complete":
+                upstream.release()
+            else:
+                upstream.close()
+        if exchange.ending == "error" and request.transport:
+            request.transport.close()  # with no final chunk, so the client sees the break as it would have directly
+        return response
+
+    async def _stream(self, upstream: aiohttp.ClientResponse, response: Relayed, exchange: Exchange, url: URL) -> None:
+        while True:
+            try:
+                chunk = await upstream.content.readany()
+            except UPSTREAM_ERRORS as error:
+                exchange.fail(None, self.client.explain(error, url)[1])
+                return
+            if chunk:
+                exchange.received(chunk)
+            if upstream.content.at_eof():
+                exchange.ending = "complete"
+                await response.write_eof(chunk)
+                return
+            await response.write(chunk)
+
+
+def _payload(body: bytes) -> aiohttp.Payload:
+    """As a plain `bytes`, a body over 1 MB draws a ResourceWarning."""
+    return aiohttp.BytesPayload(body) if len(body) < MEGABYTE else aiohttp.BytesIOPayload(io.BytesIO(body))

@@ -1,0 +1,32 @@
+"""Responses to the harness: the upstream's, with nothing added, or the gateway's own errors."""
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from gateway import wire
+from gateway.base.redact import redact_text
+from gateway.proxy.exchange import Exchange
+from gateway.wire.jsonio import dumps
+from gateway.wire.vendors import VENDORS, vendor_for
+
+_ADDED_BY_AIOHTTP = ("Server", "Date", "Content-Type")
+
+
+class Relayed(web.StreamResponse):
+    def __init__(self, status: int, reason: str | None, headers: CIMultiDict[str]) -> None:
+        super().__init__(status=status, reason=reason, headers=headers)
+
+    async def _prepare_headers(self) -> None:
+        absent = [name for name in _ADDED_BY_AIOHTTP if name not in self.headers]
+        await super()._prepare_headers()
+        for name in absent:
+            self.headers.popall(name, None)
+
+
+def error_response(exchange: Exchange, status: int, message: str, retry: bool = False) -> web.Response:
+    """In the provider's own shape, so that the harness shows the message."""
+    vendor = vendor_for(None, exchange.target.path, exchange.headers) or "openai"
+    protocol = exchange.target.protocol or wire.PROTOCOLS[VENDORS[vendor].protocol]
+    body = protocol.error_body(status, "gateway: " + redact_text(message))
+    headers = {} if retry else {"x-should-retry": "false"}
+    return web.Response(status=status, body=dumps(body), content_type="application/json", headers=headers)

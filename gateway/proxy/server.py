@@ -1,0 +1,150 @@
+"""The gateway as one object: the base-URL door, and everything behind it."""
+
+import asyncio
+import errno
+import ipaddress
+import logging
+import socket
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import Self
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from gateway.base.errors import UserError
+from gateway.harnesses.profile import load_profiles
+from gateway.proxy import websocket
+from gateway.proxy.addons import load_addons
+from gateway.proxy.client import Client, tls_context
+from gateway.proxy.config import Config
+from gateway.proxy.exchange import Exchange
+from gateway.proxy.faults import Faults, describe
+from gateway.proxy.hooks import Addon, Hooks
+from gateway.proxy.pipeline import Pipeline
+from gateway.proxy.recorder import Recorder
+from gateway.proxy.responses import error_response
+from gateway.proxy.upstreams import parse_target
+
+OWN_PREFIX = "/_gateway/"
+_GRACE_SECONDS = 1  # for calls in flight at shutdown; the rest are recorded as aborted
+
+# aiohttp logs a malformed request with a traceback and the request's bytes, which may hold a credential.
+_SILENT = logging.Logger("gateway.http", logging.CRITICAL)
+
+
+def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise UserError(f"Port {port} is already in use on {host}. Choose another with {flag}.") from None
+        raise UserError(
+            f"Cannot listen on {host}:{port}: {error.strerror.partition(' (')[0] if error.strerror else error}."
+        ) from None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.rstrip(".") == "localhost"
+
+
+class Gateway:
+    """`async with Gateway(config) as gateway:` serves at `gateway.url`, and writes everything pending on exit."""
+
+    def __init__(self, config: Config, addons: Sequence[Addon] = (), listener: socket.socket | None = None) -> None:
+        self.config = config
+        self.faults = Faults()
+        self.profiles = load_profiles(config.home)
+        self.addons = [*load_addons(config.addons, config.options), *addons]
+        self._listener = listener
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        config = self.config
+        async with AsyncExitStack() as stack:
+            listener = stack.enter_context(self._listener or listen(config.host, config.port))
+            host, self.port = listener.getsockname()[:2]
+            host = "127.0.0.1" if ipaddress.ip_address(host).is_unspecified else host
+            self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+            self._refuse_loops()
+            self.recorder = Recorder(config, self.profiles, self.faults)
+            stack.push_async_callback(asyncio.to_thread, self.recorder.close)
+            hooks = Hooks(self.addons, self.faults)
+            if hooks.has("recorded"):
+                self.recorder.listeners.append(hooks.recorded)
+            client = Client(tls_context(config.ca_file), config.timeout)
+            stack.push_async_callback(client.close)
+            self.pipeline = Pipeline(config, client, hooks, self.recorder, self.faults)
+            await asyncio.wrap_future(self.recorder.ready)
+            server = web.Server(
+                self._handle,
+                handler_cancellation=True,  # a client that hangs up closes the upstream call
+                auto_decompress=False,
+                access_log=None,
+                logger=_SILENT,
+                max_line_size=65536,
+                max_field_size=65536,
+            )
+            runner = web.ServerRunner(server, shutdown_timeout=_GRACE_SECONDS)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.SockSite(runner, listener, backlog=2048).start()
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def flush(self) -> None:
+        """Wait until every finished call is in the store."""
+        await asyncio.sleep(0)
+        await asyncio.to_thread(self.recorder.flush)
+
+    def _refuse_loops(self) -> None:
+        for upstream in self.config.upstreams.values():
+            address = urlsplit(upstream.origin)
+            if address.port == self.port and address.hostname in ("localhost", urlsplit(self.url).hostname):
+                raise UserError(f"The upstream {upstream.url} is this gateway itself. Give the provider's address.")
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        exchange = Exchange(request.method, parse_target(request.raw_path), request.headers)
+        try:
+            if problem := self._foreign(request):
+                return error_response(exchange, 403, problem)
+            if (exchange.target.path + "/").startswith(OWN_PREFIX):
+                return await self._own_page(request, exchange)
+            if websocket.is_upgrade(request):
+                return await websocket.relay(self.pipeline, request, exchange)
+            return await self.pipeline.relay(request, exchange)
+        except Exception as error:
+            self.faults.report("relay", f"A request failed inside the gateway: {describe(error)}")
+            if request.writer.output_size:
+                raise
+            return error_response(exchange, 502, f"internal fault ({type(error).__name__})", retry=True)
+
+    def _foreign(self, request: web.BaseRequest) -> str | None:
+        """A web page can reach loopback, directly or by pointing its own name at it; neither may use the gateway."""
+        if not request.raw_path.startswith("/"):
+            return "this is a base URL, not a forward proxy"
+        host, origin = request.headers.get("host", "localhost").lower(), request.headers.get("origin")
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        local = request.get_extra_info("sockname", ("",))[0]
+        if not (is_loopback(name) or name == local or name in self.config.allow_hosts):
+            return (
+                f"the Host {host[:100]!r} is not this machine; list it under allow_hosts in gateway.toml to accept it"
+            )
+        if origin is not None and origin.lower() != f"http://{host}" and origin not in self.config.allow_origins:
+            return f"the Origin {origin[:100]!r} is foreign; list it under allow_origins in gateway.toml to accept it"
+        return None
+
+    async def _own_page(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
+        if exchange.target.path != OWN_PREFIX + "health":
+            return error_response(exchange, 404, "no such page")
+        recorder = self.recorder
+        counts = {"calls": recorder.recorded, "unrecognised": recorder.unrecognised, "pending": recorder.pending}
+        return web.json_response({"status": "ok", **counts, "lost": recorder.lost, "faults": dict(self.faults.counts)})

@@ -1,0 +1,179 @@
+"""WebSockets: messages are relayed one by one, and each model call is hooked and recorded like any other."""
+
+import asyncio
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import WSMsgType, web
+from multidict import CIMultiDict
+from yarl import URL
+
+from gateway.proxy.client import end_to_end
+from gateway.proxy.exchange import Exchange
+from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline, Stop
+from gateway.proxy.responses import error_response
+from gateway.wire import jsonio
+from gateway.wire.responses import socket as calls
+
+_HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "accept", "extensions", "protocol"))
+_NO_CLOSE_FRAME = (None, 0, 1005, 1006)
+
+type _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+class _NotUpgraded(Exception):
+    def __init__(self, response: web.Response) -> None:
+        self.response = response
+
+
+async def keep_refusals(request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp would follow a redirect and discard any other answer's body; the harness must get it as it is."""
+    answer = await handler(request)
+    if answer.status == 101:
+        return answer
+    async with answer:
+        headers = end_to_end(answer.headers, "content-length")
+        raise _NotUpgraded(web.Response(status=answer.status, headers=headers, body=await answer.read()))
+
+
+def is_upgrade(request: web.BaseRequest) -> bool:
+    return request.method == "GET" and request.headers.get("upgrade", "").lower() == "websocket"
+
+
+async def relay(pipeline: Pipeline, request: web.BaseRequest, handshake: Exchange) -> web.StreamResponse:
+    limit = pipeline.config.max_body
+    metered = handshake.target.protocol is not None and handshake.target.protocol.has_socket
+    try:
+        if not web.WebSocketResponse().can_prepare(request):
+            raise Stop(400, "not a valid WebSocket handshake")
+        if handshake.target.protocol and not metered:
+            raise Stop(426, "this endpoint is relayed over HTTP only")
+        pipeline.route(handshake)
+        upstream = await _connect(pipeline, request, handshake)
+    except _NotUpgraded as refused:
+        handshake.status = refused.response.status
+        pipeline.recorder.submit(handshake)
+        return refused.response
+    except Stop as stop:
+        stop.apply(handshake)
+        pipeline.recorder.submit(handshake)
+        return error_response(handshake, stop.status, str(stop), retry=stop.status >= 500)
+    handshake.status, handshake.reply_headers = 101, upstream._response.headers
+    protocols = [upstream.protocol] if upstream.protocol else []
+    client = web.WebSocketResponse(protocols=protocols, max_msg_size=limit, compress=False, autoping=False)
+    client.headers.extend(end_to_end(upstream._response.headers, "content-length", *_HANDSHAKE))
+    try:
+        await client.prepare(request)
+        await _Bridge(pipeline, handshake, client, upstream, metered).run()
+    finally:
+        upstream._response.close()
+        if not metered:
+            pipeline.recorder.submit(handshake)
+    return client
+
+
+async def _connect(
+    pipeline: Pipeline, request: web.BaseRequest, handshake: Exchange
+) -> aiohttp.ClientWebSocketResponse:
+    url = URL(handshake.url, encoded=True)
+    offered = ",".join(request.headers.getall("sec-websocket-protocol", ()))
+    try:
+        async with asyncio.timeout(pipeline.config.timeout):
+            return await pipeline.client.socket_session(keep_refusals).ws_connect(
+                url,
+                headers=end_to_end(request.headers, "host", "content-length", *_HANDSHAKE),
+                protocols=offered.replace(",", " ").split(),
+                compress=15 if "permessage-deflate" in request.headers.get("sec-websocket-extensions", "") else 0,
+                autoping=False,
+                max_msg_size=pipeline.config.max_body,
+                proxy=pipeline.client.proxy(url),
+            )
+    except UPSTREAM_ERRORS as error:
+        raise Stop(*pipeline.client.explain(error, url)) from None
+
+
+class _Bridge:
+    def __init__(
+        self, pipeline: Pipeline, handshake: Exchange, client: _Socket, upstream: _Socket, metered: bool
+    ) -> None:
+        self._pipeline, self._handshake, self._metered = pipeline, handshake, metered
+        self._client, self._upstream = client, upstream
+        self._lanes: calls.Lanes[Exchange] = calls.Lanes()
+        self._upstream_left = False
+
+    async def run(self) -> None:
+        pumps = [asyncio.create_task(self._pump(source)) for source in (self._client, self._upstream)]
+        try:
+            done, _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+            source, code, reason = done.pop().result()
+            self._upstream_left = source is self._upstream
+        finally:
+            for pump in pumps:
+                pump.cancel()
+            for exchange in self._lanes.unfinished():
+                if self._upstream_left:
+                    exchange.fail(None, "the upstream closed the WebSocket in the middle of a reply")
+                self._pipeline.recorder.submit(exchange)
+        other = self._client if self._upstream_left else self._upstream
+        with suppress(TimeoutError, ConnectionError):
+            async with asyncio.timeout(2):
+                await other.close(code=1011 if code in _NO_CLOSE_FRAME else code or 1000, message=reason.encode())
+
+    async def _pump(self, source: _Socket) -> tuple[_Socket, int | None, str]:
+        """Returns the side that ended, with its close code and reason."""
+        outbound = source is self._client
+        sink = self._upstream if outbound else self._client
+        while True:
+            message = await source.receive()
+            try:
+                match message.type:
+                    case WSMsgType.TEXT | WSMsgType.BINARY:
+                        data = message.data.encode() if message.type is WSMsgType.TEXT else message.data
+                        await (self._from_client if outbound else self._from_upstream)(data, message.type)
+                    case WSMsgType.PING | WSMsgType.PONG:
+                        await sink.send_frame(bytes(message.data), message.type)
+                    case WSMsgType.CLOSE:
+                        return source, message.data or 1000, message.extra or ""
+                    case _:
+                        return source, source.close_code, ""
+            except ConnectionError:
+                return sink, None, ""
+
+    def _new_call(self, request: bytes) -> Exchange:
+        first = self._handshake
+        exchange = Exchange("POST", first.target, first.headers, first.upstream, first.url, "websocket")
+        exchange.request, exchange.request_bytes = request, len(request)
+        return exchange
+
+    async def _from_client(self, data: bytes, kind: WSMsgType) -> None:
+        self._handshake.request_bytes += len(data)
+        message = jsonio.loads_or_none(data) if self._metered else None
+        if calls.starts_call(message):
+            exchange = self._new_call(data)
+            try:
+                await self._pipeline.run_hooks(exchange, CIMultiDict(exchange.headers))
+            except Stop as stop:
+                stop.apply(exchange)
+                self._pipeline.recorder.submit(exchange)
+                await self._client.send_str(jsonio.compact(calls.error_event(message, stop.status, f"gateway: {stop}")))
+                return
+            data = exchange.request or data
+            self._lanes.opened(jsonio.obj(message), exchange)
+        elif self._metered and message is None:
+            self._pipeline.faults.report("unreadable", "Relayed a WebSocket message that is malformed JSON.")
+        self._lanes.note(message)
+        await self._upstream.send_frame(data, kind)
+
+    async def _from_upstream(self, data: bytes, kind: WSMsgType) -> None:
+        self._handshake.reply_bytes += len(data)
+        if self._metered:
+            event = jsonio.loads_or_none(data)
+            if (implied := self._lanes.unasked(event)) is not None:
+                self._lanes.opened(implied, self._new_call(jsonio.dumps(implied)))
+            if exchange := self._lanes.owner(event):
+                exchange.received(data)
+                exchange.status = calls.ends_call(event) or 200
+                if calls.ends_call(event):
+                    exchange.ending = "complete"
+                    self._pipeline.recorder.submit(exchange)
+        await self._client.send_frame(data, kind)

@@ -1,0 +1,78 @@
+"""The schema, as numbered migrations. Never change one that has been released: add the next."""
+
+from collections.abc import Callable
+
+from sqlite_utils import Database
+
+from gateway.meter.parts import PARTS
+
+
+def _run(db: Database, script: str) -> None:
+    """Statement by statement, since executescript would commit the migration's transaction."""
+    for statement in script.split(";\n"):
+        db.execute(statement)
+
+
+def _calls(db: Database) -> None:
+    parts = ", ".join(f"part_{part} INTEGER" for part in PARTS)
+    _run(
+        db,
+        f"""
+        CREATE TABLE sessions (
+            id TEXT PRIMARY KEY, key TEXT, harness TEXT, label TEXT, started_at REAL NOT NULL, last_at REAL NOT NULL
+        );
+        CREATE INDEX sessions_by_time ON sessions (last_at);
+        CREATE TABLE threads (
+            id TEXT PRIMARY KEY, session TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+            kind TEXT NOT NULL, purpose TEXT, key TEXT, parent TEXT, last_call INTEGER, expects TEXT
+        );
+        CREATE INDEX threads_by_session ON threads (session);
+        CREATE TABLE calls (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, uid TEXT NOT NULL UNIQUE,
+            session TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE, thread TEXT NOT NULL, run TEXT,
+            started_at REAL NOT NULL, ttfb_ms REAL, duration_ms REAL,
+            label TEXT, harness TEXT, user_agent TEXT, protocol TEXT NOT NULL, transport TEXT NOT NULL,
+            upstream TEXT, url TEXT, model TEXT, served_model TEXT, tier TEXT,
+            status INTEGER, outcome TEXT NOT NULL, error TEXT, note TEXT,
+            request_id TEXT, response_id TEXT, request_bytes INTEGER, reply_bytes INTEGER,
+            usage_source TEXT, input_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER,
+            cache_write_long_tokens INTEGER, output_tokens INTEGER, reasoning_tokens INTEGER, context_tokens INTEGER,
+            passes TEXT, counted_tokens INTEGER, tokenizer TEXT, {parts}, held_parts TEXT,
+            max_output_tokens INTEGER, stop_reason TEXT, truncated TEXT, truncation_inferred INTEGER,
+            context_overflow INTEGER, cost_usd REAL, cost REAL, currency TEXT, price_source TEXT, rates TEXT,
+            cache_ttl INTEGER, cache_break TEXT
+        );
+        CREATE INDEX calls_by_session ON calls (session, started_at);
+        CREATE INDEX calls_by_response ON calls (response_id);
+        CREATE TABLE blocks (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, hash BLOB NOT NULL UNIQUE, kind TEXT NOT NULL, label TEXT,
+            server TEXT, tokens INTEGER NOT NULL, segments TEXT NOT NULL, body BLOB
+        );
+        CREATE TABLE contents (
+            call INTEGER PRIMARY KEY REFERENCES calls (id) ON DELETE CASCADE, base INTEGER, blocks TEXT NOT NULL,
+            layout TEXT NOT NULL, frame BLOB, reply BLOB
+        );
+        CREATE TABLE tool_calls (
+            call INTEGER NOT NULL REFERENCES calls (id) ON DELETE CASCADE, position INTEGER NOT NULL,
+            id TEXT, name TEXT NOT NULL, server TEXT, hosted INTEGER NOT NULL, complete INTEGER NOT NULL,
+            summary TEXT, verdict TEXT, rule TEXT, result_block INTEGER, result_call INTEGER,
+            PRIMARY KEY (call, position)
+        ) WITHOUT ROWID;
+        CREATE TABLE unrecognised (
+            id INTEGER PRIMARY KEY, started_at REAL NOT NULL, run TEXT, label TEXT, method TEXT NOT NULL, url TEXT,
+            status INTEGER, request_bytes INTEGER, reply_bytes INTEGER
+        );
+        CREATE TABLE faults (
+            id INTEGER PRIMARY KEY, at REAL NOT NULL, kind TEXT NOT NULL, message TEXT NOT NULL, count INTEGER NOT NULL
+        );
+        CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+        CREATE VIEW block_parts AS
+            SELECT blocks.id AS block, json_extract(value, '$[0]') AS part, json_extract(value, '$[1]') AS source,
+                coalesce(nullif(json_extract(value, '$[2]'), ''), label) AS label, server,
+                json_extract(value, '$[3]') AS tokens
+            FROM blocks, json_each(segments)
+        """,
+    )
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_calls]

@@ -1,0 +1,54 @@
+"""How content is kept small: compression, and lists stored as differences from an earlier call's."""
+
+from collections.abc import Sequence
+
+from gateway.wire.encoding import zstd
+
+type Delta = list[int | list[int]]  # a block id, or [start, count] of the base call's list
+
+_LEVEL = 6
+_WORTH_COMPRESSING = 200
+_MIN_PREFIX = 8  # zstd refuses a shorter dictionary
+
+
+def pack(data: bytes, base: bytes | None = None) -> bytes | str:
+    """Short JSON stays text, so that it reads in any SQLite browser."""
+    if len(data) < _WORTH_COMPRESSING:
+        return data.decode()
+    if base and len(base) >= _MIN_PREFIX:
+        return zstd.compress(data, 3, zstd_dict=zstd.ZstdDict(base, is_raw=True).as_prefix)
+    return zstd.compress(data, _LEVEL if len(data) < 1 << 20 else 1)
+
+
+def unpack(stored: bytes | str, base: bytes | None = None) -> bytes:
+    if isinstance(stored, str):
+        return stored.encode()
+    if base and len(base) >= _MIN_PREFIX:
+        return zstd.decompress(stored, zstd_dict=zstd.ZstdDict(base, is_raw=True).as_prefix)
+    return zstd.decompress(stored)
+
+
+def difference(ids: Sequence[int], base: Sequence[int]) -> Delta:
+    first = {id_: index for index, id_ in reversed(list(enumerate(base)))}
+    delta: Delta = []
+    at = 0
+    while at < len(ids):
+        start = first.get(ids[at])
+        length = 0
+        if start is not None:
+            limit = min(len(ids) - at, len(base) - start)
+            while length < limit and ids[at + length] == base[start + length]:
+                length += 1
+        delta.append([start, length] if start is not None and length > 1 else ids[at])
+        at += max(length, 1)
+    return delta
+
+
+def expand(delta: Delta, base: Sequence[int]) -> list[int]:
+    ids: list[int] = []
+    for entry in delta:
+        if isinstance(entry, int):
+            ids.append(entry)
+        else:
+            ids += base[entry[0] : entry[0] + entry[1]]
+    return ids

@@ -1,0 +1,161 @@
+"""Calls and sessions as the JSON that the command line, addons and pages show."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlite_utils import Database
+
+from gateway.base.errors import UserError
+from gateway.meter.parts import PARTS, PREAMBLE
+from gateway.meter.threads import Client, Thread
+from gateway.store import contents
+from gateway.store.database import Row, rows, scalar
+from gateway.wire.jsonio import compact, loads
+
+_CALLS = """
+    SELECT calls.*, threads.kind, threads.purpose, threads.parent AS parent_thread
+    FROM calls JOIN threads ON threads.id = calls.thread
+"""
+_JSON_COLUMNS = ("held_parts", "passes", "cache_break", "rates", "tier")
+_PREAMBLE = " + ".join(f"part_{part} + coalesce(json_extract(held_parts, '$.{part}'), 0)" for part in PREAMBLE)
+_SESSIONS = f"""
+    SELECT s.id, s.key, s.harness, s.label, s.started_at, s.last_at, count(*) AS calls,
+        sum(t.kind = 'main') AS main_calls, sum(t.kind = 'subagent') AS subagent_calls,
+        sum(t.kind = 'side') AS side_calls, count(DISTINCT iif(t.kind = 'subagent', t.id, NULL)) AS subagents,
+        json_group_array(DISTINCT c.model) AS models,
+        sum(input_tokens) AS input_tokens, sum(cache_read_tokens) AS cache_read_tokens,
+        sum(cache_write_tokens) AS cache_write_tokens, sum(output_tokens) AS output_tokens,
+        sum(iif(cache_read_tokens IS NULL, 0, input_tokens)) AS cacheable, sum(cost_usd) AS cost_usd,
+        sum(cost_usd IS NULL AND input_tokens IS NOT NULL) AS unpriced_calls,
+        sum(usage_source IS 'estimated') AS estimated_calls,
+        iif(count(DISTINCT iif(cost > 0, currency, NULL)) <= 1, sum(cost), NULL) AS cost,
+        coalesce(max(iif(cost > 0, currency, NULL)), max(currency)) AS currency,
+        count(truncated) AS truncations, count(cache_break) AS cache_breaks, sum(outcome = 'error') AS errors,
+        sum(outcome = 'blocked') AS blocked,
+        (SELECT {_PREAMBLE} FROM calls f JOIN threads ft ON ft.id = f.thread
+         WHERE f.session = s.id AND ft.kind = 'main' AND f.input_tokens > 0
+         ORDER BY f.started_at LIMIT 1) AS preamble_tokens
+    FROM chosen s JOIN calls c ON c.session = s.id JOIN threads t ON t.id = c.thread
+    GROUP BY s.id ORDER BY s.last_at
+"""
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def call_json(row: Row, tool_calls: list[Row]) -> Row:
+    """`row` is a row of `calls`, with its thread's kind, purpose and parent."""
+    call = {key: value for key, value in row.items() if not key.startswith("part_")}
+    call |= {key: loads(row[key]) for key in _JSON_COLUMNS if row.get(key)}
+    parts = None if row["input_tokens"] is None else {part: row[f"part_{part}"] for part in PARTS}
+    return call | {
+        "started_at": timestamp(row["started_at"]),
+        "parts": parts,
+        "preamble_tokens": parts and sum(parts[part] for part in PREAMBLE),
+        "truncated": row["truncated"] is not None,
+        "truncated_part": row["truncated"],
+        "truncation_inferred": bool(row["truncation_inferred"]),
+        "context_overflow": bool(row["context_overflow"]),
+        "tool_calls": [_tool_call_json(one) for one in tool_calls if not one["hosted"]],
+        "provider_tool_calls": [_tool_call_json(one) for one in tool_calls if one["hosted"]],
+    }
+
+
+def _tool_call_json(row: Row) -> Row:
+    return {key: row.get(key) for key in ("id", "name", "verdict", "rule")}
+
+
+def full_preamble(call: Row) -> int | None:
+    """The preamble that the model read, counting what the provider held from earlier calls."""
+    if call["preamble_tokens"] is None:
+        return None
+    return int(call["preamble_tokens"] + sum((call["held_parts"] or {}).get(part, 0) for part in PREAMBLE))
+
+
+def calls_where(db: Database, condition: str, *values: Any, last: int | None = None) -> list[Row]:
+    """Oldest first. `condition` is SQL from our own code."""
+    order = "ORDER BY calls.started_at DESC, calls.id DESC LIMIT ?"
+    found = rows(db, f"{_CALLS} WHERE {condition} {order}", *values, -1 if last is None else last)[::-1]
+    tool_calls = defaultdict(list)
+    ids = compact([row["id"] for row in found])
+    for one in rows(db, "SELECT * FROM tool_calls WHERE call IN (SELECT value FROM json_each(?)) ORDER BY 1, 2", ids):
+        tool_calls[one["call"]].append(one)
+    return [call_json(row, tool_calls[row["id"]]) for row in found]
+
+
+def calls(db: Database, sessions: list[str] | None = None, last: int | None = None) -> list[Row]:
+    if sessions is None:
+        return calls_where(db, "1", last=last)
+    return calls_where(db, "calls.session IN (SELECT value FROM json_each(?))", compact(sessions), last=last)
+
+
+def call(db: Database, name: str) -> Row:
+    """By id, or `last`."""
+    if name in ("last", "latest"):
+        found = calls(db, last=1)
+    else:
+        found = calls_where(db, "calls.id = ? OR calls.uid = ?", name.removeprefix("#"), name)
+    if not found:
+        raise UserError(f"No call {name!r}. `gateway calls` lists them.")
+    return found[0]
+
+
+def sessions(db: Database, ids: list[str] | None = None, last: int | None = None) -> list[Row]:
+    """Least recently active first."""
+    chosen = "SELECT * FROM sessions WHERE ?1 IS NULL OR id IN (SELECT value FROM json_each(?1))"
+    sql = f"WITH chosen AS ({chosen} ORDER BY last_at DESC LIMIT ?2) {_SESSIONS}"
+    found = rows(db, sql, None if ids is None else compact(ids), -1 if last is None else last)
+    for row in found:
+        cacheable = row.pop("cacheable")
+        row["cache_hit_rate"] = row["cache_read_tokens"] / cacheable if cacheable else None
+        row["models"] = [model for model in loads(row["models"]) if model]
+        row["started_at"], row["last_at"] = timestamp(row["started_at"]), timestamp(row["last_at"])
+    return found
+
+
+def find_sessions(db: Database, name: str) -> list[str]:
+    """The sessions that a name means, oldest first: an id, the harness's own id, a label, a harness, an id's start."""
+    for condition in ("id = ?1", "key = ?1", "label = ?1", "harness = ?1"):
+        if found := rows(db, f"SELECT id FROM sessions WHERE {condition} ORDER BY last_at", name):
+            return [row["id"] for row in found]
+    if name in ("last", "latest"):
+        if latest := scalar(db, "SELECT id FROM sessions ORDER BY last_at DESC LIMIT 1"):
+            return [latest]
+        raise UserError("No call has been recorded yet. `gateway start` records them; `gateway demo` shows how.")
+    found = rows(db, "SELECT id FROM sessions WHERE ?1 != '' AND substr(id, 1, length(?1)) = ?1", name)
+    if len(found) > 1:
+        raise UserError(f"{len(found)} sessions begin with {name!r}. Give more of the id.")
+    if not found:
+        raise UserError(f"No session or label {name!r}. `gateway sessions` lists them.")
+    return [found[0]["id"]]
+
+
+def oddities(db: Database) -> Row:
+    """What was relayed but not metered, and what went wrong in recording."""
+    return {
+        "unrecognised": scalar(db, "SELECT count(*) FROM unrecognised"),
+        "faults": dict(db.execute("SELECT kind, sum(count) FROM faults GROUP BY kind").fetchall()),
+    }
+
+
+def recent_threads(db: Database, limit: int = 50) -> list[Thread]:
+    """Enough of the latest threads for their next calls to be placed after a restart. Least recent first."""
+    sql = """
+        SELECT t.*, s.key AS session_key, c.harness, c.label, c.run, c.started_at, c.outcome, c.truncated
+        FROM (SELECT * FROM sessions ORDER BY last_at DESC LIMIT ?1) s
+        JOIN threads t ON t.session = s.id JOIN calls c ON c.id = t.last_call ORDER BY t.last_call DESC LIMIT ?1
+    """
+    threads = []
+    for row in reversed(rows(db, sql, limit)):
+        blocks = contents.blocks_of(db, row["last_call"])
+        thread = Thread(row["id"], row["session"], Client(row["harness"], row["label"], row["run"]))
+        for name in ("kind", "purpose", "key", "session_key", "parent", "last_call"):
+            setattr(thread, name, row[name])
+        thread.last_at, thread.expects = row["started_at"], frozenset((row["expects"] or "").split())
+        thread.settled = row["outcome"] == "complete" and not row["truncated"]
+        thread.has_tools = any(block.kind == "tool" for block in blocks)
+        thread.history = tuple(block.hash for block in blocks if block.is_conversation)
+        threads.append(thread)
+    return threads

@@ -1,0 +1,46 @@
+import os
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import Running, Upstream
+
+VOCABULARY = Path(__file__).parent.parent / ".tools" / "vocabulary"
+
+os.environ["GATEWAY_OFFLINE"] = "1"
+if VOCABULARY.is_dir():
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(VOCABULARY)
+for name in list(os.environ):
+    if name.lower().endswith("_proxy") or name.startswith(("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_")):
+        del os.environ[name]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("GATEWAY_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+async def gateway(home):
+    """`await gateway(URL or NAME=URL, ..., **config)` starts a real gateway in this process and returns a `Running`."""
+    async with AsyncExitStack() as stack:
+
+        async def start(*upstreams, **config):
+            return await stack.enter_async_context(Running(config.pop("home", home), upstreams, **config))
+
+        yield start
+
+
+@pytest.fixture
+async def upstream():
+    """A server that answers as told, and remembers what it got."""
+    async with Upstream() as server:
+        yield server
