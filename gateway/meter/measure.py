@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from gateway.base.recent import Recent
 from gateway.meter import parts, prices, truncation
 from gateway.meter.parts import Counted
 from gateway.meter.pricelist import PriceList
@@ -20,10 +21,7 @@ class Context:
     blocks: list[Counted]
     held: range = range(0)
     partial: bool = False  # the provider holds history that was not recorded
-
-    @property
-    def sent(self) -> list[Counted]:
-        return self.blocks[: self.held.start] + self.blocks[self.held.stop :]
+    thread: str = ""
 
 
 @dataclass(slots=True)
@@ -42,6 +40,7 @@ class Meter:
         self.counter = counter
         self._own_prices = own_prices
         self._scales: dict[str | None, float] = {}  # provider tokens per local token, by model
+        self._preambles: Recent[tuple[str, str | None], dict[str, tuple[int, int]]] = Recent(2000)
 
     def measure(
         self, request: Request, context: Context, reply: Reply, purchase: prices.Purchase, rejected: bool
@@ -75,7 +74,12 @@ class Meter:
             if len(self._scales) > 500:
                 self._scales.clear()
             self._scales[request.model] = min(2.0, max(0.5, prompt / figures.counted))
-        figures.parts = parts.reconcile(local, prompt, total, scale if hidden else None)
+        earlier = self._preambles.get((context.thread, request.model)) or {}
+        known = {part: tokens for part, (counted, tokens) in earlier.items() if counted == local[part]}
+        figures.parts = parts.reconcile(local, prompt, total, scale if hidden else None, known)
+        if reported:
+            sizes = {part: (local[part], figures.parts[part]) for part in parts.PREAMBLE}
+            self._preambles.put((context.thread, request.model), sizes)
         if context.held:
             held = parts.add_up(context.blocks[context.held.start : context.held.stop])
             figures.held_parts = {

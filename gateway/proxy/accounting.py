@@ -11,7 +11,7 @@ from gateway.base.recent import Recent
 from gateway.base.redact import redact_text
 from gateway.harnesses.profile import Profile
 from gateway.harnesses.recognise import identify, profile_of, recognise
-from gateway.meter import parts, threads
+from gateway.meter import counting, parts, threads
 from gateway.meter.dialect import Dialect
 from gateway.meter.measure import Context, Figures, Meter, item_text
 from gateway.meter.parts import Counted, Segment
@@ -69,6 +69,7 @@ class Accountant:
         clues.continues = past.thread if past else None
         identity = identify(profile, exchange.headers, request)
         thread = self._tracker.place(Client(harness, exchange.target.label, self._run), identity, clues)
+        context.thread = thread.id
         relabelled, self._tracker.relabelled = self._tracker.relabelled, []
 
         outcome = _outcome(exchange, reply)
@@ -158,14 +159,14 @@ class Accountant:
 
     def _count(self, block: Block, harness: str | None, protocol: Protocol, bodies: dict[bytes, bytes]) -> Counted:
         content = jsonio.dumps(block.value)
-        hash_ = parts.fingerprint(block, content, f"{harness} {protocol.vendor}")
+        hash_ = counting.fingerprint(block, content, f"{harness} {protocol.vendor}")
         bodies[hash_] = content
         counted = self._counted.get(hash_)
         if counted is None:
             counted = contents.block_by_hash(self._db, hash_)
             if counted is None:
                 dialect = profile_of(self._profiles, harness).prompt
-                segments = parts.segments(block, self._meter.counter, dialect, protocol.vendor)
+                segments = counting.segments(block, self._meter.counter, dialect, protocol.vendor)
                 server = dialect.server_of(block.label, block.namespace) if block.kind != "media" else ""
                 counted = Counted(hash_, block.kind, (block.label or block.namespace)[:200], server[:200], segments)
             self._counted.put(hash_, counted)
@@ -304,7 +305,7 @@ def _clues(at: float, request: Request, context: Context, dialect: Dialect) -> C
         if block.kind in ("assistant", "tool_call", "tool_result"):
             break
         if block.kind == "user" and len(opening) < 32:
-            opening.append(parts.typed_text(block, dialect)[:_OPENING])
+            opening.append(counting.typed_text(block, dialect)[:_OPENING])
     return Clues(
         at,
         history=tuple(block.hash for block in context.blocks if block.is_conversation),

@@ -60,7 +60,9 @@ async def relay(pipeline: Pipeline, request: web.BaseRequest, handshake: Exchang
         return error_response(handshake, stop.status, str(stop), retry=stop.status >= 500)
     handshake.status, handshake.reply_headers = 101, upstream._response.headers
     protocols = [upstream.protocol] if upstream.protocol else []
-    client = web.WebSocketResponse(protocols=protocols, max_msg_size=limit, compress=False, autoping=False)
+    client = web.WebSocketResponse(
+        protocols=protocols, max_msg_size=limit, compress=False, autoping=False, autoclose=False
+    )
     client.headers.extend(end_to_end(upstream._response.headers, "content-length", *_HANDSHAKE))
     try:
         await client.prepare(request)
@@ -114,10 +116,11 @@ class _Bridge:
                 if self._upstream_left:
                     exchange.fail(None, "the upstream closed the WebSocket in the middle of a reply")
                 self._pipeline.recorder.submit(exchange)
-        other = self._client if self._upstream_left else self._upstream
+        # The client last: once its connection is gone, this handler is cancelled.
         with suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(2):
-                await other.close(code=1011 if code in _NO_CLOSE_FRAME else code or 1000, message=reason.encode())
+                for side in (self._upstream, self._client):
+                    await side.close(code=1011 if code in _NO_CLOSE_FRAME else code or 1000, message=reason.encode())
 
     async def _pump(self, source: _Socket) -> tuple[_Socket, int | None, str]:
         """Returns the side that ended, with its close code and reason."""
