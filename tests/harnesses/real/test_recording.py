@@ -64,7 +64,7 @@ def recording(request):
         folder, port = Path(temporary), isolation.free_port()
         home = folder / "gateway"
         env = isolation.empty_environment(home) | isolation.GATEWAY_ENVIRONMENT
-        with ScriptedModel(shell_script(rig.COMMANDS)) as model:
+        with ScriptedModel(shell_script(rig.COMMANDS), tools_overhead=True) as model:
             command = [isolation.GATEWAY, "start", "--port", str(port), "--upstream", model.url]
             with isolation.serving(command, env, home, folder / "gateway.log", port):
                 finished = rig.run(rig.SETUPS[request.param], f"http://127.0.0.1:{port}", folder)
@@ -105,7 +105,9 @@ def test_the_run_is_one_session(recording):
 
 
 def test_every_main_call_shows_the_known_preamble(recording):
-    expected = PREAMBLES[recording.name]
+    known = PREAMBLES[recording.name]
+    # Anthropic bills tool-use instructions of its own, which no request shows. They are recorded as part of the tools.
+    expected = known | {"tools": known["tools"] + recording.model.calls[-1].prompt.tools_overhead}
     assert len(recording.main_calls) == len(rig.COMMANDS) + 1
     for call in recording.main_calls:
         assert {part: all_parts(call)[part] for part in expected} == pytest.approx(expected, **TOLERANCE)
