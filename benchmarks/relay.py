@@ -1,4 +1,4 @@
-"""The floor for a Python proxy, a relay that looks at nothing: python -m benchmarks.relay PORT UPSTREAM."""
+"""The baseline, a relay that looks at nothing: python -m benchmarks.relay PORT UPSTREAM."""
 
 import sys
 
