@@ -15,6 +15,7 @@ import click
 
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
+from gateway.policy import HostPattern
 from gateway.proxy.config import Config, load_config
 
 _FILE = click.Path(path_type=Path)
@@ -24,6 +25,11 @@ _OPTIONS = [
     click.option(
         "--upstream", multiple=True, metavar="[NAME=]URL", help="Where calls go; with NAME, those under /to/NAME."
     ),
+    click.option("--policy", multiple=True, metavar="FILE|builtin:NAME", help="A policy to enforce."),
+    click.option(
+        "--proxy-port", type=click.IntRange(0, 65535), help="The port of the forward proxy, which records egress."
+    ),
+    click.option("--intercept", multiple=True, metavar="HOST", help="Open TLS to this host in the forward proxy."),
     click.option("--addon", multiple=True, metavar="FILE|NAME", help="An addon script, or a built-in one's name."),
     click.option("--set", "settings", multiple=True, metavar="ADDON.KEY=VALUE", help="An addon's option."),
     click.option("--prices", type=_FILE, metavar="FILE", help="Your own price list."),
@@ -47,10 +53,16 @@ def serving_options[Command: Callable[..., Any]](command: Command) -> Command:
 def configure(options: dict[str, Any]) -> Config:
     """`gateway.toml`, then the flags."""
     config = load_config(paths.home())
-    for key in ("port", "host", "prices", "ca_file", "timeout"):
+    for key in ("port", "proxy_port", "host", "prices", "ca_file", "timeout"):
         if options[key] is not None:
             setattr(config, key, options[key])
     config.bodies = config.bodies and not options["no_bodies"]
+    config.policies += options["policy"]
+    for host in options["intercept"]:
+        try:
+            config.intercept.append(HostPattern.parse(host).text)
+        except ValueError as error:
+            raise UserError(f"--intercept: {error}.") from None
     config.addons += options["addon"]
     config.add_upstreams(options["upstream"])
     config.set_options(options["settings"])

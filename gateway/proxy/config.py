@@ -10,15 +10,31 @@ from pydantic import Field
 
 from gateway.base.errors import UserError
 from gateway.base.userfiles import Strict, TomlFile
+from gateway.policy.format import Host
+from gateway.policy.loader import BUILT_IN
 from gateway.proxy.upstreams import NAME, Upstream, parse_upstream
 
 FILE_NAME = "gateway.toml"
 MEGABYTE = 1 << 20
+_PLAIN_KEYS = (
+    "host",
+    "port",
+    "proxy_port",
+    "intercept",
+    "bodies",
+    "timeout",
+    "max_body_mb",
+    "allow_hosts",
+    "allow_origins",
+)
 
 
 class _File(Strict):
     host: str | None = None
     port: int | None = Field(default=None, ge=0, le=65535)
+    proxy_port: int | None = Field(default=None, ge=0, le=65535)
+    intercept: list[Host] = Field(default=[])
+    policies: list[str] = Field(default=[])
     upstream: str | None = None
     upstreams: dict[str, str] = Field(default={})
     addons: list[str] = Field(default=[])
@@ -37,6 +53,10 @@ class Config:
     home: Path
     host: str = "127.0.0.1"
     port: int = 8787
+    proxy_port: int | None = None  # of the forward door; None keeps it shut
+    intercept: list[str] = field(default_factory=list)
+    policies: list[str] = field(default_factory=list)
+    sealed: bool = False
     upstreams: dict[str, Upstream] = field(default_factory=dict)  # the unnamed one is under ""
     addons: list[str] = field(default_factory=list)
     options: dict[str, dict[str, Any]] = field(default_factory=dict)  # by addon
@@ -87,7 +107,7 @@ def load_config(home: Path) -> Config:
         return config
     source = TomlFile.read(home / FILE_NAME)
     file = source.load(_File)
-    for key in ("host", "port", "bodies", "timeout", "max_body_mb", "allow_hosts", "allow_origins"):
+    for key in _PLAIN_KEYS:
         if (value := getattr(file, key)) is not None:
             setattr(config, key, value)
     for key in ("prices", "ca_file"):
@@ -97,6 +117,7 @@ def load_config(home: Path) -> Config:
         name if NAME.fullmatch(name) and not name.endswith(".py") else str(home / Path(name).expanduser())
         for name in file.addons
     ]
+    config.policies = [one if one.startswith(BUILT_IN) else str(home / Path(one).expanduser()) for one in file.policies]
     config.options = {name.replace("_", "-"): dict(values) for name, values in file.options.items()}
     for name, url in ({} if file.upstream is None else {"": file.upstream}).items() | file.upstreams.items():
         try:
