@@ -12,6 +12,7 @@ from gateway.base.errors import UserError, printable
 # The summaries are here so that --help imports nothing heavy.
 COMMANDS = {
     "start": "Relay and record model calls.",
+    "run": "Run a harness through a gateway of its own.",
     "demo": "Show the gateway at work, with no key or network.",
     "sessions": "List recorded sessions.",
     "calls": "List recorded calls.",

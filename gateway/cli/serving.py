@@ -7,14 +7,18 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+import time
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from gateway.base import paths
-from gateway.base.errors import UserError, printable
+from gateway.base.errors import UserError, printable, suggestion
+from gateway.harnesses.launch import profile_for
+from gateway.harnesses.profile import GENERIC, Profile
 from gateway.policy import HostPattern
 from gateway.proxy.config import Config, load_config
 
@@ -73,6 +77,14 @@ def configure(options: dict[str, Any]) -> Config:
     return config
 
 
+def named_profile(profiles: Mapping[str, Profile], word: str) -> str:
+    """A profile's name, from that name or from the harness's command."""
+    name = word if word in profiles else profile_for(profiles, [word])
+    if name == GENERIC != word:
+        raise UserError(f"No harness {word!r}.{suggestion(word, profiles)} Known: {', '.join(profiles)}.")
+    return name
+
+
 def run_loop[Result](main: Coroutine[Any, Any, Result]) -> Result:
     # The recorder shares the interpreter; at the default of 5 ms it could hold up a stream for that long.
     sys.setswitchinterval(0.0002)
@@ -107,6 +119,7 @@ class Printer(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self._lines: queue.Queue[tuple[int, str] | None] = queue.Queue(10_000)
+        self._held: list[str] | None = None
         self._thread = threading.Thread(target=self._run, name="printer", daemon=True)
         self._thread.start()
         logging.getLogger("gateway").addHandler(self)
@@ -116,7 +129,25 @@ class Printer(logging.Handler):
             self._lines.put((descriptor, line))
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.say("gateway: " + printable(record.getMessage()), 2)
+        line = "gateway: " + printable(record.getMessage())
+        if (held := self._held) is None:
+            self.say(line, 2)
+        elif len(held) < 50:
+            held.append(line)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep warnings back while another program has the terminal."""
+        deadline = time.monotonic() + 1
+        while self._lines.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.002)
+        self._held = [] if os.isatty(2) else None
+        try:
+            yield
+        finally:
+            held, self._held = self._held, None
+            for line in held or ():
+                self.say(line, 2)
 
     def finish(self) -> None:
         logging.getLogger("gateway").removeHandler(self)
@@ -126,7 +157,6 @@ class Printer(logging.Handler):
 
     def _run(self) -> None:
         while item := self._lines.get():
-            try:
+            with suppress(OSError):
                 os.write(item[0], item[1].encode(errors="replace") + b"\n")
-            except OSError:
-                continue
+            self._lines.task_done()

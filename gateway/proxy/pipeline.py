@@ -64,6 +64,11 @@ class Pipeline:
                 exchange.upstream = upstreams.choose(self.config.upstreams, exchange.target, exchange.headers)
             except upstreams.NoRoute as error:
                 raise Stop(404, str(error)) from None
+            configured = self.config.upstreams
+            if self.config.sealed and "" in configured and exchange.upstream not in configured.values():
+                raise Stop(
+                    403, "this run is sealed, so only the upstreams that it was given can be reached", blocked=True
+                )
         exchange.url = upstreams.url_for(exchange.upstream, exchange.target)
 
     async def run_hooks(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call | None:

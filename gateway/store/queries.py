@@ -36,7 +36,7 @@ _SESSIONS = f"""
         (SELECT {_PREAMBLE} FROM calls f JOIN threads ft ON ft.id = f.thread
          WHERE f.session = s.id AND ft.kind = 'main' AND f.input_tokens > 0
          ORDER BY f.started_at LIMIT 1) AS preamble_tokens
-    FROM chosen s JOIN calls c ON c.session = s.id JOIN threads t ON t.id = c.thread
+    FROM chosen s JOIN calls c ON c.session = s.id AND (?3 IS NULL OR c.run = ?3) JOIN threads t ON t.id = c.thread
     GROUP BY s.id ORDER BY s.last_at
 """
 
@@ -102,11 +102,13 @@ def call(db: Database, name: str) -> Row:
     return found[0]
 
 
-def sessions(db: Database, ids: list[str] | None = None, last: int | None = None) -> list[Row]:
-    """Least recently active first."""
+def sessions(db: Database, ids: list[str] | None = None, last: int | None = None, run: str | None = None) -> list[Row]:
+    """Least recently active first. With `run`, the totals of that run's calls alone."""
+    if run:
+        ids = [row["session"] for row in rows(db, "SELECT DISTINCT session FROM calls WHERE run = ?", run)]
     chosen = "SELECT * FROM sessions WHERE ?1 IS NULL OR id IN (SELECT value FROM json_each(?1))"
     sql = f"WITH chosen AS ({chosen} ORDER BY last_at DESC LIMIT ?2) {_SESSIONS}"
-    found = rows(db, sql, None if ids is None else compact(ids), -1 if last is None else last)
+    found = rows(db, sql, None if ids is None else compact(ids), -1 if last is None else last, run)
     for row in found:
         cacheable = row.pop("cacheable")
         row["cache_hit_rate"] = row["cache_read_tokens"] / cacheable if cacheable else None

@@ -26,6 +26,7 @@ VENDORS = {
 }
 
 CREDENTIAL_HEADER = re.compile(r"authorization|cookie|(api|access|subscription)[-_]?key|token|secret|password", re.I)
+_CLOUD_HOST = re.compile(r"aiplatform\.googleapis\.com$|\.openai\.azure\.com$|^bedrock-")
 REQUEST_ID_HEADERS = ("request-id", "x-request-id")
 
 
@@ -54,3 +55,7 @@ def key_issuer(headers: Mapping[str, str]) -> str | None:
     key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
     prefixes = {"sk-ant-": "anthropic", "sk-or-": "openrouter", "sk-proj-": "openai", "AIza": "gemini"}
     return next((name for prefix, name in prefixes.items() if key.startswith(prefix)), None)
+
+
+def is_model_host(host: str) -> bool:
+    return any(vendor.url.split("/")[2] == host for vendor in VENDORS.values()) or bool(_CLOUD_HOST.search(host))

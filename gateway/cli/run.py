@@ -1,0 +1,94 @@
+import os
+import secrets
+import shutil
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from gateway.base.errors import UserError, printable
+from gateway.cli.serving import Printer, configure, named_profile, run_loop, serving_options, settle
+from gateway.cli.summary import run_summary
+from gateway.harnesses.launch import Launch, prepare, profile_for
+from gateway.proxy.child import run_child
+from gateway.proxy.config import Config
+from gateway.proxy.seal import Seal, SealError
+from gateway.proxy.server import Gateway
+from gateway.proxy.upstreams import parse_upstream
+from gateway.store.database import open_store
+
+
+class _CannotRun(click.ClickException):
+    def __init__(self, program: str, cause: str | None, missing: bool) -> None:
+        super().__init__(printable(f"Cannot run {program!r}: {cause}."))
+        self.exit_code = 127 if missing else 126  # type: ignore[misc]
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--label", help="Tag this run's calls, to find or compare them later.")
+@click.option("--sealed", is_flag=True, help="Give the command no network but the gateway (Linux).")
+@click.option("--harness", metavar="NAME", help="The profile to launch with, if the command's name does not show it.")
+@serving_options
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(label: str | None, sealed: bool, harness: str | None, words: tuple[str, ...], **options: Any) -> None:
+    """Start a gateway on a free port, run COMMAND through it, and print a summary to stderr.
+
+    The command keeps the terminal, its signals and its exit status. Your own configuration is never edited.
+    """
+    config = configure(options)
+    # gateway.toml's addresses belong to `gateway start`, which may be running.
+    config.host, config.port = options["host"] or "127.0.0.1", options["port"] or 0
+    config.proxy_port, config.sealed, config.run = options["proxy_port"] or 0, sealed, secrets.token_hex(6)
+    if not shutil.which(words[0]):
+        missing = os.sep not in words[0] or not os.path.exists(words[0])
+        raise _CannotRun(words[0], "there is no such command" if missing else "it is not executable", missing)
+    printer = Printer()
+    try:
+        with ExitStack() as stack:
+            seal = stack.enter_context(_seal(config)) if sealed else None
+            status, launch = run_loop(_run(config, words, harness, label, seal, printer))
+        with closing(open_store(config.home)) as db:
+            for line in run_summary(db, config.run, launch.hints):
+                printer.say(printable(line), 2)
+    finally:
+        printer.finish()
+    sys.exit(status)
+
+
+def _seal(config: Config) -> Seal:
+    try:
+        return Seal([config.port, config.proxy_port or 0])
+    except SealError as error:
+        raise UserError(f"--sealed is not possible here, so nothing was run: {error}.") from None
+
+
+async def _run(
+    config: Config, words: tuple[str, ...], harness: str | None, label: str | None, seal: Seal | None, printer: Printer
+) -> tuple[int, Launch]:
+    listener, proxy_listener = seal.listeners if seal else (None, None)
+    gateway = Gateway(config, listener=listener, proxy_listener=proxy_listener)
+    name = named_profile(gateway.profiles, harness) if harness else profile_for(gateway.profiles, words)
+    async with gateway:
+        base_url = gateway.url + (f"/s/{quote(label, safe='')}" if label else "")
+        with prepare(gateway.profiles[name], words, os.environ, base_url, Path.cwd(), set(config.upstreams)) as launch:
+            for upstream, url in launch.upstreams.items():
+                try:
+                    config.upstreams[upstream] = parse_upstream(upstream, url)
+                except ValueError as error:
+                    raise UserError(f"The base URL that {words[0]} is set up with cannot be used: {error}.") from None
+            for note in launch.notes:
+                printer.say(printable(f"gateway: {note}"), 2)
+            if seal:
+                printer.say("gateway: sealed: the network is closed, but files and Unix sockets are not.", 2)
+            settle()
+            environment = launch.env | gateway.child_environment(launch.env)
+            try:
+                with printer.held():
+                    if seal:
+                        return await run_child(seal.wrap(launch.argv), environment, seal.descriptors), launch
+                    return await run_child(launch.argv, environment), launch
+            except OSError as error:
+                raise _CannotRun(launch.argv[0], error.strerror, isinstance(error, FileNotFoundError)) from None

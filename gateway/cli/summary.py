@@ -1,0 +1,53 @@
+"""The few lines that end `gateway run`."""
+
+from collections.abc import Sequence
+
+from sqlite_utils import Database
+
+from gateway.analysis import egress
+from gateway.base import units
+from gateway.cli import lines
+from gateway.store import queries
+from gateway.store.database import Row, rows
+from gateway.wire.vendors import is_model_host
+
+_HOSTS_SHOWN = 6
+
+
+def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
+    sessions = queries.sessions(db, run=run)
+    hosts = egress.hosts(db, run=run)
+    text = [line for session in sessions for line in _session_lines(session)] or _no_call(db, run, hosts, hints)
+    if hosts:
+        named = [host["host"] + (" (denied)" if host["denied"] else "") for host in hosts[:_HOSTS_SHOWN]]
+        more = f" and {len(hosts) - _HOSTS_SHOWN} more" if len(hosts) > _HOSTS_SHOWN else ""
+        text.append(f"  other hosts contacted: {', '.join(named)}{more} (`gateway egress`)")
+    else:
+        text.append("  other hosts contacted: none seen")
+    return text
+
+
+def _session_lines(session: Row) -> list[str]:
+    figures = [
+        units.plural(session["calls"], "call"),
+        f"preamble {units.tokens(session['preamble_tokens'])} tokens",
+        f"cache hit rate {units.percent(session['cache_hit_rate'])}",
+        "cost " + lines.session_cost(session).replace("+?", " and more").replace(units.UNKNOWN, "unknown"),
+        units.plural(session["truncations"], "truncation"),
+        *([units.plural(session["errors"], "error")] if session["errors"] else []),
+    ]
+    text = [f"gateway: {session['harness'] or 'recorded'} session {session['id'][:6]}", "  " + ", ".join(figures)]
+    if session["unpriced_calls"]:
+        text.append(f"  {units.plural(session['unpriced_calls'], 'call')} with no known price; give one with --prices")
+    return text
+
+
+def _no_call(db: Database, run: str, hosts: list[Row], hints: Sequence[str]) -> list[str]:
+    causes = []
+    for host in (host["host"] for host in hosts if is_model_host(host["host"])):
+        causes.append(f"It contacted {host} directly. If it ignores base URLs, add --intercept {host}.")
+    if others := rows(db, "SELECT method, url, status FROM unrecognised WHERE run = ? ORDER BY id DESC LIMIT 1", run):
+        last = others[0]
+        causes.append(f"Its last request was no model call: {last['method']} {last['url']} ({last['status']}).")
+    causes += hints or ["It may have ended before calling a model, or ignore the standard base-URL variables."]
+    return ["gateway: no model call was recorded. Likely causes:", *(f"  - {cause}" for cause in causes)]
