@@ -6,21 +6,32 @@ from collections.abc import Iterable
 MASK = "[redacted]"
 _MIN_KNOWN = 8  # a shorter "credential" is a placeholder, and would match ordinary words
 
-_KEYS = (
-    r"sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|AIza[\w-]{30,}|ya29\.[\w.-]{20,}|A[KS]IA[A-Z0-9]{16}(?![\w+/])"
-    r"|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|xox[abeprs]-[\w-]{10,}|xai-\w{30,}|gsk_\w{30,}"
-    r"|hf_[A-Za-z0-9]{30,}|npm_[A-Za-z0-9]{30,}|pypi-Ag[\w-]{30,}|GOCSPX-[\w-]{20,}"
-    r"|eyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]{8,}"
-)
-_KEY = re.compile(_KEYS.encode())
+# Each begins with a literal, which is looked for first: several times faster than one pattern with alternatives.
+_KEYS = {
+    prefix: re.compile(re.escape(prefix) + rest)
+    for prefixes, rest in {
+        b"sk- glpat- GOCSPX- xoxb- xoxp- xoxa- xoxe-": rb"[\w-]{20,}",
+        b"sk_live_ sk_test_ rk_live_": rb"\w{16,}",
+        b"AIza pypi-Ag": rb"[\w-]{30,}",
+        b"ya29.": rb"[\w.-]{20,}",
+        b"AKIA ASIA": rb"[A-Z0-9]{16}(?![\w+/])",
+        b"ghp_ gho_ ghu_ ghs_ ghr_ github_pat_": rb"\w{30,}",
+        b"xai- gsk_ hf_ npm_": rb"[A-Za-z0-9]{30,}",
+        b"eyJ": rb"[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]{8,}",
+    }.items()
+    for prefix in prefixes.split()
+}
 _PRIVATE_KEY = re.compile(
     rb"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,8}-----)(?:[\w+/=:,. \r\n]|-(?!--)|\\+[nrt/])+"
 )
 # A name that says "secret", then a value. Matched on lower-cased text, which is much faster than ignoring case.
-_NAMED = re.compile(
-    rb"""(?:(?:key|token|secret|password|passwd)\\*["']? ?[=:] ?\\*["']?|bearer |basic )([\w+/=.~-]{16,})"""
-    rb"""|://[\w.%+-]{0,80}:([^\s"'\\@/{}$<>]{3,200})@"""
-)
+_ASSIGNED = rb"""\\*["']? ?[=:] ?\\*["']?"""
+_NAMED = [
+    re.compile(name + rb"([\w+/=.~-]{16,})")
+    for name in (*(word + _ASSIGNED for word in (b"key", b"token", b"secret", b"passw(?:or)?d")), b"bearer ", b"basic ")
+]
+_URL_PASSWORD = re.compile(rb"""://[\w.%+-]{0,80}:([^\s"'\\@/{}$<>]{3,200})@""")
+_SHORTEST = 12
 _SECRET_NAME = re.compile(rb"(api|access|secret|private|auth|master|signing)[_-]?$")
 _WORD_BEFORE = re.compile(rb"(?<!\\)[\w-]\Z")
 _RANDOM = re.compile(rb"\d[\w+/-]*?[A-Za-z][\w+/-]*?\d")
@@ -32,6 +43,8 @@ def redact(data: bytes, known: Iterable[str] = ()) -> bytes:
     for secret in known:
         if len(secret) >= _MIN_KNOWN and '"' not in secret and "\\" not in secret:
             data = data.replace(secret.encode(errors="replace"), _MASK)
+    if len(data) < _SHORTEST:
+        return data
     if b"PRIVATE KEY" in data:
         data = _PRIVATE_KEY.sub(rb"\1" + _MASK, data)
     pieces, position = [], 0
@@ -48,18 +61,16 @@ def redact_text(text: str, known: Iterable[str] = ()) -> str:
 
 
 def _spans(data: bytes) -> Iterable[tuple[int, int]]:
-    position = 0
-    while found := _KEY.search(data, position):
-        inside_word = _WORD_BEFORE.search(data[max(0, found.start() - 2) : found.start()])
-        if not inside_word:
-            yield found.span()
-        position = found.end()
+    for prefix in [prefix for prefix in _KEYS if prefix in data]:
+        for found in _KEYS[prefix].finditer(data):
+            if not _WORD_BEFORE.search(data[max(0, found.start() - 2) : found.start()]):
+                yield found.span()
+    yield from (found.span(1) for found in _URL_PASSWORD.finditer(data))
     lowered = data.lower()
-    for found in _NAMED.finditer(lowered):
-        if found[2]:
-            yield found.span(2)
-        elif _RANDOM.search(found[1][:200]) and _names_a_secret(data, lowered, found.start()):
-            yield found.span(1)
+    for pattern in _NAMED:
+        for found in pattern.finditer(lowered):
+            if _RANDOM.search(found[1][:200]) and _names_a_secret(data, lowered, found.start()):
+                yield found.span(1)
 
 
 def _names_a_secret(data: bytes, lowered: bytes, at: int) -> bool:

@@ -12,6 +12,10 @@ from gateway.wire.view import Usage
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
+_TOKEN_PRICES = frozenset(
+    ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "web_searches_kcount")
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Rates:
@@ -126,6 +130,13 @@ def _list_price(usage: Usage, purchase: Purchase) -> Price | None:
         return None
     provider, model = found
     total, read, written, long = nested(usage)
+    moment = datetime.fromtimestamp(purchase.at, UTC)
+    context: Any = dict(purchase.tier)
+    # A model that a provider only resells has no tiers of service there.
+    listed = vars(model.get_prices(moment, context if any(model is one for one in provider.models) else None))
+    rates = _rates(listed, total)
+    if not usage.searches and _TOKEN_PRICES.issuperset(key for key, value in listed.items() if value is not None):
+        return Price(round(rates.cost(usage), 12), provider.id, rates)  # the library's result, in a tenth of its time
     counts = {
         "input_tokens": total,
         "cache_read_tokens": read,
@@ -140,18 +151,17 @@ def _list_price(usage: Usage, purchase: Purchase) -> Price | None:
         "output_audio_tokens": usage.audio_output,
         "output_image_tokens": usage.image_output,
     }
-    context: Any = dict(purchase.tier)
     for attempt in (counts | modalities, counts):  # the library refuses a split by modality that does not add up
         try:
             result = model.calc_price(
                 genai_prices.Usage(**attempt),
                 provider,
-                genai_request_timestamp=datetime.fromtimestamp(purchase.at, UTC),
+                genai_request_timestamp=moment,
                 price_context=context,
             )
         except ValueError:
             continue
-        return Price(float(result.total_price), provider.id, _rates(vars(result.model_price), total))
+        return Price(float(result.total_price), provider.id, rates)
     return None
 
 

@@ -162,12 +162,7 @@ class Writer:
 
 
 def scrubbed(row: Row, credentials: Sequence[str] = ()) -> Row:
-    return {
-        key: redact_text(value, credentials) if isinstance(value, str) and not _is_plain(value) else value
-        for key, value in row.items()
-    }
-
-
-def _is_plain(text: str) -> bool:
-    """Too short to be a key: spares most columns the search."""
-    return len(text) < 8 and text.isascii()
+    texts = "\n".join(value for value in row.values() if isinstance(value, str))
+    if redact_text(texts, credentials) == texts:  # one search for the whole row, which is nearly always clean
+        return row
+    return {key: redact_text(value, credentials) if isinstance(value, str) else value for key, value in row.items()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 # A blank line: two line ends, where CRLF is one line end and never two.
 _BLANK_LINE = re.compile(rb"\n\n|\n\r\n?|\r\r\n?")
-_BOM = b"\xef\xbb\xbf"
+BOM = b"\xef\xbb\xbf"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ def parse(stream: bytes) -> list[Event]:
 
 def _event(raw: bytes) -> Event:
     name, data = b"", []
-    for line in raw.removeprefix(_BOM).splitlines():  # on bytes this splits at CR and LF only
+    for line in raw.removeprefix(BOM).splitlines():  # on bytes this splits at CR and LF only
         field, _, value = line.partition(b":")
         if field == b"data":
             data.append(value.removeprefix(b" "))

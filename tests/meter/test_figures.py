@@ -1,9 +1,13 @@
 """Parts, truncation and cost, as `gateway calls` reports them."""
 
 import base64
+import itertools
 import struct
+from datetime import UTC, datetime
 
+import genai_prices
 import pytest
+from genai_prices.data_snapshot import get_snapshot
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -152,6 +156,23 @@ def test_the_host_picks_the_price_and_tiers_reprice_everything():
     assert cost("glm-5.3-flash", 10**6, "https://api.z.ai/api/paas/v4/chat/completions") == pytest.approx(0.15)
     assert (cost("gpt-5.5", 100_000), cost("gpt-5.5", 300_000)) == pytest.approx((0.5, 3.0))
     assert cost("no-such-model", 5) is None
+
+
+def test_every_listed_model_costs_what_the_library_says():
+    moment, checked = datetime(2026, 12, 1, tzinfo=UTC), 0
+    for provider in get_snapshot().providers:
+        for model, size in itertools.product(provider.models, (1000, 100_000)):
+            usage = Usage(input=4 * size, cache_read=size, cache_write=2 * size, cache_write_long=size, output=77)
+            counts = {"cache_read_tokens": size, "cache_write_tokens": 2 * size, "cache_write_1h_tokens": size}
+            found = price(usage, Purchase((model.id,), moment.timestamp(), upstream=provider.id))
+            if found and found.source == provider.id:
+                same = genai_prices.Usage(input_tokens=4 * size, output_tokens=77, **counts)
+                theirs = genai_prices.calc_price(
+                    same, model.id, provider_id=provider.id, genai_request_timestamp=moment
+                )
+                assert found.usd == pytest.approx(float(theirs.total_price)), (provider.id, model.id)
+                checked += 1
+    assert checked > 1000
 
 
 @given(
