@@ -17,6 +17,7 @@ COMMANDS = {
     "sessions": "List recorded sessions.",
     "calls": "List recorded calls.",
     "show": "Show one call, or its rebuilt request.",
+    "egress": "List the hosts and URLs that agents contacted.",
     "prune": "Delete recorded sessions.",
 }
 

@@ -6,9 +6,11 @@ from typing import Any
 import click
 
 from gateway.base import units
+from gateway.base.errors import UserError
 from gateway.cli import lines
 from gateway.cli.serving import Printer, configure, run_loop, serving_options, settle
 from gateway.harnesses.profile import GENERIC
+from gateway.policy import EgressPolicy
 from gateway.proxy.server import Gateway, is_loopback
 
 
@@ -18,7 +20,10 @@ def command(**options: Any) -> None:
     """Relay model calls unchanged, and record each. Listens on port 8787 unless told otherwise."""
     printer = Printer()
     try:
-        run_loop(_serve(Gateway(configure(options)), printer))
+        config = configure(options)
+        if options["intercept"] and config.proxy_port is None:
+            raise UserError("--intercept works in the forward proxy. Open that with --proxy-port PORT.")
+        run_loop(_serve(Gateway(config), printer))
     finally:
         printer.finish()
 
@@ -53,6 +58,14 @@ def _banner(gateway: Gateway) -> str:
     text += [
         f"Upstream {f'/to/{name}' if name else 'for all calls'}: {one.url}" for name, one in config.upstreams.items()
     ]
+    if gateway.proxy_url:
+        text.append(f"Forward proxy: {gateway.proxy_url} (it sees only programs that honour HTTPS_PROXY)")
+        if config.intercept:
+            text.append("Opening TLS to: " + ", ".join(config.intercept))
+        if not is_loopback(config.host):
+            text.append("Warning: through the forward proxy, other machines can reach whatever this one can.")
+    elif gateway.policy.egress != EgressPolicy():
+        text.append("Warning: the policy's [egress] rules are not enforced without --proxy-port.")
     if gateway.addons:
         text.append("Addons: " + ", ".join(addon.name for addon in gateway.addons))
     text += ["", "Point a harness at it, in another terminal:"]

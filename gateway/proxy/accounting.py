@@ -11,7 +11,7 @@ from gateway.base.recent import Recent
 from gateway.base.redact import redact_text
 from gateway.harnesses.profile import Profile
 from gateway.harnesses.recognise import identify, profile_of, recognise
-from gateway.meter import counting, parts, threads
+from gateway.meter import counting, parts, threads, urls
 from gateway.meter.dialect import Dialect
 from gateway.meter.measure import Context, Figures, Meter, item_text
 from gateway.meter.parts import Counted, Segment
@@ -96,6 +96,7 @@ class Accountant:
         entry = Entry(row, thread, context.blocks, layout, bodies, relabelled=relabelled)
         entry.credentials = exchange.credentials()
         entry.tool_calls = [_tool_call_row(item, profile.prompt) for item in reply.items if isinstance(item, ToolCall)]
+        entry.urls = _url_rows(reply)
         entry.results = _new_results(request.blocks, own)
         if isinstance(reply.body, dict):
             entry.reply = jsonio.dumps({key: value for key, value in reply.body.items() if key not in protocol.echoed})
@@ -297,6 +298,19 @@ def _tool_call_row(call: ToolCall, dialect: Dialect) -> Row:
         # Redacted before it is cut, since half a key no longer looks like one.
         "summary": redact_text(item_text(call).removeprefix(call.name)[:4000])[:160],
     }
+
+
+def _url_rows(reply: Reply) -> list[Row]:
+    return [
+        {
+            "position": position,
+            "host": asked.host,
+            "url": asked.url and without_secrets(asked.url)[:2000],
+            "query": asked.query and redact_text(asked.query[:4000])[:500],
+        }
+        for position, call in enumerate(item for item in reply.items if isinstance(item, ToolCall))
+        for asked in urls.asked_for(call)
+    ]
 
 
 def _clues(at: float, request: Request, context: Context, dialect: Dialect) -> Clues:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import aiohttp
 import certifi
+from aiohttp.abc import AbstractResolver
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
@@ -51,11 +52,13 @@ def tls_context(ca_file: Path | None) -> ssl.SSLContext:
 
 
 class Client:
-    def __init__(self, tls: ssl.SSLContext, timeout: float) -> None:
+    def __init__(self, tls: ssl.SSLContext, timeout: float, resolver: AbstractResolver | None = None) -> None:
         self._timeout = timeout
         self._proxies = urllib.request.getproxies()
         self._cached_proxy = lru_cache(maxsize=256)(self._proxy_for)
-        self._connector = aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=_IDLE_SECONDS)
+        self._connector = aiohttp.TCPConnector(
+            limit=0, ssl=tls, keepalive_timeout=_IDLE_SECONDS, resolver=resolver, use_dns_cache=resolver is None
+        )
         self.session = self._session(timeout)
         self._sockets: aiohttp.ClientSession | None = None
 

@@ -1,5 +1,8 @@
 """Responses to the harness: the upstream's, with nothing added, or the gateway's own errors."""
 
+import logging
+from collections.abc import Awaitable, Callable
+
 from aiohttp import web
 from multidict import CIMultiDict
 
@@ -10,6 +13,20 @@ from gateway.wire.jsonio import dumps
 from gateway.wire.vendors import VENDORS, vendor_for
 
 _ADDED_BY_AIOHTTP = ("Server", "Date", "Content-Type")
+# aiohttp logs a malformed request with a traceback and the request's bytes, which may hold a credential.
+_SILENT = logging.Logger("gateway.http", logging.CRITICAL)
+
+
+def http_server(handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> web.Server:
+    return web.Server(
+        handler,
+        handler_cancellation=True,  # a client that hangs up closes the upstream call
+        auto_decompress=False,
+        access_log=None,
+        logger=_SILENT,
+        max_line_size=65536,
+        max_field_size=65536,
+    )
 
 
 class Relayed(web.StreamResponse):

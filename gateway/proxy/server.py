@@ -1,12 +1,13 @@
-"""The gateway as one object: the base-URL door, and everything behind it."""
+"""The gateway as one object: its doors, and everything behind them."""
 
 import asyncio
 import errno
 import ipaddress
-import logging
 import socket
-from collections.abc import Sequence
+import urllib.request
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -14,23 +15,23 @@ from aiohttp import web
 
 from gateway.base.errors import UserError
 from gateway.harnesses.profile import load_profiles
+from gateway.policy import EgressPolicy, load_policy
 from gateway.proxy import websocket
 from gateway.proxy.addons import load_addons
 from gateway.proxy.client import Client, tls_context
 from gateway.proxy.config import Config
 from gateway.proxy.exchange import Exchange
 from gateway.proxy.faults import Faults, describe
+from gateway.proxy.forward.door import ForwardDoor
+from gateway.proxy.forward.environment import proxy_variables
 from gateway.proxy.hooks import Addon, Hooks
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.recorder import Recorder
-from gateway.proxy.responses import error_response
+from gateway.proxy.responses import error_response, http_server
 from gateway.proxy.upstreams import parse_target
 
 OWN_PREFIX = "/_gateway/"
 _GRACE_SECONDS = 1  # for calls in flight at shutdown; the rest are recorded as aborted
-
-# aiohttp logs a malformed request with a traceback and the request's bytes, which may hold a credential.
-_SILENT = logging.Logger("gateway.http", logging.CRITICAL)
 
 
 def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
@@ -53,47 +54,63 @@ def is_loopback(host: str) -> bool:
         return host.rstrip(".") == "localhost"
 
 
+def _address(listener: socket.socket) -> tuple[str, int, str]:
+    """The host, port and URL at which this machine reaches a listener."""
+    host, port = listener.getsockname()[:2]
+    host = "127.0.0.1" if ipaddress.ip_address(host).is_unspecified else host
+    return host, port, f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
 class Gateway:
     """`async with Gateway(config) as gateway:` serves at `gateway.url`, and writes everything pending on exit."""
 
-    def __init__(self, config: Config, addons: Sequence[Addon] = (), listener: socket.socket | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        addons: Sequence[Addon] = (),
+        listener: socket.socket | None = None,
+        proxy_listener: socket.socket | None = None,
+    ) -> None:
         self.config = config
         self.faults = Faults()
         self.profiles = load_profiles(config.home)
         self.addons = [*load_addons(config.addons, config.options), *addons]
-        self._listener = listener
+        self.policy = load_policy(config.policies)
+        self.proxy_url: str | None = None
+        self._listener, self._proxy_listener = listener, proxy_listener
+        self._forward: ForwardDoor | None = None
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         config = self.config
         async with AsyncExitStack() as stack:
             listener = stack.enter_context(self._listener or listen(config.host, config.port))
-            host, self.port = listener.getsockname()[:2]
-            host = "127.0.0.1" if ipaddress.ip_address(host).is_unspecified else host
-            self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+            self._host, self.port, self.url = _address(listener)
+            proxy_listener = self._proxy_listener
+            if proxy_listener is None and config.proxy_port is not None:
+                proxy_listener = listen(config.host, config.proxy_port, "--proxy-port")
+            if proxy_listener:
+                self.proxy_url = _address(stack.enter_context(proxy_listener))[2]
             self._refuse_loops()
             self.recorder = Recorder(config, self.profiles, self.faults)
             stack.push_async_callback(asyncio.to_thread, self.recorder.close)
             hooks = Hooks(self.addons, self.faults)
             if hooks.has("recorded"):
                 self.recorder.listeners.append(hooks.recorded)
-            client = Client(tls_context(config.ca_file), config.timeout)
+            tls = tls_context(config.ca_file)
+            client = Client(tls, config.timeout)
             stack.push_async_callback(client.close)
             self.pipeline = Pipeline(config, client, hooks, self.recorder, self.faults)
             await asyncio.wrap_future(self.recorder.ready)
-            server = web.Server(
-                self._handle,
-                handler_cancellation=True,  # a client that hangs up closes the upstream call
-                auto_decompress=False,
-                access_log=None,
-                logger=_SILENT,
-                max_line_size=65536,
-                max_field_size=65536,
-            )
-            runner = web.ServerRunner(server, shutdown_timeout=_GRACE_SECONDS)
+            runner = web.ServerRunner(http_server(self._handle), shutdown_timeout=_GRACE_SECONDS)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await web.SockSite(runner, listener, backlog=2048).start()
+            if proxy_listener:
+                handed_over = partial(self._handle, forwarded=True)
+                self._forward = ForwardDoor(self.pipeline, self._egress, tls, (self._host, self.port), handed_over)
+                stack.push_async_callback(self._forward.close)
+                await self._forward.start(proxy_listener)
             self._stack = stack.pop_all()
         return self
 
@@ -101,22 +118,44 @@ class Gateway:
         await self._stack.aclose()
 
     async def flush(self) -> None:
-        """Wait until every finished call is in the store."""
+        """Wait until every finished call, and every connection so far, is in the store."""
         await asyncio.sleep(0)
+        if self._forward:
+            self._forward.ledger.refresh()
         await asyncio.to_thread(self.recorder.flush)
 
+    def child_environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What to add to `env` so that a child goes through the forward door."""
+        if not (self._forward and self.proxy_url):
+            return {}
+        authority = self._forward.authority
+        # A sealed child has a loopback of its own, where its test servers are.
+        direct = self.config.sealed and not self.policy.egress.allows_loopback
+        return proxy_variables(self.url, self.proxy_url, authority and authority.bundle(env), direct_loopback=direct)
+
+    def _egress(self) -> EgressPolicy:
+        return self.policy.egress.sealed() if self.config.sealed else self.policy.egress
+
     def _refuse_loops(self) -> None:
+        if self.proxy_url and not self.config.sealed:
+            own = urlsplit(self.proxy_url)
+            for scheme, proxy in urllib.request.getproxies().items():
+                named = proxy.rstrip("/").rpartition("/")[2].rpartition("@")[2]
+                if scheme != "no" and named in (own.netloc, f"localhost:{own.port}"):
+                    raise UserError(f"{scheme.upper()}_PROXY names this gateway itself. Unset it for the gateway.")
         for upstream in self.config.upstreams.values():
             address = urlsplit(upstream.origin)
             if address.port == self.port and address.hostname in ("localhost", urlsplit(self.url).hostname):
                 raise UserError(f"The upstream {upstream.url} is this gateway itself. Give the provider's address.")
 
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _handle(self, request: web.BaseRequest, forwarded: bool = False) -> web.StreamResponse:
         exchange = Exchange(request.method, parse_target(request.raw_path), request.headers)
         try:
             if problem := self._foreign(request):
                 return error_response(exchange, 403, problem)
             if (exchange.target.path + "/").startswith(OWN_PREFIX):
+                if forwarded and exchange.target.path != OWN_PREFIX + "health":
+                    return error_response(exchange, 403, "the gateway's pages are not served through its proxy")
                 return await self._own_page(request, exchange)
             if websocket.is_upgrade(request):
                 return await websocket.relay(self.pipeline, request, exchange)
@@ -133,7 +172,7 @@ class Gateway:
             return "this is a base URL, not a forward proxy"
         host, origin = request.headers.get("host", "localhost").lower(), request.headers.get("origin")
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-        local = request.get_extra_info("sockname", ("",))[0]
+        local = (request.get_extra_info("sockname") or (self._host,))[0]
         if not (is_loopback(name) or name == local or name in self.config.allow_hosts):
             return (
                 f"the Host {host[:100]!r} is not this machine; list it under allow_hosts in gateway.toml to accept it"
@@ -147,4 +186,6 @@ class Gateway:
             return error_response(exchange, 404, "no such page")
         recorder = self.recorder
         counts = {"calls": recorder.recorded, "unrecognised": recorder.unrecognised, "pending": recorder.pending}
-        return web.json_response({"status": "ok", **counts, "lost": recorder.lost, "faults": dict(self.faults.counts)})
+        health = {"status": "ok", **counts, "lost": recorder.lost, "faults": dict(self.faults.counts)}
+        forward = {"proxy_url": self.proxy_url, "ca_bundle": self._forward and self._forward.ca_bundle}
+        return web.json_response(health | forward)

@@ -75,4 +75,25 @@ def _calls(db: Database) -> None:
     )
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_calls]
+def _egress(db: Database) -> None:
+    _run(
+        db,
+        """
+        CREATE TABLE egress (
+            id INTEGER PRIMARY KEY, uid TEXT NOT NULL UNIQUE, session TEXT REFERENCES sessions (id) ON DELETE CASCADE,
+            run TEXT, label TEXT, started_at REAL NOT NULL, ended_at REAL, host TEXT NOT NULL, port INTEGER NOT NULL,
+            kind TEXT NOT NULL, verdict TEXT NOT NULL, rule TEXT, method TEXT, url TEXT, status INTEGER, error TEXT,
+            bytes_out INTEGER NOT NULL, bytes_in INTEGER NOT NULL
+        );
+        CREATE INDEX egress_by_session ON egress (session);
+        CREATE INDEX egress_by_run ON egress (run, started_at);
+        CREATE TABLE tool_urls (
+            call INTEGER NOT NULL REFERENCES calls (id) ON DELETE CASCADE, position INTEGER NOT NULL,
+            host TEXT, url TEXT, query TEXT
+        );
+        CREATE INDEX tool_urls_by_call ON tool_urls (call, position)
+        """,
+    )
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress]

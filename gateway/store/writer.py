@@ -30,6 +30,7 @@ class Entry:
     paths: bytes = b"[]"
     reply: bytes | None = None
     tool_calls: list[Row] = field(default_factory=list)
+    urls: list[Row] = field(default_factory=list)  # that the tool calls asked for
     results: list[tuple[str, str, bytes]] = field(default_factory=list)  # call id, tool name, block hash
     relabelled: Sequence[Thread] = ()
     credentials: Sequence[str] = ()
@@ -97,6 +98,9 @@ class Writer:
         for position, tool_call in enumerate(entry.tool_calls):
             kept = tool_call if self._keep_bodies else tool_call | {"summary": None}
             self.add("tool_calls", kept | {"call": call, "position": position}, entry.credentials)
+        for asked in entry.urls:
+            kept = asked if self._keep_bodies else asked | {"url": None, "query": None}
+            self.add("tool_urls", kept | {"call": call}, entry.credentials)
         self._link_results(entry, call)
         return call
 

@@ -1,0 +1,77 @@
+import click
+
+from gateway.analysis import egress
+from gateway.base import units
+from gateway.cli import output
+from gateway.store import queries
+from gateway.store.database import Row
+
+_SHOWN = 50
+_LIMITS = (
+    "Proxy variables bind only programs that honour them; other traffic is not seen. "
+    "`gateway run --sealed` leaves no other way out."
+)
+
+
+@click.command()
+@click.option("--session", metavar="S", help="A session's id or its start, a label, a harness, or `last`.")
+@click.option("--since", metavar="AGE", help="Only since then: 90m, 12h, 30d, or a date.")
+@click.option("--denied", is_flag=True, help="Only connections that the policy refused.")
+@click.option("--conversation", is_flag=True, help="Only the URLs and searches that tool calls asked for.")
+@output.json_option
+def command(session: str | None, since: str | None, denied: bool, conversation: bool, as_json: bool) -> None:
+    """List connections through the forward proxy, with totals by host, and the URLs that tool calls asked for."""
+    if denied and conversation:
+        raise click.UsageError("--denied is about connections, so it cannot go with --conversation.")
+    moment = None if since is None else units.moment(since)
+    with output.reading() as db:
+        sessions = None if session is None else queries.find_sessions(db, session)
+        wire = [] if conversation else egress.connections(db, sessions, since=moment, denied=denied)
+        hosts = egress.hosts(db, sessions, since=moment, denied=denied)
+        asked = [] if denied else egress.asked(db, sessions, since=moment)
+    if as_json:
+        output.print_json(asked if conversation else wire)
+        return
+    if wire:
+        columns = ["=time", "=session", "destination", "=verdict", ">out", ">in", "tool", "notes"]
+        _section("On the wire", columns, [_connection(row) for row in wire])
+        _section("By host", ["host", ">connections", ">denied", ">out", ">in"], [_host(row) for row in hosts], None)
+    elif not conversation:
+        click.echo("No connection found. `gateway run` and `gateway start --proxy-port PORT` record them.\n")
+    if asked:
+        title = "Seen in the conversation, not on the wire"
+        _section(title, ["=session", ">call", "tool", "=run by", "asked for"], [_asked(row) for row in asked])
+    elif conversation:
+        click.echo("No tool call asked for a URL.\n")
+    click.echo(_LIMITS)
+
+
+def _section(title: str, columns: list[str], rows: list[list[object]], most: int | None = _SHOWN) -> None:
+    shown = rows[-most:] if most else rows
+    click.echo(title + (f" (the latest {most} of {len(rows):,}; --json has all)" if shown != rows else ""))
+    output.console().print(output.table(columns, shown))
+    click.echo()
+
+
+def _connection(row: Row) -> list[object]:
+    denied = row["verdict"] == "deny"
+    host = f"[{row['host']}]" if ":" in row["host"] else row["host"]
+    return [
+        units.local_time(row["started_at"]),
+        (row["session"] or "")[:6],
+        row["url"] or f"{host}:{row['port']}",
+        output.plain(row["verdict"], "red" if denied else ""),
+        units.size(row["bytes_out"]),
+        units.size(row["bytes_in"]),
+        row["tool_call"] and row["tool_call"]["name"],
+        row["error"] or (row["rule"] if denied else "" if row["ended_at"] else "open"),
+    ]
+
+
+def _host(row: Row) -> list[object]:
+    return [row["host"], row["connections"], row["denied"], units.size(row["bytes_out"]), units.size(row["bytes_in"])]
+
+
+def _asked(row: Row) -> list[object]:
+    what = row["url"] or row["host"] or (f"search: {row['query']}" if row["query"] else "a search")
+    return [row["session"][:6], row["call"], row["tool"], row["run_by"], what]

@@ -1,0 +1,207 @@
+"""Accepting connections. Tunnels are joined here, byte for byte; whatever is to be read as HTTP goes to mitmproxy."""
+
+import asyncio
+import base64
+import copy
+import importlib
+import os
+import re
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from gateway import wire
+from gateway.policy import EgressPolicy, HostPattern
+from gateway.proxy import websocket
+from gateway.proxy.client import Client
+from gateway.proxy.exchange import Exchange
+from gateway.proxy.faults import describe
+from gateway.proxy.forward.dialer import Dialer, JudgedResolver, Refusal, Route, authority, canonical
+from gateway.proxy.forward.ledger import Ledger
+from gateway.proxy.forward.streams import Stream, open_inside, splice
+from gateway.proxy.pipeline import Pipeline
+from gateway.proxy.responses import http_server
+from gateway.proxy.upstreams import BUILT_IN, Target, Upstream
+from gateway.store.egress import Connection
+
+if TYPE_CHECKING:
+    from gateway.proxy.forward.authority import Authority
+
+_HOST = r"(?P<host>\[[^\]]+\]|[^\s:/?#@\[]+)"
+_CONNECT = re.compile(rf"CONNECT {_HOST}:(?P<port>\d{{1,5}}) HTTP/1\.[01]\r\n")
+_ABSOLUTE = re.compile(
+    rf"(?P<method>\S+) (?i:https?)://(?:[^\s/@]*@)?{_HOST}(?::(?P<port>\d{{1,5}}))?(?P<path>[/?]\S*)? "
+)
+_LOGIN = re.compile(r"\r\nproxy-authorization:([^\r]*)", re.IGNORECASE)
+_HTTP_START = re.compile(rb"[A-Z]+ /")
+_TLS_START = b"\x16"
+_ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+_HEAD_SECONDS = 300
+
+
+class ForwardDoor:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        policy: Callable[[], EgressPolicy],
+        tls: ssl.SSLContext,
+        base_address: tuple[str, int],
+        base_handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+    ) -> None:
+        self.config, self.faults = pipeline.config, pipeline.faults
+        self.ledger = Ledger(self.config, pipeline.recorder)
+        self.dialer = Dialer(policy, pipeline.client, tls, base_address)
+        self.base_door = http_server(base_handler)
+        self.authority: Authority | None = None
+        self._intercept = [HostPattern.parse(text) for text in self.config.intercept]
+        self._resolver = JudgedResolver()
+        # The same hooks and recorder, but connections of its own, which go only to addresses that were judged.
+        self._pipeline = copy.copy(pipeline)
+        self._pipeline.client = Client(tls, self.config.timeout, self._resolver)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._server: asyncio.Server | None = None
+
+    async def start(self, listener: socket.socket) -> None:
+        if self._intercept:
+            from gateway.proxy.forward.authority import Authority
+
+            self.authority = Authority(self.config.home, self.config.ca_file)
+        self.ca_bundle = self.authority and str(self.authority.bundle(os.environ))
+        self._server = await asyncio.start_server(self._accept, sock=listener, backlog=2048, limit=1 << 17)
+        self._tasks.add(asyncio.create_task(self.ledger.keep_fresh()))
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        await self.base_door.shutdown(0.2)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.ledger.close_all()
+        await self._pipeline.client.close()
+
+    def intercepts(self, host: str, port: int) -> bool:
+        return any(pattern.matches(host, port) for pattern in self._intercept)
+
+    def model_door(self, route: Route, scheme: str, label: str | None) -> web.Server:
+        """The pipeline, for the model calls that a client addressed to this route."""
+        origin = f"{scheme}://{authority(route.host, route.port)}".removesuffix(":443" if scheme == "https" else ":80")
+        known = (BUILT_IN | self.config.upstreams).values()
+        name = next((one.name for one in known if one.origin == origin), "")
+        self._resolver.judged[route.host, route.port] = route.addresses
+        return http_server(partial(self._model_call, Upstream(name, origin), label))
+
+    async def _model_call(self, upstream: Upstream, label: str | None, request: web.BaseRequest) -> web.StreamResponse:
+        path, mark, query = request.raw_path.partition("?")
+        protocol, endpoint = wire.detect(path) or (None, None)
+        target = Target(label, None, path, mark + query, protocol, endpoint)
+        exchange = Exchange(request.method, target, request.headers, upstream)
+        if websocket.is_upgrade(request):
+            return await websocket.relay(self._pipeline, request, exchange)
+        return await self._pipeline.relay(request, exchange)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._serve(Stream(reader, writer)))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _serve(self, client: Stream) -> None:
+        try:
+            # The event loop sets this only on sockets whose protocol is spelled out.
+            client.writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            async with asyncio.timeout(_HEAD_SECONDS):
+                head = await client.reader.readuntil(b"\r\n\r\n")
+            await self._dispatch(client, head.decode("latin-1"))
+        except asyncio.LimitOverrunError:
+            client.write(_answer(Refusal(431, "the request's headers are too long")))
+        except Refusal as refusal:
+            client.write(_answer(refusal))
+        except (OSError, EOFError):
+            pass  # the client left
+        except Exception as error:
+            self.faults.report("relay", f"A connection failed inside the forward proxy: {describe(error)}")
+        finally:
+            client.close()
+
+    async def _dispatch(self, client: Stream, head: str) -> None:
+        found = _CONNECT.match(head) or _ABSOLUTE.match(head)
+        if not found or int(found["port"] or 80) not in range(1, 65536):
+            # This is also all that a web page can make a browser send here.
+            raise Refusal(400, "this is a forward proxy; it takes CONNECT HOST:PORT, or a request for a whole URL")
+        host, port = canonical(found["host"]), int(found["port"] or 80)
+        login = _LOGIN.search(head)
+        label = label_of(login[1] if login else "")
+        if self.dialer.is_base_url(host, port):
+            if found.re is _CONNECT:
+                client.write(_ESTABLISHED)
+            else:
+                client.unread = _for_base_door(found, head)
+            await splice(client, await open_inside(self.base_door))
+        elif found.re is _CONNECT:
+            await self._tunnel(client, self.ledger.open(host, port, "tunnel", label))
+        else:
+            client.unread = head.encode("latin-1")
+            await self._read_http(client)
+
+    async def _tunnel(self, client: Stream, row: Connection) -> None:
+        answered = False
+        try:
+            route = await self.dialer.judge(row, "http" if row.port == 80 else "https")
+            if self.intercepts(row.host, row.port):
+                client.write(_ESTABLISHED)
+                answered, client.unread = True, await client.read()
+                if client.unread.startswith(_TLS_START) or _HTTP_START.match(client.unread):
+                    await self._read_http(client, row, client.unread.startswith(_TLS_START))
+                    return
+            far = await self.dialer.dial(route)
+            far.account = lambda: row
+            if not answered:
+                client.write(_ESTABLISHED)
+            await splice(client, far)
+        except Refusal as refusal:
+            note_refusal(row, refusal)
+            if not answered:
+                raise
+        finally:
+            self.ledger.close(row)
+
+    async def _read_http(self, client: Stream, tunnel: Connection | None = None, tls: bool = False) -> None:
+        # mitmproxy takes a second to import. Many runs never need it, and no stream should stall for it.
+        reader = await asyncio.to_thread(importlib.import_module, "gateway.proxy.forward.reader")
+        await reader.HttpReader(self, client, tunnel, tls).run()
+
+
+def note_refusal(row: Connection, refusal: Refusal) -> None:
+    row.status, row.error = refusal.status, None if refusal.status == 403 else str(refusal)
+
+
+def label_of(login: str) -> str | None:
+    """The user name in a Proxy-Authorization header."""
+    with suppress(ValueError):
+        name = base64.b64decode(login.strip().partition(" ")[2]).rpartition(b":")[0]
+        return name.decode(errors="replace")[:200] or None
+    return None
+
+
+def _for_base_door(request: re.Match[str], head: str) -> bytes:
+    """The connection ends with this request, since the client's next one on it could be for any host."""
+    version, _, headers = head[request.end() :].partition("\r\n")
+    closing = "" if re.search(r"(?im)^upgrade: *websocket", headers) else "Connection: close\r\n"
+    if closing:
+        headers = re.sub(r"(?im)^connection: *keep-alive *\r\n", "", headers)
+    path = "/" + (request["path"] or "").removeprefix("/")
+    return f"{request['method']} {path} {version}\r\n{closing}{headers}".encode("latin-1")
+
+
+def _answer(refusal: Refusal) -> bytes:
+    """Most clients show only the status line of a failed CONNECT, so the cause is there too."""
+    cause = re.sub(r"[^ -~]", "?", str(refusal))
+    lines = [f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase} (gateway: {cause})"]
+    lines += ["Content-Type: text/plain; charset=utf-8", f"Content-Length: {len(refusal.body)}", "Connection: close"]
+    return "\r\n".join([*lines, "", ""]).encode() + refusal.body

@@ -1,0 +1,60 @@
+"""Egress rows on their way to the store: written as they open, while they last, and when they end."""
+
+import asyncio
+import time
+from dataclasses import replace
+from functools import partial
+
+from gateway.proxy.config import Config
+from gateway.proxy.recorder import Recorder
+from gateway.store.database import Row
+from gateway.store.egress import Connection, EgressWriter
+
+_REFRESH_SECONDS = 1
+
+
+class Ledger:
+    def __init__(self, config: Config, recorder: Recorder) -> None:
+        self._recorder, self._run = recorder, config.run
+        self._writer = EgressWriter(recorder.writer.db, config.run, config.bodies)
+        self._open: dict[Connection, tuple[object, ...] | None] = {}  # each with what was last written of it
+        self._used = False
+        recorder.listeners.append(self._call_recorded)
+
+    def open(self, host: str, port: int, kind: str, label: str | None) -> Connection:
+        row = Connection(host, port, kind, label, self._run)
+        self._open[row], self._used = None, True
+        return row
+
+    def close(self, row: Connection | None, keep: bool = True) -> None:
+        """Without `keep`, other rows have told this one's story."""
+        if row in self._open and row:
+            del self._open[row]
+            row.ended_at = time.time()
+            self._defer(partial(self._writer.write, [replace(row)]) if keep else partial(self._writer.drop, row.uid))
+
+    def refresh(self) -> None:
+        changed = []
+        for row, written in self._open.items():
+            state = row.verdict, row.status, row.bytes_out, row.bytes_in
+            if state != written:
+                self._open[row] = state
+                changed.append(replace(row))
+        if changed:
+            self._defer(partial(self._writer.write, changed))
+
+    async def keep_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(_REFRESH_SECONDS)
+            self.refresh()
+
+    def close_all(self) -> None:
+        for row in list(self._open):
+            self.close(row)
+
+    def _defer(self, job: "partial[None]") -> None:
+        self._recorder.defer(partial(self._recorder.patiently, job))
+
+    def _call_recorded(self, call: Row) -> None:
+        if self._used:
+            self._recorder.patiently(partial(self._writer.tie_around, call["id"]))

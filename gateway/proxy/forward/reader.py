@@ -1,0 +1,172 @@
+"""mitmproxy, embedded: it reads plain HTTP and opened TLS. The door judges each request and makes every connection."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, cast
+
+from aiohttp import web
+from mitmproxy import connection, http, options
+from mitmproxy.addons.proxyserver import Proxyserver
+from mitmproxy.proxy import commands, context, events, layer, layers, server
+from mitmproxy.proxy.layers.http import HTTPMode
+
+from gateway import wire
+from gateway.proxy.forward.dialer import Refusal, Route, authority, canonical, login
+from gateway.proxy.forward.door import ForwardDoor, label_of, note_refusal
+from gateway.proxy.forward.streams import Stream, open_inside
+from gateway.proxy.upstreams import without_secrets
+from gateway.store.egress import Connection
+
+_OPTIONS = options.Options()
+Proxyserver().load(_OPTIONS)  # declares the options that the layers read
+# A WebSocket passes as bytes, and a stream may stay quiet for as long as both ends like.
+_OPTIONS.update(websocket=False, rawtcp=True, connection_strategy="lazy", tcp_timeout=10**8)
+
+
+class HttpReader(server.ConnectionHandler):
+    """One client connection. It speaks HTTP/1, so it has one request, and one row, at a time."""
+
+    def __init__(self, door: ForwardDoor, client: Stream, tunnel: Connection | None, tls: bool) -> None:
+        peer, own = map(client.writer.get_extra_info, ("peername", "sockname"))
+        state = connection.ConnectionState.OPEN
+        near = connection.Client(peername=peer, sockname=own, timestamp_start=time.time(), state=state)
+        stack = context.Context(near, _OPTIONS)
+        super().__init__(stack)
+        self.transports[near] = _io(client)
+        self._door, self._tunnel, self._tls = door, tunnel, tls
+        self._row: Connection | None = None
+        self._ways: dict[str, Callable[[], Awaitable[Stream]]] = {}
+        self._model_doors: list[web.Server] = []
+        if tunnel:
+            stack.server.address = (tunnel.host, tunnel.port)
+        if tls:
+            layer.Layer(stack)  # the TLS layer looks at the one beneath it
+            opened = layers.ClientTLSLayer(stack)
+            opened.child_layer = layers.HttpLayer(stack, HTTPMode.transparent)
+            self.layer = opened
+        else:
+            self.layer = layers.HttpLayer(stack, HTTPMode.transparent if tunnel else HTTPMode.regular)
+
+    async def run(self) -> None:
+        serving = asyncio.create_task(self.handle_client())
+        try:
+            await asyncio.shield(serving)
+        finally:
+            # Cancelling handle_client itself would leave its helpers running; ending the streams lets it tidy up.
+            for io in list(self.transports.values()):
+                if io.handler:
+                    io.handler.cancel()
+            await asyncio.wait([serving], timeout=1)
+            for door in self._model_doors:
+                await door.shutdown(0.1)
+            self._door.ledger.close(self._row)
+
+    def log(self, message: str, level: int = logging.INFO, exc_info: object = None) -> None:
+        if level >= logging.ERROR:
+            self._door.faults.report("relay", f"A connection failed inside the forward proxy: {message}")
+
+    async def handle_hook(self, hook: commands.StartHook) -> None:
+        (data,) = hook.args()
+        match hook.name:
+            case "tls_start_client" if self._door.authority and self._tunnel:
+                data.ssl_conn = self._door.authority.accept(self._tunnel.host)
+            case "tls_failed_client" if self._tunnel:
+                self._tunnel.error = "the client ended the TLS handshake; it may not trust the gateway's authority"
+            case "http_connect":
+                data.response = _response(Refusal(400, "CONNECT needs a connection of its own"))
+            case "requestheaders":
+                await self._request(data)
+            case "responseheaders" if not data.metadata.get("refused"):
+                data.response.stream = data.response.status_code != 101
+                if self._row:
+                    self._row.status = data.response.status_code
+            case "response" if data.response.status_code != 101:
+                self._door.ledger.close(self._row)
+            case "error" if self._row and not self._row.status:
+                self._row.error = self._row.error or "the connection ended before a reply"
+            case "tcp_message":
+                data.messages.clear()  # or mitmproxy would keep them all
+
+    async def _request(self, flow: http.HTTPFlow) -> None:
+        self._door.ledger.close(self._row)
+        self._row = None
+        request = flow.request
+        try:
+            name, way = await self._choose_way(request)
+        except Exception as error:  # an unjudged request must not pass
+            refusal = error if isinstance(error, Refusal) else Refusal(502, f"internal fault ({type(error).__name__})")
+            if self._row:
+                note_refusal(self._row, refusal)
+            flow.response, flow.metadata["refused"] = _response(refusal), True
+            return
+        # mitmproxy pools connections by this address, which no header shows, and asks open_connection for new ones.
+        self._ways[name] = way
+        request.data.scheme, request.data.host = b"http", name
+        request.stream = True
+
+    async def _choose_way(self, request: http.Request) -> tuple[str, Callable[[], Awaitable[Stream]]]:
+        door, tunnel = self._door, self._tunnel
+        host, port = (tunnel.host, tunnel.port) if tunnel else (canonical(request.host), request.port)
+        scheme = ("https" if self._tls else "http") if tunnel else request.scheme
+        label = tunnel.label if tunnel else label_of(request.headers.get("proxy-authorization", ""))
+        for name in ("proxy-authorization", "proxy-connection"):
+            request.headers.pop(name, None)
+        if door.dialer.is_base_url(host, port):
+            return "base", partial(open_inside, door.base_door)
+        door.ledger.close(tunnel, keep=False)
+        row = self._row = door.ledger.open(host, port, scheme, label)
+        url = f"{scheme}://{authority(host, port)}".removesuffix(":443" if scheme == "https" else ":80") + request.path
+        row.method, row.url = request.method[:20], without_secrets(url)[:2000]
+        route = await door.dialer.judge(row, scheme)
+        if door.intercepts(host, port) and _is_model_call(request):
+            return f"model.{scheme}.{host}", partial(self._open_model_door, route, scheme, label)
+        relayed = scheme == "http" and not route.addresses and "upgrade" not in request.headers
+        if route.proxy and relayed:  # many proxies refuse to tunnel to any port but 443
+            request.path = url
+            if credentials := login(route.proxy):
+                request.headers["Proxy-Authorization"] = credentials
+        dial = partial(door.dialer.dial, route, tls=scheme == "https", tunnel=not relayed)
+        return f"{'relayed' if relayed else scheme}.{host}.{port}", dial
+
+    async def _open_model_door(self, route: Route, scheme: str, label: str | None) -> Stream:
+        self._model_doors.append(self._door.model_door(route, scheme, label))
+        return await open_inside(self._model_doors[-1])
+
+    async def open_connection(self, command: commands.OpenConnection) -> None:
+        far = command.connection
+        try:
+            way = self._ways.get(far.address[0] if far.address else "")
+            if way is None:
+                raise Refusal(502, "only HTTP/1 can be read here")
+            stream = await way()
+        except Refusal as refusal:
+            if self._row:
+                note_refusal(self._row, refusal)
+            far.error = f"gateway: {refusal}"
+            await self.server_event(events.OpenConnectionCompleted(command, far.error))
+            return
+        stream.account = lambda: self._row
+        far.timestamp_start, far.state = time.time(), connection.ConnectionState.OPEN
+        self.transports[far] = _io(stream, asyncio.current_task())
+        try:
+            await self.server_event(events.OpenConnectionCompleted(command, None))
+            await self.handle_connection(far)
+        finally:
+            stream.close()
+
+
+def _io(stream: Stream, task: asyncio.Task[Any] | None = None) -> server.ConnectionIO:
+    return server.ConnectionIO(task, cast(asyncio.StreamReader, stream), cast(asyncio.StreamWriter, stream))
+
+
+def _response(refusal: Refusal) -> http.Response:
+    return http.Response.make(refusal.status, refusal.body, {"Content-Type": "text/plain; charset=utf-8"})
+
+
+def _is_model_call(request: http.Request) -> bool:
+    found = wire.detect(request.path.partition("?")[0])
+    upgrade = request.headers.get("upgrade", "").lower() == "websocket"
+    return found is not None and (found[0].has_socket if upgrade else request.method == "POST")
