@@ -1,5 +1,5 @@
 # PYTHON=/path/to/python chooses the interpreter that .venv is made from; by default one is searched for.
-HARNESSES ?= claude-code codex mini-swe-agent
+HARNESSES ?= claude-code codex gemini-cli opencode mini-swe-agent
 PEERS ?= claude-tap
 
 BIN := .venv/bin

@@ -5,6 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from gateway.base.userfiles import Strict, TomlFile
+from gateway.harnesses.recipe import Recipe
 from gateway.meter.dialect import Dialect, Pattern
 
 GENERIC = "generic"  # for clients that no profile recognises
@@ -43,6 +44,7 @@ class Profile(Strict):
     ids: Ids = Ids()
     side_calls: list[SideCall] = Field(default=[])
     prompt: Dialect = Dialect()
+    launch: Recipe = Recipe()
 
 
 def load_profiles(home: Path | None = None) -> dict[str, Profile]:

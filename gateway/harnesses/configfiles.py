@@ -1,0 +1,106 @@
+"""Read harnesses' settings in their several formats, as plain tables."""
+
+import io
+import json
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gateway.base.errors import UserError
+from gateway.base.userfiles import read_text
+from gateway.harnesses.recipe import Format
+
+type Table = dict[str, Any]
+
+_MAX_INCLUDES = 10
+
+
+def parse(text: str, format: Format, name: str) -> Table:
+    try:
+        data = _parse(text, format) if text.strip() else None
+    except Exception as error:  # each parser has its own kinds
+        # Their messages may quote the line, and the line may hold a key.
+        mark = getattr(error, "problem_mark", None)
+        line = mark.line + 1 if mark else getattr(error, "lineno", None)
+        cause = f" ({error})" if isinstance(error, tomllib.TOMLDecodeError) else ""
+        raise UserError(f"{name}{f':{line}' if line else ''} is not valid {format.upper()}{cause}.") from None
+    if not isinstance(data, dict | None):
+        raise UserError(f"{name} should hold a table of settings.")
+    return data or {}
+
+
+def _parse(text: str, format: Format) -> Any:
+    if format == "toml":
+        return tomllib.loads(text)
+    if format == "yaml":
+        from ruamel.yaml import YAML
+
+        reader = YAML(typ="safe", pure=True)
+        reader.allow_duplicate_keys = True
+        return reader.load(text)
+    if format == "dotenv":
+        from dotenv.parser import parse_stream
+
+        return {line.key: line.value for line in parse_stream(io.StringIO(text)) if line.key and line.value}
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        import json5  # for comments and trailing commas; too slow to be the first choice
+
+        try:
+            return json5.loads(text)
+        except ValueError:
+            raise error from None
+
+
+def read(path: Path, format: Format, include: str = "", depth: int = 0) -> Table:
+    """A missing file is an empty one."""
+
+    def expand(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        names = value.get(include, [])
+        taken: Table = {}
+        for name in names if isinstance(names, list) else [names]:
+            taken = merged(taken, read(path.parent / str(name), format, include, depth + 1))
+        return merged(taken, {key: expand(inner) for key, inner in value.items() if key != include})
+
+    if depth > _MAX_INCLUDES:
+        raise UserError(f"{path} includes itself.")
+    data = parse(read_text(path), format, str(path)) if is_file(path) else {}
+    return expand(data) if include else data
+
+
+def is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:
+        return False
+
+
+def merged(lower: Table, upper: Table) -> Table:
+    both = dict(lower)
+    for key, value in upper.items():
+        below = both.get(key)
+        both[key] = merged(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+    return both
+
+
+def get(data: Any, path: Sequence[str]) -> Any:
+    for step in path:
+        if isinstance(data, list):
+            data = {str(index): item for index, item in enumerate(data)}
+        data = data.get(step) if isinstance(data, dict) else None
+    return data
+
+
+def changed(data: Any, path: Sequence[str], value: Any, beneath: Any = None) -> Any:
+    """A copy with one value set. Lists don't merge, so one on the path is taken whole from `beneath`."""
+    if not path:
+        return value
+    data = beneath if data is None and isinstance(beneath, list) else data
+    inner = changed(get(data, path[:1]), path[1:], value, get(beneath, path[:1]))
+    if isinstance(data, list):
+        return [inner if str(index) == path[0] else item for index, item in enumerate(data)]
+    return (data if isinstance(data, dict) else {}) | {path[0]: inner}

@@ -1,0 +1,68 @@
+"""Hand changed settings to a harness without touching the user's files."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from gateway.harnesses import configfiles
+from gateway.harnesses.command import flags, program_at
+from gateway.harnesses.mirror import substitute
+from gateway.harnesses.recipe import Overlay
+from gateway.harnesses.settings import Settings
+
+type Changes = Mapping[tuple[str, ...], Any]
+
+
+def lay_over(
+    overlay: Overlay,
+    changes: Changes,
+    settings: Settings,
+    argv: list[str],
+    env: dict[str, str],
+    notes: list[str],
+    stack: ExitStack,
+) -> None:
+    """Edits `argv`, `env` and `notes`. Temporary files last as long as `stack`."""
+    at = program_at(argv) + 1
+    if overlay.after:
+        if not (places := [place for place in range(at, len(argv)) if argv[place] in overlay.after]):
+            notes.append(f"Only these subcommands can be pointed at the gateway: {', '.join(overlay.after)}.")
+            return
+        at = places[0] + 1
+    if overlay.assignments:
+        # Beside the user's last: flags after a subcommand may replace all those before it.
+        at = max((flag.end for flag in flags(argv, overlay.assignments)), default=at)
+        pairs = [f"{'.'.join(path)}={json.dumps(value)}" for path, value in changes.items()]
+        argv[at:at] = [word for pair in pairs for word in (overlay.assignments[0], pair)]
+        return
+    data = settings.load(settings.fill(overlay.start), overlay.format)
+    data |= {key: filled for key, value in overlay.extra.items() if (filled := settings.fill(value))}
+    for path, value in changes.items():
+        data = configfiles.changed(data, path, value, settings.data)
+    if overlay.secrets:
+        data = _without_secrets(data, re.compile(overlay.secrets), env)
+    local = {"text": json.dumps(data, ensure_ascii=False, default=str)}  # JSON is YAML too
+    if overlay.flag or any(value != "{text}" for value in overlay.env.values()):
+        real = settings.path(name) if (name := settings.fill(overlay.mirror)) else None
+        file = settings.fill(overlay.file)
+        folder = stack.enter_context(substitute(real, file, local["text"], notes))
+        local |= {"folder": str(folder), "file": str(folder / file)}
+    env |= {name: filled for name, value in overlay.env.items() if (filled := settings.fill(value, **local))}
+    if overlay.flag:
+        given = list(flags(argv, overlay.flag))
+        start, end = (given[-1].start, given[-1].end) if given else (at, at)
+        argv[start:end] = [overlay.flag[0], local["file"]]
+
+
+def _without_secrets(data: Any, keys: re.Pattern[str], env: dict[str, str], key: str = "") -> Any:
+    if isinstance(data, dict):
+        return {name: _without_secrets(value, keys, env, str(name)) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_without_secrets(value, keys, env, key) for value in data]
+    if isinstance(data, str) and data and "${" not in data and "\0" not in data and keys.search(key):
+        variable = f"GATEWAY_SECRET_{len(env)}"
+        env[variable] = data
+        return f"${{{variable}}}"
+    return data

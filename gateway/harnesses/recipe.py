@@ -1,0 +1,79 @@
+"""The `[launch]` table of a profile: where a harness keeps its base URLs, and how to lay others over them."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from gateway.base.userfiles import Strict
+from gateway.meter.dialect import Pattern
+
+# A template, or several, of which the first whose placeholders all have values counts.
+type Value = str | list[str]
+type Format = Literal["json", "toml", "yaml", "dotenv"]
+
+
+class Test(Strict):
+    value: Value
+    matches: Pattern | None = None  # without it, any value will do
+
+
+class Conditional(Strict):
+    when: list[Test] = Field(default=[])  # all hold
+    unless: list[Test] = Field(default=[])  # none holds
+
+
+class Layer(Conditional):
+    """One source of the user's settings. Later layers win."""
+
+    file: Value = ""  # or JSON text
+    upward: Literal["nearest", "all"] | None = None  # also look in the folders above the working one
+    assignments: list[str] = Field(default=[])  # flags that take KEY=VALUE
+    table: Value = ""  # a part of the settings so far, to lay over the rest
+    format: Format = "json"
+    include: str = ""  # the key by which a file takes in others
+    under: str = ""  # keep it apart, under this key
+    variables: str = ""  # the key of a table that overrides the environment
+    override: bool = False  # this dotenv file beats the environment
+
+
+class Route(Conditional):
+    """One base URL: where the user's is, and where to put the gateway's."""
+
+    name: Value = "{key}"  # the upstream's
+    each: str = ""  # a table or list in the settings; the route is made for each {key} in it
+    defaults: dict[str, str] = Field(default={})  # {key} -> the URL that the harness uses when told none
+    upstream: Value = ""
+    fallback: str | None = None  # with no URL known, use this path on the gateway, which then finds the vendor
+    env: list[str] = Field(default=[])
+    setting: Value = ""
+
+
+class Rule(Conditional):
+    env: dict[str, str] = Field(default={})  # set unless the user has
+    settings: dict[str, str] = Field(default={})
+    note: str = ""
+
+
+class Overlay(Strict):
+    """How changed settings reach the harness. It is made only if there are any."""
+
+    start: Value = ""  # the user's file, or JSON text, that the overlay replaces and so has to repeat
+    format: Format = "json"
+    extra: dict[str, Any] = Field(default={})  # further settings; one whose template has no value is left out
+    mirror: Value = ""  # the overlay is put among links to everything in this folder
+    file: str = "settings.json"
+    secrets: Pattern | None = None  # values under such keys become ${VARIABLE}, and so stay off the disk
+    env: dict[str, Value] = Field(default={})  # may use {file}, {folder}, or {text} alone for no file
+    flag: list[str] = Field(default=[])  # the spellings of a flag that takes the file
+    assignments: list[str] = Field(default=[])  # or of one that takes KEY=VALUE
+    after: list[str] = Field(default=[])  # the flag belongs to these subcommands
+
+
+class Recipe(Strict):
+    programs: list[str] = Field(default=[])  # names of commands, packages and modules
+    values: dict[str, Value] = Field(default={})  # the profile's own placeholders
+    config: list[Layer] = Field(default=[])
+    routes: list[Route] = Field(default=[])
+    rules: list[Rule] = Field(default=[])
+    overlay: Overlay = Overlay()
+    hints: list[str] = Field(default=[])
