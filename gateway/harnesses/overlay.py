@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from gateway.base.errors import UserError
 from gateway.harnesses import configfiles
 from gateway.harnesses.command import flags, program_at
 from gateway.harnesses.mirror import substitute
@@ -37,6 +38,10 @@ def lay_over(
         pairs = [f"{'.'.join(path)}={json.dumps(value)}" for path, value in changes.items()]
         argv[at:at] = [word for pair in pairs for word in (overlay.assignments[0], pair)]
         return
+    given = list(flags(argv, overlay.flag))
+    for flag in given:
+        if not flag.value.lstrip().startswith("{") and not configfiles.is_file(settings.path(flag.value)):
+            raise UserError(f"{overlay.flag[0]}: there is no file {settings.path(flag.value)}.")
     data = settings.load(settings.fill(overlay.start), overlay.format)
     data |= {key: filled for key, value in overlay.extra.items() if (filled := settings.fill(value))}
     for path, value in changes.items():
@@ -51,7 +56,6 @@ def lay_over(
         local |= {"folder": str(folder), "file": str(folder / file)}
     env |= {name: filled for name, value in overlay.env.items() if (filled := settings.fill(value, **local))}
     if overlay.flag:
-        given = list(flags(argv, overlay.flag))
         start, end = (given[-1].start, given[-1].end) if given else (at, at)
         argv[start:end] = [overlay.flag[0], local["file"]]
 

@@ -79,7 +79,7 @@ class Settings:
             return self.variables.get(name.translate(_SHOW), "")
         if kind == "flag":
             return next((flag.value for flag in reversed(list(flags(self.command, name.split(","))))), "")
-        if kind == "config":
+        if kind == "config" and name:
             found = configfiles.get(self.data, self.steps(name))
             return "" if not found else "table" if isinstance(found, dict | list) else str(found)
         if kind in ("file", "parent") and name:
