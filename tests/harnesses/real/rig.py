@@ -1,6 +1,8 @@
 """Run a real harness on a task, pointed at a base URL by hand, the way its own manual says."""
 
+import json
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -101,8 +103,11 @@ class Finished:
     work: Path
 
 
-def run(setup: Setup, url: str, folder: Path) -> Finished:
-    """Give the harness the task in a new git repository, with a new home folder. Both are made inside `folder`."""
+def run(setup: Setup, url: str, folder: Path, gateway: Sequence[str] | None = None) -> Finished:
+    """Give the harness the task in a git repository, with its own home folder. Both are made inside `folder`.
+
+    With `gateway`, it runs under `gateway run` with those options, and the record is in `folder`/gateway.
+    """
     home, work, log = folder / "home", folder / "work", folder / "harness.log"
 
     def fill(text):
@@ -112,14 +117,25 @@ def run(setup: Setup, url: str, folder: Path) -> Finished:
     subprocess.run(["git", "init", "--quiet", "--initial-branch=main", work], env=env, check=True)
     for name in ("AGENTS.md", "CLAUDE.md", "GEMINI.md"):
         (work / name).write_text("Keep answers short.\n")
-    if setup.config:
+    if setup.config and not (home / setup.config[0]).exists():
         file = home / setup.config[0]
-        file.parent.mkdir(exist_ok=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(fill(setup.config[1]))
     program, *arguments = map(fill, setup.command.split())
-    with isolation.started([isolation.tool_command(setup.harness, program), *arguments], env, work, log) as process:
+    command = [isolation.tool_command(setup.harness, program), *arguments]
+    if gateway is not None:
+        command = [isolation.GATEWAY, "run", *gateway, "--", *command]
+        env |= isolation.GATEWAY_ENVIRONMENT
+        env["GATEWAY_HOME"] = str(folder / "gateway")
+    with isolation.started(command, env, work, log) as process:
         try:
             status = process.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
             raise AssertionError(f"{program} was still running after {TIMEOUT} s:\n{log.read_text()}") from None
     return Finished(status, log.read_text(), work)
+
+
+def recorded(folder: Path, what: str = "calls") -> list[dict]:
+    """What `gateway WHAT --json` prints after a run under the gateway."""
+    env = isolation.GATEWAY_ENVIRONMENT | {"GATEWAY_HOME": str(folder / "gateway")}
+    return json.loads(subprocess.check_output([isolation.GATEWAY, what, "--json"], env=env))

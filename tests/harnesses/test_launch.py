@@ -1,0 +1,208 @@
+"""What each profile makes of a user's set-up. No harness runs here."""
+
+import json
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from gateway.base.errors import UserError
+from gateway.harnesses.launch import prepare, profile_for
+from gateway.harnesses.profile import load_profiles
+from gateway.proxy.upstreams import parse_target, parse_upstream, url_for
+
+PROFILES = load_profiles()
+BASE = "http://gateway.test/s/run"
+MINE = "https://mine.test/v1"
+
+
+@pytest.fixture
+def launch(tmp_path, monkeypatch):
+    temporary = tmp_path / "tmp"
+    temporary.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+
+    @contextmanager
+    def launch(command, files=None, overridden=(), **env):
+        for name, content in (files or {}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        profiles, words = load_profiles(tmp_path), command.split()
+        profile = profiles[profile_for(profiles, words)]
+        with prepare(profile, words, {"HOME": str(tmp_path), **env}, BASE, tmp_path / "work", overridden) as made:
+            yield made
+
+    yield launch
+    assert not list(temporary.iterdir())
+
+
+def read(file):
+    return json.loads(Path(file).read_text())
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("/opt/bin/claude -p hi", "claude-code"),
+        ("npx -y @openai/codex@latest exec", "codex"),
+        ("uvx --from mini-swe-agent mini", "mini-swe-agent"),
+        ("uv run python3.12 -m nanobot agent", "nanobot"),
+        ("pnpm dlx opencode-ai", "opencode"),
+        ("echo claude", "generic"),
+        ("python script.py codex", "generic"),
+    ],
+)
+def test_a_harness_is_known_by_its_program(command, name):
+    assert profile_for(PROFILES, command.split()) == name
+
+
+@pytest.mark.parametrize(
+    "url", [MINE, "https://mine.test", "https://mine.test/a/v1/b/", "http://127.0.0.1:8787/s/outer/to/openai/v1"]
+)
+def test_the_upstream_gets_the_path_that_it_would_have(launch, url):
+    with launch("anything", OPENAI_BASE_URL=url) as made:
+        target = parse_target(made.env["OPENAI_BASE_URL"].removeprefix("http://gateway.test") + "/chat/completions")
+        upstream = parse_upstream(target.name, made.upstreams[target.name])
+    assert url_for(upstream, target) == url.rstrip("/") + "/chat/completions"
+    assert target.protocol
+
+
+def test_two_urls_never_share_a_name(launch):
+    with launch("anything", OPENAI_BASE_URL=MINE, OPENAI_API_BASE="https://other.test") as made:
+        assert made.upstreams == {"openai": MINE, "openai-2": "https://other.test"}
+
+
+@pytest.mark.parametrize(("overridden", "path"), [("", "/v1"), ("openai", "/to/openai/v1")])
+def test_an_upstream_given_to_the_gateway_wins(launch, overridden, path):
+    with launch("anything", overridden=[overridden], OPENAI_BASE_URL="https://mine.test/deep/v1") as made:
+        assert (made.env["OPENAI_BASE_URL"], made.upstreams) == (BASE + path, {})
+
+
+@pytest.mark.parametrize("url", ["mine.test", "https://me:hunter2@mine.test", "http://[", "http://mine.test:port"])
+def test_a_url_that_cannot_be_forwarded_to_is_left_alone(launch, url):
+    with launch("anything", ANTHROPIC_BASE_URL=url) as made:
+        assert made.env["ANTHROPIC_BASE_URL"] == url
+        assert "not recorded" in made.notes[0]
+        assert "hunter2" not in made.notes[0]
+
+
+def test_claudes_own_settings_flag_wins_and_is_kept(launch):
+    files = {
+        ".claude/settings.json": {"env": {"ANTHROPIC_BASE_URL": "https://lower.test", "ENABLE_TOOL_SEARCH": "false"}},
+        "work/mine.json": {"model": "m", "env": {"ANTHROPIC_BASE_URL": "https://mine.test"}},
+    }
+    with launch("claude -p --settings=mine.json hi", files, ANTHROPIC_BASE_URL="https://lowest.test") as made:
+        assert made.upstreams == {"anthropic": "https://mine.test"}
+        assert read(made.argv[3]) == {"model": "m", "env": {"ANTHROPIC_BASE_URL": BASE + "/to/anthropic"}}
+        assert [path.stat().st_mode & 0o777 for path in (Path(made.argv[3]), Path(made.argv[3]).parent)] == [
+            0o600,
+            0o700,
+        ]
+        assert not {"ENABLE_TOOL_SEARCH", "_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"} & set(made.env)
+
+
+def test_first_party_is_assumed_only_of_anthropic(launch):
+    with launch("claude") as made:
+        assert (made.env["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"], made.env["ENABLE_TOOL_SEARCH"]) == ("1", "true")
+    with launch("claude", overridden=["anthropic"]) as made:
+        assert "_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL" not in made.env
+        assert "context window" in made.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "word"),
+    [
+        ("claude", {"CLAUDE_CODE_USE_BEDROCK": "1"}, "Bedrock"),
+        ("gemini", {"GOOGLE_GENAI_USE_VERTEXAI": "true"}, "Vertex"),
+        ("codex -c model_provider=ollama", {}, "ollama"),
+    ],
+)
+def test_modes_that_are_not_recorded_get_a_note(launch, command, env, word):
+    with launch(command, **env) as made:
+        assert word in made.notes[0]
+
+
+def test_codex_follows_its_profile_and_flags(launch):
+    files = {
+        ".codex/config.toml": 'model_provider = "a"\nmodel_providers.b.base_url = "https://lower.test"',
+        ".codex/work.config.toml": 'model_provider = "b"',
+    }
+    with launch(f"npx @openai/codex exec -p work -c model_providers.b.base_url={MINE} -- -c", files) as made:
+        assert made.upstreams == {"b": MINE}
+        assert made.argv[-4:] == ["-c", f'model_providers.b.base_url="{BASE}/to/b/v1"', "--", "-c"]
+
+
+def test_a_google_login_stays_a_google_login(launch):
+    files = {".gemini/settings.json": {"security": {"auth": {"selectedType": "oauth-personal"}}}}
+    with launch("gemini", files, GEMINI_API_KEY="k") as made:
+        assert made.env["CODE_ASSIST_ENDPOINT"] == BASE + "/to/code-assist"
+        assert "GEMINI_CLI_HOME" not in made.env
+
+
+def test_what_is_written_in_a_substitute_home_lands_in_the_real_one(launch, tmp_path):
+    files = {".gemini/settings.json": "{/* mine */}", ".gemini/login": "old", ".gemini/tmp/first": "1"}
+    with launch("gemini", files, GEMINI_API_KEY="k") as made:
+        home = Path(made.env["GEMINI_CLI_HOME"]) / ".gemini"
+        for name in ("tmp/second", "new", "renewed", "settings.json"):
+            (home / name).write_text("new")
+        (home / "renewed").replace(home / "login")
+    kept = {
+        str(file.relative_to(tmp_path)): file.read_text() for file in tmp_path.glob(".gemini/**/*") if file.is_file()
+    }
+    assert kept == files | dict.fromkeys([".gemini/tmp/second", ".gemini/new", ".gemini/login"], "new")
+    assert "not kept" in made.notes[-1]
+
+
+def test_each_provider_keeps_its_upstream_and_none_is_turned_on(launch):
+    mine = '{"provider": {"a.b": {"options": {"baseURL": "{env:URL}"}},}} // mine'
+    with launch("opencode", {"work/opencode.jsonc": mine}, URL=MINE, ANTHROPIC_API_KEY="k") as made:
+        providers = json.loads(made.env["OPENCODE_CONFIG_CONTENT"])["provider"]
+    assert set(providers) == {"a.b", "anthropic", "opencode"}
+    assert (providers["a.b"]["options"]["baseURL"], made.upstreams["a.b"]) == (BASE + "/to/a.b/v1", MINE)
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "content"),
+    [
+        ("nanobot agent", ".nanobot/config.json", {"providers": {"a": {"apiBase": MINE, "apiKey": "hunter2"}}}),
+        (
+            "hermes",
+            ".hermes/config.yaml",
+            {"custom_providers": [{"name": "a", "base_url": MINE, "api_key": "hunter2"}]},
+        ),
+        (
+            "openclaw",
+            ".openclaw/openclaw.json",
+            {"models": {"providers": {"a": {"baseUrl": MINE, "apiKey": "hunter2"}}}},
+        ),
+    ],
+)
+def test_no_key_is_copied_to_disk(launch, tmp_path, command, name, content):
+    with launch(command, {name: content}) as made:
+        (overlay,) = (file.read_text() for file in (tmp_path / "tmp").glob("*/*"))
+    assert made.upstreams == {"a": MINE}
+    assert BASE + "/to/a/v1" in overlay
+    assert "hunter2" not in overlay
+
+
+@pytest.mark.parametrize("text", ['{"key": hunter2 :: [', "[1]", "\0", "[" * 5000])
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("claude", ".claude/settings.json"), ("codex", ".codex/config.toml"), ("hermes", ".hermes/config.yaml")],
+)
+def test_a_broken_config_is_named(launch, command, name, text):
+    with launch(command, {name: text.replace("[1]", "- [1]")}) as made:
+        assert name in made.notes[0]
+        assert "hunter2" not in made.notes[0]
+
+
+def test_a_missing_settings_file_is_not_hidden(launch):
+    with pytest.raises(UserError, match=r"absent\.json"), launch("claude --settings absent.json"):
+        pass
+
+
+def test_a_user_can_add_a_harness(launch):
+    profile = 'title = "Mine"\n[[launch.routes]]\nname = "mine"\nupstream = "{env:MY_URL}"\nenv = ["MY_URL"]'
+    with launch("my-agent", {"harnesses/my-agent.toml": profile}, MY_URL=MINE) as made:
+        assert (made.env["MY_URL"], made.upstreams) == (BASE + "/to/mine/v1", {"mine": MINE})
