@@ -128,10 +128,10 @@ class Gateway:
         """What to add to `env` so that a child goes through the forward door."""
         if not (self._forward and self.proxy_url):
             return {}
-        authority = self._forward.authority
+        bundle = self._forward.authority.bundle(env) if self._forward.authority else None
         # A sealed child has a loopback of its own, where its test servers are.
         direct = self.config.sealed and not self.policy.egress.allows_loopback
-        return proxy_variables(self.url, self.proxy_url, authority and authority.bundle(env), direct_loopback=direct)
+        return proxy_variables(self.url, self.proxy_url, bundle, direct_loopback=direct)
 
     def _egress(self) -> EgressPolicy:
         return self.policy.egress.sealed() if self.config.sealed else self.policy.egress
@@ -188,4 +188,4 @@ class Gateway:
         counts = {"calls": recorder.recorded, "unrecognised": recorder.unrecognised, "pending": recorder.pending}
         health = {"status": "ok", **counts, "lost": recorder.lost, "faults": dict(self.faults.counts)}
         forward = {"proxy_url": self.proxy_url, "ca_bundle": self._forward and self._forward.ca_bundle}
-        return web.json_response(health | forward)
+        return web.json_response(health | forward | {"upstreams": list(self.config.upstreams)})

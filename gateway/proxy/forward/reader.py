@@ -10,7 +10,7 @@ from typing import Any, cast
 from aiohttp import web
 from mitmproxy import connection, http, options
 from mitmproxy.addons.proxyserver import Proxyserver
-from mitmproxy.proxy import commands, context, events, layer, layers, server
+from mitmproxy.proxy import commands, context, events, layers, server
 from mitmproxy.proxy.layers.http import HTTPMode
 
 from gateway import wire
@@ -20,8 +20,8 @@ from gateway.proxy.forward.streams import Stream, open_inside
 from gateway.proxy.upstreams import without_secrets
 from gateway.store.egress import Connection
 
-_OPTIONS = options.Options()
-Proxyserver().load(_OPTIONS)  # declares the options that the layers read
+_OPTIONS: Any = options.Options()
+cast(Any, Proxyserver)().load(_OPTIONS)  # declares the options that the layers read
 # A WebSocket passes as bytes, and a stream may stay quiet for as long as both ends like.
 _OPTIONS.update(websocket=False, rawtcp=True, connection_strategy="lazy", tcp_timeout=10**8)
 
@@ -43,7 +43,7 @@ class HttpReader(server.ConnectionHandler):
         if tunnel:
             stack.server.address = (tunnel.host, tunnel.port)
         if tls:
-            layer.Layer(stack)  # the TLS layer looks at the one beneath it
+            layers.modes.HttpProxy(stack)  # the TLS layer looks at the one beneath it
             opened = layers.ClientTLSLayer(stack)
             opened.child_layer = layers.HttpLayer(stack, HTTPMode.transparent)
             self.layer = opened
