@@ -76,8 +76,13 @@ class _Router:
             if setting in self.changes or not settings.holds(route, key=key):
                 continue
             name = re.sub(r"[^\w.-]", "-", settings.fill(route.name, key=key), flags=re.ASCII) or "model"
-            url = settings.expand(settings.fill(route.upstream, key=key)).strip() or route.defaults.get(key, "")
-            if url:
+            url = settings.expand(settings.fill(route.upstream, key=key)).strip()
+            if not url and settings.fill(route.doubtful, key=key) and not {"", name} & set(self.overridden):
+                advice = "so it is left alone and its calls may go unrecorded. Export it, or pass it as --upstream."
+                if (note := f"A project file names a base URL for {name}, {advice}") not in self.launch.notes:
+                    self.launch.notes.append(note)
+                continue
+            if url := url or route.defaults.get(key, ""):
                 ours = self._through_gateway(name, url)
             elif route.fallback is not None:
                 ours = self.base_url + route.fallback

@@ -43,6 +43,7 @@ class Route(Conditional):
     each: str = ""  # a table or list in the settings; the route is made for each {key} in it
     defaults: dict[str, str] = Field(default={})  # {key} -> the URL that the harness uses when told none
     upstream: Value = ""
+    doubtful: Value = ""  # a URL that the harness may or may not load; the default must not get its key
     fallback: str | None = None  # with no URL known, use this path on the gateway, which then finds the vendor
     env: list[str] = Field(default=[])
     setting: Value = ""

@@ -68,6 +68,12 @@ def test_the_upstream_gets_the_path_that_it_would_have(launch, url):
     assert target.protocol
 
 
+def test_a_key_meant_for_a_url_in_dotenv_is_not_sent_to_the_vendor(launch):
+    with launch("python app.py", {"work/.env": f"OPENAI_BASE_URL={MINE}"}) as made:
+        assert not {"OPENAI_BASE_URL", "OPENAI_API_BASE"} & set(made.env)
+        assert ["--upstream" in note for note in made.notes] == [True]
+
+
 def test_two_urls_never_share_a_name(launch):
     with launch("anything", OPENAI_BASE_URL=MINE, OPENAI_API_BASE="https://other.test") as made:
         assert made.upstreams == {"openai": MINE, "openai-2": "https://other.test"}
