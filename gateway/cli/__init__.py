@@ -13,6 +13,8 @@ from gateway.base.errors import UserError, printable
 COMMANDS = {
     "start": "Relay and record model calls.",
     "run": "Run a harness through a gateway of its own.",
+    "env": "Print the set-up for a gateway that is already running.",
+    "doctor": "Find what would bypass the gateway.",
     "demo": "Show the gateway at work, with no key or network.",
     "sessions": "List recorded sessions.",
     "calls": "List recorded calls.",

@@ -50,12 +50,18 @@ def command(label: str | None, sealed: bool, harness: str | None, words: tuple[s
         with ExitStack() as stack:
             seal = stack.enter_context(_seal(config)) if sealed else None
             status, launch = run_loop(_run(config, words, harness, label, seal, printer))
+        _say_notes(launch, printer)
         with closing(open_store(config.home)) as db:
             for line in run_summary(db, config.run, launch.hints):
                 printer.say(printable(line), 2)
     finally:
         printer.finish()
     sys.exit(status)
+
+
+def _say_notes(launch: Launch, printer: Printer) -> None:
+    while launch.notes:
+        printer.say(printable(f"gateway: {launch.notes.pop(0)}"), 2)
 
 
 def _seal(config: Config) -> Seal:
@@ -79,8 +85,7 @@ async def _run(
                     config.upstreams[upstream] = parse_upstream(upstream, url)
                 except ValueError as error:
                     raise UserError(f"The base URL that {words[0]} is set up with cannot be used: {error}.") from None
-            for note in launch.notes:
-                printer.say(printable(f"gateway: {note}"), 2)
+            _say_notes(launch, printer)
             if seal:
                 printer.say("gateway: sealed: the network is closed, but files and Unix sockets are not.", 2)
             settle()

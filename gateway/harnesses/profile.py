@@ -40,6 +40,7 @@ class Ids(Strict):
 class Profile(Strict):
     title: str
     setup: str = ""  # the line to paste; {url} is the base URL
+    ignores: list[str] = Field(default=[])  # base-URL variables that people expect it to honour
     recognise: list[Condition] = Field(default=[])  # any one suffices
     ids: Ids = Ids()
     side_calls: list[SideCall] = Field(default=[])

@@ -1,0 +1,26 @@
+"""Asking a running gateway about itself."""
+
+import http.client
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from gateway.proxy.config import Config
+
+
+def address(config: Config, port: int | None) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port or config.port}"
+
+
+def health(url: str) -> dict[str, Any] | None:
+    """None if no gateway answers there."""
+    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=3)
+    try:
+        connection.request("GET", "/_gateway/health")
+        found = json.loads(connection.getresponse().read(1 << 20))
+    except (OSError, ValueError, http.client.HTTPException):
+        return None
+    finally:
+        connection.close()
+    return found if isinstance(found, dict) and "unrecognised" in found else None

@@ -1,0 +1,77 @@
+"""Claude Code's terminal interface under `gateway run`, driven through tmux."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from gateway.lab.model import ScriptedModel
+from gateway.lab.shell import shell_script
+from scripts import isolation
+from tests.harnesses.real import rig
+
+pytestmark = pytest.mark.harness
+ENDING = "The marker is written."
+
+
+def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path):
+    isolation.require_loopback_only()
+    if not shutil.which("tmux") or not (isolation.TOOLS / "claude-code").exists():
+        pytest.skip("needs tmux and Claude Code")
+    home, work = tmp_path / "home", tmp_path / "work"
+    work.mkdir()
+    env = isolation.empty_environment(home, "claude-code") | isolation.GATEWAY_ENVIRONMENT
+    state = {"hasCompletedOnboarding": True, "projects": {str(work): {"hasTrustDialogAccepted": True}}}
+    (home / ".claude.json").write_text(json.dumps(state))
+
+    def tmux(*words):
+        command = ["tmux", "-S", tmp_path / "s", *words]
+        return subprocess.run(command, env=env, cwd=work, capture_output=True, text=True, check=True).stdout
+
+    def wait_for(text):
+        deadline = time.monotonic() + 90
+        while text not in (screen := tmux("capture-pane", "-p", "-J")):
+            assert time.monotonic() < deadline, screen
+            time.sleep(0.1)
+        return screen
+
+    with ScriptedModel(shell_script(rig.COMMANDS, ENDING)) as model:
+        env |= {
+            "ANTHROPIC_BASE_URL": model.url,
+            "ANTHROPIC_AUTH_TOKEN": rig.KEY,
+            "GATEWAY_HOME": str(tmp_path / "gateway"),
+        }
+        tmux("new-session", "-d", "-x", "120", "-y", "50", "bash --norc")
+        try:
+            shell = psutil.Process(int(tmux("display-message", "-p", "#{pane_pid}")))
+            claude = [isolation.tool_command("claude-code", "claude"), "--allowedTools", "Bash"]
+            tmux("send-keys", shlex.join([isolation.GATEWAY, "run", "--", *claude]), "Enter")
+            wait_for("Claude Code")
+            time.sleep(1)
+            tmux("send-keys", rig.TASK)
+            wait_for(rig.TASK)
+            tmux("send-keys", "Enter")
+            assert "gateway:" not in wait_for(ENDING)
+            started = shell.children(recursive=True)
+
+            tmux("send-keys", "C-z")
+            wait_for("Stopped")
+            tmux("send-keys", "clear; fg", "Enter")
+            wait_for(ENDING)
+
+            tmux("send-keys", "C-c")
+            wait_for("again to exit")
+            tmux("send-keys", "C-c")
+            assert "gateway: claude-code session" in wait_for("other hosts contacted")
+            tmux("send-keys", "echo status=$?", "Enter")
+            wait_for("status=0")
+            assert len(started) >= 2 and not psutil.wait_procs(started, timeout=10)[1]
+        finally:
+            tmux("kill-server")
+    assert (work / "marker.txt").exists()
+    assert not [path for path in (home / "tmp").iterdir() if "gateway" in path.name]
+    assert [call["kind"] for call in rig.recorded(tmp_path)].count("main") == len(rig.COMMANDS) + 1
