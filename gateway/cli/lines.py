@@ -33,9 +33,17 @@ def flags(call: Row) -> list[str]:
         found.append(f"{call['outcome']} {call['status']}" if (call["status"] or 0) >= 300 else call["outcome"])
     if call["truncated"]:
         found.append("TRUNCATED (inferred)" if call["truncation_inferred"] else "TRUNCATED")
+    if call["cache_break"]:
+        found.append(f"CACHE BREAK ({call['cache_break']['cause']})")
     if call["context_overflow"]:
         found.append("CONTEXT OVERFLOW")
     return found
+
+
+def cache_break(call: Row) -> str:
+    found = call["cache_break"]
+    money = "" if found["cost_usd"] is None else f", {units.money(found['cost_usd'])}"
+    return f"{found['where']}: {units.tokens(found['tokens'])} tokens paid again{money}"
 
 
 def live_line(call: Row) -> str:
@@ -45,5 +53,5 @@ def live_line(call: Row) -> str:
         words += [f"in {mark}{units.tokens(call['input_tokens'])}", f"preamble {units.tokens(full_preamble(call))}"]
         words += [f"cache {cache_hit(call)}", f"out {mark}{units.tokens(call['output_tokens'])}"]
         words.append("price unknown" if call["cost"] is None else cost(call))
-    words += [*flags(call), (call["error"] or "")[:200], call["note"]]
+    words += [*flags(call), call["cache_break"] and cache_break(call), (call["error"] or "")[:200], call["note"]]
     return printable("  ".join(filter(None, words)))

@@ -53,6 +53,7 @@ def _print_figures(console: Console, call: Row) -> None:
         "from": ", ".join(filter(None, (call["harness"] or call["user_agent"], call["label"]))),
         "to": f"{call['model']} at {call['url']}",
         "outcome": ", ".join([f"status {call['status']}", f"stop {call['stop_reason']}", *lines.flags(call)]),
+        "cache": call["cache_break"] and lines.cache_break(call),
         "error": call["error"],
         "note": call["note"],
         "time": f"{first_byte}, {call['duration_ms']:,.0f} ms in all",

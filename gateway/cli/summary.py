@@ -34,9 +34,13 @@ def _session_lines(session: Row) -> list[str]:
         f"cache hit rate {units.percent(session['cache_hit_rate'])}",
         "cost " + lines.session_cost(session).replace("+?", " and more").replace(units.UNKNOWN, "unknown"),
         units.plural(session["truncations"], "truncation"),
+        *([units.plural(session["cache_breaks"], "cache break")] if session["cache_breaks"] else []),
         *([units.plural(session["errors"], "error")] if session["errors"] else []),
     ]
-    text = [f"gateway: {session['harness'] or 'recorded'} session {session['id'][:6]}", "  " + ", ".join(figures)]
+    text = [
+        f"gateway: {session['harness'] or 'recorded'} session {session['id'][:6]} (`gateway report`)",
+        "  " + ", ".join(figures),
+    ]
     if session["unpriced_calls"]:
         text.append(f"  {units.plural(session['unpriced_calls'], 'call')} with no known price; give one with --prices")
     return text

@@ -17,6 +17,7 @@ from gateway.meter.measure import Context, Figures, Meter, item_text
 from gateway.meter.parts import Counted, Segment
 from gateway.meter.prices import Purchase
 from gateway.meter.threads import Client, Clues, Tracker
+from gateway.proxy.cachewatch import cache_break
 from gateway.proxy.exchange import MAX_REPLY, Exchange
 from gateway.proxy.faults import Faults
 from gateway.proxy.upstreams import without_secrets
@@ -98,6 +99,9 @@ class Accountant:
         entry.tool_calls = [_tool_call_row(item, profile.prompt) for item in reply.items if isinstance(item, ToolCall)]
         entry.urls = _url_rows(reply)
         entry.results = _new_results(request.blocks, own)
+        paths = [block.path for block in request.blocks]
+        if broken := cache_break(self._db, entry, paths, protocol, figures.price, self._bodies):
+            row["cache_break"] = compact(broken | {"diagnosis": reply.diagnosis})
         if isinstance(reply.body, dict):
             entry.reply = jsonio.dumps({key: value for key, value in reply.body.items() if key not in protocol.echoed})
         if request.body:

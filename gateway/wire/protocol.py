@@ -24,4 +24,5 @@ class Protocol:
     disable_thinking: Callable[[Request], None]
 
     has_socket: bool = False  # calls can also travel over a WebSocket
+    uncached: tuple[str, ...] = ()  # labels of blocks that the vendor, and only it, leaves out of its cache key
     echoed: tuple[str, ...] = ()  # keys of a reply that only repeat the request

@@ -13,6 +13,7 @@ _VERTEX = re.compile(r".*/publishers/anthropic/models/(?P<model>[^/:]+):(?P<stre
 _BEDROCK = re.compile(r".*/model/(?P<model>[^/]*(anthropic|claude)[^/]*)/invoke")
 _HOSTED_TOOL = re.compile(r"web_search|web_fetch|code_execution|advisor|tool_search|mcp_toolset")
 _ROLES: dict[str, Kind] = {"system": "system", "assistant": "assistant"}
+BILLING_HEADER = "the billing header"
 _MIN_THINKING_BUDGET = 1024
 # With any tool, Anthropic adds tool-use instructions of 300 to 700 tokens, depending on the model.
 _TOOLS_OVERHEAD = 450
@@ -36,6 +37,9 @@ def read(body: Object, endpoint: Endpoint) -> Request:
     for index, tool in objects(body.get("tools")):
         reader.tool(("tools", index), tool)
     reader.blocks += reader.content("system", ("system",), body.get("system"))
+    for block in reader.blocks:
+        if block.kind == "system" and string(block.value).startswith("x-anthropic-billing-header:"):
+            block.label = BILLING_HEADER
     preface = len(reader.blocks)
     for index, message in objects(body.get("messages")):
         kind = _ROLES.get(string(message.get("role")), "user")

@@ -1,0 +1,39 @@
+"""`gateway report --by`, as a table."""
+
+from rich.console import Console
+
+from gateway.base import units
+from gateway.cli import lines, output
+from gateway.store.database import Row
+
+_BAR = 10
+
+
+def print_rollup(console: Console, result: Row) -> None:
+    groups, total = result["groups"], result["total"]
+    if not groups:
+        console.print("No call was recorded in that time.")
+        return
+    measure = "cost_usd" if total["cost_usd"] else "input_tokens"
+    largest = max(group[measure] or 0 for group in groups) or 1
+    rows = [_row(group["name"] or "(none)", group, round(_BAR * (group[measure] or 0) / largest)) for group in groups]
+    columns = [result["by"], ">calls", ">input", ">cache", ">output", ">breaks", ">cuts", ">cost", "="]
+    console.print(output.table(columns, [*rows, _row("total", total, 0)]))
+    if total["cache_break_usd"]:
+        console.print(f"Cache breaks cost {units.money(total['cache_break_usd'])}.")
+    if total["unpriced_calls"]:
+        console.print(f"The total lacks {units.plural(total['unpriced_calls'], 'call')} with no price in dollars.")
+
+
+def _row(name: str, group: Row, bar: int) -> list[object]:
+    return [
+        name,
+        units.tokens(group["calls"]),
+        units.short(group["input_tokens"]),
+        units.percent(group["cache_hit_rate"]),
+        units.short(group["output_tokens"]),
+        group["cache_breaks"],
+        group["truncations"],
+        lines.session_cost(group | {"cost": None}),
+        output.plain("█" * bar, "cyan"),
+    ]

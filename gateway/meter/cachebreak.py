@@ -1,0 +1,217 @@
+"""Why a call read less from the cache than the call before it had left there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from gateway.meter.parts import Counted, add_up
+from gateway.meter.prices import Rates
+from gateway.wire.jsonio import Path, show_path
+
+# Automatic caches work in pages and leave the end of a prompt out; marked ones are exact, but our counts are not.
+_SLACK_MARKED, _SLACK_AUTOMATIC = 48, 256
+_MIN_AUTOMATIC = 1024  # no provider caches a shorter prompt by itself
+_USUAL_LIFETIME = 300  # of an automatic cache whose request asks for none
+_LOOKBACK = 20  # blocks before a mark in which an earlier entry is still found
+COMPACTION_ABOVE, COMPACTION_SHARE = 20_000, 0.6
+
+
+@dataclass(slots=True)
+class Step:
+    """A call, as far as the cache is concerned. `blocks` and what follows are loaded only when a break is suspected."""
+
+    at: float
+    model: str | None
+    upstream: str
+    input: int  # what the prompt's blocks amount to, provider tools aside
+    read: int
+    written: int | None
+    ttl: int | None  # 0: caching needs marks, and there are none. None: automatic
+    blocks: Sequence[Counted] = ()
+    paths: Sequence[Path | None] = ()
+    marks: Sequence[int] = ()
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def marked(self) -> bool:
+        return bool(self.ttl == 0 or (self.written is not None and (self.written or self.marks)))
+
+    @property
+    def cached(self) -> int:
+        """Tokens that it left in the cache."""
+        if self.marked:
+            return min(self.input, self.read + (self.written or 0))
+        return self.input if self.input >= _MIN_AUTOMATIC else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Break:
+    cause: str
+    where: str
+    tokens: int = 0
+    before: int | None = None  # positions of the blocks that differ
+    after: int | None = None
+
+
+def is_compaction(previous_input: int, current_input: int) -> bool:
+    return previous_input > COMPACTION_ABOVE and current_input < COMPACTION_SHARE * previous_input
+
+
+def suspect(previous: Step, current: Step) -> bool:
+    return min(previous.cached, current.input) - current.read > _slack(previous)
+
+
+def predecessor(earlier: Sequence[Step], current: Step) -> int:
+    """Which of the latest calls, newest first, this one follows: the newest, unless that was a fork or was rewound."""
+    hashes = [block.hash for block in current.blocks]
+    for index, step in enumerate(earlier):
+        same = next((at for at, block in enumerate(step.blocks) if hashes[at : at + 1] != [block.hash]), None)
+        if same is None:
+            return index
+        was, now = step.blocks[same], current.blocks[min(same, len(hashes) - 1)]
+        edited = was.kind in ("tool", "system") or was.kind == now.kind == "tool_result"
+        if edited or not set(hashes[same:]).isdisjoint(block.hash for block in step.blocks[same + 1 :]):
+            break
+    return 0
+
+
+def find(previous: Step, current: Step, exempt: Sequence[str] = (), cache_works: bool = True) -> Break | None:
+    """`exempt`: labels of blocks that this upstream leaves out of its cache key.
+
+    Without `cache_works`, evidence that this upstream caches at all, only a change in the request is blamed.
+    """
+    old, new = add_up(previous.blocks), add_up(current.blocks)
+    # What was dropped from the conversation is not paid for again.
+    kept = sum(min(old[part], new[part]) for part in old) / (sum(old.values()) or 1)
+    should = min(previous.cached, round(previous.input * kept), current.input)
+    lost = should - current.read
+    if lost <= _slack(previous):
+        return None
+    found = _cause(previous, current, exempt)
+    if found.cause == "history" and is_compaction(previous.input, current.input):
+        return None
+    doubtful = not cache_works or lost < max(_MIN_AUTOMATIC, should // 20)  # automatic caches promise nothing
+    if doubtful and found.cause in ("unexplained", "expired") and not previous.marked:
+        return None
+    return Break(found.cause, found.where, lost, found.before, found.after)
+
+
+def cost(found: Break, current: Step, long_writes: bool, rates: Rates) -> float:
+    """What the tokens cost over reading them, in the rates' currency."""
+    paid = rates.input if not current.written else rates.cache_write_long if long_writes else rates.cache_write
+    return found.tokens * (paid - rates.cache_read) / 1e6
+
+
+def _slack(previous: Step) -> int:
+    return _SLACK_MARKED if previous.marked else _SLACK_AUTOMATIC
+
+
+def _cause(previous: Step, current: Step, exempt: Sequence[str]) -> Break:
+    if previous.model != current.model:
+        return Break("model", f"the model changed from {previous.model} to {current.model}")
+    if previous.upstream != current.upstream:
+        return Break("model", f"the upstream changed from {previous.upstream} to {current.upstream}")
+    idle = current.at - previous.at
+    if previous.ttl and idle > previous.ttl:
+        return Break(
+            "expired", f"{_duration(idle)} since the previous call; the lifetime asked for is {_duration(previous.ttl)}"
+        )
+    change = _first_change(previous, current, exempt)
+    if change and change.cause != "history":
+        return change
+    for key in sorted(previous.settings.keys() | current.settings.keys()):
+        if (was := previous.settings.get(key, "unset")) != (now := current.settings.get(key, "unset")):
+            return Break("settings", f"{key} changed from {was} to {now}")
+    if change:
+        return change
+    if previous.marks and (misplaced := _misplaced_marks(previous, current)):
+        return Break("settings", misplaced)
+    if not previous.ttl and idle > _USUAL_LIFETIME:
+        return Break("expired", f"{_duration(idle)} since the previous call; an automatic cache may last only 5 min")
+    return _reshaped(previous, current) or Break("unexplained", "the request repeats the previous one and adds to it")
+
+
+def _offsets(step: Step) -> list[float]:
+    """Where each block ends, in the provider's tokens."""
+    ends = list(accumulate(block.tokens for block in step.blocks))
+    return [end * step.input / (ends[-1] or 1) for end in ends]
+
+
+def _first_change(previous: Step, current: Step, exempt: Sequence[str]) -> Break | None:
+    ends = _offsets(previous)
+    for index, was in enumerate(previous.blocks):
+        now = current.blocks[index] if index < len(current.blocks) else None
+        if now and (now.hash == was.hash or (was.label == now.label and was.label in exempt)):
+            continue
+        if now and now.kind == was.kind and now.label == was.label and current.read > 1.1 * ends[index] + 500:
+            continue  # the provider read well past this difference, so it is not the cause
+        return _describe(previous, current, index)
+    return None
+
+
+def _describe(previous: Step, current: Step, index: int) -> Break:
+    was = previous.blocks[index]
+    if index >= len(current.blocks):
+        return Break(_CAUSES.get(was.kind, "history"), f"{_name(previous, index)} was removed", before=index)
+    now = current.blocks[index]
+    gone = all(block.hash != was.hash for block in current.blocks[index:])
+    novel = all(block.hash != now.hash for block in previous.blocks[index:])
+    if gone and novel and was.kind == "tool" and (now.kind != "tool" or now.label != was.label):
+        novel = False
+    if novel and (not gone or (now.kind == "tool" != was.kind)):
+        return Break(_CAUSES.get(now.kind, "history"), f"{_name(current, index)} was added", after=index)
+    cause = _CAUSES.get(was.kind, "history")
+    if gone and novel:
+        return Break(cause, f"{_name(current, index)} changed", before=index, after=index)
+    if gone:
+        return Break(cause, f"{_name(previous, index)} was removed", before=index)
+    return Break(cause, f"{_name(current, index)} moved ahead of {was.label or was.kind}")
+
+
+_CAUSES = {"tool": "tools", "system": "system"}
+
+
+def _name(step: Step, index: int) -> str:
+    block = step.blocks[index]
+    what = {"tool": "tool", "tool_call": "the call of", "tool_result": "the result of"}.get(block.kind)
+    files = [segment.label for segment in block.segments if segment.source == "instructions"]
+    name = f"{what} {block.label}" if what and block.label else block.label or f"{block.kind.replace('_', ' ')} text"
+    path = step.paths[index] if index < len(step.paths) else None
+    place = show_path(path) if path else f"block {index + 1}"
+    return f"{name} at {place}" + (f" (holds {', '.join(files[:3])})" if files else "")
+
+
+def _misplaced_marks(previous: Step, current: Step) -> str | None:
+    last = max(previous.marks)
+    if not current.marks:
+        return "the request has no cache mark" if current.ttl == 0 else None
+    if current.ttl == 0 or any(0 <= mark - last <= _LOOKBACK for mark in current.marks) or not previous.marked:
+        return None
+    if max(current.marks) < last:
+        return f"the last cache mark moved back, to {_name(current, max(current.marks))}"
+    return f"no cache mark lies within {_LOOKBACK} blocks after the previous one, at {_name(current, last)}"
+
+
+def _reshaped(previous: Step, current: Step) -> Break | None:
+    """A list of one text turned into a string, or back. It should not matter, but is reported to on occasion."""
+    ends = _offsets(previous)
+    for index, (was, now) in enumerate(zip(previous.paths, current.paths, strict=False)):
+        if was and now and len(was) != len(now):
+            shapes = "a list to a string" if len(now) < len(was) else "a string to a list"
+            where = f"{show_path(min(was, now, key=len))} changed shape from {shapes}, with the same text"
+            # Harnesses do this on every call to the block that loses the moving mark. It is to blame only if
+            # everything up to the mark before it was read.
+            earlier = [ends[mark] for mark in previous.marks if mark < index]
+            routine = index in previous.marks and earlier and current.read < max(earlier) / 2
+            return Break("unexplained", f"no content changed; {where}") if routine else Break("history", where)
+    return None
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 120
+        else f"{seconds / 60:.0f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f} h"
+    )

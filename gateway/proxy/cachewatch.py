@@ -1,0 +1,103 @@
+"""Holding each call's cache reads against the calls before it. The store is the memory, so restarts change nothing."""
+
+from collections.abc import Sequence
+
+from sqlite_utils import Database
+
+from gateway.base.difftext import short_diff
+from gateway.base.redact import redact
+from gateway.meter import cachebreak
+from gateway.meter.cachebreak import Break, Step
+from gateway.meter.parts import Counted
+from gateway.meter.prices import Price
+from gateway.store import contents
+from gateway.store.contents import Layout
+from gateway.store.database import Row, rows, scalar
+from gateway.store.writer import Entry
+from gateway.wire.jsonio import Json, Path, compact, loads
+from gateway.wire.protocol import Protocol
+from gateway.wire.vendors import VENDORS
+
+_EARLIER = """
+    SELECT id, started_at, model, url, upstream, input_tokens, part_unseen, held_parts, cache_read_tokens,
+        cache_write_tokens, cache_ttl
+    FROM calls WHERE session = ? AND thread = ? AND input_tokens > 0 AND cache_read_tokens IS NOT NULL
+        AND started_at + ttfb_ms / 1000 <= ?
+    ORDER BY started_at DESC LIMIT 3
+"""
+
+
+def cache_break(
+    db: Database, entry: Entry, paths: Sequence[Path], protocol: Protocol, price: Price | None, keep_text: bool
+) -> Row | None:
+    row, thread = entry.row, entry.thread
+    if thread.kind == "side" or not entry.blocks or not row["input_tokens"] or row["cache_read_tokens"] is None:
+        return None
+    earlier = rows(db, _EARLIER, thread.session, thread.id, row["started_at"])
+    current = _step(row, entry.layout.partial)
+    if not earlier or not cachebreak.suspect(_step(earlier[0], entry.layout.partial), current):
+        return None
+    _fill(current, entry.blocks, paths, entry.layout)
+    steps = [_load(db, one) for one in earlier]
+    index = cachebreak.predecessor(steps, current)
+    previous = steps[index]
+    first_party = row["upstream"] == protocol.vendor or current.upstream == VENDORS[protocol.vendor].url.split("/")[2]
+    cache_works = len(earlier) < 3 or bool(current.read) or any(step.read or step.written for step in steps)
+    found = cachebreak.find(previous, current, protocol.uncached if first_party else (), cache_works)
+    if found is None:
+        return None
+    cost = None
+    if price and price.rates and price.usd_rate:
+        cost = cachebreak.cost(found, current, bool(row["cache_write_long_tokens"]), price.rates) * price.usd_rate
+    return {
+        "cause": found.cause,
+        "where": found.where,
+        "tokens": found.tokens,
+        "cost_usd": cost,
+        "previous_call": earlier[index]["id"],
+        "diff": _diff(db, found, previous, current, entry) if keep_text else None,
+    }
+
+
+def _step(row: Row, unseen_is_history: bool) -> Step:
+    # What a provider's own tools add is gone by the next call; history that it holds is not.
+    held = sum(loads(row["held_parts"]).values()) if row["held_parts"] else 0
+    passing = 0 if unseen_is_history else row["part_unseen"] - held
+    return Step(
+        at=row["started_at"],
+        model=row["model"],
+        upstream=row["url"].split("/")[2] if "://" in row["url"] else "",
+        input=row["input_tokens"] - passing,
+        read=row["cache_read_tokens"],
+        written=row["cache_write_tokens"],
+        ttl=row["cache_ttl"],
+    )
+
+
+def _load(db: Database, row: Row) -> Step:
+    layout = contents.layout(db, row["id"])
+    step = _step(row, layout.partial)
+    resolved = contents.resolve(db, row["id"])
+    paths = [tuple(path) for path in loads(resolved.frame)[1]] if resolved and resolved.frame else []
+    _fill(step, contents.blocks_of(db, row["id"]), paths, layout)
+    return step
+
+
+def _fill(step: Step, blocks: Sequence[Counted], paths: Sequence[Path], layout: Layout) -> None:
+    start, end = layout.held
+    step.blocks = [block for block in blocks if block.kind != "deferred_tool"]
+    step.paths = [*paths[:start], *[None] * (end - start), *paths[start:]][: len(step.blocks)] if paths else ()
+    step.marks = [position for position, _ in layout.marks]
+    step.settings = layout.settings
+
+
+def _diff(db: Database, found: Break, previous: Step, current: Step, entry: Entry) -> str | None:
+    old: Json = ""
+    new: Json = ""
+    if found.before is not None:
+        id_ = scalar(db, "SELECT id FROM blocks WHERE hash = ?", previous.blocks[found.before].hash)
+        old = contents.block_values(db, [id_]).get(id_, "")
+    if found.after is not None and (body := entry.bodies.get(current.blocks[found.after].hash)):
+        new = loads(redact(body, entry.credentials))  # first, since part of a key no longer looks like one
+    texts = [value if isinstance(value, str) else compact(value) for value in (old, new)]
+    return short_diff(*texts) if texts[0] != texts[1] else None
