@@ -1,0 +1,144 @@
+"""One call's cost by bill line. A `call` is an element of `gateway calls --json`."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from math import ulp
+
+from gateway.analysis.detail import context_parts
+from gateway.meter.prices import nested
+from gateway.store.database import Row
+from gateway.wire.view import Usage
+
+LINES = ("system", "tools", "wrappers", "conversation", "reasoning", "tool_results", "output", "other")
+LINE_OF = {part: part for part in ("tools", "system", "wrappers", "reasoning", "tool_results")}
+LINE_OF |= dict.fromkeys(("user", "assistant", "tool_calls", "media"), "conversation") | {"unseen": "other"}
+
+
+def bands(call: Row) -> list[int]:
+    """The input in the order that a cache lays it out: read, written for long, written, fresh."""
+    usage = Usage(*(call[f"{key}_tokens"] for key in ("input", "cache_read", "cache_write", "cache_write_long")))
+    total, read, written, long = nested(usage)
+    return [read, long, written - long, total - read - written]
+
+
+def band_rates(call: Row) -> list[float]:
+    """The price of one token in each band, in the call's own currency. Zeros where the rates are unknown."""
+    fresh, read, write, long, _ = call["rates"] or [0] * 5
+    return [rate / 1e6 for rate in (read, long, write, fresh)]
+
+
+def band_cost(call: Row, tokens: Sequence[float]) -> float:
+    return sum(count * rate for count, rate in zip(tokens, band_rates(call), strict=True))
+
+
+def amount(call: Row, currency: str = "USD") -> float | None:
+    """None if the call has no known price in that currency."""
+    cost: float | None = call["cost_usd"] if currency == "USD" else call["cost"]
+    return cost if currency in ("USD", call["currency"]) or not cost else None
+
+
+def exchange_rate(call: Row, currency: str) -> float:
+    """What turns the call's rates into shares of its cost in `currency`.
+
+    A provider's own charge, or passes on a cheaper model, scale every line alike.
+    """
+    cost, listed = amount(call, currency), band_cost(call, bands(call)) + _output_cost(call)
+    if not cost or not listed or not call["cost"]:
+        return 0.0
+    return float(cost / (listed if call["price_source"] == "billed" else max(listed, call["cost"])))
+
+
+def _output_cost(call: Row) -> float:
+    return float((call["output_tokens"] or 0) * call["rates"][4] / 1e6) if call["rates"] else 0.0
+
+
+def price_in_order(call: Row, sizes: Sequence[float], scale: float = 1.0) -> list[float]:
+    """The cost of consecutive stretches of the prompt, each priced by the bands that it lies in."""
+    ends = list(accumulate(sizes))
+    edges = list(accumulate(bands(call), initial=0))
+    rates = [rate * scale for rate in band_rates(call)]
+    costs: list[float] = []
+    for band, rate in enumerate(rates):
+        stop = len(sizes) if band == len(rates) - 1 else bisect_right(ends, edges[band + 1])
+        costs += [size * rate for size in sizes[len(costs) : stop]]
+        if len(costs) == stop < len(sizes):  # the next stretch may lie across the edge
+            shares = overlap(ends[stop] - sizes[stop], ends[stop], edges)
+            costs.append(band_cost(call, shares) * scale)
+    return costs
+
+
+def overlap(start: float, end: float, edges: Sequence[int]) -> list[float]:
+    """How much of a stretch lies in each band."""
+    return [max(0, min(end, edges[band + 1]) - max(start, edges[band])) for band in range(len(edges) - 1)]
+
+
+def split_call(call: Row, currency: str = "USD") -> dict[str, float] | None:
+    """The cost by line, summing exactly to `cost_usd`. None if the price is unknown.
+
+    From the row alone the prefix is taken as tools, system, wrappers, then the rest evenly mixed; `items.Ledger`
+    follows the stored blocks instead. `other` holds unseen input, searches, extra passes, and a charge without rates.
+    """
+    parts = context_parts(call) or dict.fromkeys(LINE_OF, 0)
+    front = ["tools", "system", "wrappers"] if call["passes"] else ["unseen", "tools", "system", "wrappers"]
+    mixed = [part for part in LINE_OF if part not in front and part != "unseen"]
+    rest = sum(parts[part] for part in mixed)
+    *costs, rest_cost = price_in_order(call, [*(parts[part] for part in front), rest], exchange_rate(call, currency))
+    by_part = dict(zip(front, costs, strict=True))
+    return settle(call, by_part | {part: rest_cost * parts[part] / rest for part in mixed if rest}, currency)
+
+
+def settle(call: Row, by_part: Mapping[str, float], currency: str) -> dict[str, float] | None:
+    """The lines of a call whose input has been priced."""
+    cost = amount(call, currency)
+    if cost is None:
+        return None
+    lines = dict.fromkeys(LINES, 0.0)
+    for part, value in by_part.items():
+        lines[LINE_OF[part]] += value
+    lines["output"] = _output_cost(call) * exchange_rate(call, currency)
+    if (rest := cost - sum(lines.values())) > cost * 1e-6:
+        lines["other"] += rest
+    return exactly(lines, cost)
+
+
+def exactly[Key](shares: Mapping[Key, float], total: float) -> dict[Key, float]:
+    """Shares that nearly sum to `total`, as multiples of its last bit, so that they add up to it in any order."""
+    unit = ulp(total)
+    whole = {key: round(value / unit) if total else 0 for key, value in shares.items()}
+    whole[max(whole, key=whole.__getitem__)] += round(total / unit) - sum(whole.values())
+    return {key: count * unit for key, count in whole.items()}
+
+
+def uncached(call: Row, currency: str = "USD") -> float | None:
+    """What the call would have cost with all its input at the plain rate."""
+    cost, tokens = amount(call, currency), bands(call)
+    if cost is None or (not call["rates"] and cost and any(tokens[:3])):
+        return None
+    return cost + (band_cost(call, [0, 0, 0, sum(tokens)]) - band_cost(call, tokens)) * exchange_rate(call, currency)
+
+
+def in_cache(tokens: Sequence[float], count: float) -> list[float]:
+    """The bands, had `count` more tokens been read from the cache."""
+    moved = list(tokens)
+    for band in (1, 2, 3):
+        taken = min(count, moved[band])
+        moved[0], moved[band], count = moved[0] + taken, moved[band] - taken, count - taken
+    return moved
+
+
+def break_cost(call: Row, currency: str) -> float | None:
+    """The money that the call's cache break lost."""
+    if currency == "USD":
+        lost: float | None = call["cache_break"]["cost_usd"]
+        return lost
+    if amount(call, currency) is None or not call["rates"]:
+        return None
+    tokens = bands(call)
+    return band_cost(call, tokens) - band_cost(call, in_cache(tokens, call["cache_break"]["tokens"]))
+
+
+def known_sum(values: Sequence[float | None]) -> float | None:
+    """The sum of what is known; None if there are values and none is."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known or not values else None
