@@ -142,3 +142,10 @@ def known_sum(values: Sequence[float | None]) -> float | None:
     """The sum of what is known; None if there are values and none is."""
     known = [value for value in values if value is not None]
     return sum(known) if known or not values else None
+
+
+def currency_of(calls: Sequence[Row]) -> str:
+    """Dollars, unless every charge is in one other currency and some have no rate of exchange."""
+    charged = [call for call in calls if call["cost"]]
+    currencies = {call["currency"] for call in charged}
+    return currencies.pop() if len(currencies) == 1 and any(call["cost_usd"] is None for call in charged) else "USD"

@@ -19,6 +19,9 @@ COMMANDS = {
     "sessions": "List recorded sessions.",
     "calls": "List recorded calls.",
     "show": "Show one call, or its rebuilt request.",
+    "report": "Show where the money went, and what would save it.",
+    "compare": "Compare sessions, labels or harnesses, and explain the cost ratio.",
+    "diff": "Show what changed between two requests.",
     "egress": "List the hosts and URLs that agents contacted.",
     "prune": "Delete recorded sessions.",
 }

@@ -1,0 +1,80 @@
+from pathlib import Path
+
+import click
+from sqlite_utils import Database
+
+from gateway.analysis.report import session_report
+from gateway.analysis.whatif import WhatIf
+from gateway.base import units
+from gateway.base.errors import UserError
+from gateway.cli import output
+from gateway.cli.report_view import print_report
+from gateway.meter import pricelist
+from gateway.store import queries
+from gateway.store.database import rows
+
+
+@click.command()
+@click.argument("session", required=False)
+@click.option("--since", metavar="WHEN", help="Every session active since an age (12h, 7d) or a date.")
+@click.option("--by", type=click.Choice(["day", "harness", "model", "label"]), help="Totals by group instead.")
+@click.option("--all", "everything", is_flag=True, help="List every tool and incident, not only the dearest.")
+@click.option("--without-tool", "tools", multiple=True, metavar="GLOB", help="What if these tools were not sent?")
+@click.option("--without-server", "servers", multiple=True, metavar="NAME", help="What if this MCP server were off?")
+@click.option("--no-cache-breaks", is_flag=True, help="What if the cache had never broken?")
+@click.option("--prices", type=click.Path(path_type=Path), metavar="FILE", help="What if this price list applied?")
+@click.option("--as-model", metavar="NAME", help="What if this model's prices applied?")
+@output.json_option
+def command(
+    session: str | None,
+    since: str | None,
+    by: str | None,
+    everything: bool,
+    tools: tuple[str, ...],
+    servers: tuple[str, ...],
+    no_cache_breaks: bool,
+    prices: Path | None,
+    as_model: str | None,
+    as_json: bool,
+) -> None:
+    """Show where the money went and what would save it.
+
+    SESSION is an id, a label or a harness; the default is the latest session. Several are reported together.
+    """
+    start = None if since is None else units.moment(since)
+    what_if = WhatIf(tools, servers, no_cache_breaks, pricelist.load(prices) if prices else None, as_model)
+    if by and (session or what_if):
+        raise click.UsageError("--by covers all sessions as they were billed; it takes only --since and --json.")
+    if by:
+        _print_groups(by, start, as_json)
+        return
+    with output.reading() as db:
+        report = session_report(db, _chosen(db, session, start), what_if)
+    if as_json:
+        output.print_json(report)
+    else:
+        print_report(output.console(), report, everything)
+
+
+def _print_groups(by: str, start: float | None, as_json: bool) -> None:
+    from gateway.analysis.rollup import rollup
+    from gateway.cli.rollup_view import print_rollup
+
+    with output.reading() as db:
+        result = rollup(db, by, start)
+    if as_json:
+        output.print_json(result)
+    else:
+        print_rollup(output.console(), result)
+
+
+def _chosen(db: Database, session: str | None, start: float | None) -> list[str]:
+    if start is None:
+        return queries.find_sessions(db, "last" if session is None else session)
+    active = [row["id"] for row in rows(db, "SELECT id FROM sessions WHERE last_at >= ? ORDER BY last_at", start)]
+    if session is not None:
+        named = set(queries.find_sessions(db, session))
+        active = [id_ for id_ in active if id_ in named]
+    if not active:
+        raise UserError(f"No such session was active since {queries.timestamp(start)}. `gateway sessions` lists them.")
+    return active
