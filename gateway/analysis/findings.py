@@ -54,6 +54,10 @@ def _some(names: list[str], limit: int = 4) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
+def _times(rows: list[Row]) -> str:
+    return "once" if len(rows) == 1 else plural(len(rows), "time")
+
+
 def _calls(rows: list[Row]) -> str:
     return _some([f"#{row['call']}" for row in rows])
 
@@ -92,10 +96,11 @@ def _breaks(report: Row) -> Iterator[Row]:
         causes[one["cause"]].append(one)
     for cause, breaks in causes.items():
         worst = max(breaks, key=lambda one: one["tokens"])
-        place = f"; #{worst['call']}: {worst['where']}" if worst["where"] else ""
+        place = f": {worst['where']}" if worst["where"] else ""
+        place = f"; the worst is #{worst['call']}{place}" if len(breaks) > 1 else place
         yield _finding(
             "cache_break",
-            f"The cache broke {plural(len(breaks), 'time')} ({cause})",
+            f"The cache broke {_times(breaks)} ({cause})",
             f"{short(sum(one['tokens'] for one in breaks))} tokens paid again in {_calls(breaks)}{place}.",
             _BREAK_ADVICE.get(cause, "The requests give no reason; check for a router that changes providers."),
             breaks,
@@ -127,7 +132,7 @@ def _incidents(report: Row) -> Iterator[Row]:
             cuts,
         )
     if overflows := report["overflows"]:
-        title = f"The context overflowed {plural(len(overflows), 'time')}"
+        title = f"The context overflowed {_times(overflows)}"
         evidence = f"{_calls(overflows)}; after the last, the harness {overflows[-1]['reaction']}."
         yield _finding("overflow", title, evidence, "Compact earlier, or tell the harness the real window.", overflows)
     if storms := [one for one in report["errors"] if one["storm"]]:
