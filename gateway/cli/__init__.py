@@ -23,6 +23,8 @@ COMMANDS = {
     "compare": "Compare sessions, labels or harnesses, and explain the cost ratio.",
     "diff": "Show what changed between two requests.",
     "egress": "List the hosts and URLs that agents contacted.",
+    "export": "Write calls as JSONL, CSV, HAR or OTLP.",
+    "import": "Merge another store or an export into this one.",
     "prune": "Delete recorded sessions.",
 }
 

@@ -37,6 +37,7 @@ _OPTIONS = [
     click.option("--addon", multiple=True, metavar="FILE|NAME", help="An addon script, or a built-in one's name."),
     click.option("--set", "settings", multiple=True, metavar="ADDON.KEY=VALUE", help="An addon's option."),
     click.option("--prices", type=_FILE, metavar="FILE", help="Your own price list."),
+    click.option("--replay", metavar="SESSION", help="Answer from this recorded session, and call no upstream."),
     click.option("--no-bodies", is_flag=True, help="Keep counts only, no text."),
     click.option("--ca-file", type=_FILE, metavar="FILE", help="Another certificate authority to trust upstream."),
     click.option(
@@ -57,7 +58,7 @@ def serving_options[Command: Callable[..., Any]](command: Command) -> Command:
 def configure(options: dict[str, Any]) -> Config:
     """`gateway.toml`, then the flags."""
     config = load_config(paths.home())
-    for key in ("port", "proxy_port", "host", "prices", "ca_file", "timeout"):
+    for key in ("port", "proxy_port", "host", "prices", "ca_file", "timeout", "replay"):
         if options[key] is not None:
             setattr(config, key, options[key])
     config.bodies = config.bodies and not options["no_bodies"]

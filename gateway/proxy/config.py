@@ -67,6 +67,7 @@ class Config:
     max_body_mb: int = 128
     allow_hosts: list[str] = field(default_factory=list)
     allow_origins: list[str] = field(default_factory=list)
+    replay: str | None = None  # the session whose replies are served in place of any upstream's
     run: str | None = None  # marks the calls of one `gateway run`
 
     @property

@@ -3,6 +3,7 @@
 configure(options: dict)   once, before any traffic; raise to refuse bad options
 request(call: Call)        before a model call is sent; may be async
 recorded(record: dict)     after the call is stored, off the event loop; `record` is a row of `gateway calls --json`
+close()                    once, at shutdown, after the last `recorded`
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from gateway.wire import jsonio
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Block, Endpoint, Request
 
-HOOKS = ("configure", "request", "recorded")
+HOOKS = ("configure", "request", "recorded", "close")
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,12 +141,18 @@ class Hooks:
                 return
 
     def recorded(self, record: dict[str, Any]) -> None:
-        for name, function in self._by_name["recorded"]:
+        self._notify("recorded", record)
+
+    def close(self) -> None:
+        self._notify("close")
+
+    def _notify(self, hook: str, *arguments: object) -> None:
+        for name, function in self._by_name[hook]:
             try:
-                if inspect.iscoroutine(result := function(record)):
+                if inspect.iscoroutine(result := function(*arguments)):
                     asyncio.run(result)
             except BaseException as error:
-                self._report(name, "recorded", error)
+                self._report(name, hook, error)
 
     def _report(self, name: str, hook: str, error: BaseException) -> None:
         frames = traceback.extract_tb(error.__traceback__)

@@ -15,6 +15,7 @@ from gateway.proxy.exchange import Exchange
 from gateway.proxy.faults import Faults
 from gateway.proxy.hooks import Call, Hooks
 from gateway.proxy.recorder import Recorder
+from gateway.proxy.replay import Replay
 from gateway.proxy.responses import Relayed, error_response
 from gateway.wire import encoding
 
@@ -37,6 +38,7 @@ class Stop(Exception):
 class Pipeline:
     def __init__(self, config: Config, client: Client, hooks: Hooks, recorder: Recorder, faults: Faults) -> None:
         self.config, self.client, self.hooks, self.recorder, self.faults = config, client, hooks, recorder, faults
+        self.replay: Replay | None = None
 
     async def relay(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
         try:
@@ -59,6 +61,8 @@ class Pipeline:
             self.recorder.submit(exchange)
 
     def route(self, exchange: Exchange) -> None:
+        if self.replay:
+            self.replay.route(exchange)
         if exchange.upstream is None:
             try:
                 exchange.upstream = upstreams.choose(self.config.upstreams, exchange.target, exchange.headers)
@@ -123,7 +127,7 @@ class Pipeline:
     async def _forward(
         self, request: web.BaseRequest, exchange: Exchange, headers: CIMultiDict[str], body: bytes
     ) -> web.StreamResponse:
-        url = URL(exchange.url, encoded=True)
+        url = URL(await self.replay.stage(exchange) if self.replay else exchange.url, encoded=True)
         try:
             upstream = await self.client.session.request(
                 request.method,
@@ -131,7 +135,7 @@ class Pipeline:
                 headers=headers,
                 data=_payload(body) if body or "content-length" in request.headers else None,
                 allow_redirects=False,  # following one would hand the credential to another host
-                proxy=self.client.proxy(url),
+                proxy=None if self.replay else self.client.proxy(url),
             )
         except UPSTREAM_ERRORS as error:
             raise Stop(*self.client.explain(error, url)) from None

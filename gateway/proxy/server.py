@@ -27,6 +27,7 @@ from gateway.proxy.forward.environment import proxy_variables
 from gateway.proxy.hooks import Addon, Hooks
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.recorder import Recorder
+from gateway.proxy.replay import FreeWriter, Replay
 from gateway.proxy.responses import error_response, http_server
 from gateway.proxy.upstreams import parse_target
 
@@ -76,6 +77,7 @@ class Gateway:
         self.profiles = load_profiles(config.home)
         self.addons = [*load_addons(config.addons, config.options), *addons]
         self.policy = load_policy(config.policies)
+        self._replay = None if config.replay is None else Replay(config, config.replay)
         self.proxy_url: str | None = None
         self._listener, self._proxy_listener = listener, proxy_listener
         self._forward: ForwardDoor | None = None
@@ -92,15 +94,19 @@ class Gateway:
             if proxy_listener:
                 self.proxy_url = _address(stack.enter_context(proxy_listener))[2]
             self._refuse_loops()
+            hooks = Hooks(self.addons, self.faults)
+            stack.push_async_callback(asyncio.to_thread, hooks.close)
             self.recorder = Recorder(config, self.profiles, self.faults)
             stack.push_async_callback(asyncio.to_thread, self.recorder.close)
-            hooks = Hooks(self.addons, self.faults)
             if hooks.has("recorded"):
                 self.recorder.listeners.append(hooks.recorded)
             tls = tls_context(config.ca_file)
             client = Client(tls, config.timeout)
             stack.push_async_callback(client.close)
             self.pipeline = Pipeline(config, client, hooks, self.recorder, self.faults)
+            if self._replay:
+                self.recorder.writer = FreeWriter(self.recorder.writer.db, config.bodies)
+                self.pipeline.replay = await stack.enter_async_context(self._replay)
             await asyncio.wrap_future(self.recorder.ready)
             runner = web.ServerRunner(http_server(self._handle), shutdown_timeout=_GRACE_SECONDS)
             await runner.setup()

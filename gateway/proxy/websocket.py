@@ -46,6 +46,8 @@ async def relay(pipeline: Pipeline, request: web.BaseRequest, handshake: Exchang
     try:
         if not web.WebSocketResponse().can_prepare(request):
             raise Stop(400, "not a valid WebSocket handshake")
+        if pipeline.replay:
+            raise Stop(426, "a replay is served over HTTP only")
         if handshake.target.protocol and not metered:
             raise Stop(426, "this endpoint is relayed over HTTP only")
         pipeline.route(handshake)

@@ -1,0 +1,97 @@
+import gzip
+import os
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from gateway.analysis import export
+from gateway.base import paths, units
+from gateway.base.errors import UserError
+from gateway.cli import output
+from gateway.store import portable, queries
+from gateway.store.database import FILE_NAME
+
+_FORMATS = ("jsonl", "csv", "har", "otlp")
+
+
+@click.command()
+@click.argument("names", metavar="[SESSION]...", nargs=-1)
+@click.option("--session", "more", multiple=True, hidden=True)
+@click.option("--since", metavar="AGE", help="Only calls since then: 7d, 12h, or a date.")
+@click.option("--format", "form", type=click.Choice(_FORMATS), help="[default: by FILE's extension, else jsonl]")
+@click.option("-o", "--output", "file", type=click.Path(path_type=Path), metavar="FILE", help="[default: stdout]")
+@click.option("--bodies", is_flag=True, help="Include prompts and replies (JSONL and HAR).")
+@click.option("--endpoint", metavar="URL", help="An OTLP/HTTP collector. [default: the OTEL_* variables]")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON array, not a line for each call.")
+def command(
+    names: tuple[str, ...],
+    more: tuple[str, ...],
+    since: str | None,
+    form: str | None,
+    file: Path | None,
+    bodies: bool,
+    endpoint: str | None,
+    as_json: bool,
+) -> None:
+    """Write recorded calls, oldest first: all of them, or those of the sessions or labels named.
+
+    No prompt text is included without --bodies. A FILE that ends in .gz is compressed.
+    """
+    extension = Path(file.name.lower().removesuffix(".gz")).suffix[1:] if file else ""
+    as_json = as_json or (not form and extension == "json")
+    form = form or ("otlp" if endpoint else extension if extension in _FORMATS else "jsonl")
+    if endpoint and (form != "otlp" or file):
+        raise click.UsageError("--endpoint sends OTLP, so it goes with neither -o nor another format.")
+    if bodies and form in ("csv", "otlp"):
+        raise click.UsageError(f"{form.upper()} holds no bodies. Use JSONL or HAR with --bodies.")
+    if as_json and form == "csv":
+        raise click.UsageError("Choose --json or CSV.")
+    start = units.moment(since) if since else None
+    with output.reading() as db:
+        db.execute("BEGIN")  # one snapshot, whatever is recorded or pruned meanwhile
+        sessions = [one for name in names + more for one in queries.find_sessions(db, name)] or None
+        calls = portable.chosen_calls(db, sessions, start, bodies)
+        if form == "otlp":
+            from gateway.analysis import export_otlp
+
+            if endpoint or (not file and export_otlp.endpoint_in_environment()):
+                sent = export_otlp.send(calls, endpoint)
+                click.echo(f'{{"spans": {sent}}}' if as_json else f"Sent {units.plural(sent, 'span')}.")
+                return
+            pieces = export_otlp.as_otlp(calls)
+        elif form == "csv":
+            pieces = export.as_csv(calls)
+        elif form == "har":
+            pieces = export.as_har(db, calls, bodies)
+        else:
+            lines = portable.Exporter(db, bodies).lines(sessions, start)
+            pieces = export.as_array(lines) if as_json else export.as_jsonl(lines)
+        if file is None or str(file) == "-":
+            sys.stdout.buffer.writelines(pieces)
+        else:
+            _save(file, pieces)
+
+
+def _save(file: Path, pieces: Iterable[bytes]) -> None:
+    """Private, and in place only once it is whole."""
+    try:
+        if file.exists() and not file.is_file():  # a pipe or a device must not be replaced
+            with file.open("wb") as stream:
+                stream.writelines(pieces)
+            return
+        target = file.resolve()
+        if target == (paths.home() / FILE_NAME).resolve():
+            raise UserError(f"{file} is the store itself. Choose another file.")
+        descriptor, partial = tempfile.mkstemp(dir=target.parent, prefix=".export-")
+        try:
+            compress = file.suffix.lower() == ".gz"
+            with open(descriptor, "wb") as raw, gzip.GzipFile("", "wb", 6, raw) if compress else raw as sink:
+                sink.writelines(pieces)
+            os.replace(partial, target)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {file}: {error.strerror}.") from None

@@ -1,0 +1,152 @@
+"""Out of one store and into another, with the real commands."""
+
+import asyncio
+import csv
+import io
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from aiohttp import web
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from gateway.lab.demo import MODELS, Agent, demo_model
+from gateway.store import contents, queries
+from gateway.store.database import open_store, rows
+from gateway.store.portable import TABLES
+from tests.support import MESSAGES, Running, Upstream, ask, cli
+
+PROMPT_TEXT = "subtotal"
+
+
+async def record(home, protocols):
+    for protocol in protocols:
+        async with demo_model() as model, Running(home, [model.url]) as running:
+            await Agent().work(f"{running.url}/s/={protocol}", protocol)
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    home = tmp_path_factory.mktemp("source")
+    asyncio.run(record(home, MODELS))
+    with closing(open_store(home)) as db:
+        broke = {"cause": "system", "where": "system", "tokens": 5, "previous_call": 2, "diff": PROMPT_TEXT}
+        db.execute("UPDATE calls SET cache_break = ? WHERE id = 3", [json.dumps(broke)])
+        db.execute("INSERT INTO tool_urls VALUES (1, 0, 'a.test', ?, NULL)", [f"https://a.test/{PROMPT_TEXT}"])
+        for uid, session in (("a", queries.call(db, "1")["session"]), ("b", None)):
+            row = {"uid": uid, "session": session, "started_at": 1, "host": "a.test", "port": 443, "kind": "tunnel"}
+            db["egress"].insert(row | {"verdict": "allow", "bytes_out": 1, "bytes_in": 2})
+    return home
+
+
+def export(source, *arguments):
+    done = cli("export", *arguments, env={"GATEWAY_HOME": str(source)})
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def everything(home):
+    """By uid, with no local id in it."""
+    with closing(open_store(home)) as db:
+        calls = queries.calls(db)
+        uids = {call["id"]: call["uid"] for call in calls}
+        for call in calls:
+            id_ = call.pop("id")
+            call["held"] = [read(db, id_) for read in (contents.request_of, contents.reply_of, contents.blocks_of)]
+            sql = "SELECT result_call, hash, summary FROM tool_calls LEFT JOIN blocks b ON b.id = result_block"
+            call["results"] = [(uids.get(a), b, c) for a, b, c in db.execute(sql + " WHERE call = ?", [id_])]
+            call["urls"] = rows(db, "SELECT host, url FROM tool_urls WHERE call = ?", id_)
+            if call["cache_break"]:
+                call["cache_break"]["previous_call"] = uids[call["cache_break"]["previous_call"]]
+        egress = {row["uid"]: row["session"] for row in rows(db, "SELECT * FROM egress")}
+        return {call["uid"]: call for call in calls} | {one["id"]: one for one in queries.sessions(db)} | egress
+
+
+@pytest.mark.parametrize("form", ["store", "export"])
+async def test_an_import_into_a_used_store_gives_the_same_calls_once(source, home, tmp_path, form):
+    await record(home, ["gemini"])
+    own, file = everything(home), source / "gateway.db"
+    if form == "export":
+        export(source, "--bodies", "-o", file := tmp_path / "all.jsonl.gz")
+        assert file.stat().st_mode & 0o777 == 0o600
+    before = file.read_bytes()
+    assert json.loads(cli("import", file, "--json").stdout) == {"calls": 20, "already_present": 0, "sessions": 4}
+    assert json.loads(cli("import", file, "--json").stdout)["calls"] == 0
+    assert file.read_bytes() == before
+    assert everything(home) == own | everything(source)
+
+
+def test_an_export_has_no_text_and_bodies_can_follow_later(source, home, tmp_path):
+    text = export(source)
+    assert PROMPT_TEXT not in text and PROMPT_TEXT in export(source, "--bodies")
+    (tmp_path / "a").write_text(text)
+    assert cli("import", tmp_path / "a").returncode == 0
+    assert cli("sessions", "--json").stdout == cli("sessions", "--json", env={"GATEWAY_HOME": str(source)}).stdout
+    assert "no stored reply" in cli("start", "--port", "0", "--replay", "last").stderr
+    assert cli("import", source).returncode == 0
+    assert everything(home) == everything(source)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda lines: lines[1][:50], "not a line of JSON"),
+        (lambda lines: lines[3], "earlier line that is missing"),
+        (lambda lines: json.dumps(json.loads(lines[1]) | {"input_tokens": "many"}), "input_tokens in calls should be"),
+        (lambda lines: '{"store": {"format": 999}}', "newer gateway"),
+    ],
+)
+def test_a_bad_line_is_named_and_nothing_is_imported(source, home, tmp_path, spoil, cause):
+    lines = export(source).splitlines()
+    (tmp_path / "bad").write_text(f"{lines[0]}\n{spoil(lines)}\n")
+    error = cli("import", tmp_path / "bad").stderr
+    assert "bad:2: " in error and cause in error
+    assert everything(home) == {}
+
+
+def test_a_newer_store_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "new.db")) as db:
+        db.execute("PRAGMA user_version=999")
+    assert "new.db: it is from a newer gateway" in cli("import", tmp_path / "new.db").stderr
+
+
+def test_every_table_travels_or_is_known_to_stay(home):
+    own_code = {"sessions", "threads", "calls", "blocks", "contents"}
+    local = {"unrecognised", "faults", "meta", "sqlite_sequence"}
+    with closing(open_store(home)) as db:
+        assert set(db.table_names()) == own_code | local | {table.name for table in TABLES}
+
+
+def test_csv_holds_no_formula(source):
+    table = list(csv.DictReader(io.StringIO(export(source, "--format", "csv"))))
+    assert len(table) == 20 and table[0]["label"] == "'=anthropic"
+
+
+def test_har_has_bodies_only_when_asked(source):
+    assert PROMPT_TEXT not in export(source, "--format", "har")
+    entry = json.loads(export(source, "--format", "har", "--bodies"))["log"]["entries"][0]
+    with closing(open_store(source)) as db:
+        assert json.loads(entry["request"]["postData"]["text"]) == contents.request_of(db, 1)
+    assert entry["time"] == pytest.approx(sum(entry["timings"].values()))
+
+
+async def test_a_collector_gets_the_same_span_live_and_exported(gateway, upstream, home):
+    async def accept(request):
+        return web.Response(content_type="application/x-protobuf")
+
+    async with Upstream() as collector:
+        collector.reply = accept
+        running = await gateway(upstream.url, addons=["otlp"], options={"otlp": {"endpoint": collector.url}})
+        await running.send(MESSAGES, ask())
+        await running.stop()
+        assert await asyncio.to_thread(export, home, "--endpoint", collector.url) == "Sent 1 span.\n"
+    assert [seen.path for seen in collector.seen] == ["/v1/traces"] * 2
+    live, later = (
+        ExportTraceServiceRequest.FromString(seen.body).resource_spans[0].scope_spans[0].spans[0]
+        for seen in collector.seen
+    )
+    assert live == later and live.name == "chat claude-sonnet-4-5"
+    assert {one.key: one.value.int_value for one in live.attributes}["gen_ai.usage.input_tokens"] == 20
+    written = json.loads(export(home, "--format", "otlp"))["resourceSpans"][0]["scopeSpans"][0]["spans"][0]
+    assert written["spanId"] == live.span_id.hex()
