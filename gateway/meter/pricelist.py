@@ -1,12 +1,35 @@
 """The user's own price list."""
 
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, ValidationError
 
-from gateway.base.userfiles import Strict, TomlFile
+from gateway.base import tabular
+from gateway.base.userfiles import Strict, TomlFile, read_text
+
+_PRICES = ("input", "output", "cache_read", "cache_write", "cache_write_long")
+_COLUMNS = {
+    "model": ("model name", "model id"),
+    "input": ("input price", "prompt"),
+    "output": ("output price", "completion"),
+    "cache_read": ("cache read price", "cache reads", "cached input", "cached"),
+    "cache_write": ("cache write price", "cache writes", "cache write 5m"),
+    "cache_write_long": ("cache write 1h",),
+    "upstream": (),
+    "currency": (),
+    "usd_rate": (),
+}
+_SIGNS = {"$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}
+_MONEY = re.compile(r"[$€£₹]|\b(?:USD|EUR|GBP|INR|JPY|CNY|CHF|CAD|AUD)\b")
+_MILLION = re.compile(r"(?i)(?:/|\bper\b)\s*(?:1\s*)?(?:m|mtok|million|1,000,000)\b(?:\s*tok(?:ens)?)?")
+
+Currency = Annotated[
+    str, Field(min_length=1, max_length=12), AfterValidator(lambda name: tabular.keyword(name).upper())
+]
 
 
 class Entry(Strict):
@@ -18,12 +41,12 @@ class Entry(Strict):
     cache_write: float | None = Field(default=None, ge=0)
     cache_write_long: float | None = Field(default=None, ge=0)
     upstream: str | None = None
-    currency: str | None = Field(default=None, min_length=1, max_length=12)
+    currency: Currency | None = None
     usd_rate: float | None = Field(default=None, gt=0)
 
 
 class PriceList(Strict):
-    currency: str = Field(default="USD", min_length=1, max_length=12)
+    currency: Currency = "USD"
     usd_rate: float | None = Field(default=None, gt=0)
     models: dict[str, Entry] = Field(default={})
 
@@ -37,10 +60,48 @@ class PriceList(Strict):
 
     def money(self, entry: Entry) -> tuple[str, float | None]:
         """An entry's currency, and the dollars that one unit of it buys, if known."""
-        currency = (entry.currency or self.currency).upper()
-        shared = self.usd_rate if currency == self.currency.upper() else None
+        currency = entry.currency or self.currency
+        shared = self.usd_rate if currency == self.currency else None
         return currency, 1.0 if currency == "USD" else entry.usd_rate or shared
 
 
 def load(path: Path) -> PriceList:
-    return TomlFile.read(path).load(PriceList)
+    if path.suffix.lower() not in (".csv", ".tsv", ".jsonl"):
+        file = TomlFile(str(path), read_text(path).replace("\u00a0", " "))  # as pasted from a web page
+        prices = file.load(PriceList)
+        if prices.currency == "USD" and prices.usd_rate not in (None, 1):
+            raise file.error(["usd_rate"], "needs `currency`, to say what it converts from.")
+        return prices
+    models: dict[str, Entry] = {}
+    for record in tabular.read(path, _COLUMNS, ("model", "input", "output"), refuse=r"cach|^curr"):
+        name, entry = record.text("model").lower(), _entry(record)
+        if not name:
+            raise record.error("the model is empty.")
+        if models.setdefault(name, entry) != entry:
+            raise record.error(f"{name!r} is listed twice, with different values. Keep one row.")
+    return PriceList(models=models)
+
+
+def _entry(record: tabular.Record) -> Entry:
+    """The currency may stand in its column, in a heading or beside a price, so long as they all agree."""
+    stated = [record.word("currency").upper()] if not record.is_missing("currency") else []
+    prices = {}
+    for column in _PRICES:
+        heading, signs = record.headings.get(column, ""), _MONEY.findall(record.text(column))
+        unit = _MILLION.sub("", _MONEY.sub("", "".join(re.findall(r"[(\[](.*?)[)\]]", heading))))
+        if unit.strip():
+            raise record.error(f"cannot read the unit of {heading!r}. Prices are per million tokens.")
+        stated += signs + _MONEY.findall(heading)
+        prices[column] = record.number(column, signs)
+        if prices[column] is None and column in ("input", "output"):
+            raise record.error(f"{column} has no price. Write 0 if it is free, or remove the row.")
+    currencies = {_SIGNS.get(sign, sign) for sign in stated}
+    if len(currencies) > 1:
+        raise record.error(f"this row mixes currencies: {', '.join(sorted(currencies))}.")
+    upstream = None if record.is_missing("upstream") else record.text("upstream")
+    more = {"upstream": upstream, "currency": next(iter(currencies), None), "usd_rate": record.number("usd_rate")}
+    try:
+        return Entry.model_validate(prices | more)
+    except ValidationError as invalid:
+        problem = invalid.errors()[0]
+        raise record.error(f"{problem['loc'][0]} {problem['msg'].removeprefix('Input ')}.") from None

@@ -1,0 +1,194 @@
+"""What changed between two requests. Token figures of blocks are local counts; totals are the provider's."""
+
+import difflib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from sqlite_utils import Database
+
+from gateway.analysis import detail
+from gateway.meter.parts import PARTS, Counted
+from gateway.store import contents
+from gateway.store.database import Row
+from gateway.wire.jsonio import Json, compact, loads
+from gateway.wire.view import Block
+
+_TOOLS = ("tool", "deferred_tool")
+_LINES, _WIDTH = 12, 72
+_NOTES = {
+    "text": None,
+    "hash": "Bodies were not kept, so blocks are compared by hash, and only settings that bear on the cache are known.",
+    "size": "Bodies were not kept, and hashes differ between harnesses and providers, so blocks are compared by name "
+    "and size. An edit that keeps the size does not show.",
+}
+
+
+@dataclass(slots=True)
+class _Piece:
+    position: int
+    block: Counted
+    text: str | None
+    key: object = None
+
+
+def diff(db: Database, old: Row, new: Row) -> Row:
+    """`old` and `new` are calls as `queries` gives them."""
+    across = old["protocol"] != new["protocol"]
+    (before, was), (after, now) = _read(db, old, across), _read(db, new, across)
+    basis = "text"
+    if was is None or now is None:
+        basis = "hash" if all(old[key] == new[key] for key in ("harness", "protocol", "upstream")) else "size"
+        was, now = (contents.layout(db, call["id"]).settings for call in (old, new))
+    # A block that the provider held for one call may have been sent in the other.
+    texts = {piece.block.hash: piece.text for piece in before + after if piece.text is not None}
+    for piece in before + after:
+        block, piece.text = piece.block, texts.get(piece.block.hash)
+        content = {"text": block.hash if piece.text is None else piece.text, "hash": block.hash, "size": block.tokens}
+        piece.key = (block.kind, block.label, content[basis])
+    was, now = (
+        {"model": call["model"], "max_output_tokens": call["max_output_tokens"]} | settings
+        for call, settings in ((old, was), (new, now))
+    )
+    first, second = _sections(before), _sections(after)
+    parts = [detail.context_parts(call) or {} for call in (old, new)]
+    return {
+        "calls": [
+            {key: call[key] for key in ("id", "session", "label", "harness", "user_agent", "protocol", "usage_source")}
+            for call in (old, new)
+        ],
+        "basis": basis,
+        "note": _NOTES[basis],
+        "input_tokens": _delta(old["input_tokens"], new["input_tokens"]),
+        "parts": {part: _delta(parts[0].get(part), parts[1].get(part)) for part in PARTS},
+        "settings": [
+            {"name": name, "old": was.get(name), "new": now.get(name)}
+            for name in sorted(was.keys() | now.keys())
+            if was.get(name) != now.get(name)
+        ],
+        "tools": _tools(first["tools"], second["tools"]),
+        "system": _sequence(first["system"], second["system"]),
+        "history": _sequence(first["history"], second["history"]),
+    }
+
+
+def _delta(old: int | None, new: int | None) -> Row:
+    return {"old": old, "new": new, "delta": None if old is None or new is None else new - old}
+
+
+def _read(db: Database, call: Row, across: bool) -> tuple[list[_Piece], Row | None]:
+    """A call's blocks, and its options if its body was kept."""
+    pieces = [_Piece(position, block, None) for position, block in enumerate(contents.blocks_of(db, call["id"]))]
+    request, resolved = detail.request_view(db, call), contents.resolve(db, call["id"])
+    if request is None or resolved is None or resolved.frame is None:
+        return pieces, None
+    start, end = contents.layout(db, call["id"]).held
+    if len(sent := pieces[:start] + pieces[end:]) != len(request.blocks):
+        return pieces, None
+    for piece, block in zip(sent, request.blocks, strict=True):
+        piece.text = _text(block, across)
+    frame = loads(resolved.frame)[0]
+    return pieces, dict(_options(frame, [block.path for block in request.blocks], ""))
+
+
+def _options(frame: Row, paths: list[tuple[str | int, ...]], prefix: str) -> Iterator[tuple[str, str]]:
+    """Whatever in a body holds no block, by dotted name."""
+    for key, value in frame.items():
+        inner = [path[1:] for path in paths if path[:1] == (key,)]
+        if isinstance(value, dict):
+            yield from _options(value, inner, f"{prefix}{key}.")
+        elif not inner and value != [] and (prefix or key != "model"):
+            yield prefix + key, compact(value)
+
+
+def _text(block: Block, across: bool) -> str:
+    if block.call:
+        return compact(block.call.arguments)
+    if block.kind not in _TOOLS:
+        return block.text
+    value = dict(_essence(block.value)) if across else block.value
+    return json.dumps(value, indent=1, ensure_ascii=False, sort_keys=across, default=compact).replace("\\n", "\n")
+
+
+def _essence(value: Json) -> Iterator[tuple[str, Json]]:
+    """A tool's description and JSON Schema, whatever a protocol wraps them in."""
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        if key == "description":
+            yield key, inner
+        elif isinstance(inner, dict) and "type" in inner:
+            yield "schema", inner
+        else:
+            yield from _essence(inner)
+
+
+def _sections(pieces: list[_Piece]) -> dict[str, list[_Piece]]:
+    found: dict[str, list[_Piece]] = {"tools": [], "system": [], "history": []}
+    for piece in pieces:
+        kind = piece.block.kind
+        found["tools" if kind in _TOOLS else "system" if kind == "system" else "history"].append(piece)
+    return found
+
+
+def _tools(before: list[_Piece], after: list[_Piece]) -> Row:
+    old, new = _by_name(before), _by_name(after)
+    pairs = [(old.get(name), new.get(name)) for name in old | new]
+    changes = [_change(was, now) for was, now in pairs if not (was and now and was.key == now.key)]
+    order, reorder = [name for name in old if name in new], [name for name in new if name in old]
+    runs = difflib.SequenceMatcher(None, order, reorder, autojunk=False).get_matching_blocks()
+    in_place = {name for run in runs for name in order[run.a : run.a + run.size]}
+    moved = [name[1] for name in reorder if name not in in_place]
+    return {"unchanged": len(pairs) - len(changes), "changes": changes, "moved": moved}
+
+
+def _by_name(tools: list[_Piece]) -> dict[tuple[str, str, int], _Piece]:
+    seen = Counter[tuple[str, str]]()
+    named = {}
+    for tool in tools:
+        name = (tool.block.server, tool.block.label)
+        seen[name] += 1
+        named[(*name, seen[name])] = tool
+    return named
+
+
+def _sequence(before: list[_Piece], after: list[_Piece]) -> Row:
+    matcher = difflib.SequenceMatcher(None, [one.key for one in before], [one.key for one in after], autojunk=False)
+    changes = []
+    for verb, left, right, start, end in matcher.get_opcodes():
+        for was, now in zip_longest(before[left:right], after[start:end]) if verb != "equal" else ():
+            unrelated = was and now and was.block.kind != now.block.kind
+            changes += [_change(was, None), _change(None, now)] if unrelated else [_change(was, now)]
+    return {"unchanged": sum(run.size for run in matcher.get_matching_blocks()), "changes": changes}
+
+
+def _change(old: _Piece | None, new: _Piece | None) -> Row:
+    block = next(piece.block for piece in (new, old) if piece)
+    was, now = (piece.text if piece else "" for piece in (old, new))
+    return {
+        "change": "changed" if old and new else "added" if new else "removed",
+        "kind": block.kind,
+        "label": block.label or None,
+        "server": block.server or None,
+        "old_block": old.position if old else None,
+        "new_block": new.position if new else None,
+        "tokens": _delta(old.block.tokens if old else 0, new.block.tokens if new else 0),
+        "diff": None if was is None or now is None else text_diff(was, now),
+    }
+
+
+def text_diff(old: str, new: str) -> list[str]:
+    """The first lines that differ, marked - and +. A long line is cut to the place where it differs."""
+    before, after = (text.split("\n") if text else [] for text in (old, new))
+    lines = []
+    for verb, left, right, start, end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        for was, now in zip_longest(before[left:right], after[start:end]) if verb != "equal" else ():
+            shared = next((at for at, (a, b) in enumerate(zip_longest(was or "", now or "")) if a != b), 0)
+            skip = shared - 20 if shared > _WIDTH - 20 else 0
+            lines += [sign + _window(line, skip) for sign, line in (("- ", was), ("+ ", now)) if line is not None]
+    return lines if len(lines) <= _LINES + 1 else [*lines[:_LINES], f"  and {len(lines) - _LINES:,} more lines"]
+
+
+def _window(line: str, skip: int) -> str:
+    line = "…" + line[skip:] if skip else line
+    return line if len(line) <= _WIDTH else line[: _WIDTH - 1] + "…"

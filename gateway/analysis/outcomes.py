@@ -1,0 +1,147 @@
+"""Task outcomes: reading them, and whether two arms differ by more than a rerun does."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+from pathlib import Path
+from typing import Any
+
+from gateway.analysis import statistics
+from gateway.base import tabular, units
+
+MARGIN = 0.05  # arms are equivalent when the interval for their gap lies within this
+ALPHA = 0.05
+_COLUMNS = {
+    "label": (),
+    "task": ("task id", "instance id"),
+    "arm": (),
+    "run": ("run id", "rerun", "repeat"),
+    "passed": ("pass", "resolved", "solved"),
+}
+_WORDS: dict[str, bool | None] = {
+    **dict.fromkeys(("true", "t", "yes", "y", "pass", "passed", "ok", "wahr", "vrai", "verdadero", "ja"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "fail", "failed", "falsch", "faux", "falso", "nein"), False),
+    **dict.fromkeys(("timeout", "limit"), False),  # hitting a limit is the agent's failure
+    **dict.fromkeys(("infra", "infrastructure", "skipped"), None),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    label: str
+    task: str
+    arm: str
+    run: str
+    passed: bool | None  # None: the infrastructure failed, so the trial says nothing about the agent
+
+
+def read(path: Path) -> list[Trial]:
+    trials, lines = [], dict[tuple[str, str, str], int]()
+    records = tabular.read(path, _COLUMNS, ("task", "passed"))
+    column = "arm" if any("arm" in record.headings for record in records) else "label"
+    spellings: dict[tuple[str, str], tabular.Record] = {}
+    for record in records:
+        arm = record.text(column)
+        for name in (column, "task"):
+            first = spellings.setdefault((name, record.word(name)), record)
+            if first.text(name) != record.text(name):
+                raise record.error(
+                    f"{name} {record.text(name)!r} is {first.text(name)!r} on line {first.line}. Spell it one way."
+                )
+        if not arm or not record.text("task"):
+            raise record.error("the task is empty." if arm else "this row names no arm.")
+        run = re.sub(r"^0*(\d+?)(\.0+)?$", r"\1", record.word("run") or "1")
+        trial = Trial(record.text("label"), record.text("task"), arm, run, _passed(record))
+        if (key := (trial.task, arm, run)) in lines:
+            raise record.error(
+                f"task {trial.task!r}, arm {arm!r}, run {run} is also on line {lines[key]}. Number the reruns."
+            )
+        lines[key] = record.line
+        trials.append(trial)
+    return trials
+
+
+def _passed(record: tabular.Record) -> bool | None:
+    word = record.word("passed")
+    if found := re.fullmatch(r"([01])([.,]0+)?", word):
+        return found[1] == "1"
+    if word not in _WORDS and not record.is_missing("passed"):
+        raise record.error(
+            f"passed is {record.text('passed')!r}. Write true, false, or infra for a failure of the infrastructure."
+        )
+    return _WORDS.get(word)
+
+
+def _by_task(trials: Iterable[Trial]) -> dict[str, list[bool]]:
+    """Usable results, earliest run first."""
+    found = defaultdict(list)
+    for trial in sorted(trials, key=lambda trial: (len(trial.run), trial.run)):
+        if trial.passed is not None:
+            found[trial.task].append(trial.passed)
+    return found
+
+
+def _flip_rate(tasks: Iterable[Iterable[tuple[bool, bool]]]) -> float | None:
+    """Each task weighs the same, however often it was run."""
+    flips = [[first != second for first, second in pairs] for pairs in tasks]
+    rates = [sum(task) / len(task) for task in flips if task]
+    return sum(rates) / len(rates) if rates else None
+
+
+def summary(trials: Sequence[Trial], cost: float | None) -> dict[str, Any]:
+    """One arm. `cost` is all that it spent, on failures too."""
+    tasks = _by_task(trials)
+    usable, passed = sum(map(len, tasks.values())), sum(map(sum, tasks.values()))
+    return {
+        "tasks": len(tasks),
+        "trials": usable,
+        "infrastructure_failures": len(trials) - usable,
+        "passed": passed,
+        "pass_rate": units.share(passed, usable),
+        "cost_per_solved": units.share(cost, passed),
+        "rerun_flip_rate": _flip_rate(combinations(runs, 2) for runs in tasks.values()),
+    }
+
+
+def contrast(base: Sequence[Trial], other: Sequence[Trial]) -> dict[str, Any]:
+    """Gaps are `other` less `base`. Reruns of a task are not independent, so the tests take one pair a task."""
+    old, new = _by_task(base), _by_task(other)
+    shared = [task for task in old if task in new]
+    table = statistics.Paired.of((new[task][0], old[task][0]) for task in shared)
+    flips = _flip_rate(product(old[task], new[task]) for task in shared)
+    noise = _flip_rate(combinations(arm[task], 2) for arm in (old, new) for task in shared)
+    low, high = statistics.newcombe(table)
+    result = {
+        "tasks": len(shared),
+        "both": table.both,
+        "base_only": table.second_only,
+        "other_only": table.first_only,
+        "neither": table.neither,
+        "gap": units.share(table.first_only - table.second_only, len(shared)),
+        "flip_rate": flips,
+        "rerun_flip_rate": noise,
+        "mcnemar_p": statistics.mcnemar(table.first_only, table.second_only) if shared else None,
+        "interval": [low, high] if shared else None,
+        "equivalent": low >= -MARGIN and high <= MARGIN,
+        "detectable_gap": None if flips is None else statistics.detectable_gap(len(shared), max(flips, noise or 0)),
+    }
+    return result | {"verdict": _verdict(result)}
+
+
+def _verdict(result: dict[str, Any]) -> str:
+    if not result["tasks"]:
+        return "No task has a usable result in both arms, so they cannot be compared."
+    differs, gap = result["mcnemar_p"] <= ALPHA, result["detectable_gap"]
+    said = ["The difference in pass rate is " + ("more than chance would give." if differs else "within noise.")]
+    if result["equivalent"]:
+        said.append(f"The arms are equivalent to within {MARGIN * 100:.0f} points.")
+    elif not differs:
+        limit = "no gap" if gap is None else f"only a gap of about {gap * 100:.0f} points or more"
+        said.append(f"That does not show the arms equal: {units.plural(result['tasks'], 'task')} can detect {limit}.")
+    if result["rerun_flip_rate"] is None:
+        said.append("No rerun exists, so how often a task flips by itself is unknown.")
+    elif 0 < result["flip_rate"] <= result["rerun_flip_rate"]:
+        said.append("Changing the arm flips no more tasks than a rerun does.")
+    return " ".join(said)

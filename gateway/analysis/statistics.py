@@ -1,0 +1,104 @@
+"""Statistics for pass-or-fail trials, and Shapley shares. Nothing here knows of calls or sessions."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import combinations
+from math import comb, exp, fsum, lgamma, log, sqrt
+from statistics import NormalDist
+from typing import NamedTuple
+
+
+class Paired(NamedTuple):
+    """Tasks by which of two arms passed them."""
+
+    both: int
+    first_only: int
+    second_only: int
+    neither: int
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[bool, bool]]) -> "Paired":
+        seen = list(pairs)
+        return cls(*(seen.count((first, second)) for first in (True, False) for second in (True, False)))
+
+
+def _binomial(k: int, n: int, p: float) -> float:
+    if not 0 < p < 1:
+        return float(k == (n if p >= 1 else 0))
+    return exp(lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1) + k * log(p) + (n - k) * log(1 - p))
+
+
+def wilson(passed: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
+    if not trials:
+        return 0.0, 1.0
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    centre, half = passed + z * z / 2, z * sqrt(passed * (trials - passed) / trials + z * z / 4)
+    return max(0.0, (centre - half) / (trials + z * z)), min(1.0, (centre + half) / (trials + z * z))
+
+
+def mcnemar(first_only: int, second_only: int) -> float:
+    """The exact two-sided p-value."""
+    n = first_only + second_only
+    return min(1.0, 2 * fsum(_binomial(k, n, 0.5) for k in range(min(first_only, second_only) + 1)))
+
+
+def newcombe(table: Paired, confidence: float = 0.90) -> tuple[float, float]:
+    """The interval for the first arm's pass rate less the second's: Newcombe's method 10 for paired data."""
+    a, b, c, d = table
+    if not (n := sum(table)):
+        return -1.0, 1.0
+    margins, cross = (a + b) * (c + d) * (a + c) * (b + d), a * d - b * c
+    phi = (max(cross - n / 2, 0) if cross > 0 else cross) / sqrt(margins) if margins else 0.0
+    first, second = (a + b) / n, (a + c) / n
+    (low1, high1), (low2, high2) = wilson(a + b, n, confidence), wilson(a + c, n, confidence)
+
+    def reach(x: float, y: float) -> float:
+        return sqrt(max(0.0, x * x - 2 * phi * x * y + y * y))
+
+    gap = first - second
+    return gap - reach(first - low1, high2 - second), gap + reach(high1 - first, second - low2)
+
+
+@cache
+def _critical(flips: int, alpha: float) -> int:
+    """The largest minority among this many flips that McNemar's test rejects; -1 if none."""
+    tail, k = 0.0, 0
+    while k <= flips and 2 * (tail := tail + _binomial(k, flips, 0.5)) <= alpha:
+        k += 1
+    return k - 1
+
+
+def power(tasks: int, flip_rate: float, gap: float, alpha: float = 0.05) -> float:
+    """The chance that McNemar's test finds a true gap in pass rates. A gap needs at least as many flips as itself."""
+    flip_rate = max(flip_rate, abs(gap))
+    favour = (1 + gap / flip_rate) / 2 if flip_rate else 0.5
+    return fsum(
+        weight * (_binomial(k, flips, favour) + _binomial(flips - k, flips, favour))
+        for flips in range(tasks + 1)
+        if (weight := _binomial(flips, tasks, flip_rate)) > 1e-12
+        for k in range(_critical(flips, alpha) + 1)
+    )
+
+
+def detectable_gap(tasks: int, flip_rate: float, wanted: float = 0.8, alpha: float = 0.05) -> float | None:
+    """The smallest gap found with the `wanted` power. None when so few tasks can show no gap at all."""
+    low, high = 0.0, 1.0
+    if power(tasks, flip_rate, high, alpha) < wanted:
+        return None
+    while high - low > 1e-4:
+        middle = (low + high) / 2
+        low, high = (low, middle) if power(tasks, flip_rate, middle, alpha) >= wanted else (middle, high)
+    return high
+
+
+def shapley(players: Sequence[str], value: Callable[[frozenset[str]], float]) -> dict[str, float]:
+    """Each player's effect, averaged over every order of joining. The shares sum to value(all) - value(none)."""
+    worth, n = cache(value), len(players)
+    return {
+        player: fsum(
+            (worth(frozenset((*others, player))) - worth(frozenset(others))) / (n * comb(n - 1, size))
+            for size in range(n)
+            for others in combinations([other for other in players if other != player], size)
+        )
+        for player in players
+    }
