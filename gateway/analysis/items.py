@@ -31,10 +31,11 @@ class Item:
     calls: int = 0
     priced: int = 0  # of those calls
     last_call: int = 0
+    pieces: int = 0  # equal results share a block, so one call can carry it many times
 
     def figures(self) -> Row:
         return {
-            "tokens": round(self.carried / self.calls),
+            "tokens": round(self.carried / (self.pieces if self.kind == "result" else self.calls)),
             "calls": self.calls,
             "carried_tokens": round(self.carried),
             "cost": self.cost if self.priced else None,
@@ -116,6 +117,7 @@ class Ledger:
             if item.kind:
                 item.carried += size
                 item.cost += value
+                item.pieces += 1
                 if item.last_call != id_:
                     item.last_call = id_
                     item.calls += 1
@@ -130,6 +132,7 @@ class Ledger:
     def listing(self) -> Row:
         asked = rows(self._db, f"SELECT * FROM tool_calls WHERE call {_IN} ORDER BY call DESC", self._call_ids)
         uses = Counter((one["server"] or "", one["name"]) for one in asked)
+        copies = Counter(one["result_block"] for one in asked)
         origin = {one["result_block"]: one for one in asked}
         tools = [
             {"name": item.name, "server": item.server or None, "uses": uses[item.server, item.name], **item.figures()}
@@ -141,7 +144,7 @@ class Ledger:
             source = origin.get(item.block, {})
             name = source.get("name") or item.name
             results.append({"tool": name or None, "call": source.get("call"), "summary": source.get("summary")})
-            results[-1] |= item.figures()
+            results[-1] |= {"copies": copies[item.block] or 1, **item.figures()}
             by_tool[name].append(results[-1])
         return {
             "tools": tools,
@@ -149,7 +152,8 @@ class Ledger:
             "instruction_files": [{"name": item.name, **item.figures()} for item in self.of_kind("instructions")],
             "tool_results": results[:_TOP_RESULTS],
             "results_by_tool": ranked(
-                {"tool": name or None, "results": len(found), **together(found)} for name, found in by_tool.items()
+                {"tool": name or None, "results": sum(one["copies"] for one in found), **together(found)}
+                for name, found in by_tool.items()
             ),
         }
 

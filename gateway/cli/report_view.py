@@ -263,6 +263,7 @@ class _Page:
             name = one.get("name")
             if "summary" in one:
                 name = " ".join(filter(None, (one["call"] and f"#{one['call']}", one["tool"], one["summary"])))
+                name = f"{one['copies']}x {name}" if one["copies"] > 1 else name
             figures = [short(one["tokens"]), one["calls"], short(one["carried_tokens"]), self.money(one)]
             rows.append([_clip(name or "(unnamed)", 44 - 7 * len(counts)), *(one[name] for name in counts), *figures])
         self.console.print()

@@ -58,6 +58,8 @@ async def test_the_bill_and_its_items_add_up(play, protocol):
     assert {tool["name"]: tool["uses"] for tool in report["tools"] if tool["uses"]} == {"read": 6}
     dearest = report["tool_results"][0]
     assert (dearest["call"], dearest["calls"], "file1.py" in dearest["summary"]) == (2, 5, True)
+    repeated = report["tool_results"][1]
+    assert (repeated["copies"], repeated["tokens"] < 130) == (5, True)
     found = {one["kind"]: one for one in report["findings"]}
     assert found["unused_tools"]["tools"] == ["write"]
     assert found["unused_server"]["flags"] == "--addon drop-tools --set 'drop-tools.names=mcp__docs__*'"
@@ -160,7 +162,7 @@ async def test_bad_requests_name_their_cause(play, arguments, message):
 async def test_a_currency_without_a_dollar_rate_is_reported_in_itself(play, home):
     home.mkdir(exist_ok=True)
     (home / "prices.toml").write_text('currency = "EUR"\n[models."*"]\ninput = 4\noutput = 20\ncache_read = 0.4\n')
-    report = (await play())()
+    report = (await play(prices=home / "prices.toml"))()
     assert (report["currency"], report["total"]["cost_usd"]) == ("EUR", None)
     assert sum(line["cost"] for line in report["bill"]) == pytest.approx(report["sessions"][0]["cost"])
     assert "$" not in cli("report").stdout
