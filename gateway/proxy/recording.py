@@ -25,7 +25,8 @@ _VOLATILE = re.compile(
     | \b\d{4}[-/]\d\d[-/]\d\d(?:T[\d:.]+Z?)? | \b\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\ ?[AP]M)? | \b1\d{9}(?:\d{3})?\b
     | \b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{0,3}day)?\b
     | \b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\ \d\d?\b(?:,?\ \d{4})?
-    | \b\d+(?:\.\d+)?\ ?(?:ms|s|seconds)\b | (?:127\.0\.0\.1|localhost):\d+""",
+    | \b\d+(?:\.\d+)?\ ?(?:ms|s|seconds)\b | (?:127\.0\.0\.1|localhost):\d+
+    | (?:_seconds|_ms|chunk_id)\\?":\ ?\\?"?[\w.-]+""",
     re.VERBOSE,
 )
 
