@@ -52,7 +52,7 @@ def read(path: Path) -> list[Trial]:
                 )
         if not arm or not record.text("task"):
             raise record.error("the task is empty." if arm else "this row names no arm.")
-        run = re.sub(r"^0*(\d+?)(\.0+)?$", r"\1", record.word("run") or "1")
+        run = _run(record)
         trial = Trial(record.text("label"), record.text("task"), arm, run, _passed(record))
         if (key := (trial.task, arm, run)) in lines:
             raise record.error(
@@ -61,6 +61,16 @@ def read(path: Path) -> list[Trial]:
         lines[key] = record.line
         trials.append(trial)
     return trials
+
+
+def _run(record: tabular.Record) -> str:
+    """A name, or a number however a spreadsheet spells it."""
+    word = record.word("run")
+    if re.fullmatch(r"#.*[!?]|-?inf(inity)?", word):
+        raise record.error(f"run {record.text('run')!r} is neither a number nor a name.")
+    if re.fullmatch(r"\d{1,15}([.,]\d*(e\+?\d\d?)?|e\+\d\d?)?", word):
+        return f"{float(word.replace(',', '.')):.15g}"
+    return "1" if record.is_missing("run") else word
 
 
 def _passed(record: tabular.Record) -> bool | None:

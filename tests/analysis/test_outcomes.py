@@ -24,6 +24,7 @@ def read(tmp_path, data):
         "sep=;\nResults\n\n" + CSV.replace(",", " ; ").replace("true", "WAHR") + ";;;;\nTotal;;;3;1\n",
         "```csv\n" + CSV.replace("task", "Task ID") + "```\n",
         "\n".join(OBJECTS),
+        CSV.replace(",1,", ",1e+00,"),
         "[\n" + ",\n".join(OBJECTS) + "]",
     ],
 )
