@@ -1,12 +1,13 @@
 # PYTHON=/path/to/python chooses the interpreter that .venv is made from; by default one is searched for.
 HARNESSES ?= claude-code codex gemini-cli opencode mini-swe-agent
+SURVEYED ?= claude-code codex gemini-cli opencode mini-swe-agent nanobot hermes openclaw
 PEERS ?= claude-tap
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
 
-.PHONY: help install demo test lint test-harnesses bench
+.PHONY: help install demo test lint test-harnesses bench survey
 
 help:
 	@echo "make install         set up .venv; the command is then $(BIN)/gateway"
@@ -15,6 +16,7 @@ help:
 	@echo "make lint            check style, types and the direction of imports"
 	@echo "make test-harnesses  run real harnesses through the gateway (Linux; HARNESSES=\"$(HARNESSES)\")"
 	@echo "make bench           measure the gateway beside its peers (Linux; ARGS=--help for options)"
+	@echo "make survey          tabulate real harnesses' preambles and reactions to a cut reply (Linux; SURVEYED=...)"
 
 install: .venv/.runtime
 
@@ -37,6 +39,10 @@ test-harnesses: .venv/.dev $(VOCABULARY)
 bench: .venv/.dev $(VOCABULARY)
 	@$(if $(PEERS),$(BIN)/python scripts/install_tools.py $(PEERS) >&2)
 	@scripts/loopback-only $(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+survey: .venv/.dev $(VOCABULARY)
+	@$(BIN)/python scripts/install_tools.py $(SURVEYED) >&2
+	@scripts/loopback-only $(BIN)/python -m benchmarks.survey $(SURVEYED)
 
 # pip is the target because it appears last: a half-made environment is made again.
 $(BIN)/pip:
