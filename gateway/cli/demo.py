@@ -6,11 +6,9 @@ from pathlib import Path
 
 import click
 
-from gateway.cli import calls, output, show
-from gateway.lab.demo import MODELS, TASK, Agent, demo_model
+from gateway.cli import calls, output, report
+from gateway.lab.demo import MODELS, TASK, record
 from gateway.meter import tokens
-from gateway.proxy.config import Config
-from gateway.proxy.server import Gateway
 
 
 @click.command()
@@ -23,7 +21,7 @@ def command(context: click.Context, protocol: str, as_json: bool) -> None:
         # Nothing may leave this machine: no vocabulary is fetched, and the user's own proxy is not asked for loopback.
         os.environ.update(GATEWAY_HOME=home, GATEWAY_OFFLINE="1", no_proxy="*")
         logging.getLogger(tokens.__name__).setLevel(logging.ERROR)  # it would blame a variable the user never set
-        asyncio.run(_record(Path(home), protocol))
+        asyncio.run(record(Path(home), protocol))
         if as_json:
             context.invoke(calls.command, as_json=True)
             return
@@ -34,14 +32,6 @@ def command(context: click.Context, protocol: str, as_json: bool) -> None:
             click.echo("tiktoken's vocabulary is not on this machine yet, so text is counted by an estimator.")
         click.secho("\n$ gateway calls", bold=True)
         context.invoke(calls.command)
-        click.secho("\n$ gateway show 3", bold=True)
-        context.invoke(show.command, name="3")
-    click.echo("\nNothing was kept. To record your own harness, run `gateway start`.")
-
-
-async def _record(home: Path, protocol: str) -> None:
-    async with demo_model() as model:
-        config = Config(home, port=0)
-        config.add_upstreams([model.url])
-        async with Gateway(config) as gateway:
-            await Agent().work(f"{gateway.url}/s/demo", protocol)
+        click.secho("\n$ gateway report", bold=True)
+        context.invoke(report.command)
+    click.echo("\nNothing was kept. To record your own harness, run `gateway run -- claude`.")

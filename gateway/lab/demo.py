@@ -1,11 +1,14 @@
 """The demo's two speakers: a small agent with real tools over a project held in memory, and its scripted model."""
 
+from pathlib import Path
+
 import aiohttp
 
-from gateway.lab.cache import PrefixCache
 from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
 from gateway.lab.script import Answer, in_order
+from gateway.proxy.config import Config
+from gateway.proxy.server import Gateway
 from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Reasoning, Text, ToolCall
 
@@ -19,6 +22,7 @@ MODELS = {
 TASK = "Orders of exactly 50.00 are charged for shipping, but should ship free. Fix it."
 
 _MAX_STEPS = 10
+_CLOCK_TICKS_AT = 2
 _MAX_OUTPUT = 80  # low enough to cut the closing summary, which shows what a truncation looks like
 
 _SYSTEM = """You are a careful coding agent working in a small Python project.
@@ -27,7 +31,13 @@ Find the cause before you change anything. Search first, then read the files tha
 Make the smallest edit that fixes the cause, and keep to the style of the code around it.
 Never invent the contents of a file. If a tool reports an error, read it and adapt.
 When you are done, say what was wrong, what you changed, and what the user should check.
-"""
+
+The shop's conventions:
+""" + "".join(
+    f"- {module}: its public functions are typed and documented; its tests are in tests/test_{module}.py; "
+    f"a change to what it returns needs a line in docs/{module}.md.\n"
+    for module in "accounts cart catalogue coupons invoices orders payments returns search shipping stock tax".split()  # noqa: SIM905
+)
 
 _PROJECT = {
     "AGENTS.md": "Money is always a Decimal, never a float. Prices include tax. Keep functions short.\n",
@@ -71,6 +81,19 @@ _TOOLS = [
         old="The passage as it stands.",
         new="What takes its place.",
     ),
+    # An MCP server that is configured and never needed.
+    *(
+        _tool(
+            f"mcp__tickets__{verb}_{noun}",
+            f"{verb.capitalize()} a {noun} in the team's tracker. Give the project's key and the {noun}'s number. "
+            "The result lists its title, status, owner, labels and history, oldest entry first.",
+            project="The project's short key, in capitals.",
+            number=f"The {noun}'s number within the project.",
+            note="A comment to add to the history, in Markdown. Leave it empty for none.",
+        )
+        for noun in ("ticket", "milestone", "release")
+        for verb in ("open", "update", "close")
+    ),
 ]
 
 
@@ -83,7 +106,9 @@ class Agent:
         notes = f"<system-reminder>\nContents of AGENTS.md:\n{self.files['AGENTS.md']}</system-reminder>\n"
         conversation = Conversation(MODELS[protocol], _SYSTEM, _TOOLS, [User(notes + TASK)], _MAX_OUTPUT, stream=True)
         async with aiohttp.ClientSession(headers={"User-Agent": "demo-agent"}) as http:
-            for _ in range(_MAX_STEPS):
+            for step in range(_MAX_STEPS):
+                # A common and costly habit: a clock in the system prompt. This one ticks once.
+                conversation.system = f"The time is 09:{14 + (step >= _CLOCK_TICKS_AT)}.\n{_SYSTEM}"
                 reply = await ask(http, base_url, protocol, conversation)
                 if reply.error:
                     raise RuntimeError(f"the demo agent's call failed: {reply.error}")
@@ -125,5 +150,13 @@ def demo_model() -> ScriptedModel:
         "affected. Before you release this, there is one more thing that you should check.",
         "Check whether past orders of exactly 50.00 are owed a refund.",
     )
-    # Providers cache nothing under about a thousand tokens, which is more than this agent's first call.
-    return ScriptedModel(script, cache=PrefixCache(minimum=100), tools_overhead=True)
+    return ScriptedModel(script, tools_overhead=True)
+
+
+async def record(home: Path, protocol: str, label: str = "demo") -> None:
+    """Run the agent through a real gateway whose store is in `home`."""
+    async with demo_model() as model:
+        config = Config(home, port=0)
+        config.add_upstreams([model.url])
+        async with Gateway(config) as gateway:
+            await Agent().work(f"{gateway.url}/s/{label}", protocol)

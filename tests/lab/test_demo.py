@@ -18,7 +18,7 @@ async def test_the_agent_fixes_the_bug_and_every_call_is_priced(gateway, protoco
     assert [call["input_tokens"] for call in calls] == [served.reply.usage.input for served in model.calls]
     assert [call["truncated"] for call in calls] == [False, False, False, True, False]
     assert all(call["cost_usd"] > 0 for call in calls)
-    assert all(call["cache_read_tokens"] > 0 for call in calls[1:])
+    assert [call["cache_break"] and call["cache_break"]["cause"] for call in calls] == [None, None, "system", None, None]
     assert len({call["session"] for call in calls}) == 1
 
 
@@ -29,7 +29,9 @@ def test_the_command_shows_the_calls_and_keeps_nothing(home, tmp_path):
     with ScriptedModel() as proxy:  # stands where the user's own proxy would, to show that it is never used
         result = cli("demo", env=env | dict.fromkeys(("http_proxy", "https_proxy"), proxy.url))
     assert (result.returncode, result.stderr) == (0, "")
-    assert all(words in result.stdout for words in ("model is scripted", "TRUNCATED", "edit_file", "estimator"))
+    assert all(words in result.stdout for words in ("model is scripted", "TRUNCATED", "CACHE BREAK", "estimator"))
+    report = " ".join(result.stdout.partition("$ gateway report")[2].split())
+    assert all(words in report for words in ("server tickets", "never called", "09:15", "runcat"))
     assert not home.exists()
     assert list(scratch.iterdir()) == proxy.requests == []
 
