@@ -1,13 +1,84 @@
 """What a policy file may hold."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from gateway.base.userfiles import Strict
 from gateway.policy.egress import HostPattern
+from gateway.policy.verdict import Level
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
 
 Host = Annotated[str, AfterValidator(lambda text: HostPattern.parse(text).text)]
+Words = Annotated[list[str], BeforeValidator(_listed)]  # one, or a list of which any may match
+Hosts = Annotated[list[Host], BeforeValidator(_listed)]
+Accesses = Annotated[list[Literal["read", "write", "delete"]], BeforeValidator(_listed)]
+
+
+class Shell(Strict):
+    """Holds for one program that would run. Words are globs; everything stated must hold."""
+
+    program: Words = Field(default=[])
+    subcommand: Words = Field(default=[])  # "push", "s3 rm", "* delete-*": globs for its first words that are not flags
+    any_flag: Words = Field(default=[])
+    all_flags: Annotated[list[Words], BeforeValidator(_listed)] = Field(default=[])  # each entry: a flag's spellings
+    no_flag: Words = Field(default=[])
+    any_argument: Words = Field(default=[])
+    no_argument: Words = Field(default=[])
+    matches: str | None = None  # a regular expression, searched in the arguments joined by spaces, then the stdin
+    fed_by: Words = Field(default=[])
+    code_from: Words = Field(default=[])
+
+
+class PathRule(Strict):
+    """Holds for one file that would be touched. In globs `~` is home, `**` crosses folders, and a relative one is in
+    the workspace unless it begins with `**`."""
+
+    access: Accesses = Field(default=["read", "write", "delete"])
+    glob: Words = Field(default=[])  # also holds when a recursive write or delete reaches it from above
+    not_glob: Words = Field(default=[])
+    outside_workspace: bool | None = None  # deleting the workspace itself, or a folder above it, is outside
+    recursive: bool | None = None
+
+
+class UrlRule(Strict):
+    host: Hosts = Field(default=[])
+    not_host: Hosts = Field(default=[])
+    method: Words = Field(default=[])
+    matches: str | None = None
+    sends: Words = Field(default=[])  # path globs, or "$NAME" globs, of what is uploaded
+
+
+class SessionRule(Strict):
+    after_tool: Words = Field(default=[])  # such a tool was called earlier in the conversation
+    tool_calls_over: int | None = Field(default=None, ge=0)
+    untrusted: bool | None = None  # untrusted content has been read
+    untrusted_target: bool | None = None  # the call changes state, and its target came from such content
+
+
+class Rule(Strict):
+    """Matches when every condition that it states holds. A condition given as a list holds when any entry does."""
+
+    id: str = Field(pattern=r"^[\w.:-]+$", max_length=80)
+    action: Level
+    reason: str = ""
+    tool: Words = Field(default=[])
+    not_tool: Words = Field(default=[])
+    server: Words = Field(default=[])
+    arguments: dict[str, str] = Field(default={})  # a dotted key, or "*" for any -> a regular expression
+    shell: Annotated[list[Shell], BeforeValidator(_listed)] = Field(default=[])
+    path: Annotated[list[PathRule], BeforeValidator(_listed)] = Field(default=[])
+    url: Annotated[list[UrlRule], BeforeValidator(_listed)] = Field(default=[])
+    session: SessionRule | None = None
+    # Globs of rule ids. Those rules do not apply to what this rule matches, and to nothing else in the call.
+    overrides: Words = Field(default=[])
+    # Examples: a shell command, or { tool = "...", input = { ... } }.
+    hits: list[str | dict[str, Any]] = Field(default=[])
+    misses: list[str | dict[str, Any]] = Field(default=[])
 
 
 class Egress(Strict):
@@ -16,7 +87,21 @@ class Egress(Strict):
     deny: list[Host] = Field(default=[])
 
 
+class Budget(Strict):
+    session_usd: float | None = Field(default=None, ge=0)
+    session_tokens: int | None = Field(default=None, ge=0)
+    session_calls: int | None = Field(default=None, ge=0)
+    day_usd: float | None = Field(default=None, ge=0)
+    day_tokens: int | None = Field(default=None, ge=0)
+    day_calls: int | None = Field(default=None, ge=0)
+
+
 class PolicyFile(Strict):
     version: Literal[1] = 1
     include: list[str] = Field(default=[])
+    unattended: Literal["allow", "warn", "deny"] | None = None  # what "ask" becomes when nobody answers
+    ask_timeout: float | None = Field(default=None, gt=0, le=3600)
+    unknown: Level | None = None  # the verdict when it cannot be told what a call would do
+    rule: list[Rule] = Field(default=[])
     egress: Egress = Egress()
+    budget: Budget = Budget()

@@ -1,0 +1,54 @@
+"""What a tool call would do, in terms that are the same for every harness."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+UNRESOLVED = "\ufffc"  # stands inside a word or path for text that is known only at run time
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a call is made. All are absolute and normalised."""
+
+    workspace: str
+    home: str
+    cwd: str
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """A program that would be started. A wrapper (sudo, xargs, sh -c, npx) gives one for itself and one for what it runs."""
+
+    program: str  # its base name, in lower case
+    args: tuple[str, ...] = ()  # after unquoting and whatever expansion is known
+    subcommand: tuple[str, ...] = ()  # the arguments that are neither flags nor known to be flags' values
+    flags: frozenset[str] = frozenset()  # "-rf" gives "-rf", "-r" and "-f"; "--force=x" gives "--force" too
+    stdin: str | None = None  # literal text that it is fed: a heredoc, a here-string, a piped echo
+    fed_by: frozenset[str] = frozenset()  # programs whose output it reads, by pipe or substitution
+    code_from: frozenset[str] = frozenset()  # programs whose output, or a file they just wrote, it runs as code
+
+
+@dataclass(frozen=True, slots=True)
+class Touch:
+    """A file or folder that would be read, written or deleted."""
+
+    access: Literal["read", "write", "delete"]
+    path: str  # absolute and normalised; may hold glob characters, and UNRESOLVED after a known start
+    recursive: bool = False  # everything beneath it too
+
+
+@dataclass(frozen=True, slots=True)
+class Fetch:
+    url: str
+    method: str = "GET"
+    sends: tuple[str, ...] = ()  # what it would upload: absolute paths of files, "$NAME" of variables, "$*" for all
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """Something would run or be deleted, and it cannot be told what."""
+
+    why: str
+
+
+type Action = Run | Touch | Fetch | Unknown
