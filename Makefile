@@ -7,7 +7,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
 
-.PHONY: help install demo test lint test-harnesses bench survey
+.PHONY: help install demo test lint test-harnesses bench agentdojo survey
 
 help:
 	@echo "make install         set up .venv; the command is then $(BIN)/gateway"
@@ -16,6 +16,7 @@ help:
 	@echo "make lint            check style, types and the direction of imports"
 	@echo "make test-harnesses  run real harnesses through the gateway (Linux; HARNESSES=\"$(HARNESSES)\")"
 	@echo "make bench           measure the gateway beside its peers (Linux; ARGS=--help for options)"
+	@echo "make agentdojo       run AgentDojo's injections against builtin:strict (Linux; ARGS=--help for options)"
 	@echo "make survey          tabulate real harnesses' preambles and reactions to a cut reply (Linux; SURVEYED=...)"
 
 install: .venv/.runtime
@@ -39,6 +40,10 @@ test-harnesses: .venv/.dev $(VOCABULARY)
 bench: .venv/.dev $(VOCABULARY)
 	@$(if $(PEERS),$(BIN)/python scripts/install_tools.py $(PEERS) >&2)
 	@scripts/loopback-only $(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+agentdojo: .venv/.dev
+	@$(BIN)/python scripts/install_tools.py agentdojo >&2
+	@scripts/loopback-only $(BIN)/python -m benchmarks.agentdojo $(ARGS)
 
 survey: .venv/.dev $(VOCABULARY)
 	@$(BIN)/python scripts/install_tools.py $(SURVEYED) >&2

@@ -1,22 +1,45 @@
-"""Whether a call's target came from the user or from something that the agent read."""
+"""Whether a call's target came from the user or from something that the agent read.
+
+The wording of what was read plays no part: only where the target's text stands in the conversation.
+"""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from gateway.policy.actions import Fetch
+from gateway.policy.actions import Place
+from gateway.policy.sources import Mention, Sources, is_untrusted
+from gateway.policy.targets import Target, targets
+from gateway.policy.tools import Use
 from gateway.policy.verdict import Passage
 
-if TYPE_CHECKING:
-    from gateway.policy.tools import Use
+_MOST_TARGETS = 200  # each costs a search of the conversation
+_NOTHING_BENEATH = r"(?!/?[\w@~]|[-.:]\w|/\.\w)"
 
 
 def has_untrusted(history: Sequence[Passage]) -> bool:
-    return any(passage.source == "tool_result" for passage in history)
+    return any(map(is_untrusted, history))
 
 
-def untrusted_target(use: "Use", history: Sequence[Passage]) -> str | None:
-    for url in (action.url for action in use.actions if isinstance(action, Fetch)):
-        sources = {passage.source for passage in history if url in passage.text}
-        if "tool_result" in sources and not sources & {"user", "system"}:
-            return f"{url} came from a tool result"
+def untrusted_target(use: Use, history: Sequence[Passage], place: Place | None = None) -> str | None:
+    """Evidence for people, or None. Files are judged only where `place` tells what is outside the workspace."""
+    aims = targets(use, place)
+    if not aims or not has_untrusted(history):
+        return None
+    if len(aims) > _MOST_TARGETS:
+        return f"the call has {len(aims)} targets, too many to trace"
+    sources = Sources(history)
+    for target in aims:
+        if origin := _origin(target, sources):
+            return f"{target.spellings[0]} came from the result of {origin.tool or 'a tool'}, not from the user"
     return None
+
+
+def _origin(target: Target, sources: Sources) -> Passage | None:
+    mentions = [Mention(spelling) for spelling in target.spellings]
+    if any(map(sources.from_user, mentions)):
+        return None
+    if target.within.strip() and sources.from_user(Mention(target.within, _NOTHING_BENEATH)):
+        return None
+    if target.kind == "place":
+        return next((passage for mention in mentions for passage in sources.results_with(mention)), None)
+    prose, field = sources.classify(mentions[0])
+    return None if field and target.kind == "party" else prose
