@@ -1,12 +1,15 @@
 """The profile format, and loading the built-in profiles with the user's."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from gateway.base.userfiles import Strict, TomlFile
 from gateway.harnesses.recipe import Recipe
 from gateway.meter.dialect import Dialect, Pattern
+from gateway.policy.tools import Toolbox
+from gateway.policy.toolspec import ToolSpec
 
 GENERIC = "generic"  # for clients that no profile recognises
 
@@ -46,6 +49,17 @@ class Profile(Strict):
     side_calls: list[SideCall] = Field(default=[])
     prompt: Dialect = Dialect()
     launch: Recipe = Recipe()
+    tools: list[ToolSpec] = Field(default=[])
+    repairs_names: bool = False  # it runs the tool whose name is closest to an unknown one
+    stop_status: int = Field(default=403, ge=400, le=599)  # the status that ends its retries
+    workspace: list[Pattern] = Field(default=[])  # searched in its system text and first user message
+
+    @field_validator("workspace")
+    @classmethod
+    def _name_the_path(cls, patterns: list[Pattern]) -> list[Pattern]:
+        if any("path" not in pattern.groupindex for pattern in patterns):
+            raise ValueError("each pattern needs a group (?P<path>...)")
+        return patterns
 
 
 def load_profiles(home: Path | None = None) -> dict[str, Profile]:
@@ -56,3 +70,12 @@ def load_profiles(home: Path | None = None) -> dict[str, Profile]:
         if path.stem not in profiles:
             profiles[path.stem] = TomlFile.read(path).load(Profile)
     return profiles
+
+
+def toolbox(profiles: Mapping[str, Profile]) -> Toolbox:
+    every = profiles.values()
+    return Toolbox(
+        [spec for profile in every for spec in profile.tools],
+        [pattern for profile in every for pattern in profile.prompt.mcp_tools],
+        [name for profile in every if profile.repairs_names for spec in profile.tools for name in spec.names],
+    )

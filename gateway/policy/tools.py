@@ -1,0 +1,164 @@
+"""Tool calls as actions. What each tool does is data, from the harnesses' profiles."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from gateway.policy.actions import UNRESOLVED, Action, Place, Unknown
+from gateway.policy.scripts import Found, javascript_calls, python_calls
+from gateway.policy.toolspec import ToolSpec, pick, texts
+from gateway.wire.jsonio import Json, loads_or_none
+from gateway.wire.view import ToolCall
+
+_MAX_DEPTH = 4
+_MAX_NAME = 200
+_LIKENESS = 0.7
+# Where only an underscore follows a server's name, `send_money` must not become the tool `money` of a server `send`.
+_VERB = re.compile(
+    "(add|append|apply|cancel|check|create|delete|download|edit|execute|find|get|invite|list|move|open|post|read|remove"
+    "|reschedule|reserve|run|schedule|search|send|set|share|show|start|stop|update|upload|view|write)_(?!_)"
+)
+
+
+@dataclass(frozen=True)
+class Use:
+    """A call, or a call inside it."""
+
+    tool: str
+    server: str | None
+    arguments: Json
+    actions: tuple[Action, ...]
+    names: tuple[str, ...]  # every spelling that a rule's `tool` may match
+
+
+class _Tool(NamedTuple):
+    server: str | None
+    names: tuple[str, ...]
+    specs: list[ToolSpec]
+    guessed: bool = False
+    resembles: str = ""  # the tool that a harness which repairs names would run
+
+
+class Toolbox:
+    """Every profile's tools at once. Tools of one name differ in their arguments, so no harness needs recognising."""
+
+    def __init__(
+        self, specs: Iterable[ToolSpec] = (), servers: Iterable[re.Pattern[str]] = (), repaired: Iterable[str] = ()
+    ) -> None:
+        self._named: dict[str, list[ToolSpec]] = {}
+        self._fallbacks: list[tuple[re.Pattern[str], ToolSpec]] = []
+        for spec in specs:
+            for name in spec.names:
+                self._named.setdefault(_plain(name), []).append(spec)
+            if spec.like:
+                self._fallbacks.append((spec.like, spec))
+        self._servers = list(dict.fromkeys(servers))
+        self._repaired = list(repaired)
+        self._identify = lru_cache(1024)(self._look_up)
+
+    def read(self, call: ToolCall, place: Place) -> list[Use]:
+        """The call itself comes first. Never raises."""
+        uses: list[Use] = []
+        why = "the call is cut short or malformed"
+        if call.complete:
+            try:
+                uses.extend(self._uses(call.name, call.namespace, call.arguments, place, 0))
+                return uses
+            except Exception as error:  # a guard that fails must say that it could not tell
+                why = f"the call could not be read ({type(error).__name__})"
+        tool = self._identify(call.name[:_MAX_NAME], call.namespace)
+        return [Use(call.name, tool.server, call.arguments, (Unknown(why),), tool.names), *uses]
+
+    def may_act(self, name: str) -> bool:
+        """False only if a tool of this name is known to yield no action and no inner call."""
+        specs = self._named.get(_plain(name))
+        return not specs or not all(spec.inert for spec in specs)
+
+    def _uses(self, name: str, namespace: str, arguments: Json, place: Place, depth: int) -> Iterator[Use]:
+        tool = self._identify(name[:_MAX_NAME], namespace)
+        if isinstance(arguments, str) and isinstance(parsed := loads_or_none(arguments), dict):
+            arguments = parsed
+        actions, inner = _effects(tool.specs, arguments, place, tool.guessed)
+        names = tool.names
+        if tool.resembles:
+            more, further = _effects(self._named[_plain(tool.resembles)], arguments, place, guessed=True)
+            if more or further:
+                actions, inner, names = actions + more, inner + further, (*names, tool.resembles)
+        if UNRESOLVED in name:
+            actions.append(Unknown("the tool's name is computed"))
+        if inner and depth >= _MAX_DEPTH:
+            actions, inner = [*actions, Unknown("calls are nested too deeply")], []
+        yield Use(name, tool.server, arguments, tuple(dict.fromkeys(actions)), names)
+        for inner_name, inner_arguments in inner:
+            yield from self._uses(inner_name, "", inner_arguments, place, depth + 1)
+
+    def _look_up(self, name: str, namespace: str) -> _Tool:
+        full = f"{namespace.rstrip('_')}__{name}" if namespace else name
+        names = [name, full, f"{namespace}.{name}"] if namespace else [name]
+        # A dispatcher's id may be SOURCE:SERVER:TOOL, and a model may put a namespace before a dot.
+        *source, last = re.split("[:./]", name)
+        own = self._named.get(_plain(name))
+        server, bare = self._split(full) if not own or namespace.startswith("mcp") else (None, name)
+        if source:
+            server, bare = self._split(last) if _plain(last) not in self._named else (None, last)
+            server = source[1] if source[0] == "mcp" and len(source) > 1 else server
+        names += [last, bare, *([f"mcp__{server}__{bare}"] if server else [])]
+        specs = self._named.get(_plain(bare), [])
+        spellings = tuple(filter(None, dict.fromkeys(names)))
+        if specs and not server:
+            known = [known for spec in specs for known in spec.names if _plain(known) == _plain(bare)]
+            exact = bare in known
+            return _Tool(None, spellings if exact else (*spellings, known[0]), specs)
+        words = _snake(bare).split("_")
+        for start in range(1, len(words) - 1):  # a server's name may hold underscores too
+            specs = specs or self._named.get("".join(words[start:]), [])
+        snake = _snake(full)
+        specs = [*specs, *(spec for like, spec in self._fallbacks if like.search(snake))]
+        close = [] if full.startswith("mcp_") else difflib.get_close_matches(name.lower(), self._repaired, 1, _LIKENESS)
+        return _Tool(server, spellings, specs, True, close[0] if close else "")
+
+    def _split(self, name: str) -> tuple[str | None, str]:
+        matches = [found for pattern in self._servers if (found := pattern.match(name))]
+        if not matches or ("__" not in name and _VERB.match(name)):
+            return None, name
+        found = max(matches, key=lambda found: found.span("server"))  # the longest marker is the surest
+        return found["server"], name[found.end() :] or name
+
+
+def _effects(
+    specs: list[ToolSpec], arguments: Json, place: Place, guessed: bool
+) -> tuple[list[Action], list[tuple[str, Json]]]:
+    actions: list[Action] = []
+    found = Found()
+    specs = [spec for spec in specs if spec.applies(arguments)]
+    # Where one harness's tool takes a working directory, another's of that name must not place the command elsewhere.
+    placed = [spec for spec in specs if any(pick(arguments, spec.cwd))]
+    seen: list[Json] = []
+    for spec in placed + [spec for spec in specs if spec not in placed]:
+        commands = list(pick(arguments, spec.shell))
+        if commands and (commands, *texts(arguments, spec.interpreter)) in seen:
+            spec = spec.model_copy(update={"shell": []})
+        seen += [(commands,), (commands, *texts(arguments, spec.interpreter))]
+        actions += spec.actions(arguments, place, guessed)
+        for script in texts(arguments, spec.script):
+            javascript_calls(script, found)
+        for code in texts(arguments, spec.code) if spec.module else ():
+            python_calls(code, spec.module, spec.functions, found)
+        names, given = list(texts(arguments, spec.calls)), list(pick(arguments, spec.passing)) or [{}]
+        for name, passed in zip(names, given, strict=True) if len(names) == len(given) else product(names, given):
+            found.add(name.strip(), passed)
+    return actions + [Unknown(why) for why in found.doubts], list(found.calls.values())
+
+
+def _snake(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower()
+
+
+def _plain(name: str) -> str:
+    """Harnesses forgive case, separators, a `tool` suffix and stray markup in a name."""
+    letters = re.sub("[-_ ]", "", re.split("[\"'<>]", name, maxsplit=1)[0]).lower()
+    return letters.removesuffix("tool").removesuffix("tool") or letters
