@@ -1,0 +1,118 @@
+"""What the common network programs fetch and send."""
+
+import posixpath
+import re
+
+from gateway.policy.shell.call import Call, table
+from gateway.policy.shell.state import EMPTY, Value, joined
+
+_AUTHENTICATES = re.compile(r"\s*[\w-]{0,40}(authorization|api-?key|token|auth|secret|cookie)[\w-]{0,40}\s*:", re.I)
+_CURL_BODY = ("-d", "--data", "--data-binary", "--data-ascii", "--data-urlencode", "--json")
+_METHODS = {"GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"}
+
+
+def _headers(call: Call, headers: list[Value]) -> list[Value]:
+    """What headers give away. A variable in one that authenticates is there for its purpose."""
+    sent = []
+    for header in headers:
+        if header.text.startswith("@"):
+            sent.append(call.read(header.text[1:]))
+        elif _AUTHENTICATES.match(header.text):
+            sent.append(Value(sources=frozenset(each for each in header.sources if each[0] == "/" or each == "$*")))
+        else:
+            sent.append(header)
+    return sent
+
+
+def _request(call: Call, urls: list[Value], method: str, sent: list[Value], saved: list[str]) -> Value:
+    sources = joined(sent).sources
+    body = Value(programs=frozenset({call.name}))
+    for url in urls:
+        if url.text.startswith("file://"):
+            body = joined([body, call.read(url.text.removeprefix("file://"))])
+        else:
+            call.reader.fetch(url.text, method, sources | url.sources)
+    for path in saved:
+        if path != "-":
+            call.reader.write(path, body, call.scope)
+    return body
+
+
+def _named(folder: str, urls: list[Value]) -> list[str]:
+    return [posixpath.join(folder, posixpath.basename(url.text.partition("?")[0]) or "index.html") for url in urls]
+
+
+def _curl(call: Call) -> Value:
+    body = call.values("--data-raw", "--form-string")
+    for flag, value in call.options:
+        if flag in _CURL_BODY:
+            before, at, path = value.text.partition("@")
+            from_file = at and (not before or (flag == "--data-urlencode" and "=" not in before))
+            body.append(call.read(path) if from_file else value)
+        elif flag in ("-F", "--form"):
+            content = value.text.partition("=")[2]
+            body.append(call.read(content[1:].partition(";")[0]) if content.startswith(("@", "<")) else value)
+    uploads = [call.read(value.text) for value in call.values("-T", "--upload-file")]
+    usual = "PUT" if uploads else "POST" if body and not call.has("-G", "--get") else "GET"
+    method = call.last("-X", "--request") or ("HEAD" if call.has("-I", "--head") else usual)
+    urls, folder = call.operands + call.values("--url"), call.last("--output-dir")
+    saved = [posixpath.join(folder, value.text) for value in call.values("-o", "--output")]
+    saved += _named(folder, urls) if call.has("-O", "--remote-name") else []
+    other = call.values("-A", "--user-agent", "-e", "--referer", "--url-query")
+    return _request(call, urls, method, body + uploads + other + _headers(call, call.values("-H", "--header")), saved)
+
+
+def _wget(call: Call) -> Value:
+    body = call.values("--post-data", "--body-data")
+    body += [call.read(value.text) for value in call.values("--post-file", "--body-file")]
+    output = call.last("-O", "--output-document")
+    saved = [output] if output else _named(call.last("-P", "--directory-prefix"), call.operands)
+    method = call.last("--method") or ("POST" if body else "GET")
+    sent = body + _headers(call, call.values("--header"))
+    return _request(call, call.operands, method, sent, [] if call.has("--spider") else saved)
+
+
+def _httpie(call: Call) -> Value:
+    method = call.words[0].upper() if call.words and call.words[0].upper() in _METHODS else ""
+    words = call.operands[bool(method) :]
+    urls = [url.saying("localhost" + url.text) if url.text.startswith(":") else url for url in words[:1]]
+    body = call.values("--raw") + ([call.stdin] if call.stdin else [])
+    headers = []
+    for item in words[1:]:
+        mark = re.search(r":?=@|==|:=|[@=:]", item.text)
+        if mark and mark[0].endswith("@"):
+            body.append(call.read(item.text[mark.end() :]))
+        else:
+            (headers if mark and mark[0] in (":", "==") else body).append(item)
+    saved = [value.text for value in call.values("-o", "--output")]
+    return _request(call, urls, method or ("POST" if body else "GET"), body + _headers(call, headers), saved)
+
+
+def _socket(call: Call) -> Value:
+    address = ":".join(call.words[:2])
+    if call.name == "socat":
+        ends = [word.partition(":") for word in call.words]
+        address = next((end[2].partition(",")[0] for end in ends if end[0].lower() in ("tcp", "tcp4", "openssl")), "")
+    if address and not call.has("-l", "--listen"):
+        call.reader.fetch(f"tcp://{address}", "POST" if call.stdin else "GET", (call.stdin or EMPTY).sources)
+    for command in call.values("-e", "-c", "--exec", "--sh-exec"):
+        call.reader.shell(command.text, call.child(), Value(programs=frozenset({call.name})))
+    return Value()
+
+
+def _lookup(call: Call) -> None:
+    """A name that is looked up can carry data out."""
+    for name in call.operands:
+        if name.sources and "." in name.text:
+            call.reader.fetch(f"dns://{name.text}", "GET", name.sources)
+
+
+HANDLERS = table(
+    {
+        "curl": _curl,
+        "wget": _wget,
+        "http https xh": _httpie,
+        "nc ncat netcat telnet socat": _socket,
+        "dig nslookup host ping": _lookup,
+    }
+)

@@ -1,0 +1,133 @@
+"""What is known while a command is read: values and their origins, the shell's scope, and the actions so far."""
+
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Touch, Unknown
+
+type Access = Literal["read", "write", "delete"]
+
+MAX_DEPTH = 40
+BUDGET = 60_000  # steps for one call; a word costs one, and so do 100 characters
+TEMPORARY = "/tmp/tmp." + UNRESOLVED
+STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+_DEVICES = {f"/dev/{name}" for name in ("null", "zero", "stdin", "stdout", "stderr", "tty", "random", "urandom")}
+
+
+class TooComplex(Exception):
+    pass
+
+
+class Value(NamedTuple):
+    """A word, or the content of a pipe or a file."""
+
+    text: str = UNRESOLVED
+    programs: frozenset[str] = frozenset()  # whose output went into it
+    sources: frozenset[str] = frozenset()  # the files and "$VARIABLES" that went into it
+    stored: bool = False  # it is just the content of files that were there before
+
+    def saying(self, text: str) -> "Value":
+        return Value(text, self.programs, self.sources)
+
+
+EMPTY = Value("")
+
+
+def joined(values: Iterable[Value], separator: str = "") -> Value:
+    parts = [value for value in values if value != EMPTY or separator]
+    if len(parts) == 1:
+        return parts[0]
+    if sum(len(part.text) for part in parts) > BUDGET * 100:
+        raise TooComplex
+    return Value(
+        separator.join([part.text for part in parts]),
+        EMPTY.programs.union(*[part.programs for part in parts]),
+        EMPTY.sources.union(*[part.sources for part in parts]),
+        bool(parts) and all(part.stored for part in parts),
+    )
+
+
+@dataclass(slots=True)
+class Scope:
+    cwd: str
+    variables: dict[str, list[Value]] = field(default_factory=dict)  # a plain variable is an array of one
+    arguments: list[Value] | None = None  # $0, $1...
+    folders: tuple[str, ...] = ()  # pushd's stack
+    remote: bool = False  # on another machine or in a container, whose paths are not ours
+
+
+class Reader(ABC):
+    """Gathers the actions of one call."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.actions: list[Action] = []
+        self.files: dict[str, Value] = {}  # what the command itself has written so far
+        self.steps = 0
+
+    @abstractmethod
+    def shell(self, text: str, scope: Scope, stdin: Value | None) -> Value:
+        """Reads shell text, and gives its output."""
+
+    @abstractmethod
+    def run(self, argv: list[Value], scope: Scope, stdin: Value | None) -> Value:
+        """Reads one program's start, and gives its output."""
+
+    @abstractmethod
+    def code(self, language: str, code: str, scope: Scope) -> None:
+        """Reads a snippet in another language."""
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > BUDGET:
+            raise TooComplex
+
+    def fork(self, scope: Scope) -> Scope:
+        self.spend(1 + len(scope.variables) // 50)
+        return Scope(scope.cwd, dict(scope.variables), scope.arguments, scope.folders, scope.remote)
+
+    def unknown(self, why: str) -> None:
+        self.actions.append(Unknown(why))
+
+    def path(self, text: str, scope: Scope) -> str:
+        self.spend(1 + (len(text) + len(scope.cwd)) // 100)
+        return "/" + posixpath.normpath(posixpath.join(scope.cwd, text)).lstrip("/")
+
+    def touch(self, access: Access, text: str, scope: Scope, recursive: bool = False) -> None:
+        if not text or scope.remote:
+            return
+        path = self.path(text, scope)
+        if access != "delete" and (path in _DEVICES or path.startswith("/dev/fd/")):
+            return
+        # A folder that `cd` could not follow is kept as an UNRESOLVED part at the end of the last known one.
+        lost = text[0] == UNRESOLVED or (text[0] != "/" and scope.cwd.endswith("/" + UNRESOLVED))
+        if lost and not text.strip(UNRESOLVED + "/*."):
+            if access == "delete" and recursive:
+                self.unknown("a folder whose path is computed would be deleted")
+            return
+        self.actions.append(Touch(access, path, recursive))
+
+    def read(self, text: str, scope: Scope, recursive: bool = False) -> Value:
+        self.touch("read", text, scope, recursive)
+        path = self.path(text, scope)
+        if path == "/dev/null":
+            return EMPTY
+        known = self.files.get(path, Value(stored=True))
+        if scope.remote or path.startswith("/dev/fd/"):
+            return known
+        return known._replace(sources=known.sources | {path})
+
+    def write(self, text: str, content: Value, scope: Scope, append: bool = False) -> None:
+        self.touch("write", text, scope)
+        path = self.path(text, scope)
+        if path not in _DEVICES:
+            self.files[path] = joined([self.files.get(path, EMPTY), content]) if append else content
+            self.spend(len(self.files[path].text) // 1000)
+
+    def fetch(self, url: str, method: str = "GET", sends: Iterable[str] = ()) -> None:
+        sent = tuple(sorted(set(sends)))
+        self.spend(1 + len(sent) // 10)
+        self.actions.append(Fetch(url if "://" in url else "http://" + url, method.upper(), sent))

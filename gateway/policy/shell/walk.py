@@ -1,0 +1,254 @@
+"""Follows a script's structure, keeping track of the folder, variables and what flows through pipes."""
+
+import posixpath
+import re
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from gateway.policy.actions import UNRESOLVED, Place, Run, Unknown
+from gateway.policy.shell import builtins, files, launchers, network, snippets
+from gateway.policy.shell.call import Call
+from gateway.policy.shell.expand import Expander
+from gateway.policy.shell.scan import Part, Scanner, Script, Simple, Word, bare
+from gateway.policy.shell.state import EMPTY, MAX_DEPTH, Scope, TooComplex, Value, joined
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+MAX_OUTLINE = 3000  # tree-sitter's recovery from errors takes quadratic time
+_HANDLERS = builtins.HANDLERS | files.HANDLERS | network.HANDLERS | launchers.HANDLERS
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^\]]*\])?(\+?)=")
+_DECLARATIONS = {"export", "local", "declare", "typeset", "readonly"}
+_VERSIONED = re.compile(r"(python|pypy|perl|ruby|php|pip)[\d.]+")
+_SOCKET = re.compile(r"/dev/(tcp|udp)/([^/]+)/(.+)")
+
+
+class Branch(NamedTuple):
+    kind: str
+    command: int  # of a leaf: its place in the script's commands; otherwise -1
+    children: "tuple[Branch, ...]" = ()
+
+
+@cache
+def _bash() -> "Language":
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+def _branch(node: "Node", depth: int = 0) -> Branch:
+    if depth > MAX_DEPTH * 2:
+        raise TooComplex
+    if node.type in ("command", "word", "file_redirect"):
+        return Branch(node.type, int((node.text or b"").lstrip(b"<c")))
+    nodes = node.children
+    while node.type == "list" and nodes[0].type == "list":  # a && b && c nests to the left
+        nodes[:1] = nodes[0].children
+    children: list[Branch] = []
+    for child in nodes:
+        if child.type == "&":
+            children[-1] = Branch("subshell", -1, (children[-1],))
+        elif child.is_named and child.type != "variable_name":
+            children.append(_branch(child, depth + 1))
+    if node.type == "redirected_statement" and children[0].kind in ("list", "pipeline"):
+        # The grammar gives the redirect to the whole chain; the shell gives it to the last link.
+        return _redirect_last(children[0], children[1])
+    return Branch(node.type, -1, tuple(children))
+
+
+def _redirect_last(body: Branch, redirect: Branch) -> Branch:
+    if body.kind not in ("list", "pipeline"):
+        return Branch("redirected_statement", -1, (body, redirect))
+    return body._replace(children=(*body.children[:-1], _redirect_last(body.children[-1], redirect)))
+
+
+@lru_cache(maxsize=256)
+def _parse(outline: str) -> Branch | None:
+    from tree_sitter import Parser
+
+    root = Parser(_bash()).parse(outline.encode()).root_node
+    try:
+        return None if root.has_error else _branch(root)
+    except ValueError:  # a command with words left over, which the shell refuses too
+        return None
+
+
+class Walker(Expander):
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.sinks = {}
+        self.functions: dict[str, tuple[Branch, Script]] = {}
+        self.calling: set[str] = set()
+        self.depth = 0
+
+    def shell(self, text: str, scope: Scope, stdin: Value | None) -> Value:
+        return self.script(Scanner(text, self).script(), scope, stdin)
+
+    def code(self, language: str, code: str, scope: Scope) -> None:
+        if language in launchers.SHELLS or language == "shell":
+            self.shell(code, self.fork(scope), None)
+        else:
+            snippets.read(self, language, code, self.fork(scope))
+
+    def script(self, script: Script, scope: Scope, stdin: Value | None) -> Value:
+        if len(script.outline) > MAX_OUTLINE:
+            raise TooComplex
+        self.spend(len(script.outline))
+        if tree := _parse(" ".join(script.outline) + "\n"):
+            return self._walk(tree, script, scope, stdin)
+        self.unknown("the command has a syntax error, which could hide a command")
+        return joined([self._simple(command, scope, stdin) for command in script.commands])
+
+    def _walk(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
+        self.spend(1)
+        children = node.children
+        if node.command >= 0:
+            return self._simple(script.commands[node.command], scope, stdin)
+        if node.kind == "pipeline":
+            for child in children:
+                stdin = self._walk(child, script, self.fork(scope), stdin)
+            return stdin or EMPTY
+        if node.kind == "redirected_statement":
+            stdin, targets = self._redirects(script.commands[children[-1].command], scope, stdin)
+            return self._deliver(self._walk(children[0], script, scope, stdin), targets, scope)
+        if node.kind == "function_definition":
+            name = "".join(bare(word) for word in script.commands[children[0].command].words)
+            body = Branch("program", -1, children[1:])
+            if len(children) > 2:
+                body = Branch("redirected_statement", -1, children[1:])
+            self.functions[name] = (body, script)
+            # A shell that stays open may call it later, so its body counts now, for arguments not yet known.
+            self._call(name, [Value(name), *[Value("./" + UNRESOLVED)] * 9], self.fork(scope), None, defining=True)
+            return EMPTY
+        if node.kind == "for_statement":
+            variable, *words = script.commands[children[0].command].words
+            self.value(variable, scope, stdin)
+            outputs = []
+            for value in [value for word in words[1:] for value in self.fields(word, scope, stdin)] or [Value()]:
+                scope.variables[bare(variable)] = [value]
+                outputs.append(self._walk(children[-1], script, scope, stdin))
+            return joined(outputs)
+        if node.kind == "subshell":
+            scope = self.fork(scope)
+        return joined([self._walk(child, script, scope, stdin) for child in children])
+
+    def _call(self, name: str, argv: list[Value], scope: Scope, stdin: Value | None, defining: bool = False) -> Value:
+        outer, scope.arguments = scope.arguments, argv
+        self.calling.add(name)
+        start = len(self.actions)
+        output = self._walk(*self.functions[name], scope, stdin)
+        if defining:  # what depends on the arguments is judged where it is called
+            self.actions[start:] = [action for action in self.actions[start:] if not isinstance(action, Unknown)]
+        self.calling.discard(name)
+        scope.arguments = outer
+        return output
+
+    def _simple(self, command: Simple, scope: Scope, stdin: Value | None) -> Value:
+        words = command.words
+        count = 0
+        while count < len(words) and not command.inert and self._assignment(words[count]):
+            count += 1
+        declares = count < len(words) and bare(words[count]) in _DECLARATIONS
+        argv: list[Value] = []
+        for word in words[count:]:
+            if declares and self._assignment(word):
+                argv.append(self._assign(word, scope, stdin))
+            else:
+                argv += self.fields(word, scope, stdin)
+        inner = self.fork(scope) if count and argv else scope
+        for word in words[:count]:
+            self._assign(word, inner, stdin)
+        stdin, targets = self._redirects(command, scope, stdin)
+        if command.inert or not argv:
+            output = stdin if stdin and not words else EMPTY  # $(<file)
+        elif argv[0].text in self.functions and argv[0].text not in self.calling:
+            output = self._call(argv[0].text, argv, inner, stdin)
+            # The definition may have been in a branch or a subshell, which leaves the program of that name in force.
+            output = joined([output, self.run(argv, inner, stdin)])
+        else:
+            output = self.run(argv, inner, stdin)
+        scope.cwd = inner.cwd
+        return self._deliver(output, targets, scope)
+
+    @staticmethod
+    def _assignment(word: Word) -> re.Match[str] | None:
+        return _ASSIGNMENT.match(word[0].text) if word and word[0].kind == "bare" else None
+
+    def _assign(self, word: Word, scope: Scope, stdin: Value | None) -> Value:
+        match = self._assignment(word)
+        assert match
+        before = scope.variables.get(match[1], [Value()]) if match[2] or match[3] else []
+        if word[-1].kind == "array":
+            values = before + [value for each in word[-1].inner for value in self.fields(each, scope, stdin)]
+        else:
+            value = self.value([Part("bare", word[0].text[match.end() :]), *word[1:]], scope, stdin)
+            values = [*before, value] if match[2] else [joined([*before, value])]
+        self.spend(sum(1 + len(value.text) // 100 for value in values))
+        scope.variables[match[1]] = values
+        return joined([Value(match[0]), joined(values, " ")])
+
+    def _redirects(
+        self, command: Simple, scope: Scope, stdin: Value | None
+    ) -> tuple[Value | None, list[tuple[str, str, str]]]:
+        targets = []
+        for descriptor, operator, word in command.redirects:
+            if operator.startswith("<<"):
+                stdin = self.value(word, scope, stdin)
+                stdin = stdin.saying(stdin.text + "\n") if operator == "<<<" else stdin
+                continue
+            for target in self.fields(word, scope, stdin):
+                if operator[-1] == "&" and (target.text.rstrip("-").isdigit() or target.text == "-"):
+                    continue
+                if ">" in operator:
+                    targets.append((descriptor, operator, target.text))
+                elif socket := _SOCKET.match(target.text):
+                    self.fetch(f"{socket[1]}://{socket[2]}:{socket[3]}")
+                    stdin = Value()
+                else:
+                    content = self.read(target.text, scope)
+                    stdin = content if descriptor in ("", "0") else stdin
+        return stdin, targets
+
+    def _deliver(self, output: Value, targets: list[tuple[str, str, str]], scope: Scope) -> Value:
+        left = output
+        for descriptor, operator, target in targets:
+            taken = descriptor in ("", "1") and operator != "<>" and target not in ("/dev/stdout", "/dev/fd/1")
+            if socket := _SOCKET.match(target):
+                self.fetch(f"{socket[1]}://{socket[2]}:{socket[3]}", "POST", output.sources)
+            else:
+                self.write(target, output if taken else Value(), scope, append=operator.endswith(">>"))
+            left = EMPTY if taken else left
+        while self.sinks:
+            handle, script = self.sinks.popitem()
+            self.script(script, self.fork(scope), self.files.get(handle, output))
+        return left
+
+    def run(self, argv: list[Value], scope: Scope, stdin: Value | None) -> Value:
+        if not argv:
+            return EMPTY
+        self.spend(len(argv) + sum(len(word.text) for word in [*argv, stdin or EMPTY]) // 100)
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise TooComplex
+        program = posixpath.basename(argv[0].text).lower().removesuffix(".exe")
+        versioned = _VERSIONED.fullmatch(program)
+        call = Call(self, versioned[1] if versioned else program, argv[1:], scope, stdin)
+        position = len(self.actions)
+        output = None
+        if UNRESOLVED in program or (program != "[" and any(mark in program for mark in "*?[")):
+            self.unknown("the name of a program is computed")
+            call.code_from |= argv[0].programs
+        elif "/" in argv[0].text and (written := self.files.get(self.path(argv[0].text, scope))):
+            launchers.run_written(call, written)
+        if handler := _HANDLERS.get(call.name):
+            output = handler(call)
+        inputs = joined([*argv, *call.inputs, stdin or EMPTY])
+        self.spend((len(inputs.programs) + len(inputs.sources)) // 10)
+        literal = stdin.text if stdin and stdin.text.strip(UNRESOLVED + "\n") else None
+        words, args = tuple(word.text for word in call.operands), tuple(word.text for word in call.args)
+        run = Run(program, args, words, frozenset(call.flags), literal, inputs.programs, call.code_from)
+        self.actions.insert(position, run)
+        self.depth -= 1
+        output = inputs.saying(UNRESOLVED) if output is None else output
+        return output if output == EMPTY else output._replace(programs=output.programs | inputs.programs | {program})
