@@ -153,7 +153,7 @@ def test_other_names_have_no_server(name):
         "const t = tools, {exec_command: run} = t; const cmd = 'rm x'; await run({cmd, workdir: '/d'})",
         "const d = '/d'; await tools?.exec_command({cmd: `rm ${d}/x`})",
         "for (const cmd of ['ls', 'rm /d/x']) { const r = await tools.exec_command({cmd}); text(r.output) }",
-        "const all = [['ls', 1], ['rm /d/x', 2]], out = []; for (const [cmd] of all) out.push(tools.exec_command({cmd}))",
+        "const all = [['ls'], ['rm /d/x']], out = []; for (const [cmd] of all) out.push(tools.exec_command({cmd}))",
         "(await Promise.all(['ls', 'rm /d/x'].map(cmd => tools.exec_command({cmd})))).forEach(r => text(r))",
         "await run('rm /d/x'); async function run(cmd) { return tools.exec_command({...{tty: true}, cmd}) }",
         "const c = 'ls'; if (z) { const c = ['rm', '/d/x'].join(' '); tools.exec_command({cmd: c}) }",
