@@ -25,6 +25,8 @@ COMMANDS = {
     "egress": "List the hosts and URLs that agents contacted.",
     "export": "Write calls as JSONL, CSV, HAR or OTLP.",
     "import": "Merge another store or an export into this one.",
+    "policy": "Check, test, replay and list policies.",
+    "approve": "Answer a tool call that a policy is holding.",
     "prune": "Delete recorded sessions.",
 }
 

@@ -14,8 +14,10 @@ def _listed(value: Any) -> Any:
 
 
 Host = Annotated[str, AfterValidator(lambda text: HostPattern.parse(text).text)]
+GATEWAY = "$GATEWAY"  # as a URL's host: this machine, on a port of the gateway
+UrlHost = Annotated[str, AfterValidator(lambda text: text if text == GATEWAY else HostPattern.parse(text).text)]
 Words = Annotated[list[str], BeforeValidator(_listed)]  # one, or a list of which any may match
-Hosts = Annotated[list[Host], BeforeValidator(_listed)]
+Hosts = Annotated[list[UrlHost], BeforeValidator(_listed)]
 Accesses = Annotated[list[Literal["read", "write", "delete"]], BeforeValidator(_listed)]
 
 
@@ -58,6 +60,22 @@ class SessionRule(Strict):
     tool_calls_over: int | None = Field(default=None, ge=0)
     untrusted: bool | None = None  # untrusted content has been read
     untrusted_target: bool | None = None  # the call changes state, and its target came from such content
+
+
+class Said(Strict):
+    source: Literal["system", "user", "assistant", "tool_call", "tool_result"]
+    text: str = ""
+    tool: str = ""
+    call_id: str = ""
+
+
+class Example(Strict):
+    """A tool call that is only judged."""
+
+    tool: str
+    input: Any = Field(default={})
+    server: str | None = None
+    history: list[Said] | None = None  # without it, a rule's example is tried on its other conditions alone
 
 
 class Rule(Strict):

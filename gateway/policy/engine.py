@@ -1,0 +1,188 @@
+"""A loaded policy, and how its rules come to one verdict."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Run, Touch, Unknown
+from gateway.policy.egress import EgressPolicy
+from gateway.policy.format import Budget, Rule
+from gateway.policy.globs import WordGlobs, is_wild
+from gateway.policy.matching import Matcher, Scene
+from gateway.policy.tools import Toolbox, Use
+from gateway.policy.verdict import LEVELS, Level, Situation, Verdict
+from gateway.wire.view import ToolCall
+
+UNKNOWN, INCOMPLETE = "unknown", "incomplete-call"
+_CANNOT_TELL = "It cannot be told what this call would do. Spell out the command and its targets."
+_CUT_SHORT = "The call's arguments are cut short or are not valid, so it cannot be judged."
+_NOWHERE = Place("/", "/", "/")
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    verdict: Verdict
+    lifted_by: str | None = None  # the rule that makes an exception of it
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    verdict: Verdict
+    uses: Sequence[Use] = ()
+    matches: Sequence[Match] = ()
+
+
+def describe(action: Action) -> str:
+    match action:
+        case Run():
+            text = "run " + shlex.join((action.program, *action.args))
+        case Touch():
+            text = f"{action.access} {action.path}" + (" and all beneath it" if action.recursive else "")
+        case Fetch():
+            text = f"{action.method} {action.url}" + (f", sending {', '.join(action.sends)}" if action.sends else "")
+        case Unknown():
+            text = f"cannot tell: {action.why}"
+    text = text.replace(UNRESOLVED, "<?>")
+    return text if len(text) <= 400 else text[:399] + "…"
+
+
+class _Index:
+    """Finds the few rules that are worth trying on a use."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.matchers = [Matcher(rule) for rule in rules]
+        self._always: set[int] = set()
+        self._by_key: dict[object, set[int]] = defaultdict(set)  # a program, an access or a type of action
+        for number, rule in enumerate(rules):
+            keys: list[object] = []
+            for shell in rule.shell:
+                keys += [Run if is_wild(name) else name.lower() for name in shell.program or ["*"]]
+            keys = keys or [(access,) for path in rule.path for access in path.access] or [Fetch] * bool(rule.url)
+            for key in keys:
+                self._by_key[key].add(number)
+            if not keys:
+                self._always.add(number)
+        self.exceptions = [(one, WordGlobs(one.rule.overrides)) for one in self.matchers if one.rule.overrides]
+
+    def candidates(self, use: Use) -> list[Matcher]:
+        numbers = set(self._always)
+        for action in use.actions:
+            numbers.update(self._by_key.get(type(action), ()))
+            if isinstance(action, Run | Touch):
+                numbers.update(self._by_key.get(action.program if isinstance(action, Run) else (action.access,), ()))
+        return [self.matchers[number] for number in sorted(numbers)]
+
+
+@dataclass(frozen=True)
+class Policy:
+    files: Sequence[Path] = ()  # what a file includes comes before it
+    egress: EgressPolicy = field(default_factory=EgressPolicy)
+    rules: Sequence[Rule] = ()
+    budget: Budget = field(default_factory=Budget)
+    unattended: Level = "deny"
+    ask_timeout: float | None = None
+    stated_unknown: Level | None = None
+    user_files: tuple[str, ...] = ()  # `files` without the built-in packs
+    toolbox: Toolbox = field(default_factory=Toolbox)
+
+    @cached_property
+    def unknown(self) -> Level:
+        return self.stated_unknown or ("ask" if any(one.on_actions for one in self._index.matchers) else "allow")
+
+    @cached_property
+    def needs_history(self) -> bool:
+        return any(rule.session for rule in self.rules)
+
+    @cached_property
+    def _index(self) -> _Index:
+        return _Index(self.rules)
+
+    def could_match(self, call: ToolCall) -> bool:
+        """False only if no arguments could make a rule match a call of this name."""
+        if not self.rules and self.unknown == "allow":
+            return False
+        if self.toolbox.may_act(call.name):
+            return True
+        uses = self.toolbox.read(replace(call, arguments={}, complete=True), _NOWHERE)
+        return any(not one.on_actions and one.fits_name(use) for use in uses for one in self._index.matchers)
+
+    def judge(self, call: ToolCall, situation: Situation) -> Verdict:
+        return self.explain(call, situation).verdict if self.rules or self.unknown != "allow" else Verdict()
+
+    def explain(self, call: ToolCall, situation: Situation) -> Explanation:
+        uses = self.uses(call, situation)
+        scene = Scene(situation, self.user_files)
+        matches = [match for use in uses for match in self._matches(use, scene)]
+        if not call.complete and self.could_match(call):
+            matches.append(Match(Verdict("deny", INCOMPLETE, _CUT_SHORT, call.name)))
+        standing = (match.verdict for match in matches if match.lifted_by is None)
+        verdict = max(standing, key=lambda one: (LEVELS.index(one.level), one.rule != UNKNOWN), default=Verdict())
+        return Explanation(verdict, uses, matches)
+
+    def uses(self, call: ToolCall, situation: Situation) -> list[Use]:
+        uses = list(self.toolbox.read(call, situation.place))
+        if situation.server and uses:
+            uses[0] = replace(uses[0], server=situation.server)
+        return uses
+
+    def _matches(self, use: Use, scene: Scene) -> Iterator[Match]:
+        for matcher in self._index.candidates(use):
+            rule = matcher.rule
+            try:
+                found = matcher.find(use, scene)
+            except TimeoutError:
+                level = min(rule.action, self.stated_unknown or "ask", key=LEVELS.index)
+                why = f"a regular expression of rule {rule.id} ran out of time"
+                yield Match(Verdict(level, UNKNOWN, _CANNOT_TELL, why))
+                continue
+            if found is not None and (evidence := matcher.in_session(use, scene)) is not None:
+                verdict = Verdict(rule.action, rule.id, rule.reason, evidence)
+                yield self._after_exceptions(verdict, WordGlobs(rule.overrides), found, use, scene)
+        if self.unknown != "allow" and (unknown := [one for one in use.actions if isinstance(one, Unknown)]):
+            verdict = Verdict(self.unknown, UNKNOWN, _CANNOT_TELL)
+            yield self._after_exceptions(verdict, WordGlobs(()), [list(unknown)], use, scene)
+
+    def _after_exceptions(
+        self, verdict: Verdict, overrides: WordGlobs, found: list[list[Action]], use: Use, scene: Scene
+    ) -> Match:
+        # A rule about the whole call is lifted only when all that the call does is excepted.
+        left, lifted_by = found or [list(use.actions)], None
+        for other, names in self._index.exceptions:
+            # Rules that override each other, or themselves, would otherwise both vanish.
+            if not names.any_of((verdict.rule or "",)) or overrides.any_of((other.rule.id,)):
+                continue
+            if (excepted := self._excepted(other, use, scene)) is not None:
+                rest = [[action for action in actions if action not in excepted] for actions in left]
+                if not all(rest):
+                    lifted_by = other.rule.id
+                    break
+                left = rest
+        evidence = "; ".join(describe(actions[0]) for actions in left) if found else use.tool
+        return Match(replace(verdict, evidence=verdict.evidence or evidence), lifted_by)
+
+    def _excepted(self, matcher: Matcher, use: Use, scene: Scene) -> set[Action] | None:
+        try:
+            found = matcher.find(use, scene, sure=True)
+        except TimeoutError:
+            return None
+        if found is None or matcher.in_session(use, scene) is None:
+            return None
+        if not found:
+            return set(use.actions)
+        excepted = {action for actions in found for action in actions}
+        if len(found) == 1:  # a rule that also names paths or URLs excepts only those
+            for run in [action for action in excepted if isinstance(action, Run)]:
+                excepted.update(self._effects(run, scene.place))
+        return excepted
+
+    def _effects(self, run: Run, place: Place) -> list[Action]:
+        """What a program does by itself, found by reading it alone; so not its redirects, nor its neighbours' work."""
+        call = shell_call(shlex.join((run.program, *run.args)))
+        return [one for use in self.toolbox.read(call, place) for one in use.actions if not isinstance(one, Run)]
+
+
+def shell_call(command: str) -> ToolCall:
+    return ToolCall("", "bash", {"command": command})

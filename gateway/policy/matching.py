@@ -1,0 +1,259 @@
+"""Whether one rule's conditions hold. Each is compiled when it is first needed."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+
+from gateway.policy.actions import Action, Fetch, Run, Touch
+from gateway.policy.egress import HostPattern, as_address, normal_host
+from gateway.policy.format import GATEWAY, PathRule, Rule, Shell, UrlRule
+from gateway.policy.globs import PathGlobs, Target, WordGlobs, beneath, word_matches
+from gateway.policy.provenance import has_untrusted, untrusted_target
+from gateway.policy.tools import Use
+from gateway.policy.verdict import Passage, Situation
+from gateway.wire.jsonio import compact
+
+if TYPE_CHECKING:
+    import regex
+
+SEARCH_SECONDS = 0.1  # for all the regular expressions of one call together
+PATH_VARIABLES = ("$GATEWAY_HOME", "$POLICY", "$HOME")
+_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ftp": 21, "ssh": 22}
+
+
+@lru_cache(maxsize=1024)
+def expression(pattern: str) -> "regex.Pattern[str]":
+    import regex
+
+    return regex.compile(pattern)
+
+
+@lru_cache(maxsize=2048)
+def _path_globs(globs: tuple[str, ...], workspace: str, home: str, state: str | None, files: Any) -> PathGlobs:
+    roots = {"~": [home], "$HOME": [home], "$GATEWAY_HOME": [state] if state else [], "$POLICY": files}
+    return PathGlobs(globs, workspace, roots)
+
+
+class Scene:
+    """What all rules share while one call is judged."""
+
+    def __init__(self, situation: Situation, policy_files: tuple[str, ...]) -> None:
+        self.situation = situation
+        self.place = situation.place
+        self._roots = (self.place.workspace, self.place.home, situation.gateway_home, policy_files)
+        self._targets: dict[str, Target] = {}
+        self._seconds = SEARCH_SECONDS
+
+    @cached_property
+    def history(self) -> Sequence[Passage]:
+        return self.situation.history()
+
+    def globs(self, globs: tuple[str, ...]) -> PathGlobs:
+        return _path_globs(globs, *self._roots)
+
+    def target(self, path: str) -> Target:
+        if path not in self._targets:
+            self._targets[path] = Target(path, self.place)
+        return self._targets[path]
+
+    def search(self, pattern: str, text: str) -> bool:
+        """Raises TimeoutError. No search gets more than half of what is left, so a slow one does not blind the rest."""
+        if self._seconds <= 0:
+            raise TimeoutError
+        compiled, start = expression(pattern), time.thread_time()
+        try:
+            return compiled.search(text, timeout=self._seconds / 2) is not None
+        finally:
+            self._seconds -= time.thread_time() - start
+
+
+class _ShellTest:
+    def __init__(self, shell: Shell) -> None:
+        self.program = WordGlobs(shell.program, ignore_case=True)
+        self.subcommands = [text.split() for text in shell.subcommand]
+        self.flags = [WordGlobs(spellings) for spellings in (shell.any_flag, *shell.all_flags) if spellings]
+        self.no_flag = WordGlobs(shell.no_flag)
+        self.any_argument, self.no_argument = WordGlobs(shell.any_argument), WordGlobs(shell.no_argument)
+        self.fed_by = WordGlobs(shell.fed_by, ignore_case=True)
+        self.code_from = WordGlobs(shell.code_from, ignore_case=True)
+        self.pattern = shell.matches
+
+    def holds(self, run: Run, scene: Scene, sure: bool) -> bool:
+        if self.program and not self.program.any_of((run.program,)):
+            return False
+        words = run.subcommand
+        if self.subcommands and not any(
+            len(globs) <= len(words) and all(map(word_matches, globs, words)) for globs in self.subcommands
+        ):
+            return False
+        return (
+            all(spellings.any_of(run.flags) for spellings in self.flags)
+            and not self.no_flag.any_of(run.flags)
+            and (not self.any_argument or self.any_argument.any_of(run.args))
+            and not (self.no_argument and self.no_argument.any_of(run.args))
+            and (not self.fed_by or self.fed_by.any_of(run.fed_by))
+            and (not self.code_from or self.code_from.any_of(run.code_from))
+            and (
+                self.pattern is None
+                or scene.search(self.pattern, " ".join(run.args))
+                or (run.stdin is not None and scene.search(self.pattern, run.stdin))
+            )
+        )
+
+
+class _PathTest:
+    def __init__(self, path: PathRule) -> None:
+        self.path, self.glob, self.not_glob = path, tuple(path.glob), tuple(path.not_glob)
+
+    def holds(self, touch: Touch, scene: Scene, sure: bool) -> bool:
+        if touch.access not in self.path.access or self.path.recursive not in (None, touch.recursive):
+            return False
+        if self.path.outside_workspace is not None:
+            workspace = scene.place.workspace
+            inside = touch.access != "delete" if touch.path == workspace else beneath(touch.path, workspace)
+            if inside == self.path.outside_workspace:
+                return False
+        target = scene.target(touch.path)
+        if self.glob:
+            globs, from_above = scene.globs(self.glob), touch.recursive and touch.access != "read"
+            if not (globs.covers(target) if sure else globs.may_cover(target, from_above)):
+                return False
+        return not (self.not_glob and scene.globs(self.not_glob).covers(target))
+
+
+def _host_and_port(url: str) -> tuple[str, int]:
+    """An empty host, or port 0, where it cannot be told."""
+    try:
+        parts = urlsplit((url if "://" in url else f"http://{url}").replace("\\", "/"))
+    except ValueError:
+        return "", 0
+    try:
+        port = parts.port or _PORTS.get(parts.scheme, 0)
+    except ValueError:
+        port = 0
+    return normal_host(unquote(parts.hostname or "")), port
+
+
+class _Hosts:
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.gateway = GATEWAY in texts
+        self.patterns = [HostPattern.parse(text) for text in texts if text != GATEWAY]
+
+    def match(self, url: str, scene: Scene) -> bool:
+        host, port = _host_and_port(url)
+        if self.gateway and port in scene.situation.gateway_ports:
+            address = as_address(host)
+            if address.is_loopback if address else host.rpartition(".")[2] == "localhost":
+                return True
+        return any(pattern.matches(host, port) for pattern in self.patterns)
+
+
+class _UrlTest:
+    def __init__(self, url: UrlRule) -> None:
+        self.url, self.host, self.not_host = url, _Hosts(url.host), _Hosts(url.not_host)
+        self.method = WordGlobs(url.method, ignore_case=True)
+        names = [text for text in url.sends if text.startswith("$") and text.partition("/")[0] not in PATH_VARIABLES]
+        self.variables = WordGlobs(names, ignore_case=True)
+        self.files = tuple(text for text in url.sends if text not in names)
+
+    def holds(self, fetch: Fetch, scene: Scene, sure: bool) -> bool:
+        url = self.url
+        return (
+            (not self.method or self.method.any_of((fetch.method,)))
+            and (not url.sends or any(self._sends(sent, scene, sure) for sent in fetch.sends))
+            and (not url.host or self.host.match(fetch.url, scene))
+            and not (url.not_host and self.not_host.match(fetch.url, scene))
+            and (url.matches is None or scene.search(url.matches, fetch.url))
+        )
+
+    def _sends(self, sent: str, scene: Scene, sure: bool) -> bool:
+        if sent.startswith("$"):
+            return self.variables.any_of((sent,)) or (sent == "$*" and bool(self.variables) and not sure)
+        globs, target = scene.globs(self.files), scene.target(sent)
+        return globs.covers(target) if sure else globs.may_cover(target, False)
+
+
+def _texts(arguments: Any, key: str) -> Iterator[str]:
+    """Every value at or beneath a dotted key. A list is entered by an index, or else stands for its entries."""
+    pending = [(arguments, key)]
+    while pending:
+        value, rest = pending.pop()
+        step, _, after = rest.partition(".")
+        if isinstance(value, dict):
+            if step in ("", "*"):
+                pending += [(inner, after) for inner in value.values()]
+            else:
+                pending += [(value[name], left) for name, left in {rest: "", step: after}.items() if name in value]
+        elif isinstance(value, list):
+            if step.isdecimal():
+                pending += [(inner, after) for inner in value[int(step) : int(step) + 1]]
+            else:
+                pending += [(inner, after if step == "*" else rest) for inner in value]
+        elif rest in ("", "*"):
+            yield value if isinstance(value, str) else compact(value)
+
+
+class Matcher:
+    """One rule."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.on_actions = bool(rule.shell or rule.path or rule.url)
+        self._tool = WordGlobs(rule.tool, ignore_case=True)
+        self._not_tool = WordGlobs(rule.not_tool, ignore_case=True)
+        self._server = WordGlobs(rule.server, ignore_case=True)
+
+    @cached_property
+    def _tests(self) -> list[tuple[type, Sequence[Any]]]:
+        tests: list[tuple[type, Sequence[Any]]] = [
+            (Run, [_ShellTest(one) for one in self.rule.shell]),
+            (Touch, [_PathTest(one) for one in self.rule.path]),
+            (Fetch, [_UrlTest(one) for one in self.rule.url]),
+        ]
+        return [(kind, alternatives) for kind, alternatives in tests if alternatives]
+
+    def fits_name(self, use: Use) -> bool:
+        return (not self._tool or self._tool.any_of(use.names)) and not (
+            self._not_tool and self._not_tool.any_of(use.names)
+        )
+
+    def find(self, use: Use, scene: Scene, *, sure: bool = False) -> list[list[Action]] | None:
+        """For each of shell, path and url that the rule states, the actions that meet it; None if it does not match.
+        The session is left to `in_session`. With `sure`, a path that only might match does not. Raises TimeoutError."""
+        if not self.fits_name(use) or (self._server and not (use.server and self._server.any_of((use.server,)))):
+            return None
+        found = []
+        for kind, tests in self._tests:
+            met = []
+            for action in use.actions:
+                if type(action) is kind:
+                    for test in tests:
+                        if test.holds(action, scene, sure):
+                            met.append(action)
+                            break
+            if not met:
+                return None
+            found.append(met)
+        for key, pattern in self.rule.arguments.items():
+            if not any(scene.search(pattern, text) for text in _texts(use.arguments, key)):
+                return None
+        return found
+
+    def in_session(self, use: Use, scene: Scene) -> str | None:
+        """None if the rule's session conditions fail; otherwise evidence, which may be empty."""
+        session = self.rule.session
+        if session is None:
+            return ""
+        called = [passage.tool for passage in scene.history if passage.source == "tool_call"]
+        if session.after_tool and not WordGlobs(session.after_tool, ignore_case=True).any_of(called):
+            return None
+        if session.tool_calls_over is not None and len(called) < session.tool_calls_over:  # this call is one more
+            return None
+        if session.untrusted is not None and has_untrusted(scene.history) != session.untrusted:
+            return None
+        if session.untrusted_target is None:
+            return ""
+        evidence = untrusted_target(use, scene.history, scene.place)
+        return (evidence or "") if (evidence is not None) == session.untrusted_target else None
