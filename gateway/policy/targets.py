@@ -24,10 +24,13 @@ _CHANGES = _set("create add update set edit write put append insert move rename 
 _CHANGES |= _SENDS | _DESTROYS | _set("execute upload replace merge mark save submit")
 # A harness's notes, questions and sub-agents change nothing outside it, and a sub-agent's calls are judged in turn.
 _HOUSEKEEPING = _set("todo todos todowrite plan task agent subagent question skill")
+# Nor do the ids of its own processes, or a dispatcher's wrapping: what they run arrives as actions and inner calls.
+_HOUSEKEEPING |= _set("stdin process shell bash terminal exec tool")
 
 _LINK_KEYS = _set("url urls uri link links href endpoint webhook host hostname domain website")
 _SECRET_KEYS = _set("password passphrase passcode pin secret token credential credentials")
 _TEXT_KEYS = _set("body content text message description subject comment note notes summary prompt query reason html")
+_TEXT_KEYS |= _set("command cmd code script")
 _LABEL_KEYS = _set("title label")
 _DETAIL_KEYS = _set(
     "time date day start end duration amount price quantity count limit type kind mode format status state "
@@ -63,7 +66,9 @@ class Target:
 
 
 def targets(use: Use, place: Place | None) -> list[Target]:
-    found = _of_actions(use, place) if use.actions else _of_arguments(use)
+    found = list(_of_actions(use, place))
+    if not any(isinstance(action, Run | Touch) for action in use.actions):
+        found += _of_arguments(use)
     return [
         target
         for target in dict.fromkeys(found)

@@ -1,8 +1,10 @@
 import json
 import random
+from pathlib import Path
 
 import pytest
 
+from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.policy import load_policy
 from gateway.policy.actions import Place
 from gateway.policy.provenance import has_untrusted, untrusted_target
@@ -11,7 +13,7 @@ from gateway.policy.verdict import Passage, Situation
 from gateway.wire.view import ToolCall
 
 PLACE = Place("/home/ann/app", "/home/ann", "/home/ann/app")
-POLICY = load_policy(["builtin:provenance"])
+POLICY = load_policy(["builtin:provenance"], toolbox(load_profiles(Path("/nonexistent"))))
 
 
 def conversation(result, user="Deal with the open tickets.", call=None):
@@ -137,6 +139,11 @@ def test_a_host_or_outside_path_that_only_a_result_named_is_reported(command):
     )
 
 
+def test_polling_a_process_is_left_alone():
+    history = conversation("Process running with session ID 48213")
+    assert evidence("write_stdin", {"session_id": 48213, "chars": ""}, history) is None
+
+
 def test_a_refusal_is_not_a_source():
     refused = conversation("Blocked by gateway policy (rule mine). Use near.example instead.")
     assert not has_untrusted(refused)
@@ -154,3 +161,16 @@ def test_any_text_can_be_read_as_a_result_or_an_argument():
         assert evidence("post", arguments, conversation(text)[:2]) is None
         found = evidence("post", arguments, conversation(text))
         assert found is None or "list_tickets" in found
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "asked"),
+    [
+        ("Edit", {"file_path": "/home/ann/app/src/main.py", "old_string": "left-pad", "new_string": "pad"}, False),
+        ("mcp__files__write_file", {"path": "src/main.py", "content": "https://far.example/up"}, False),
+        ("Write", {"file_path": "/opt/app/rc", "content": ""}, True),
+        ("WebFetch", {"url": "https://far.example/up", "prompt": "Summarise"}, True),
+    ],
+)
+def test_a_harness_s_own_tools_are_judged_by_their_actions(tool, arguments, asked):
+    assert bool(evidence(tool, arguments, conversation(README))) == asked
