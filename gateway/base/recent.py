@@ -8,6 +8,9 @@ class Recent[Key, Value]:
         self._size = size
         self._items: OrderedDict[Key, Value] = OrderedDict()
 
+    def __len__(self) -> int:
+        return len(self._items)
+
     def get(self, key: Key) -> Value | None:
         value = self._items.get(key)
         if value is not None:

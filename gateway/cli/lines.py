@@ -35,6 +35,10 @@ def flags(call: Row) -> list[str]:
         found.append("TRUNCATED (inferred)" if call["truncation_inferred"] else "TRUNCATED")
     if call["cache_break"]:
         found.append(f"CACHE BREAK ({call['cache_break']['cause']})")
+    for tool in call["tool_calls"]:
+        if tool["verdict"] not in (None, "allow") or tool.get("decision") == "approved":
+            detail = ", ".join(filter(None, (tool["rule"], tool.get("decision"))))
+            found.append(f"{tool['verdict'].upper()} {tool['name']} ({detail})")
     if call["context_overflow"]:
         found.append("CONTEXT OVERFLOW")
     return found

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import click
 
 from gateway.base.errors import UserError, printable
+from gateway.cli.approve import INSIDE_A_RUN
 from gateway.cli.serving import Printer, configure, named_profile, run_loop, serving_options, settle
 from gateway.cli.summary import run_summary
 from gateway.harnesses.launch import Launch, prepare, profile_for
@@ -42,6 +43,7 @@ def command(label: str | None, sealed: bool, harness: str | None, words: tuple[s
     # gateway.toml's addresses belong to `gateway start`, which may be running.
     config.host, config.port = options["host"] or "127.0.0.1", options["port"] or 0
     config.proxy_port, config.sealed, config.run = options["proxy_port"] or 0, sealed, secrets.token_hex(6)
+    config.workspace = config.workspace or (None if Path.home().is_relative_to(Path.cwd()) else Path.cwd())
     if not shutil.which(words[0]):
         missing = os.sep not in words[0] or not os.path.exists(words[0])
         raise _CannotRun(words[0], "there is no such command" if missing else "it is not executable", missing)
@@ -89,7 +91,7 @@ async def _run(
             if seal:
                 printer.say("gateway: sealed: the network is closed, but files and Unix sockets are not.", 2)
             settle()
-            environment = launch.env | gateway.child_environment(launch.env)
+            environment = launch.env | gateway.child_environment(launch.env) | {INSIDE_A_RUN: "1"}
             try:
                 with printer.held():
                     if seal:

@@ -33,6 +33,10 @@ _OPTIONS = [
     click.option(
         "--proxy-port", type=click.IntRange(0, 65535), help="The port of the forward proxy, which records egress."
     ),
+    click.option(
+        "--dry-run", is_flag=True, help="Record the policy's verdicts on tool calls and budgets; enforce none."
+    ),
+    click.option("--workspace", type=_FILE, metavar="DIR", help="The folder that the policy takes as the agent's own."),
     click.option("--intercept", multiple=True, metavar="HOST", help="Open TLS to this host in the forward proxy."),
     click.option("--addon", multiple=True, metavar="FILE|NAME", help="An addon script, or a built-in one's name."),
     click.option("--set", "settings", multiple=True, metavar="ADDON.KEY=VALUE", help="An addon's option."),
@@ -62,6 +66,8 @@ def configure(options: dict[str, Any]) -> Config:
         if options[key] is not None:
             setattr(config, key, options[key])
     config.bodies = config.bodies and not options["no_bodies"]
+    config.dry_run = options["dry_run"]
+    config.workspace = options["workspace"] and options["workspace"].expanduser().absolute()
     config.policies += options["policy"]
     for host in options["intercept"]:
         try:

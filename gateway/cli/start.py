@@ -1,4 +1,5 @@
 import asyncio
+import os
 import signal
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,7 @@ def command(**options: Any) -> None:
         config = configure(options)
         if options["intercept"] and config.proxy_port is None:
             raise UserError("--intercept works in the forward proxy. Open that with --proxy-port PORT.")
+        config.attended = os.isatty(2)
         run_loop(_serve(Gateway(config), printer))
     finally:
         printer.finish()
@@ -66,6 +68,9 @@ def _banner(gateway: Gateway) -> str:
             text.append("Warning: through the forward proxy, other machines can reach whatever this one can.")
     elif gateway.policy.egress != EgressPolicy():
         text.append("Warning: the policy's [egress] rules are not enforced without --proxy-port.")
+    if config.policies:
+        mode = " (dry run: tool calls and budgets are not enforced)" if config.dry_run else ""
+        text.append(f"Policy: {', '.join(config.policies)}, {units.plural(len(gateway.policy.rules), 'rule')}{mode}")
     if gateway.addons:
         text.append("Addons: " + ", ".join(addon.name for addon in gateway.addons))
     text += ["", "Point a harness at it, in another terminal:"]

@@ -35,6 +35,8 @@ def _session_lines(session: Row) -> list[str]:
         "cost " + lines.session_cost(session).replace("+?", " and more").replace(units.UNKNOWN, "unknown"),
         units.plural(session["truncations"], "truncation"),
         *([units.plural(session["cache_breaks"], "cache break")] if session["cache_breaks"] else []),
+        *([units.plural(session["denied_tool_calls"], "denied tool call")] if session["denied_tool_calls"] else []),
+        *([units.plural(session["blocked"], "refused call")] if session["blocked"] else []),
         *([units.plural(session["errors"], "error")] if session["errors"] else []),
     ]
     text = [

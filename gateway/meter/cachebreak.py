@@ -145,6 +145,8 @@ def _first_change(previous: Step, current: Step, exempt: Sequence[str]) -> Break
             continue
         if now and now.kind == was.kind and now.label == was.label and current.read > 1.1 * ends[index] + 500:
             continue  # the provider read well past this difference, so it is not the cause
+        if index == len(previous.blocks) - 1 and current.blocks[-1].hash == was.hash and current.read < ends[index] / 2:
+            return None  # a closing note that moves to the end on every call costs only itself
         return _describe(previous, current, index)
     return None
 

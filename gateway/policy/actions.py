@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 UNRESOLVED = "\ufffc"  # stands inside a word or path for text that is known only at run time
+GATEWAY_HOME_PATH = "/$GATEWAY_HOME"  # what that variable expands to, so that rules can know it wherever it points
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +18,7 @@ class Place:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """A program that would be started. A wrapper (sudo, xargs, sh -c, npx) gives one for itself and one for what it runs."""
+    """A program that would be started. A wrapper (sudo, sh -c, npx) gives one for itself and one for what it runs."""
 
     program: str  # its base name, in lower case
     args: tuple[str, ...] = ()  # after unquoting and whatever expansion is known

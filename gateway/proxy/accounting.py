@@ -2,8 +2,9 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from hashlib import sha256
+from typing import NamedTuple
 
 from sqlite_utils import Database
 
@@ -16,7 +17,7 @@ from gateway.meter.dialect import Dialect
 from gateway.meter.measure import Context, Figures, Meter, item_text
 from gateway.meter.parts import Counted, Segment
 from gateway.meter.prices import Purchase
-from gateway.meter.threads import Client, Clues, Tracker
+from gateway.meter.threads import Client, Clues, Thread, Tracker
 from gateway.proxy.cachewatch import cache_break
 from gateway.proxy.exchange import MAX_REPLY, Exchange
 from gateway.proxy.faults import Faults
@@ -44,33 +45,58 @@ class _Past:
     reply: Reply
 
 
+class _Read(NamedTuple):
+    request: Request
+    harness: str | None
+    bodies: dict[bytes, bytes]
+    own: list[Counted]
+    context: Context
+    layout: Layout
+    clues: Clues
+    thread: Thread
+
+
 class Accountant:
     def __init__(
         self, db: Database, meter: Meter, profiles: Mapping[str, Profile], faults: Faults, run: str | None, bodies: bool
     ) -> None:
-        self._db, self._meter, self._profiles, self._faults = db, meter, profiles, faults
+        self.db, self._meter, self._profiles, self._faults = db, meter, profiles, faults
         self._run, self._bodies = run, bodies
         self._tracker = Tracker(queries.recent_threads(db))
+        self.in_flight: dict[Exchange, Thread] = {}
         self._counted: Recent[bytes, Counted] = Recent(20_000)
         self._pasts: Recent[str, _Past] = Recent(64)
 
-    def entry(self, exchange: Exchange) -> Entry:
+    def place_early(self, exchange: Exchange) -> Thread:
+        """Settle a call's thread before it has a reply, for a budget or a question."""
+        if exchange not in self.in_flight:
+            self.in_flight[exchange] = self._read(exchange, None, quiet=True).thread
+        return self.in_flight[exchange]
+
+    def _read(self, exchange: Exchange, thread: Thread | None, quiet: bool = False) -> _Read:
         protocol = exchange.target.protocol
         assert protocol
-        request = self._request(exchange, protocol)
-        reply = self._reply(exchange, protocol)
+        request = self._request(exchange, protocol, quiet)
         harness = recognise(self._profiles, exchange.headers, request)
         profile = profile_of(self._profiles, harness)
         bodies: dict[bytes, bytes] = {}
         own = [self._count(block, harness, protocol, bodies) for block in request.blocks]
         past = self._past(request.previous_id, protocol) if request.previous_id else None
         context, layout = self._context(request, own, past, harness, protocol, bodies)
-
         clues = _clues(exchange.started_at, request, context, profile.prompt)
         clues.continues = past.thread if past else None
-        identity = identify(profile, exchange.headers, request)
-        thread = self._tracker.place(Client(harness, exchange.target.label, self._run), identity, clues)
+        client = Client(harness, exchange.target.label, self._run)
+        thread = thread or self._tracker.place(client, identify(profile, exchange.headers, request), clues)
         context.thread = thread.id
+        return _Read(request, harness, bodies, own, context, layout, clues, thread)
+
+    def entry(self, exchange: Exchange) -> Entry:
+        protocol = exchange.target.protocol
+        assert protocol
+        request, harness, bodies, own, context, layout, clues, thread = self._read(
+            exchange, self.in_flight.pop(exchange, None)
+        )
+        profile, reply = profile_of(self._profiles, harness), self._reply(exchange, protocol)
         relabelled, self._tracker.relabelled = self._tracker.relabelled, []
 
         outcome = _outcome(exchange, reply)
@@ -96,11 +122,15 @@ class Accountant:
         row |= {"harness": harness, "outcome": outcome, "tokenizer": self._meter.counter.name}
         entry = Entry(row, thread, context.blocks, layout, bodies, relabelled=relabelled)
         entry.credentials = exchange.credentials()
-        entry.tool_calls = [_tool_call_row(item, profile.prompt) for item in reply.items if isinstance(item, ToolCall)]
+        entry.tool_calls = [
+            _tool_call_row(item, profile.prompt) | _verdict(item, exchange)
+            for item in reply.items
+            if isinstance(item, ToolCall)
+        ]
         entry.urls = _url_rows(reply)
         entry.results = _new_results(request.blocks, own)
         paths = [block.path for block in request.blocks]
-        if broken := cache_break(self._db, entry, paths, protocol, figures.price, self._bodies):
+        if broken := cache_break(self.db, entry, paths, protocol, figures.price, self._bodies):
             row["cache_break"] = compact(broken | {"diagnosis": reply.diagnosis})
         if isinstance(reply.body, dict):
             entry.reply = jsonio.dumps({key: value for key, value in reply.body.items() if key not in protocol.echoed})
@@ -111,23 +141,9 @@ class Accountant:
 
     def bare_entry(self, exchange: Exchange, note: str) -> Entry:
         """A row for a call whose content could not be processed."""
-        bare = Exchange(exchange.method, exchange.target, exchange.headers, exchange.upstream, exchange.url)
-        for name in (
-            "transport",
-            "started_at",
-            "status",
-            "request_bytes",
-            "reply_bytes",
-            "ttfb_ms",
-            "duration_ms",
-            "ending",
-            "error",
-        ):
-            setattr(bare, name, getattr(exchange, name))
-        bare.notes = [note]
-        return self.entry(bare)
+        return self.entry(replace(exchange, request=None, chunks=[], notes=[note]))
 
-    def _request(self, exchange: Exchange, protocol: Protocol) -> Request:
+    def _request(self, exchange: Exchange, protocol: Protocol, quiet: bool) -> Request:
         endpoint = exchange.target.endpoint
         assert endpoint
         if exchange.request is not None:
@@ -137,7 +153,8 @@ class Accountant:
                     raise ValueError("not an object")
                 return protocol.read_request(body, endpoint)
             except (ValueError, RecursionError) as error:
-                self._unreadable(exchange, f"the request is malformed JSON ({error})")
+                if not quiet:
+                    self._unreadable(exchange, f"the request is malformed JSON ({error})")
         return Request({}, endpoint.operation, endpoint.model)
 
     def _reply(self, exchange: Exchange, protocol: Protocol) -> Reply:
@@ -168,7 +185,7 @@ class Accountant:
         bodies[hash_] = content
         counted = self._counted.get(hash_)
         if counted is None:
-            counted = contents.block_by_hash(self._db, hash_)
+            counted = contents.block_by_hash(self.db, hash_)
             if counted is None:
                 dialect = profile_of(self._profiles, harness).prompt
                 segments = counting.segments(block, self._meter.counter, dialect, protocol.vendor)
@@ -181,11 +198,11 @@ class Accountant:
         if past := self._pasts.get(response_id):
             return past
         sql = "SELECT id, thread, output_tokens FROM calls WHERE response_id = ? ORDER BY id DESC LIMIT 1"
-        for row in rows(self._db, sql, response_id.encode(errors="replace").decode()):
-            body, layout = contents.reply_of(self._db, row["id"]), contents.layout(self._db, row["id"])
+        for row in rows(self.db, sql, response_id.encode(errors="replace").decode()):
+            body, layout = contents.reply_of(self.db, row["id"]), contents.layout(self.db, row["id"])
             layout.partial = layout.partial or (body is None and bool(row["output_tokens"]))
             reply = protocol.read_reply(body) if body else Reply()
-            return _Past(row["thread"], contents.blocks_of(self._db, row["id"]), layout, reply)
+            return _Past(row["thread"], contents.blocks_of(self.db, row["id"]), layout, reply)
         return None
 
     def _context(
@@ -315,6 +332,19 @@ def _url_rows(reply: Reply) -> list[Row]:
         for position, call in enumerate(item for item in reply.items if isinstance(item, ToolCall))
         for asked in urls.asked_for(call)
     ]
+
+
+def _verdict(call: ToolCall, exchange: Exchange) -> Row:
+    """Empty for a call that was never judged."""
+    same = [(tool, row) for tool, row in exchange.verdicts if (tool.id, tool.name) == (call.id, call.name)]
+    exact = [row for tool, row in same if tool.arguments == call.arguments] or [row for _, row in same if call.id]
+    return (
+        dict(exact[0])
+        if exact
+        else {"verdict": "allow"}
+        if call.name in exchange.passed_tools and not call.hosted
+        else {}
+    )
 
 
 def _clues(at: float, request: Request, context: Context, dialect: Dialect) -> Clues:

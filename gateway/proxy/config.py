@@ -57,6 +57,9 @@ class Config:
     intercept: list[str] = field(default_factory=list)
     policies: list[str] = field(default_factory=list)
     sealed: bool = False
+    dry_run: bool = False  # record verdicts, enforce nothing
+    workspace: Path | None = None  # None: the folder that the harness's prompt names
+    attended: bool = False  # somebody sees the gateway's output, and so its questions
     upstreams: dict[str, Upstream] = field(default_factory=dict)  # the unnamed one is under ""
     addons: list[str] = field(default_factory=list)
     options: dict[str, dict[str, Any]] = field(default_factory=dict)  # by addon

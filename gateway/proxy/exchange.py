@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 
 from gateway.proxy.upstreams import Target, Upstream
 from gateway.wire.vendors import CREDENTIAL_HEADER
+from gateway.wire.view import ToolCall
 
 MAX_REPLY = 64 << 20  # a longer reply is relayed whole, but metered from its start only
 
@@ -33,6 +34,8 @@ class Exchange:
     ending: Literal["complete", "aborted", "error", "blocked"] = "aborted"  # until something says otherwise
     error: str | None = None
     notes: list[str] = field(default_factory=list)
+    verdicts: list[tuple[ToolCall, dict[str, str | None]]] = field(default_factory=list)  # columns of `tool_calls`
+    passed_tools: set[str] = field(default_factory=set)  # names that no rule could match
 
     @property
     def is_model_call(self) -> bool:
@@ -63,3 +66,16 @@ class Exchange:
             for name, value in pairs
             if value.strip() and (name == "key" or CREDENTIAL_HEADER.search(name))
         ]
+
+
+class Stop(Exception):
+    """The gateway answers this request itself."""
+
+    def __init__(self, status: int, message: str, blocked: bool = False) -> None:
+        super().__init__(message)
+        self.status, self.blocked = status, blocked
+
+    def apply(self, exchange: Exchange) -> None:
+        exchange.fail(self.status, str(self))
+        if self.blocked:
+            exchange.ending = "blocked"

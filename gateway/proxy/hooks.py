@@ -2,6 +2,7 @@
 
 configure(options: dict)   once, before any traffic; raise to refuse bad options
 request(call: Call)        before a model call is sent; may be async
+tool_call(call, tool)      before a reply's tool call reaches the harness; return a reason to deny it; may be async
 recorded(record: dict)     after the call is stored, off the event loop; `record` is a row of `gateway calls --json`
 close()                    once, at shutdown, after the last `recorded`
 """
@@ -15,12 +16,13 @@ from typing import Any
 
 from multidict import CIMultiDict
 
+from gateway.policy.verdict import Verdict
 from gateway.proxy.faults import Faults, describe
 from gateway.wire import jsonio
 from gateway.wire.protocol import Protocol
-from gateway.wire.view import Block, Endpoint, Request
+from gateway.wire.view import Block, Endpoint, Request, ToolCall
 
-HOOKS = ("configure", "request", "recorded", "close")
+HOOKS = ("configure", "request", "tool_call", "recorded", "close")
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,6 +142,18 @@ class Hooks:
             if call.refusal:
                 return
 
+    async def tool_call(self, call: Call, tool: ToolCall) -> Verdict | None:
+        """The first objection. This hook guards, so one that fails denies."""
+        for name, function in self._by_name["tool_call"]:
+            try:
+                result = function(call, tool)
+                if reason := await result if inspect.isawaitable(result) else result:
+                    return Verdict("deny", f"addon:{name}", str(reason))
+            except (Exception, SystemExit) as error:
+                self._report(name, "tool_call", error, "The tool call was denied.")
+                return Verdict("deny", f"addon:{name}", "The addon that judges this call failed.")
+        return None
+
     def recorded(self, record: dict[str, Any]) -> None:
         self._notify("recorded", record)
 
@@ -154,9 +168,7 @@ class Hooks:
             except BaseException as error:
                 self._report(name, hook, error)
 
-    def _report(self, name: str, hook: str, error: BaseException) -> None:
+    def _report(self, name: str, hook: str, error: BaseException, then: str = "The call went on without it.") -> None:
         frames = traceback.extract_tb(error.__traceback__)
         place = f" at {frames[1].filename}:{frames[1].lineno}" if len(frames) > 1 else ""
-        self._faults.report(
-            "addon", f"Addon {name} failed in {hook}(){place}: {describe(error)}. The call went on without it."
-        )
+        self._faults.report("addon", f"Addon {name} failed in {hook}(){place}: {describe(error)}. {then}")

@@ -2,17 +2,22 @@
 
 import asyncio
 import io
+from collections.abc import AsyncIterator
 
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
+from gateway import wire
 from gateway.proxy import upstreams
 from gateway.proxy.client import Client, end_to_end
 from gateway.proxy.config import MEGABYTE, Config
-from gateway.proxy.exchange import Exchange
+from gateway.proxy.exchange import Exchange, Stop
 from gateway.proxy.faults import Faults
+from gateway.proxy.guard.http import GuardedReply
+from gateway.proxy.guard.screen import Screen
+from gateway.proxy.guard.service import Guard
 from gateway.proxy.hooks import Call, Hooks
 from gateway.proxy.recorder import Recorder
 from gateway.proxy.replay import Replay
@@ -22,22 +27,12 @@ from gateway.wire import encoding
 UPSTREAM_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 
 
-class Stop(Exception):
-    """The gateway answers this request itself."""
-
-    def __init__(self, status: int, message: str, blocked: bool = False) -> None:
-        super().__init__(message)
-        self.status, self.blocked = status, blocked
-
-    def apply(self, exchange: Exchange) -> None:
-        exchange.fail(self.status, str(self))
-        if self.blocked:
-            exchange.ending = "blocked"
-
-
 class Pipeline:
-    def __init__(self, config: Config, client: Client, hooks: Hooks, recorder: Recorder, faults: Faults) -> None:
+    def __init__(
+        self, config: Config, client: Client, hooks: Hooks, recorder: Recorder, faults: Faults, guard: Guard
+    ) -> None:
         self.config, self.client, self.hooks, self.recorder, self.faults = config, client, hooks, recorder, faults
+        self.guard = guard
         self.replay: Replay | None = None
 
     async def relay(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
@@ -46,12 +41,13 @@ class Pipeline:
             body = await self._read(request, exchange)
             headers = end_to_end(request.headers, "host", "content-length", "expect")
             exchange.request = await self._decode(body, headers.get("content-encoding", ""), exchange)
-            if exchange.is_model_call and (call := await self.run_hooks(exchange, headers)):
+            call = await self.run_hooks(exchange, headers) if exchange.is_model_call else None
+            if call:
                 headers = call.headers
                 if call.edited_by:
                     body = call.bytes
                     headers.popall("content-encoding", None)
-            return await self._forward(request, exchange, headers, body)
+            return await self._forward(request, exchange, headers, body, call)
         except Stop as stop:
             stop.apply(exchange)
             return error_response(exchange, stop.status, str(stop), retry=stop.status >= 500)
@@ -61,6 +57,7 @@ class Pipeline:
             self.recorder.submit(exchange)
 
     def route(self, exchange: Exchange) -> None:
+        self.guard.refuse_blind(exchange)
         if self.replay:
             self.replay.route(exchange)
         if exchange.upstream is None:
@@ -77,17 +74,28 @@ class Pipeline:
 
     async def run_hooks(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call | None:
         target = exchange.target
-        if not self.hooks.has("request") or exchange.request is None:
+        if exchange.request is None:
+            await self.guard.check_budget(exchange)
             return None
         assert target.protocol and target.endpoint and exchange.upstream
         call = Call(target.protocol, target.endpoint, exchange.request, headers, target.label, exchange.upstream.name)
+        self.guard.restore(call, target.protocol)
         await self.hooks.request(call)
         if call.edited_by:
             exchange.request = call.bytes
             exchange.notes.append("edited by " + ", ".join(call.edited_by))
         if call.refusal:
             raise Stop(call.refusal.status, call.refusal.message, blocked=True)
+        await self.guard.check_budget(exchange)
         return call
+
+    def screen(self, exchange: Exchange, call: Call | None) -> Screen | None:
+        """What judges the tool calls in this exchange's reply, if anything does."""
+        target = exchange.target
+        protocol = target.protocol if exchange.is_model_call else wire.stored_reply(target.path)
+        if protocol is None or not self.guard.judges(policy := self.guard.policy()):
+            return None
+        return Screen(self.guard, policy, protocol, exchange, call, self.faults)
 
     def _too_large(self) -> Stop:
         return Stop(
@@ -125,7 +133,7 @@ class Pipeline:
             return None
 
     async def _forward(
-        self, request: web.BaseRequest, exchange: Exchange, headers: CIMultiDict[str], body: bytes
+        self, request: web.BaseRequest, exchange: Exchange, headers: CIMultiDict[str], body: bytes, call: Call | None
     ) -> web.StreamResponse:
         url = URL(await self.replay.stage(exchange) if self.replay else exchange.url, encoded=True)
         try:
@@ -140,14 +148,22 @@ class Pipeline:
         except UPSTREAM_ERRORS as error:
             raise Stop(*self.client.explain(error, url)) from None
         exchange.status, exchange.reply_headers = upstream.status, upstream.headers
-        response = Relayed(upstream.status, upstream.reason, end_to_end(upstream.headers))
+        screen = self.screen(exchange, call) if upstream.status < 300 else None
+        guarded = GuardedReply(screen, request, upstream) if screen else None
+        response = (
+            guarded.response if guarded else Relayed(upstream.status, upstream.reason, end_to_end(upstream.headers))
+        )
         try:
-            await response.prepare(request)
-            await self._stream(upstream, response, exchange, url)
+            if guarded:
+                await guarded.relay(self._chunks(upstream, exchange, url))
+            else:
+                await response.prepare(request)
+                async for chunk in self._chunks(upstream, exchange, url):
+                    await (response.write_eof if exchange.ending == "complete" else response.write)(chunk)
         except ConnectionError:
             pass  # the client hung up
         finally:
-            if exchange.ending == "complete":
+            if upstream.content.at_eof():
                 upstream.release()
             else:
                 upstream.close()
@@ -155,8 +171,9 @@ class Pipeline:
             request.transport.close()  # with no final chunk, so the client sees the break as it would have directly
         return response
 
-    async def _stream(self, upstream: aiohttp.ClientResponse, response: Relayed, exchange: Exchange, url: URL) -> None:
-        while True:
+    async def _chunks(self, upstream: aiohttp.ClientResponse, exchange: Exchange, url: URL) -> AsyncIterator[bytes]:
+        """The reply's body. `exchange.ending` is set before the last chunk, or in place of one that fails to come."""
+        while exchange.ending != "complete":
             try:
                 chunk = await upstream.content.readany()
             except UPSTREAM_ERRORS as error:
@@ -166,9 +183,7 @@ class Pipeline:
                 exchange.received(chunk)
             if upstream.content.at_eof():
                 exchange.ending = "complete"
-                await response.write_eof(chunk)
-                return
-            await response.write(chunk)
+            yield chunk
 
 
 def _payload(body: bytes) -> aiohttp.Payload:

@@ -1,5 +1,6 @@
 """The recorder's thread and queue. Nothing here can delay or break a call."""
 
+import asyncio
 import queue
 import sqlite3
 import threading
@@ -60,6 +61,20 @@ class Recorder:
             self._lose("the recorder is too far behind")
         else:
             self._queue.put((job, size))
+
+    async def ask[Result](self, question: Callable[[Accountant], Result]) -> Result:
+        """Answered on the recorder's thread, after everything submitted so far is written."""
+        answer: Future[Result] = Future()
+
+        def job() -> None:
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(question(self._accountant))
+                except Exception as error:
+                    answer.set_exception(error)
+
+        self.defer(job)
+        return await asyncio.wrap_future(answer)
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until everything submitted so far is written."""

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import ipaddress
+import logging
 import socket
 import urllib.request
 from collections.abc import Mapping, Sequence
@@ -14,8 +15,9 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from gateway.base.errors import UserError
-from gateway.harnesses.profile import load_profiles
-from gateway.policy import EgressPolicy, load_policy
+from gateway.harnesses.profile import load_profiles, toolbox
+from gateway.policy import EgressPolicy, Policy
+from gateway.policy.reloading import Reloading
 from gateway.proxy import websocket
 from gateway.proxy.addons import load_addons
 from gateway.proxy.client import Client, tls_context
@@ -24,12 +26,15 @@ from gateway.proxy.exchange import Exchange
 from gateway.proxy.faults import Faults, describe
 from gateway.proxy.forward.door import ForwardDoor
 from gateway.proxy.forward.environment import proxy_variables
+from gateway.proxy.guard.service import Guard
 from gateway.proxy.hooks import Addon, Hooks
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.recorder import Recorder
 from gateway.proxy.replay import FreeWriter, Replay
 from gateway.proxy.responses import error_response, http_server
 from gateway.proxy.upstreams import parse_target
+
+log = logging.getLogger(__name__)
 
 OWN_PREFIX = "/_gateway/"
 _GRACE_SECONDS = 1  # for calls in flight at shutdown; the rest are recorded as aborted
@@ -76,12 +81,16 @@ class Gateway:
         self.faults = Faults()
         self.profiles = load_profiles(config.home)
         self.addons = [*load_addons(config.addons, config.options), *addons]
-        self.policy = load_policy(config.policies)
+        self._policies = Reloading(config.policies, toolbox(self.profiles), log.warning)
         self._replay = None if config.replay is None else Replay(config, config.replay)
         self.proxy_url: str | None = None
         self._listener, self._proxy_listener = listener, proxy_listener
         self._forward: ForwardDoor | None = None
         self._stack = AsyncExitStack()
+
+    @property
+    def policy(self) -> Policy:
+        return self._policies.current()
 
     async def __aenter__(self) -> Self:
         config = self.config
@@ -103,7 +112,10 @@ class Gateway:
             tls = tls_context(config.ca_file)
             client = Client(tls, config.timeout)
             stack.push_async_callback(client.close)
-            self.pipeline = Pipeline(config, client, hooks, self.recorder, self.faults)
+            guard = Guard(config, self._policies.current, self.profiles, hooks, self.recorder)
+            guard.ports = [self.port, *([proxy_listener.getsockname()[1]] if proxy_listener else [])]
+            stack.callback(guard.close)
+            self.pipeline = Pipeline(config, client, hooks, self.recorder, self.faults, guard)
             if self._replay:
                 self.recorder.writer = FreeWriter(self.recorder.writer.db, config.bodies)
                 self.pipeline.replay = await stack.enter_async_context(self._replay)

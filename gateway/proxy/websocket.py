@@ -9,10 +9,14 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.proxy.client import end_to_end
-from gateway.proxy.exchange import Exchange
-from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline, Stop
+from gateway.proxy.exchange import Exchange, Stop
+from gateway.proxy.guard.screen import Screen
+from gateway.proxy.hooks import Call
+from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
 from gateway.proxy.responses import error_response
-from gateway.wire import jsonio
+from gateway.wire import jsonio, replies, sse
+from gateway.wire.gate import Gate
+from gateway.wire.holding import Unjudgeable
 from gateway.wire.responses import socket as calls
 
 _HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "accept", "extensions", "protocol"))
@@ -103,6 +107,8 @@ class _Bridge:
         self._pipeline, self._handshake, self._metered = pipeline, handshake, metered
         self._client, self._upstream = client, upstream
         self._lanes: calls.Lanes[Exchange] = calls.Lanes()
+        self._gates: dict[Exchange, tuple[Screen, Gate]] = {}
+        self._last_call: Call | None = None
         self._upstream_left = False
 
     async def run(self) -> None:
@@ -156,29 +162,73 @@ class _Bridge:
         if calls.starts_call(message):
             exchange = self._new_call(data)
             try:
-                await self._pipeline.run_hooks(exchange, CIMultiDict(exchange.headers))
+                call = await self._pipeline.run_hooks(exchange, CIMultiDict(exchange.headers))
             except Stop as stop:
                 stop.apply(exchange)
                 self._pipeline.recorder.submit(exchange)
                 await self._client.send_str(jsonio.compact(calls.error_event(message, stop.status, f"gateway: {stop}")))
                 return
             data = exchange.request or data
-            self._lanes.opened(jsonio.obj(message), exchange)
+            self._open(jsonio.obj(message), exchange, call)
         elif self._metered and message is None:
             self._pipeline.faults.report("unreadable", "Relayed a WebSocket message that is malformed JSON.")
         self._lanes.note(message)
         await self._upstream.send_frame(data, kind)
 
+    def _open(self, message: jsonio.Object, exchange: Exchange, call: Call | None) -> None:
+        self._lanes.opened(message, exchange)
+        self._last_call = call
+        if screen := self._pipeline.screen(exchange, call):
+            self._gates[exchange] = screen, Gate(screen.protocol, screen.wanted)
+
     async def _from_upstream(self, data: bytes, kind: WSMsgType) -> None:
         self._handshake.reply_bytes += len(data)
-        if self._metered:
-            event = jsonio.loads_or_none(data)
-            if (implied := self._lanes.unasked(event)) is not None:
-                self._lanes.opened(implied, self._new_call(jsonio.dumps(implied)))
-            if exchange := self._lanes.owner(event):
-                exchange.received(data)
-                exchange.status = calls.ends_call(event) or 200
-                if calls.ends_call(event):
-                    exchange.ending = "complete"
-                    self._pipeline.recorder.submit(exchange)
-        await self._client.send_frame(data, kind)
+        if not self._metered:
+            await self._client.send_frame(data, kind)
+            return
+        event = jsonio.loads_or_none(data)
+        if (implied := self._lanes.unasked(event)) is not None:
+            self._open(implied, self._new_call(jsonio.dumps(implied)), self._last_call)
+        exchange, status = self._lanes.owner(event), calls.ends_call(event)
+        if exchange is None:
+            for message in await self._judged(self._stray_gate(), data, last=True):
+                await self._client.send_frame(message, kind)
+            return
+        exchange.received(data)
+        exchange.status = status or 200
+        gate = self._gates.get(exchange) if status is None else self._gates.pop(exchange, None)
+        try:
+            messages = await self._judged(gate, data, last=status is not None)
+        finally:
+            if status:
+                exchange.ending = "complete" if exchange.ending == "aborted" else exchange.ending
+                self._pipeline.recorder.submit(exchange)
+        if status and gate:
+            gate[0].remember(replies.from_events(gate[0].protocol, [event]))
+        for message in messages:
+            await self._client.send_frame(message, kind)
+
+    def _stray_gate(self) -> tuple[Screen, Gate] | None:
+        """An event that belongs to no known call is judged all the same."""
+        screen = self._pipeline.screen(self._new_call(b"{}"), self._last_call)
+        return (screen, Gate(screen.protocol, screen.wanted)) if screen else None
+
+    async def _judged(self, guarded: tuple[Screen, Gate] | None, data: bytes, last: bool) -> list[bytes]:
+        """The messages that may go to the client now that this one has come."""
+        if guarded is None:
+            return [data]
+        screen, gate = guarded
+        try:
+            gate.push(sse.Event("", data, data))
+            if last:
+                gate.close()
+            await screen.judge(gate)
+        except Unjudgeable as error:
+            if screen.dry_run:
+                return [data]
+            stop = Stop(502, f"the reply was withheld, since the policy could not be applied to it: {error}", True)
+            stop.apply(screen.exchange)
+            await self._client.send_str(jsonio.compact(calls.error_event(None, stop.status, f"gateway: {stop}")))
+            raise ConnectionAbortedError from None  # which ends the socket
+        released = gate.released()
+        return [data] if screen.dry_run else released

@@ -96,4 +96,24 @@ def _egress(db: Database) -> None:
     )
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress]
+def _guard(db: Database) -> None:
+    _run(
+        db,
+        """
+        ALTER TABLE tool_calls ADD COLUMN decision TEXT;
+        CREATE INDEX calls_by_time ON calls (started_at);
+        CREATE TABLE blocked_calls (
+            key TEXT PRIMARY KEY, at REAL NOT NULL, call_id TEXT NOT NULL, refusal TEXT NOT NULL,
+            original TEXT NOT NULL, sealed BLOB
+        );
+        CREATE INDEX blocked_calls_by_id ON blocked_calls (call_id);
+        CREATE TABLE approvals (
+            id TEXT PRIMARY KEY, asked_at REAL NOT NULL, expires_at REAL NOT NULL, pid INTEGER NOT NULL,
+            session TEXT NOT NULL, label TEXT, tool TEXT NOT NULL, arguments TEXT NOT NULL, rule TEXT, reason TEXT,
+            evidence TEXT, answer TEXT
+        )
+        """,
+    )
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress, _guard]

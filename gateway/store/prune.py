@@ -32,6 +32,11 @@ def prune(db: Database, sessions: list[str], before: float | None = None, dry_ru
         if before is not None:
             for table, column in _TIMED_TABLES.items():
                 db.execute(f"DELETE FROM {table} WHERE {column} < ?", [before])
+            db.execute(
+                """DELETE FROM blocked_calls WHERE at < ? AND call_id NOT IN
+                   (SELECT coalesce(id, '') FROM tool_calls WHERE verdict = 'deny')""",
+                [before],
+            )
             db.execute("DELETE FROM egress WHERE session IS NULL AND started_at < ?", [before])
         db.execute("INSERT INTO meta VALUES ('prunes', 1) ON CONFLICT (key) DO UPDATE SET value = value + 1")
     try:

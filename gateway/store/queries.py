@@ -33,6 +33,8 @@ _SESSIONS = f"""
         coalesce(max(iif(cost > 0, currency, NULL)), max(currency)) AS currency,
         count(truncated) AS truncations, count(cache_break) AS cache_breaks, sum(outcome = 'error') AS errors,
         sum(outcome = 'blocked') AS blocked,
+        sum((SELECT count(*) FROM tool_calls WHERE call = c.id AND verdict = 'deny' AND decision IS NOT 'dry-run'))
+            AS denied_tool_calls,
         (SELECT {_PREAMBLE} FROM calls f JOIN threads ft ON ft.id = f.thread
          WHERE f.session = s.id AND ft.kind = 'main' AND f.input_tokens > 0
          ORDER BY f.started_at LIMIT 1) AS preamble_tokens
@@ -64,7 +66,8 @@ def call_json(row: Row, tool_calls: list[Row]) -> Row:
 
 
 def _tool_call_json(row: Row) -> Row:
-    return {key: row.get(key) for key in ("id", "name", "verdict", "rule")}
+    decision = {"decision": row["decision"]} if row.get("decision") else {}
+    return {key: row.get(key) for key in ("id", "name", "verdict", "rule")} | decision
 
 
 def full_preamble(call: Row) -> int | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from gateway.wire.holding import Holding
 from gateway.wire.jsonio import Json, Object
 from gateway.wire.view import Block, Endpoint, Reply, Request
 
@@ -17,6 +18,7 @@ class Protocol:
     assemble: Callable[[Iterable[Object]], Object]  # a stream's events, whole or cut short -> the non-streamed shape
     read_reply: Callable[[Object], Reply]
     error_body: Callable[[int, str], Json]
+    holding: Holding
 
     # Edits change `request.body` in place; its blocks are stale afterwards.
     cap_output: Callable[[Request, int], None]

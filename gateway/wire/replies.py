@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from gateway.wire import sse
-from gateway.wire.jsonio import Json, Object, loads, loads_or_none
+from gateway.wire import jsonarray, sse
+from gateway.wire.jsonio import Json, loads, loads_or_none
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Reply
 
@@ -15,7 +15,6 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
-_ARRAY_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[{}]', re.DOTALL)
 
 
 def read(protocol: Protocol, body: bytes) -> Reply:
@@ -23,7 +22,12 @@ def read(protocol: Protocol, body: bytes) -> Reply:
     if _JSON_START.match(body):
         if body.lstrip().startswith(b"["):
             whole = loads_or_none(body)
-            return from_events(protocol, whole if isinstance(whole, list) else _finished_items(body))
+            return from_events(
+                protocol,
+                whole
+                if isinstance(whole, list)
+                else [loads_or_none(one.data or b"") for one in jsonarray.Parser().feed(body)],
+            )
         return _checked(protocol.read_reply(loads(body)))
     if simple := _one_line_events(body):
         return from_events(protocol, simple)
@@ -62,17 +66,3 @@ def _checked(reply: Reply) -> Reply:
     if reply.error and _OVERFLOW.search(reply.error):
         reply.limit = "context"
     return reply
-
-
-def _finished_items(array: bytes) -> list[Object]:
-    """The complete objects of a JSON array that was cut short."""
-    items, depth, start = [], 0, 0
-    for token in _ARRAY_TOKEN.finditer(array):
-        if token[0] == b"{":
-            start = token.start() if depth == 0 else start
-            depth += 1
-        elif token[0] == b"}":
-            depth -= 1
-            if depth == 0:
-                items.append(loads_or_none(array[start : token.end()]))
-    return items

@@ -1,6 +1,6 @@
 """Anthropic Messages."""
 
-from gateway.wire.anthropic import reply, request
+from gateway.wire.anthropic import holding, reply, request
 from gateway.wire.protocol import Protocol
 
 PROTOCOL = Protocol(
@@ -11,6 +11,7 @@ PROTOCOL = Protocol(
     assemble=reply.assemble,
     read_reply=reply.read,
     error_body=reply.error_body,
+    holding=holding.HOLDING,
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,
     disable_thinking=request.disable_thinking,

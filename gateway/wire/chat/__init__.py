@@ -1,6 +1,6 @@
 """OpenAI Chat Completions, and the vendors that follow it."""
 
-from gateway.wire.chat import reply, request
+from gateway.wire.chat import holding, reply, request
 from gateway.wire.common import openai_error
 from gateway.wire.protocol import Protocol
 
@@ -12,6 +12,7 @@ PROTOCOL = Protocol(
     assemble=reply.assemble,
     read_reply=reply.read,
     error_body=openai_error,
+    holding=holding.HOLDING,
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,
     disable_thinking=request.disable_thinking,

@@ -34,15 +34,16 @@ class Choice:
                     self._texts["content" if isinstance(item, Text) else "reasoning_content"].append(item.text)
             elif key == "tool_calls":
                 for _, delta in objects(value):
-                    self._add_call(delta)
+                    self.add_call(delta)
             elif key == "function_call" and (dig(value, "name") or dig(value, "arguments")):
-                self._add_call({"index": 0, "function": value})
+                self.add_call({"index": 0, "function": value})
             elif isinstance(value, list):
                 self._message[key] = arr(self._message.get(key)) + value
             elif value is not None:
                 self._message[key] = value
 
-    def _add_call(self, delta: Object) -> None:
+    def add_call(self, delta: Object) -> int:
+        """Returns the position of the call that the delta belongs to."""
         index = count(delta.get("index"))
         entry = self._by_index.get(index)
         inner = "custom" if delta.get("custom") else "function"
@@ -61,6 +62,11 @@ class Choice:
                 held["name"] += name
             text = piece.get("input" if inner == "custom" else "arguments")
             arguments.append(compact(text) if isinstance(text, dict) else string(text))
+        return next(position for position, one in enumerate(self._calls) if one is entry)
+
+    def opening(self, position: int) -> Object:
+        """A call so far, without its arguments."""
+        return self._calls[position][0]
 
     def message(self) -> Object:
         message = self._message | {key: "".join(texts) for key, texts in self._texts.items()}

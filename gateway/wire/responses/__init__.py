@@ -2,7 +2,7 @@
 
 from gateway.wire.common import openai_error
 from gateway.wire.protocol import Protocol
-from gateway.wire.responses import reply, request
+from gateway.wire.responses import holding, reply, request
 
 PROTOCOL = Protocol(
     name="openai-responses",
@@ -12,6 +12,7 @@ PROTOCOL = Protocol(
     assemble=reply.assemble,
     read_reply=reply.read,
     error_body=openai_error,
+    holding=holding.HOLDING,
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,
     disable_thinking=request.disable_thinking,

@@ -1,0 +1,99 @@
+import os
+import select
+import sys
+import time
+from pathlib import Path
+
+import click
+from sqlite_utils import Database
+
+from gateway.base import paths
+from gateway.base.errors import UserError, printable
+from gateway.cli import output
+from gateway.store import approvals
+from gateway.store.database import Row, open_store
+
+INSIDE_A_RUN = "GATEWAY_RUN"
+_CHOICES = {"y": "once", "s": "session", "n": "deny"}
+
+
+@click.command()
+@click.argument("id_", metavar="[ID]", required=False)
+@click.option(
+    "--session", "for_session", is_flag=True, help="Also allow what the same rule asks about in that session."
+)
+@click.option("--deny", is_flag=True, help="Refuse the call.")
+@click.option("--watch", is_flag=True, help="Stay, and ask about each call as it is held.")
+@output.json_option
+def command(id_: str | None, for_session: bool, deny: bool, watch: bool, as_json: bool) -> None:
+    """Answer a tool call that a policy is holding. With no ID, list those that are waiting."""
+    if (for_session or deny) and (not id_ or (for_session and deny)):
+        raise click.UsageError("Give an ID, with at most one of --session and --deny.")
+    with output.reading() as db:
+        waiting = approvals.pending(db)
+        if id_ or watch:
+            _refuse_the_agent(waiting)
+        if id_:
+            approvals.answer(db, id_, "deny" if deny else "session" if for_session else "once")
+            for question in (one for one in waiting if one["id"] == id_):
+                _show(question)
+            click.echo("Refused." if deny else "Allowed.")
+        elif watch:
+            _watch(open_store(paths.home()))
+        elif as_json:
+            output.print_json(waiting)
+        else:
+            for question in waiting:
+                _show(question)
+            click.echo("Answer with `gateway approve ID [--session | --deny]`." if waiting else "No call is waiting.")
+
+
+def _refuse_the_agent(waiting: list[Row]) -> None:
+    if INSIDE_A_RUN in os.environ or not _ancestors().isdisjoint(question["pid"] for question in waiting):
+        raise UserError("A harness cannot approve its own calls. Answer from another terminal.")
+
+
+def _ancestors() -> set[int]:
+    """Empty where there is no /proc."""
+    found: set[int] = set()
+    pid = os.getppid()
+    while pid > 1 and pid not in found and (stat := Path(f"/proc/{pid}/stat")).exists():
+        found.add(pid)
+        pid = int(stat.read_text(errors="replace").rpartition(")")[2].split()[1])
+    return found
+
+
+def _show(question: Row) -> None:
+    left = max(0, question["expires_at"] - time.time())
+    click.secho(
+        printable(f"{question['id']}  {question['tool']}  session {question['session'][:6]}  {left:.0f} s left"),
+        bold=True,
+    )
+    click.echo(printable(f"  rule {question['rule']}: {question['reason']}"))
+    if question["evidence"]:
+        click.echo(printable(f"  matched: {question['evidence']}"))
+    click.echo("  " + printable(question["arguments"], one_line=False).replace("\n", "\n  "))
+
+
+def _watch(db: Database) -> None:
+    click.echo("Waiting for calls to approve. Ctrl-C stops.")
+    shown = None
+    while True:
+        approvals.watching(db)
+        question = next(iter(approvals.pending(db)), None)
+        if question and question["id"] != shown:
+            _show(question)
+            click.echo("Allow? y: once, s: for the session, n: no > ", nl=False)
+        elif shown and not question:
+            click.echo("\nIt is no longer waiting.")
+        shown = question and question["id"]
+        if not select.select([sys.stdin], [], [], 0.25)[0]:
+            continue
+        if not (typed := os.read(sys.stdin.fileno(), 4096).decode(errors="replace")):
+            return
+        if shown and (choice := _CHOICES.get(typed.strip().lower()[:1])):
+            try:
+                approvals.answer(db, shown, choice)
+            except UserError as error:
+                click.echo(str(error))
+        shown = None

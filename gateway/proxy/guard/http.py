@@ -1,0 +1,120 @@
+"""Relaying an HTTP reply through the gate."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+
+from gateway.proxy.client import end_to_end
+from gateway.proxy.exchange import Stop
+from gateway.proxy.guard.screen import Screen
+from gateway.proxy.responses import Relayed
+from gateway.wire import encoding, replies
+from gateway.wire.gate import BodyGate
+from gateway.wire.holding import Unjudgeable
+
+KEEP_ALIVE_SECONDS = 10
+_MAX_DECODED = 256 << 20
+
+
+class GuardedReply:
+    """A stream is passed on decoded, as it is judged. Anything else is held whole, and if allowed leaves as it came."""
+
+    def __init__(self, screen: Screen, request: web.BaseRequest, upstream: aiohttp.ClientResponse) -> None:
+        self._screen, self._request, self._upstream = screen, request, upstream
+        self._gate = BodyGate(screen.protocol, screen.wanted)
+        self.response = Relayed(upstream.status, upstream.reason, end_to_end(upstream.headers))
+        self._as_it_came: list[bytes] = []
+        self._last_sent = time.monotonic()
+
+    async def relay(self, chunks: AsyncIterator[bytes]) -> None:
+        screen, exchange = self._screen, self._screen.exchange
+        ticker = asyncio.create_task(self._keep_alive())
+        try:
+            if screen.dry_run:
+                await self._watch(chunks)
+            else:
+                await self._enforce(chunks)
+        except (Unjudgeable, encoding.Undecodable, encoding.TooLarge) as error:
+            message = f"the reply was withheld, since the policy could not be applied to it: {error}"
+            if not self.response.prepared:
+                raise Stop(502, message, blocked=True) from None
+            exchange.error, exchange.ending = message, "blocked"
+            await self.response.write_eof(self._gate.take() + self._gate.failure(502, f"gateway: {message}"))
+        finally:
+            ticker.cancel()
+        if exchange.ending == "complete" and screen.keeps_history:
+            with suppress(ValueError):
+                body = encoding.decode(b"".join(exchange.chunks), self._coding, _MAX_DECODED)
+                screen.remember(replies.read(screen.protocol, body))
+
+    @property
+    def _coding(self) -> str:
+        return self._upstream.headers.get("content-encoding", "")
+
+    async def _enforce(self, chunks: AsyncIterator[bytes]) -> None:
+        gate, screen = self._gate, self._screen
+        decoder = encoding.Decoder(self._coding, _MAX_DECODED)
+        if self._upstream.content_type == "text/event-stream":
+            await self._start_decoded()
+        async for chunk in chunks:
+            gate.feed(decoder.feed(chunk))
+            if gate.framing in ("sse", "array") and not self._upstream.content.at_eof():
+                await self._start_decoded()
+            if self.response.prepared:
+                await self._send(gate.take())  # text goes before the judge is asked
+                await screen.judge(gate)
+                await self._send(gate.take())
+            else:
+                self._as_it_came.append(chunk)
+        if screen.exchange.ending == "error":  # what is held is half a call, so it is dropped
+            if not self.response.prepared:
+                raise Stop(502, screen.exchange.error or "the upstream broke off")
+            return
+        gate.close()
+        await screen.judge(gate)
+        if screen.denied or self.response.prepared:
+            await self._start_decoded()
+            await self.response.write_eof(gate.take())
+        else:
+            await self.response.prepare(self._request)
+            await self.response.write_eof(b"".join(self._as_it_came))
+
+    async def _watch(self, chunks: AsyncIterator[bytes]) -> None:
+        """A dry run: nothing is held or changed, and the verdicts are only recorded."""
+        exchange = self._screen.exchange
+        await self.response.prepare(self._request)
+        async for chunk in chunks:
+            await self.response.write(chunk)
+        try:
+            self._gate.feed(encoding.decode(b"".join(exchange.chunks), self._coding, _MAX_DECODED))
+            self._gate.close()
+        except ValueError as error:
+            exchange.notes.append(f"dry run: the reply would have been withheld ({error})")
+        await self._screen.judge(self._gate)
+        if exchange.ending == "complete":
+            await self.response.write_eof()
+
+    async def _start_decoded(self) -> None:
+        if not self.response.prepared:
+            self._as_it_came.clear()
+            for name in ("content-encoding", "content-length", "content-md5", "digest", "etag"):
+                self.response.headers.popall(name, None)
+            await self.response.prepare(self._request)
+
+    async def _send(self, data: bytes) -> None:
+        if data:
+            self._last_sent = time.monotonic()
+            await self.response.write(data)
+
+    async def _keep_alive(self) -> None:
+        """Harnesses take a silent stream for a dead one."""
+        with suppress(ConnectionError, RuntimeError):
+            while True:
+                await asyncio.sleep(KEEP_ALIVE_SECONDS / 5)
+                quiet = time.monotonic() - self._last_sent >= KEEP_ALIVE_SECONDS
+                if quiet and self._gate.is_holding and self.response.prepared:
+                    await self._send(self._gate.keep_alive())

@@ -1,0 +1,115 @@
+"""Judging the tool calls of one reply."""
+
+import asyncio
+from dataclasses import replace
+from functools import cached_property
+
+from gateway.meter.measure import item_text
+from gateway.policy import Policy
+from gateway.policy.verdict import LEVELS, Passage, Situation, Verdict
+from gateway.proxy.exchange import Exchange
+from gateway.proxy.faults import Faults, describe
+from gateway.proxy.guard import history
+from gateway.proxy.guard.service import Guard, readable
+from gateway.proxy.hooks import Call
+from gateway.store.database import Row
+from gateway.store.edits import Blocked
+from gateway.wire.gate import Gate
+from gateway.wire.holding import Held, Unjudgeable
+from gateway.wire.jsonio import dumps
+from gateway.wire.protocol import Protocol
+from gateway.wire.view import Reply, ToolCall
+
+_JUDGED_INLINE = 20_000  # larger arguments are judged in a thread, so that other streams keep flowing
+
+
+class Screen:
+    def __init__(
+        self, guard: Guard, policy: Policy, protocol: Protocol, exchange: Exchange, call: Call | None, faults: Faults
+    ) -> None:
+        self.protocol, self.exchange = protocol, exchange
+        self.dry_run = guard.config.dry_run
+        self.denied = False
+        self._guard, self._policy, self._call, self._faults = guard, policy, call, faults
+
+    def wanted(self, tool: ToolCall) -> bool:
+        """Whether to hold a call, knowing only its name."""
+        if self._guard.hooks.has("tool_call") or self._policy.could_match(tool):
+            return True
+        self.exchange.passed_tools.add(tool.name)
+        return False
+
+    async def judge(self, gate: Gate) -> None:
+        for held in gate.unjudged():
+            await self._decide(held)
+            held.judged = True
+
+    @property
+    def keeps_history(self) -> bool:
+        """Whether a later request may name this reply in place of the conversation."""
+        body = self._call.bytes if self._call else b""
+        return self.protocol.has_socket or any(sign in body for sign in self.protocol.holding.held_history)
+
+    def remember(self, reply: Reply) -> None:
+        if reply.id:
+            calls = [
+                Passage("tool_call", item_text(one).removeprefix(one.name), one.name, one.id)
+                for one in reply.tool_calls
+            ]
+            passages = [*self._situation.history(), *calls] if self._policy.needs_history else []
+            self._guard.remember(reply.id, passages, self._situation.place.workspace)
+
+    @cached_property
+    def _situation(self) -> Situation:
+        return self._guard.situation(self._call)
+
+    async def _decide(self, held: Held) -> None:
+        tool = held.call
+        assert tool
+        try:
+            verdict, decision = await self._verdict(tool)
+        except Exception as error:
+            self._faults.report("guard", f"A tool call could not be judged, and was denied: {describe(error)}")
+            verdict, decision = Verdict("deny", "guard-fault", "The gateway could not judge this call."), None
+        row: Row = {"verdict": verdict.level, "rule": verdict.rule, "decision": "dry-run" if self.dry_run else decision}
+        if verdict.level == "deny" and not self.dry_run:
+            token = history.new_token()
+            blocked = Blocked(tool.id, held.item, history.refusal(verdict))
+            self.exchange.verdicts.append((tool, row))
+            try:
+                await asyncio.to_thread(self._guard.edits.save_block, token, blocked, self.exchange.credentials())
+            except Exception as error:
+                raise Unjudgeable(f"a denied call could not be stored ({error})") from None
+            held.stand_in = history.stand_in(tool, verdict, token, readable(self._call), self.protocol.name)
+            self.denied = True
+        else:
+            self.exchange.verdicts.append((tool, row))
+
+    async def _verdict(self, tool: ToolCall) -> tuple[Verdict, str | None]:
+        """The verdict, and how a question was settled if there was one."""
+        policy, asker = self._policy, self._guard.asker
+        if len(dumps(tool.arguments)) > _JUDGED_INLINE:
+            verdict = await asyncio.to_thread(policy.judge, tool, self._situation)
+        else:
+            verdict = policy.judge(tool, self._situation)
+        if (
+            verdict.level != "deny"
+            and self._call
+            and (objection := await self._guard.hooks.tool_call(self._call, tool))
+        ):
+            verdict = max(verdict, objection, key=lambda one: LEVELS.index(one.level))
+        if verdict.level != "ask" or self.dry_run:
+            return verdict, None
+        decision = "unattended"
+        if await asker.is_attended(policy):
+            question = {"session": await self._guard.session_of(self.exchange), "label": self.exchange.target.label}
+            question |= {"tool": tool.name, "arguments": item_text(tool).removeprefix(tool.name)}
+            question |= {"rule": verdict.rule, "reason": verdict.reason, "evidence": verdict.evidence}
+            decision = await asker.ask(policy, question, self.exchange.credentials())
+        if decision == "approved":
+            return replace(verdict, level="allow"), decision
+        if decision == "refused":
+            return replace(verdict, level="deny", reason=f"{verdict.reason} The user refused it.".strip()), decision
+        return replace(
+            verdict, level=policy.unattended, reason=f"{verdict.reason} Nobody approved it.".strip()
+        ), decision

@@ -1,0 +1,52 @@
+"""Calls that wait for a person. The table is how a gateway and an approver in another process meet."""
+
+import secrets
+import time
+
+from sqlite_utils import Database
+
+from gateway.base.errors import UserError
+from gateway.store.database import Row, insert, rows, scalar
+from gateway.store.writer import scrubbed
+
+ANSWERS = ("once", "session", "deny")
+_WATCH_SECONDS = 6  # an approver that has not looked for this long has gone
+
+
+def ask(db: Database, question: Row, seconds: float, credentials: list[str]) -> str:
+    id_ = secrets.token_hex(3)
+    insert(
+        db,
+        "approvals",
+        scrubbed(question, credentials) | {"id": id_, "asked_at": time.time(), "expires_at": time.time() + seconds},
+    )
+    return id_
+
+
+def answer_of(db: Database, id_: str) -> str | None:
+    answer: str | None = scalar(db, "SELECT answer FROM approvals WHERE id = ?", id_)
+    return answer
+
+
+def withdraw(db: Database, id_: str) -> None:
+    """The question is over. Its outcome is on the tool call's row, so its text need not be kept."""
+    db.execute("DELETE FROM approvals WHERE id = ? OR expires_at < ?", [id_, time.time() - 60])
+
+
+def pending(db: Database) -> list[Row]:
+    return rows(db, "SELECT * FROM approvals WHERE answer IS NULL AND expires_at > ? ORDER BY asked_at", time.time())
+
+
+def answer(db: Database, id_: str, choice: str) -> None:
+    sql = "UPDATE approvals SET answer = ? WHERE id = ? AND answer IS NULL AND expires_at > ?"
+    if choice not in ANSWERS or not db.execute(sql, [choice, id_, time.time()]).rowcount:
+        raise UserError(f"No call {id_!r} is waiting. It may have timed out; `gateway approve` lists those that are.")
+
+
+def watching(db: Database) -> None:
+    """An approver calls this every few seconds, to say that somebody is there."""
+    db.execute("INSERT OR REPLACE INTO meta VALUES ('watched_at', ?)", [time.time()])
+
+
+def is_watched(db: Database) -> bool:
+    return time.time() - float(scalar(db, "SELECT value FROM meta WHERE key = 'watched_at'") or 0) < _WATCH_SECONDS

@@ -1,0 +1,86 @@
+"""Edits to what the model sees. Each is stored before it is sent, and found again by what it edits."""
+
+import hashlib
+import os
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.base.recent import Recent
+from gateway.base.redact import redact
+from gateway.store.database import Row, insert, open_store, rows
+from gateway.wire.jsonio import Object, dumps, loads
+
+_UNIQUE_ID = 12  # shorter call ids are counters, which recur in every session
+
+
+@dataclass(frozen=True, slots=True)
+class Blocked:
+    call_id: str
+    original: Object  # the call as the provider sent it
+    refusal: str
+
+
+class Edits:
+    """Reads are for the event loop, and never wait for a lock. Writes block, so run them in a thread."""
+
+    def __init__(self, home: Path, keep_text: bool = True) -> None:
+        self._keep_text = keep_text
+        self._reader, self._writer = open_store(home), open_store(home)
+        self._writer.execute("PRAGMA synchronous=FULL")
+        self._lock = threading.Lock()
+        self._known: Recent[str, Blocked] = Recent(1000)
+
+    def close(self) -> None:
+        with self._lock:
+            self._writer.close()
+        self._reader.close()
+
+    def save_block(self, token: str, blocked: Blocked, credentials: list[str]) -> None:
+        """The provider needs its call back exactly, keys and all. One that holds a key is kept encrypted under
+        the token, which only the harness has."""
+        exact = dumps(blocked.original)
+        shown = redact(exact, credentials) if self._keep_text else dumps({"type": blocked.original.get("type")})
+        row: Row = {"key": _key(token), "at": time.time(), "call_id": blocked.call_id.encode(errors="replace").decode()}
+        row |= {
+            "refusal": blocked.refusal,
+            "original": shown.decode(),
+            "sealed": None if shown == exact else _seal(token, exact),
+        }
+        with self._lock:
+            insert(self._writer, "blocked_calls", row)
+
+    def by_token(self, token: str) -> Blocked | None:
+        found = self._known.get(token)
+        for row in () if found else rows(self._reader, "SELECT * FROM blocked_calls WHERE key = ?", _key(token)):
+            found = Blocked(
+                row["call_id"],
+                loads(_unseal(token, row["sealed"]) if row["sealed"] else row["original"]),
+                row["refusal"],
+            )
+            self._known.put(token, found)
+        return found
+
+    def by_call_id(self, call_id: str) -> Blocked | None:
+        """For a result whose call the provider holds. The original is redacted, and serves only to show its type."""
+        sql = "SELECT * FROM blocked_calls WHERE call_id = ? ORDER BY at DESC LIMIT 1"
+        found = rows(self._reader, sql, call_id) if len(call_id) >= _UNIQUE_ID and call_id.isascii() else []
+        return Blocked(call_id, loads(found[0]["original"]), found[0]["refusal"]) if found else None
+
+
+def _key(token: str) -> str:
+    return hashlib.sha256(b"row " + token.encode()).hexdigest()[:32]
+
+
+def _seal(token: str, data: bytes) -> bytes:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    nonce = os.urandom(12)
+    return nonce + AESGCM(hashlib.sha256(b"key " + token.encode()).digest()).encrypt(nonce, data, None)
+
+
+def _unseal(token: str, sealed: bytes) -> bytes:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    return AESGCM(hashlib.sha256(b"key " + token.encode()).digest()).decrypt(sealed[:12], sealed[12:], None)
