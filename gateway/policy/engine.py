@@ -181,7 +181,9 @@ class Policy:
     def _effects(self, run: Run, place: Place) -> list[Action]:
         """What a program does by itself, found by reading it alone; so not its redirects, nor its neighbours' work."""
         call = shell_call(shlex.join((run.program, *run.args)))
-        return [one for use in self.toolbox.read(call, place) for one in use.actions if not isinstance(one, Run)]
+        actions = [action for use in self.toolbox.read(call, place) for action in use.actions]
+        effects: list[Action] = [action for action in actions if not isinstance(action, Run)]
+        return effects if len(actions) - len(effects) == 1 else []  # excepting a wrapper does not except what it runs
 
 
 def shell_call(command: str) -> ToolCall:

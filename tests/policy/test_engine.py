@@ -107,6 +107,12 @@ def test_the_strictest_wins_and_unknown_is_the_policys_choice(load):
         ('path = { glob = "/etc/**" }', 'shell = { program = "cat" }', "cat /etc/a", "cat /etc/a > /etc/b"),
         ('path = { glob = "~/**" }', 'path = { glob = "~/cache/**" }', "rm -r ~/cache/a", "rm -r ~"),
         ('path = { glob = "~/**" }', 'path = { glob = "~/cache/**" }', "rm -r ~/cache/*", "rm -r ~/c*"),
+        (
+            'path = { glob = "/etc/**" }',
+            'shell = { matches = "/etc/a" }',
+            "cat /etc/a",
+            "sh -c 'cat /etc/a; rm /etc/b'",
+        ),
         ('tool = "*"', 'shell = { program = "pwd" }', "pwd", "pwd; make"),
     ],
 )
