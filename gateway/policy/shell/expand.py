@@ -4,7 +4,7 @@ import posixpath
 import re
 from abc import abstractmethod
 
-from gateway.policy.actions import UNRESOLVED
+from gateway.policy.actions import GATEWAY_HOME_PATH, UNRESOLVED
 from gateway.policy.shell.scan import Part, Script, Word
 from gateway.policy.shell.state import EMPTY, Reader, Scope, Value, joined
 
@@ -144,6 +144,7 @@ class Expander(Reader):
             return values[number : number + 1] or [Value()]
         home = self.place.home
         known = {"HOME": home, "PWD": scope.cwd, "USER": posixpath.basename(home), "XDG_CONFIG_HOME": home + "/.config"}
+        known["GATEWAY_HOME"] = GATEWAY_HOME_PATH
         if text := known.get(name) or _USUAL.get(name):
             return [Value(text)]
         return [Value(sources=frozenset({"$" + name} if name.isidentifier() else ()))]

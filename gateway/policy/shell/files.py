@@ -184,13 +184,14 @@ def _find(call: Call) -> Value:
     filtered = any(test.startswith("-") and test not in _NOT_FILTERS for test in tests)
     names = [tests[n + 1] for n in range(len(tests) - 1) if tests[n] in ("-name", "-iname")]
     plain = names and not {"!", "-not", "-prune"}.intersection(tests)
-    call.reader.spend(len(roots) * len(names))
+    call.reader.spend((len(roots) * sum(map(len, names)) + len(names) * sum(map(len, roots))) // 10)
     found = joined([_beneath(roots, "/" + name) for name in names]) if plain else _beneath(roots)
     if not filtered:
         found = Value("".join(posixpath.join(root, "*") + "\n" for root in roots or ["."]))
     paths = found.text.splitlines()
     if "-delete" in tests:
         call.touch("delete", paths, recursive=not filtered)
+    call.reader.spend(len(found.text) * sum(word.count("{}") for word in words) // 100)
     outputs = [
         call.reader.run([word.saying(word.text.replace("{}", path)) for word in command], call.child(), None)
         for command in commands

@@ -169,6 +169,7 @@ def _xargs(call: Call) -> Value:
     command = command or [Value("echo")]
     if not mark:
         items = items if call.has("-0", "--null") else [word.strip("'\"") for item in items for word in item.split()]
+        call.reader.spend(len(items))
         return call.reader.run(command + [given.saying(item) for item in items], call.child(), None)
     outputs = []
     for item in _paid(call, items, " ".join(texts)):
@@ -178,7 +179,7 @@ def _xargs(call: Call) -> Value:
 
 
 def _paid(call: Call, items: list[str], template: str) -> list[str]:
-    call.reader.spend(sum(map(len, items)) * len(template) // 5000)
+    call.reader.spend(sum(map(len, items)) * len(template) // 1000)
     return items
 
 

@@ -77,7 +77,7 @@ def _httpie(call: Call) -> Value:
     words = call.operands[bool(method) :]
     urls = [url.saying("localhost" + url.text) if url.text.startswith(":") else url for url in words[:1]]
     body = call.values("--raw") + ([call.stdin] if call.stdin else [])
-    headers = []
+    headers: list[Value] = []
     for item in words[1:]:
         mark = re.search(r":?=@|==|:=|[@=:]", item.text)
         if mark and mark[0].endswith("@"):

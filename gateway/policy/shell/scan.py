@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from gateway.policy.shell.state import MAX_DEPTH, Reader, TooComplex
+from gateway.policy.shell.state import MAX_DEPTH, MAX_TEXT, Reader, TooComplex
 
 
 class Part(NamedTuple):
@@ -78,6 +78,8 @@ def bare(word: Word) -> str:
 
 class Scanner:
     def __init__(self, text: str, reader: Reader, depth: int = 0) -> None:
+        if len(text) > MAX_TEXT:
+            raise TooComplex
         reader.spend(1 + len(text) // 100)
         self.text, self.reader, self.depth, self.at = text, reader, depth, 0
         self.heredocs: list[tuple[Word, str, bool, bool]] = []  # the body to fill, delimiter, quoted, strip tabs
@@ -223,6 +225,7 @@ class Scanner:
     def _bodies(self) -> None:
         waiting, self.heredocs = self.heredocs, []
         for body, delimiter, quoted, tabs in waiting:
+            self.reader.spend(len(delimiter))
             indent = "\t*" if tabs else ""
             end = re.compile(rf"^{indent}{re.escape(delimiter)}(?:\r?$|(?=\)))", re.M)
             # `EOF)` ends a heredoc only inside a substitution.

@@ -11,6 +11,7 @@ from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Touch, Unkn
 type Access = Literal["read", "write", "delete"]
 
 MAX_DEPTH = 40
+MAX_TEXT = 1_000_000
 BUDGET = 60_000  # steps for one call; a word costs one, and so do 100 characters
 TEMPORARY = "/tmp/tmp." + UNRESOLVED
 STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
@@ -40,7 +41,7 @@ def joined(values: Iterable[Value], separator: str = "") -> Value:
     parts = [value for value in values if value != EMPTY or separator]
     if len(parts) == 1:
         return parts[0]
-    if sum(len(part.text) for part in parts) > BUDGET * 100:
+    if sum(len(part.text) for part in parts) > MAX_TEXT:
         raise TooComplex
     return Value(
         separator.join([part.text for part in parts]),

@@ -20,6 +20,7 @@ _HANDLERS = builtins.HANDLERS | files.HANDLERS | network.HANDLERS | launchers.HA
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^\]]*\])?(\+?)=")
 _DECLARATIONS = {"export", "local", "declare", "typeset", "readonly"}
 _VERSIONED = re.compile(r"(python|pypy|perl|ruby|php|pip)[\d.]+")
+_ROUTING = re.compile(r"\w*(_proxy|_base_url|_api_base)=", re.IGNORECASE)
 _SOCKET = re.compile(r"/dev/(tcp|udp)/([^/]+)/(.+)")
 
 
@@ -158,7 +159,9 @@ class Walker(Expander):
                 argv += self.fields(word, scope, stdin)
         inner = self.fork(scope) if count and argv else scope
         for word in words[:count]:
-            self._assign(word, inner, stdin)
+            assigned = self._assign(word, inner, stdin).text
+            if _ROUTING.match(assigned):  # it redirects traffic with or without `env` before it
+                self.actions.append(Run("env", (assigned,)))
         stdin, targets = self._redirects(command, scope, stdin)
         if command.inert or not argv:
             output = stdin if stdin and not words else EMPTY  # $(<file)
