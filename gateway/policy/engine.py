@@ -104,7 +104,8 @@ class Policy:
         """False only if no arguments could make a rule match a call of this name."""
         if not self.rules and self.unknown == "allow":
             return False
-        if self.toolbox.may_act(call.name):
+        reads_actions = self.unknown != "allow" or any(one.on_actions for one in self._index.matchers)
+        if self.toolbox.may_call(call) or (reads_actions and self.toolbox.may_act(call.name)):
             return True
         uses = self.toolbox.read(replace(call, arguments={}, complete=True), _NOWHERE)
         return any(not one.on_actions and one.fits_name(use) for use in uses for one in self._index.matchers)

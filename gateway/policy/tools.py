@@ -78,6 +78,11 @@ class Toolbox:
         specs = self._named.get(_plain(name))
         return not specs or not all(spec.inert for spec in specs)
 
+    def may_call(self, call: ToolCall) -> bool:
+        """Whether a tool of this name can call others: a dispatcher, or one that runs a script."""
+        tool = self._identify(call.name[:_MAX_NAME], call.namespace)
+        return bool(tool.resembles) or any(spec.script or spec.calls or spec.module for spec in tool.specs)
+
     def _uses(self, name: str, namespace: str, arguments: Json, place: Place, depth: int) -> Iterator[Use]:
         tool = self._identify(name[:_MAX_NAME], namespace)
         if isinstance(arguments, str) and isinstance(parsed := loads_or_none(arguments), dict):

@@ -134,7 +134,7 @@ class Guard:
     @cached_property
     def _signs(self) -> list[bytes]:
         """The literal start of each pattern, which can be looked for without parsing."""
-        starts = (re.search(r"(?<!\\)[\w<][\w <>:-]{4,}(?![?*])", pattern.pattern) for pattern in self._patterns)
+        starts = (re.search(r"(?<!\\)[\w<][\w <>:'-]{4,}(?![?*])", pattern.pattern) for pattern in self._patterns)
         return list(dict.fromkeys(start[0].encode() for start in starts if start))
 
     def _fallback_workspace(self) -> str:
