@@ -233,7 +233,7 @@ def test_literal_input_is_kept():
     "command",
     [
         *["$X a", "/bin/r? a", 'eval "$X"', "make | sh", 'rm -rf "$X"/*', "cd $X; rm -rf *", "echo 'a", "if a; b"],
-        *["echo hs | rev | sh", "cat list | xargs rm -rf"],
+        *["echo hs | rev | sh", "cat list | xargs rm -rf", "rm -rf $X/etc"],
         pytest.param("a " * 5_000_000, id="large"),
         *[pytest.param(unit * 100_000, id=unit) for unit in ("(", "$(", ")", '"${', "a|", "{a,b}", "eval ", "a=(")],
         pytest.param("a=aa;" + "a=$a$a;" * 60, id="doubling"),

@@ -18,7 +18,11 @@ def _recursive(call: Call) -> bool:
 
 
 def _remove(call: Call) -> Value:
-    call.touch("delete", call.words, _recursive(call) or call.name in ("rimraf", "trash"))
+    recursive = _recursive(call) or call.name in ("rimraf", "trash")
+    call.touch("delete", call.words, recursive)
+    # `rm -rf $X/etc` is /etc when X is unset.
+    if recursive and not call.scope.remote and any(word.startswith(UNRESOLVED) for word in call.words):
+        call.reader.unknown("a folder whose path is computed would be deleted")
     return EMPTY
 
 
