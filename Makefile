@@ -17,6 +17,7 @@ help:
 	@echo "make test-harnesses  run real harnesses through the gateway (Linux; HARNESSES=\"$(HARNESSES)\")"
 	@echo "make bench           measure the gateway beside its peers (Linux; ARGS=--help for options)"
 	@echo "make agentdojo       run AgentDojo's injections against builtin:strict (Linux; ARGS=--help for options)"
+	@echo "make bench-rules     score the default policy beside cc-safety-net (Linux; ARGS=--help for options)"
 	@echo "make survey          tabulate real harnesses' preambles and reactions to a cut reply (Linux; SURVEYED=...)"
 
 install: .venv/.runtime
@@ -44,6 +45,10 @@ bench: .venv/.dev $(VOCABULARY)
 agentdojo: .venv/.dev
 	@$(BIN)/python scripts/install_tools.py agentdojo >&2
 	@scripts/loopback-only $(BIN)/python -m benchmarks.agentdojo $(ARGS)
+
+bench-rules: .venv/.dev
+	@$(BIN)/python scripts/install_tools.py cc-safety-net >&2
+	@scripts/loopback-only $(BIN)/python -m benchmarks.guard_rules --peer $(ARGS)
 
 survey: .venv/.dev $(VOCABULARY)
 	@$(BIN)/python scripts/install_tools.py $(SURVEYED) >&2

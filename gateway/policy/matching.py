@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from gateway.policy.actions import Action, Fetch, Run, Touch
+from gateway.policy.actions import GATEWAY_HOME_PATH, Action, Fetch, Run, Touch
 from gateway.policy.egress import HostPattern, as_address, normal_host
 from gateway.policy.format import GATEWAY, PathRule, Rule, Shell, UrlRule
 from gateway.policy.globs import PathGlobs, Target, WordGlobs, beneath, word_matches
@@ -32,7 +32,8 @@ def expression(pattern: str) -> "regex.Pattern[str]":
 
 @lru_cache(maxsize=2048)
 def _path_globs(globs: tuple[str, ...], workspace: str, home: str, state: str | None, files: Any) -> PathGlobs:
-    roots = {"~": [home], "$HOME": [home], "$GATEWAY_HOME": [state] if state else [], "$POLICY": files}
+    states = [GATEWAY_HOME_PATH, *([state] if state else [])]
+    roots = {"~": [home], "$HOME": [home], "$GATEWAY_HOME": states, "$POLICY": files}
     return PathGlobs(globs, workspace, roots)
 
 
