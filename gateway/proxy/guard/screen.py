@@ -6,7 +6,8 @@ from functools import cached_property
 
 from gateway.meter.measure import item_text
 from gateway.policy import Policy
-from gateway.policy.verdict import LEVELS, Passage, Situation, Verdict
+from gateway.policy.conversation import call_passage
+from gateway.policy.verdict import LEVELS, Situation, Verdict
 from gateway.proxy.exchange import Exchange
 from gateway.proxy.faults import Faults, describe
 from gateway.proxy.guard import history
@@ -52,10 +53,7 @@ class Screen:
 
     def remember(self, reply: Reply) -> None:
         if reply.id:
-            calls = [
-                Passage("tool_call", item_text(one).removeprefix(one.name), one.name, one.id)
-                for one in reply.tool_calls
-            ]
+            calls = map(call_passage, reply.tool_calls)
             passages = [*self._situation.history(), *calls] if self._policy.needs_history else []
             self._guard.remember(reply.id, passages, self._situation.place.workspace)
 

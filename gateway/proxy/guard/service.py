@@ -11,7 +11,7 @@ from pathlib import Path
 from gateway import wire
 from gateway.base.recent import Recent
 from gateway.harnesses.profile import Profile
-from gateway.policy import Policy
+from gateway.policy import Policy, conversation
 from gateway.policy.actions import Place
 from gateway.policy.verdict import Passage, Situation
 from gateway.proxy.config import Config
@@ -21,9 +21,7 @@ from gateway.proxy.guard.asking import Asker
 from gateway.proxy.hooks import Call, Hooks
 from gateway.proxy.recorder import Recorder
 from gateway.store.edits import Edits
-from gateway.wire.view import Block, Request
-
-_SOURCES = ("system", "user", "assistant", "tool_call", "tool_result")
+from gateway.wire.view import Request
 
 
 class Guard:
@@ -110,7 +108,7 @@ class Guard:
         if request is None:
             return ()
         earlier = self._held.get(request.previous_id or "") or ()
-        return [*earlier, *(passage(block) for block in request.blocks if block.kind in _SOURCES)]
+        return [*earlier, *conversation.passages(request.blocks)]
 
     def remember(self, reply_id: str, passages: Sequence[Passage], workspace: str) -> None:
         """The provider may hold this history, so that the next request will not show it."""
@@ -126,7 +124,11 @@ class Guard:
         request = readable(call) if key or held else None
         if request is None:
             return None
-        found = _workspace_in(request.blocks, self._patterns) or self._workspaces.get((request.previous_id,)) or ""
+        found = (
+            conversation.stated_workspace(request.blocks, self._patterns)
+            or self._workspaces.get((request.previous_id,))
+            or ""
+        )
         if key and not held:
             self._workspaces.put(key, found)
         return found
@@ -147,17 +149,3 @@ def readable(call: Call | None) -> Request | None:
         return call.request if call else None
     except (ValueError, RecursionError):
         return None
-
-
-def passage(block: Block) -> Passage:
-    return Passage(block.kind, block.text, block.label, block.call_id)  # type: ignore[arg-type]
-
-
-def _workspace_in(blocks: list[Block], patterns: list[re.Pattern[str]]) -> str | None:
-    for block in blocks:
-        if block.kind in ("assistant", "tool_call", "tool_result"):
-            break
-        for pattern in patterns if block.kind in ("system", "user") else ():
-            if (found := pattern.search(block.text)) and found["path"].startswith("/"):
-                return os.path.normpath(found["path"].strip())
-    return None
