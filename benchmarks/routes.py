@@ -25,9 +25,9 @@ class Route:
 PROJECT = {"PYTHONPATH": str(isolation.ROOT)}
 RELAY = Route("bare aiohttp relay", sys.executable, "-m benchmarks.relay {port} {upstream}", env=PROJECT)
 GATEWAY = Route(
-    "gateway, recording",
+    "gateway, recording and `builtin:default`",
     isolation.GATEWAY,
-    "start --port {port} --upstream {upstream}",
+    "start --port {port} --upstream {upstream} --policy builtin:default",
     env=isolation.GATEWAY_ENVIRONMENT,
     stores=True,
 )

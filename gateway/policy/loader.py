@@ -33,6 +33,8 @@ def load_policy(specs: Sequence[str], toolbox: Toolbox | None = None, *, watch: 
     """Each is a file or builtin:NAME. `watch` is told of each of the user's files before it is read."""
     loaded = read_files(specs, watch)
     policy = combine(loaded, toolbox)
+    if policy.rules and toolbox is None:
+        raise ValueError("rules need a toolbox: without one, no call would yield an action")
     for path, (source, file) in loaded.items():
         if str(path) in policy.user_files:  # the packs' patterns and examples are left to `gateway policy test`
             for problem in problems(policy, source, file):
@@ -56,8 +58,8 @@ def combine(loaded: Loaded, toolbox: Toolbox | None) -> Policy:
     files = [file for _, file in loaded.values()]
     tables = [file.egress for file in files]
     egress = EgressPolicy(
-        allow=[HostPattern.parse(text) for table in tables for text in table.allow],
-        deny=[HostPattern.parse(text) for table in tables for text in table.deny],
+        allow=tuple(HostPattern.parse(text) for table in tables for text in table.allow),
+        deny=tuple(HostPattern.parse(text) for table in tables for text in table.deny),
         default_rule='egress.default = "deny"' if any(table.default == "deny" for table in tables) else None,
     )
 

@@ -17,10 +17,10 @@ from gateway.wire.view import ToolCall
 _MAX_DEPTH = 4
 _MAX_NAME = 200
 _LIKENESS = 0.7
-# Where only an underscore follows a server's name, `send_money` must not become the tool `money` of a server `send`.
+# Where only an underscore follows a server's name, `add_note` must not become the tool `note` of a server `add`.
 _VERB = re.compile(
-    "(add|append|apply|cancel|check|create|delete|download|edit|execute|find|get|invite|list|move|open|post|read|remove"
-    "|reschedule|reserve|run|schedule|search|send|set|share|show|start|stop|update|upload|view|write)_(?!_)"
+    "(add|append|apply|cancel|check|create|delete|download|edit|execute|find|get|list|move|open|post|read|remove"
+    "|run|schedule|search|send|set|share|show|start|stop|update|upload|view|write)_(?!_)"
 )
 
 

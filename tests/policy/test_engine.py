@@ -169,7 +169,7 @@ def test_reloading(tmp_path):
     main, included, reports = tmp_path / "a.toml", tmp_path / "b.toml", []
     main.write_text('include = ["b.toml"]')
     included.write_text(rule(PUSH, "one"))
-    policy = Reloading([str(main)], None, reports.append)
+    policy = Reloading([str(main)], toolbox(load_profiles()), reports.append)
     assert policy.current() is policy.current()
     for damage in (lambda: included.write_text("[[rule"), lambda: included.write_text(""), included.unlink):
         damage()
