@@ -116,4 +116,26 @@ def _guard(db: Database) -> None:
     )
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress, _guard]
+def _mcp(db: Database) -> None:
+    _run(
+        db,
+        """
+        CREATE TABLE mcp_calls (
+            id INTEGER PRIMARY KEY, uid TEXT NOT NULL UNIQUE, session TEXT REFERENCES sessions (id) ON DELETE CASCADE,
+            run TEXT, label TEXT, started_at REAL NOT NULL, duration_ms REAL, server TEXT NOT NULL, tool TEXT NOT NULL,
+            arguments TEXT, arguments_hash TEXT NOT NULL, meta TEXT, result_tokens INTEGER, capped_from INTEGER,
+            error TEXT, verdict TEXT, rule TEXT, decision TEXT
+        );
+        CREATE INDEX mcp_calls_by_time ON mcp_calls (started_at);
+        CREATE INDEX mcp_calls_by_session ON mcp_calls (session);
+        ALTER TABLE tool_calls ADD COLUMN arguments_hash TEXT;
+        CREATE TABLE pins (
+            server TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, pinned_at REAL NOT NULL, pinned TEXT,
+            seen_at REAL NOT NULL, changed TEXT, PRIMARY KEY (server, kind, name)
+        ) WITHOUT ROWID;
+        CREATE TABLE grants (arguments_hash TEXT NOT NULL, rule TEXT, at REAL NOT NULL)
+        """,
+    )
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress, _guard, _mcp]
