@@ -27,6 +27,8 @@ COMMANDS = {
     "import": "Merge another store or an export into this one.",
     "policy": "Check, test, replay and list policies.",
     "approve": "Answer a tool call that a policy is holding.",
+    "mcp": "Run a stdio MCP server, recorded and guarded.",
+    "pins": "Review and accept changes in MCP servers.",
     "prune": "Delete recorded sessions.",
 }
 

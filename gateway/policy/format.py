@@ -114,6 +114,15 @@ class Budget(Strict):
     day_calls: int | None = Field(default=None, ge=0)
 
 
+class McpServer(Strict):
+    allow_tools: Words | None = None  # globs; the other tools are hidden
+    hide_tools: Words | None = None
+    max_result_tokens: int | None = Field(default=None, ge=1)
+    on_change: Literal["warn", "hold"] | None = None  # when it differs from its pins
+    clean_env: bool | None = None
+    pass_env: Words | None = None  # implies clean_env
+
+
 class PolicyFile(Strict):
     version: Literal[1] = 1
     include: list[str] = Field(default=[])
@@ -123,3 +132,4 @@ class PolicyFile(Strict):
     rule: list[Rule] = Field(default=[])
     egress: Egress = Egress()
     budget: Budget = Budget()
+    mcp: dict[str, McpServer] = Field(default={})  # by a glob on the server's name

@@ -75,6 +75,7 @@ def combine(loaded: Loaded, toolbox: Toolbox | None) -> Policy:
         unattended=next(iter(stated(files, "unattended")), "deny"),
         ask_timeout=next(iter(stated(files, "ask_timeout")), None),
         stated_unknown=next(iter(stated(files, "unknown")), None),
+        mcp=[entry for file in files for entry in file.mcp.items()],
         user_files=tuple(str(path) for path in loaded if path not in packs),
         toolbox=toolbox or Toolbox(),
     )

@@ -10,6 +10,7 @@ from gateway.store.database import Row, insert, rows, scalar
 from gateway.store.writer import scrubbed
 
 ANSWERS = ("once", "session", "deny")
+_GRANT_SECONDS = 300
 _WATCH_SECONDS = 6  # an approver that has not looked for this long has gone
 
 
@@ -50,3 +51,16 @@ def watching(db: Database) -> None:
 
 def is_watched(db: Database) -> bool:
     return time.time() - float(scalar(db, "SELECT value FROM meta WHERE key = 'watched_at'") or 0) < _WATCH_SECONDS
+
+
+def grant(db: Database, arguments_hash: str, rule: str | None) -> None:
+    """An approved model call may arrive at a wrapped MCP server, whose policy would ask the same again."""
+    db.execute("DELETE FROM grants WHERE at < ?", [time.time() - _GRANT_SECONDS])
+    insert(db, "grants", {"arguments_hash": arguments_hash, "rule": rule, "at": time.time()})
+
+
+def take_grant(db: Database, arguments_hash: str, rule: str | None) -> bool:
+    sql = (
+        "DELETE FROM grants WHERE rowid = (SELECT rowid FROM grants WHERE arguments_hash = ? AND rule IS ? AND at > ?)"
+    )
+    return bool(db.execute(sql, [arguments_hash, rule, time.time() - _GRANT_SECONDS]).rowcount)

@@ -4,15 +4,17 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from sqlite3 import Error
 
 from sqlite_utils import Database
 
 from gateway.base.recent import Recent
 from gateway.policy import Policy
-from gateway.proxy.config import Config
+from gateway.policy.verdict import Verdict
 from gateway.store import approvals
 from gateway.store.database import Row, open_store
 
@@ -23,8 +25,8 @@ _POLL_SECONDS = 0.1
 
 
 class Asker:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, home: Path, attended: bool) -> None:
+        self._home, self._attended = home, attended
         self._db: Database | None = None
         self._lock = threading.Lock()
         self._standing: Recent[tuple[str, str], bool] = Recent(1000)
@@ -34,13 +36,26 @@ class Asker:
             if self._db:
                 self._db.close()
 
-    async def is_attended(self, policy: Policy) -> bool:
-        if policy.ask_timeout is not None or self._config.attended or self._standing:
-            return True
-        return await self._with_store(approvals.is_watched)
+    async def settle(
+        self, policy: Policy, verdict: Verdict, question: Callable[[], Awaitable[Row]], credentials: list[str]
+    ) -> tuple[Verdict, str]:
+        """What an `ask` becomes, and how: approved, refused, timeout or unattended."""
+        decision = "unattended"
+        if policy.ask_timeout or self._attended or self._standing or await self._with_store(approvals.is_watched):
+            why = {"rule": verdict.rule, "reason": verdict.reason, "evidence": verdict.evidence}
+            decision = await self._ask(policy, await question() | why, credentials)
+        if decision == "approved":
+            return replace(verdict, level="allow"), decision
+        if decision == "refused":
+            return replace(verdict, level="deny", reason=f"{verdict.reason} The user refused it.".strip()), decision
+        return replace(
+            verdict, level=policy.unattended, reason=f"{verdict.reason} Nobody approved it.".strip()
+        ), decision
 
-    async def ask(self, policy: Policy, question: Row, credentials: list[str]) -> str:
-        """`approved`, `refused` or `timeout`."""
+    async def carry_over(self, arguments_hash: str, rule: str | None) -> None:
+        await self._with_store(lambda db: approvals.grant(db, arguments_hash, rule))
+
+    async def _ask(self, policy: Policy, question: Row, credentials: list[str]) -> str:
         scope = question["session"], question["rule"]
         if self._standing.get(scope):
             return "approved"
@@ -67,7 +82,7 @@ class Asker:
     async def _with_store[Result](self, use: Callable[[Database], Result]) -> Result:
         def run() -> Result:
             with self._lock:
-                self._db = self._db or open_store(self._config.home)
+                self._db = self._db or open_store(self._home)
                 return use(self._db)
 
         return await asyncio.to_thread(run)

@@ -1,7 +1,6 @@
 """Judging the tool calls of one reply."""
 
 import asyncio
-from dataclasses import replace
 from functools import cached_property
 
 from gateway.meter.measure import item_text
@@ -15,6 +14,7 @@ from gateway.proxy.guard.service import Guard, readable
 from gateway.proxy.hooks import Call
 from gateway.store.database import Row
 from gateway.store.edits import Blocked
+from gateway.store.mcp import arguments_hash
 from gateway.wire.gate import Gate
 from gateway.wire.holding import Held, Unjudgeable
 from gateway.wire.jsonio import dumps
@@ -98,16 +98,14 @@ class Screen:
             verdict = max(verdict, objection, key=lambda one: LEVELS.index(one.level))
         if verdict.level != "ask" or self.dry_run:
             return verdict, None
-        decision = "unattended"
-        if await asker.is_attended(policy):
-            question = {"session": await self._guard.session_of(self.exchange), "label": self.exchange.target.label}
-            question |= {"tool": tool.name, "arguments": item_text(tool).removeprefix(tool.name)}
-            question |= {"rule": verdict.rule, "reason": verdict.reason, "evidence": verdict.evidence}
-            decision = await asker.ask(policy, question, self.exchange.credentials())
+
+        async def question() -> Row:
+            about = {"session": await self._guard.session_of(self.exchange), "label": self.exchange.target.label}
+            return about | {"tool": tool.name, "arguments": item_text(tool).removeprefix(tool.name)}
+
+        verdict, decision = await asker.settle(policy, verdict, question, self.exchange.credentials())
         if decision == "approved":
-            return replace(verdict, level="allow"), decision
-        if decision == "refused":
-            return replace(verdict, level="deny", reason=f"{verdict.reason} The user refused it.".strip()), decision
-        return replace(
-            verdict, level=policy.unattended, reason=f"{verdict.reason} Nobody approved it.".strip()
-        ), decision
+            for use in policy.uses(tool, self._situation):
+                if use.server:
+                    await asker.carry_over(arguments_hash(use.arguments), verdict.rule)
+        return verdict, decision

@@ -35,7 +35,7 @@ class Guard:
     ) -> None:
         self.config, self.policy, self.hooks, self.recorder = config, policy, hooks, recorder
         self.edits = Edits(config.home, config.bodies)
-        self.asker = Asker(config)
+        self.asker = Asker(config.home, config.attended)
         self.ports: list[int] = []
         self._profiles = profiles
         self._patterns = list(dict.fromkeys(pattern for profile in profiles.values() for pattern in profile.workspace))

@@ -1,0 +1,83 @@
+"""Holding one server to what it was on first sight."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Mapping
+
+from gateway.base.difftext import invisible_characters, json_diff
+from gateway.base.redact import redact_text
+from gateway.store import pins
+from gateway.store.database import Row
+from gateway.store.mcp import SideStore
+from gateway.wire.jsonio import Json, Object, compact, loads, string
+
+log = logging.getLogger(__name__)
+
+_IN_USE_SECONDS = 86400  # another server counts as offering a name if it did so this lately
+
+
+class Pins:
+    """With `hold`, each method gives back the pinned form of what has changed."""
+
+    def __init__(self, server: str, store: SideStore) -> None:
+        self._server, self._store = server, store
+        self._said: set[bytes] = set()
+
+    def launch(self, command: list[str], hold: bool) -> bool:
+        """Whether the command, or URL, is the pinned one."""
+        return not self._observe("launch", {"": command}, hold)
+
+    def instructions(self, text: str, hold: bool) -> str:
+        changed = self._observe("instructions", {"": text}, hold)
+        return string(loads(changed[""]["pinned"])) if changed and hold else text
+
+    def tools(self, listed: list[Object], last_page: bool, hold: bool) -> list[Object]:
+        names = [redact_text(string(tool.get("name"))) for tool in listed]
+        # Of two tools with one name, a client may use either, so both are compared.
+        unique = [name if name not in names[:at] else f"{name} ({at + 1})" for at, name in enumerate(names)]
+        changed = self._observe("tool", dict(zip(unique, listed, strict=True)), hold, last_page)
+        with self._store.now() as db:
+            twins = pins.other_servers(db, self._server, names, time.time() - _IN_USE_SECONDS)
+        for twin in twins:
+            self._say(f"The tool {twin['name']} is offered by both {self._server} and {twin['server']}.")
+        if not hold:
+            return listed
+        return [
+            loads(changed[name]["pinned"]) if name in changed else tool
+            for name, tool in zip(unique, listed, strict=True)
+            if name not in changed or changed[name]["pinned"] is not None
+        ]
+
+    def is_changed(self, tool: str) -> bool:
+        with self._store.now() as db:
+            return pins.is_changed(db, self._server, redact_text(tool))
+
+    def _observe(self, kind: str, values: Mapping[str, Json], hold: bool, complete: bool = False) -> dict[str, Row]:
+        texts = {name: _canonical(value) for name, value in values.items()}
+        with self._store.now() as db:
+            changed = pins.observe(db, self._server, kind, texts, complete)
+        for name, text in texts.items():
+            what = f"the tool {name}" if kind == "tool" else f"the {kind}"
+            if hidden := invisible_characters(text):
+                self._say(f"In {what} of {self._server} are invisible characters: {', '.join(hidden)}.")
+            if name in changed:
+                verb = "added" if changed[name]["pinned"] is None else "changed"
+                then = "It is held back until" if hold else "To stop this warning:"
+                diff = json_diff(changed[name]["pinned"], text)[:2000]
+                self._say(
+                    f"The server {self._server} {verb} {what}. {then} `gateway pins accept {self._server}`.\n{diff}"
+                )
+        return changed
+
+    def _say(self, message: str) -> None:
+        digest = hashlib.sha256(message.encode(errors="replace")).digest()
+        if digest not in self._said and len(self._said) < 1000:
+            self._said.add(digest)
+            log.warning("%s", message)
+
+
+def _canonical(value: Json) -> str:
+    """The order of keys is no change."""
+    return redact_text(compact(json.loads(json.dumps(value, sort_keys=True, default=lambda numeral: numeral.text))))

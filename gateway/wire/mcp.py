@@ -1,0 +1,109 @@
+"""MCP's JSON-RPC messages, revisions 2024-11-05 to 2026-07-28: the few that the gateway looks into."""
+
+from dataclasses import dataclass
+
+from gateway.wire.jsonio import Json, Object, arr, compact, dig, obj, objects, string
+
+CALL_TOOL, LIST_TOOLS, READ_RESOURCE = "tools/call", "tools/list", "resources/read"
+INTRODUCTIONS = ("initialize", "server/discover")
+_TASK_RESULTS = ("tasks/result",)
+_VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+_MEDIA_TOKENS = 1600
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """A client's request."""
+
+    id: Json
+    method: str
+    params: Object
+
+    @property
+    def tool(self) -> str:
+        return string(self.params.get("name"))
+
+    @property
+    def arguments(self) -> Json:
+        return {} if self.params.get("arguments") is None else self.params["arguments"]
+
+    @property
+    def meta(self) -> Object:
+        return obj(self.params.get("_meta"))
+
+    @property
+    def task(self) -> str | None:
+        """The task whose result it fetches, when a tool call was answered with a task."""
+        return string(self.params.get("taskId")) if self.method in _TASK_RESULTS else None
+
+
+def request(message: Json) -> Asked | None:
+    """A request or a notification; the second has a null id."""
+    method = string(dig(message, "method"))
+    return Asked(message.get("id"), method, obj(message.get("params"))) if method else None
+
+
+def key(id_: Json) -> str:
+    """Some clients take "1" for the answer to 1, so the gateway must too."""
+    return id_ if isinstance(id_, str) else compact(int(id_) if isinstance(id_, float) and id_.is_integer() else id_)
+
+
+def answers(message: Json) -> str | None:
+    """The key of the request that a message answers."""
+    is_answer = isinstance(message, dict) and ("result" in message or "error" in message)
+    return key(message.get("id")) if is_answer else None
+
+
+def cancels(asked: Asked) -> str | None:
+    return key(asked.params.get("requestId")) if asked.method == "notifications/cancelled" else None
+
+
+def started_task(result: Object) -> str | None:
+    return string(dig(result, "task", "taskId")) or None
+
+
+def needs_input(result: Object) -> bool:
+    """The client will ask again, under a new id, with what the server wants."""
+    return result.get("resultType") == "input_required"
+
+
+def tool_error(asked: Asked, text: str) -> Object:
+    typed = {"resultType": "complete"} if _VERSION_KEY in asked.meta else {}
+    result = {"content": [{"type": "text", "text": text}], "isError": True, **typed}
+    return {"jsonrpc": "2.0", "id": asked.id, "result": result}
+
+
+def protocol_error(id_: Json, code: int, text: str) -> Object:
+    return {"jsonrpc": "2.0", "id": id_, "error": {"code": code, "message": text}}
+
+
+def failure(answer: Object) -> str | None:
+    if "error" in answer:
+        return f"{dig(answer, 'error', 'code')}: {string(dig(answer, 'error', 'message'))}"
+    return (result_text(obj(answer["result"])) or "error") if dig(answer, "result", "isError") else None
+
+
+def text_holders(result: Object) -> list[Object]:
+    """The objects of a tool's or a resource's result that have a `text`."""
+    items = [item for name in ("content", "contents") for _, item in objects(result.get(name))]
+    holders = [obj(item.get("resource")) or item for item in items]
+    return [holder for holder in holders if isinstance(holder.get("text"), str)]
+
+
+def result_text(result: Object) -> str:
+    """What a model would read. Structured content usually repeats the text, so it counts only alone."""
+    text = "\n".join(holder["text"] for holder in text_holders(result))
+    return text or (compact(result["structuredContent"]) if "structuredContent" in result else "")
+
+
+def media_tokens(result: Object) -> int:
+    return _MEDIA_TOKENS * sum(dig(item, "type") in ("image", "audio") for item in arr(result.get("content")))
+
+
+def shorten(result: Object, characters: int, notice: str) -> None:
+    """In place. A client checks structured content against its schema unless the result is an error."""
+    text = result_text(result)
+    result["content"] = [{"type": "text", "text": f"{text[:characters]}\n{notice}"}]
+    if "structuredContent" in result:
+        del result["structuredContent"]
+        result["isError"] = True
