@@ -19,6 +19,7 @@ COMMANDS = {
     "sessions": "List recorded sessions.",
     "calls": "List recorded calls.",
     "show": "Show one call, or its rebuilt request.",
+    "timeline": "Show model calls, tool calls, MCP calls and egress in order.",
     "report": "Show where the money went, and what would save it.",
     "compare": "Compare sessions, labels or harnesses, and explain the cost ratio.",
     "diff": "Show what changed between two requests.",

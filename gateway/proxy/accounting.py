@@ -25,6 +25,7 @@ from gateway.proxy.upstreams import without_secrets
 from gateway.store import contents, queries
 from gateway.store.contents import Layout
 from gateway.store.database import Row, rows
+from gateway.store.mcp import arguments_hash
 from gateway.store.writer import Entry
 from gateway.wire import encoding, frames, jsonio, replies
 from gateway.wire.jsonio import compact
@@ -316,6 +317,7 @@ def _tool_call_row(call: ToolCall, dialect: Dialect) -> Row:
         "server": dialect.server_of(call.name, call.namespace) or None,
         "hosted": call.hosted,
         "complete": call.complete,
+        "arguments_hash": arguments_hash(call.arguments),
         # Redacted before it is cut, since half a key no longer looks like one.
         "summary": redact_text(item_text(call).removeprefix(call.name)[:4000])[:160],
     }

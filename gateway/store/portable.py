@@ -4,9 +4,10 @@ A line is a row of `gateway calls --json`, plus `store`: what another store need
 """
 
 import base64
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from sqlite_utils import Database
@@ -15,6 +16,7 @@ from gateway.base.recent import Recent
 from gateway.store import contents, packing, queries
 from gateway.store.contents import Resolved
 from gateway.store.database import Row, rows, scalar
+from gateway.store.mcp_links import linked_calls
 from gateway.store.migrations import MIGRATIONS
 from gateway.wire.jsonio import compact, loads
 
@@ -41,6 +43,7 @@ TABLES = (
     Table("tool_calls", "call", ("call", "position"), (), ("result_call",), ("result_block",), ("summary",)),
     Table("tool_urls", "call", text=("url", "query")),
     Table("egress", "session", ("uid",), ("id",), text=("url",), merge={"bytes_out": "max", "bytes_in": "max"}),
+    Table("mcp_calls", "session", ("uid",), ("id",), text=("arguments", "meta")),
 )
 
 
@@ -120,8 +123,20 @@ class Exporter:
         self._sessions.add(call["session"])
         return {key: value for key, value in store.items() if value}
 
+    @cached_property
+    def _mcp_calls(self) -> dict[object, list[Row]]:
+        """By the session that each is linked to, which may not be stored yet. A server's error can quote arguments."""
+        found: dict[object, list[Row]] = defaultdict(list)
+        for row in linked_calls(self._db):
+            del row["tool_call"], row["link"]
+            found[row["session"]].append(row if self._bodies else row | {"error": row["error"] and "error"})
+        return dict(found)
+
     def _rows(self, table: Table, owner: object) -> list[Row]:
-        found = rows(self._db, f"SELECT * FROM {table.name} WHERE {table.owner} IS ?", owner)
+        if table.name == "mcp_calls":
+            found = [dict(row) for row in self._mcp_calls.get(owner, [])]
+        else:
+            found = rows(self._db, f"SELECT * FROM {table.name} WHERE {table.owner} IS ?", owner)
         block_hash = partial(scalar, self._db, "SELECT lower(hex(hash)) FROM blocks WHERE id = ?")
         for row in found:
             for column in (*table.local, *(["call"] if table.owner == "call" else [])):

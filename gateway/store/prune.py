@@ -5,6 +5,7 @@ import sqlite3
 from sqlite_utils import Database
 
 from gateway.store.database import Row, is_busy, scalar, writing
+from gateway.store.mcp_links import linked_calls, tie
 from gateway.wire.jsonio import compact
 
 _CHOSEN = "(SELECT value FROM json_each(?))"
@@ -23,6 +24,7 @@ def prune(db: Database, sessions: list[str], before: float | None = None, dry_ru
     size = _size(db)
     db.execute("PRAGMA secure_delete=ON")
     with writing(db):
+        tie(db, sessions)
         db.execute(f"DELETE FROM sessions WHERE id IN {_CHOSEN}", [chosen])
         # A call's base is always in its own thread, so every block in use is named outright by some call.
         db.execute(
@@ -38,6 +40,8 @@ def prune(db: Database, sessions: list[str], before: float | None = None, dry_ru
                 [before],
             )
             db.execute("DELETE FROM egress WHERE session IS NULL AND started_at < ?", [before])
+            strays = [row["id"] for row in linked_calls(db) if not row["session"] and row["started_at"] < before]
+            db.execute(f"DELETE FROM mcp_calls WHERE id IN {_CHOSEN}", [compact(strays)])
         db.execute("INSERT INTO meta VALUES ('prunes', 1) ON CONFLICT (key) DO UPDATE SET value = value + 1")
     try:
         db.execute("VACUUM")

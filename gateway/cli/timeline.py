@@ -1,0 +1,122 @@
+from collections.abc import Callable, Iterator
+
+import click
+from rich.cells import cell_len, set_cell_size
+
+from gateway.analysis.timeline import mcp_calls, timeline
+from gateway.base import units
+from gateway.base.errors import printable
+from gateway.cli import lines, output
+from gateway.store import queries
+from gateway.store.database import Row
+
+_WIDTH, _DEEPEST = 80, 8
+_CLOCK = len("00:00:00 ")
+
+type _Line = tuple[int, str, str | None]  # depth, text, colour
+
+
+@click.command()
+@click.argument("session", required=False)
+@click.option("--mcp", "only_mcp", is_flag=True, help="Only MCP calls, linked or not; with no SESSION, all of them.")
+@output.json_option
+def command(session: str | None, only_mcp: bool, as_json: bool) -> None:
+    """Show model calls, tool calls, MCP calls and egress in order.
+
+    SESSION is an id or its start, a label or a harness. The default is the latest, with any MCP calls since then
+    that belong to no session.
+    """
+    with output.reading() as db:
+        named = None if session is None else queries.find_sessions(db, session)
+        if only_mcp:
+            events = mcp_calls(db, named)
+        else:
+            latest = [one["id"] for one in queries.sessions(db, last=1)] if named is None else named
+            events = timeline(db, latest, strays=named is None)
+    if as_json:
+        output.print_json(events)
+    elif events:
+        click.echo("\n".join(_text(events)))
+    elif only_mcp:
+        click.echo("No MCP call found. `gateway run` and `gateway mcp` record them.")
+    else:
+        click.echo("No call has been recorded yet. `gateway start` records them.")
+
+
+def _text(events: list[Row]) -> Iterator[str]:
+    heading = None
+    for event in events:
+        owner = f"Session {event['session'][:6]}" if event["session"] else "No session"
+        if heading != (now := f"{owner}  {units.local_time(event['started_at'], '%b %d')}"):
+            yield click.style(printable(heading := now), bold=True)
+        clock = units.local_time(event["started_at"])
+        for depth, text, colour in _VIEWS[event["type"]](event, 2 * event.get("depth", 0)):
+            line = clock.ljust(_CLOCK) + "  " * min(depth, _DEEPEST) + printable(text[:400])
+            line = line if cell_len(line) <= _WIDTH else set_cell_size(line, _WIDTH - 3) + "..."
+            yield click.style(line, fg=colour) if colour else line
+            clock = ""
+
+
+def _words(*words: str | None) -> str:
+    return "  ".join(filter(None, words))
+
+
+def _model_call(call: Row, depth: int) -> Iterator[_Line]:
+    role = {"subagent": "[sub-agent]", "side": f"[side: {call['purpose'] or 'other'}]"}.get(call["kind"])
+    figures = None
+    if call["input_tokens"] is not None:
+        mark = lines.approximate(call)
+        figures = f"in {mark}{units.short(call['input_tokens'])}  out {mark}{units.short(call['output_tokens'])}"
+    yield depth, _words(f"#{call['id']}", role, figures, figures and lines.cost(call), call["model"]), None
+    if trouble := _words(
+        call["truncated"] and "TRUNCATED",
+        call["cache_break"] and f"CACHE BREAK ({call['cache_break']})",
+        None if call["outcome"] == "complete" else call["outcome"].upper(),
+        call["error"],
+    ):
+        yield depth + 1, trouble, "yellow"
+    for tool in call["tool_calls"]:
+        summary = " ".join((tool["summary"] or "").split())
+        yield depth + 1, _words(tool["name"], "(run by the provider)" if tool["hosted"] else None, summary), "cyan"
+        yield from _verdict(tool, depth + 2)
+        for one in tool["mcp_calls"]:
+            yield from _mcp_call(one, depth + 2, nested=True)
+        for one in tool["egress"]:
+            yield from _egress(one, depth + 2)
+
+
+def _verdict(row: Row, depth: int) -> Iterator[_Line]:
+    if row["verdict"] not in (None, "allow") or row.get("decision") == "approved":
+        text = _words(row["verdict"].upper(), row["rule"], row.get("decision") and f"({row['decision']})")
+        yield depth, text, "red" if row["verdict"] == "deny" else "yellow"
+
+
+def _mcp_call(call: Row, depth: int, nested: bool = False) -> Iterator[_Line]:
+    asker = "" if nested or not call["link"] else f"#{call['tool_call']['call']} "
+    link = f"{asker}by {call['link']}" if call["link"] else "not linked"
+    size = None if call["result_tokens"] is None else units.plural(call["result_tokens"], "token")
+    took = None if call["duration_ms"] is None else f"{call['duration_ms']:,.0f} ms"
+    yield depth, _words(f"mcp {call['server']}: {call['tool']}", size, took, f"({link})"), "magenta"
+    if call["arguments"] not in (None, "{}") and not (nested and call["tool_call"]["direct"]):
+        yield depth + 1, call["arguments"], None
+    yield from _verdict(call, depth + 1)
+    if call["capped_from"]:
+        yield depth + 1, f"CAPPED from {units.tokens(call['capped_from'])} tokens", "yellow"
+    if call["error"]:
+        yield depth + 1, "ERROR " + " ".join(call["error"].split()), "red"
+    for one in call["egress"]:
+        yield from _egress(one, depth + 1)
+
+
+def _egress(row: Row, depth: int) -> Iterator[_Line]:
+    host = f"[{row['host']}]" if ":" in row["host"] else row["host"]
+    traffic = f"{units.size(row['bytes_out'])} out, {units.size(row['bytes_in'])} in"
+    yield depth, _words(f"net {host}:{row['port']}", row["error"] or traffic), "blue"
+    yield from _verdict(row, depth + 1)
+
+
+_VIEWS: dict[str, Callable[[Row, int], Iterator[_Line]]] = {
+    "model_call": _model_call,
+    "mcp_call": _mcp_call,
+    "egress": _egress,
+}
