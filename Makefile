@@ -35,7 +35,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 test-harnesses: .venv/.dev $(VOCABULARY)
-	$(BIN)/python scripts/install_tools.py $(HARNESSES)
+	$(BIN)/python scripts/install_tools.py $(HARNESSES) mcp-servers
 	HARNESSES="$(HARNESSES)" scripts/loopback-only $(BIN)/pytest -m harness tests/harnesses/real $(ARGS)
 
 bench: .venv/.dev $(VOCABULARY)

@@ -29,6 +29,7 @@ _OPTIONS = [
     click.option(
         "--upstream", multiple=True, metavar="[NAME=]URL", help="Where calls go; with NAME, those under /to/NAME."
     ),
+    click.option("--mcp", multiple=True, metavar="NAME=URL", help="An MCP server to front, at /mcp/NAME."),
     click.option("--policy", multiple=True, metavar="FILE|builtin:NAME", help="A policy to enforce."),
     click.option(
         "--proxy-port", type=click.IntRange(0, 65535), help="The port of the forward proxy, which records egress."
@@ -76,6 +77,7 @@ def configure(options: dict[str, Any]) -> Config:
             raise UserError(f"--intercept: {error}.") from None
     config.addons += options["addon"]
     config.add_upstreams(options["upstream"])
+    config.add_mcp(options["mcp"])
     config.set_options(options["settings"])
     loaded = {Path(addon).stem.replace("_", "-") for addon in config.addons}
     for setting in options["settings"]:
@@ -136,7 +138,7 @@ class Printer(logging.Handler):
             self._lines.put((descriptor, line))
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = "gateway: " + printable(record.getMessage())
+        line = "gateway: " + printable(record.getMessage(), one_line=False).replace("\n", "\n    ")
         if (held := self._held) is None:
             self.say(line, 2)
         elif len(held) < 50:

@@ -13,6 +13,7 @@ from gateway.cli.serving import Printer, configure, run_loop, serving_options, s
 from gateway.harnesses.profile import GENERIC
 from gateway.policy import EgressPolicy
 from gateway.proxy.server import Gateway, is_loopback
+from gateway.proxy.upstreams import without_secrets
 
 
 @click.command()
@@ -59,6 +60,9 @@ def _banner(gateway: Gateway) -> str:
         text.append(f"Warning: {config.host} is not loopback, so other machines can send calls through this gateway.")
     text += [
         f"Upstream {f'/to/{name}' if name else 'for all calls'}: {one.url}" for name, one in config.upstreams.items()
+    ]
+    text += [
+        f"MCP server {name}: {gateway.url}/mcp/{name} for {without_secrets(url)}" for name, url in config.mcp.items()
     ]
     if gateway.proxy_url:
         text.append(f"Forward proxy: {gateway.proxy_url} (it sees only programs that honour HTTPS_PROXY)")

@@ -37,6 +37,7 @@ class _File(Strict):
     policies: list[str] = Field(default=[])
     upstream: str | None = None
     upstreams: dict[str, str] = Field(default={})
+    mcp: dict[str, str] = Field(default={})
     addons: list[str] = Field(default=[])
     options: dict[str, dict[str, Any]] = Field(default={})
     prices: str | None = None
@@ -61,6 +62,7 @@ class Config:
     workspace: Path | None = None  # None: the folder that the harness's prompt names
     attended: bool = False  # somebody sees the gateway's output, and so its questions
     upstreams: dict[str, Upstream] = field(default_factory=dict)  # the unnamed one is under ""
+    mcp: dict[str, str] = field(default_factory=dict)  # the URLs of MCP servers, by name; read at each request
     addons: list[str] = field(default_factory=list)
     options: dict[str, dict[str, Any]] = field(default_factory=dict)  # by addon
     prices: Path | None = None
@@ -91,6 +93,20 @@ class Config:
                 raise UserError(f"--upstream: {name or 'the unnamed upstream'} is given twice. Name each: NAME=URL.")
         self.upstreams |= given
 
+    def add_mcp(self, specs: Sequence[str]) -> None:
+        """Each is NAME=URL."""
+        given: dict[str, str] = {}
+        for spec in specs:
+            named = re.fullmatch(r"([^=:/]*)=(.*)", spec, re.DOTALL)
+            name, url = named.groups() if named else ("", spec)
+            try:
+                url = _mcp_url(name, url)
+            except ValueError as error:
+                raise UserError(f"--mcp: {error}.") from None
+            if given.setdefault(name, url) != url:
+                raise UserError(f"--mcp: {name} is given twice.")
+        self.mcp |= given
+
     def set_options(self, specs: Sequence[str]) -> None:
         """Each is ADDON.KEY=VALUE. A value that reads as TOML is taken so; any other is text."""
         for spec in specs:
@@ -102,6 +118,14 @@ class Config:
             except UserError:
                 value = found[3]
             self.options.setdefault(found[1].replace("_", "-"), {})[found[2]] = value
+
+
+def _mcp_url(name: str, url: str) -> str:
+    """Raises ValueError with the cause."""
+    if not name.strip("."):
+        raise ValueError("a server needs a name, as in docs=https://mcp.example.com/mcp")
+    parse_upstream(name, url)
+    return url.strip()
 
 
 def load_config(home: Path) -> Config:
@@ -128,4 +152,9 @@ def load_config(home: Path) -> Config:
             config.upstreams[name] = parse_upstream(name, url)
         except ValueError as error:
             raise source.error(("upstreams", name) if name else ("upstream",), f"{error}.") from None
+    for name, url in file.mcp.items():
+        try:
+            config.mcp[name] = _mcp_url(name, url)
+        except ValueError as error:
+            raise source.error(("mcp", name), f"{error}.") from None
     return config

@@ -38,7 +38,7 @@ class Pipeline:
     async def relay(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
         try:
             self.route(exchange)
-            body = await self._read(request, exchange)
+            body = await self.read(request, exchange)
             headers = end_to_end(request.headers, "host", "content-length", "expect")
             exchange.request = await self._decode(body, headers.get("content-encoding", ""), exchange)
             call = await self.run_hooks(exchange, headers) if exchange.is_model_call else None
@@ -102,7 +102,7 @@ class Pipeline:
             413, f"the request body is over the limit of {self.config.max_body_mb} MB, decompressed size included"
         )
 
-    async def _read(self, request: web.BaseRequest, exchange: Exchange) -> bytes:
+    async def read(self, request: web.BaseRequest, exchange: Exchange) -> bytes:
         if (request.content_length or 0) > self.config.max_body:
             raise self._too_large()
         if request.headers.get("expect", "").lower() == "100-continue" and request.transport:

@@ -91,7 +91,8 @@ class Recorder:
     def _run(self) -> None:
         try:
             prices.preload()
-            meter = Meter(load_counter(), self._own_prices)
+            self.counter = load_counter()
+            meter = Meter(self.counter, self._own_prices)
             config = self._config
             self._accountant = Accountant(
                 self.writer.db, meter, self._profiles, self._faults, config.run, config.bodies

@@ -28,6 +28,8 @@ from gateway.proxy.forward.door import ForwardDoor
 from gateway.proxy.forward.environment import proxy_variables
 from gateway.proxy.guard.service import Guard
 from gateway.proxy.hooks import Addon, Hooks
+from gateway.proxy.mcp.conversations import Conversations
+from gateway.proxy.mcp.http import McpDoor
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.recorder import Recorder
 from gateway.proxy.replay import FreeWriter, Replay
@@ -120,6 +122,9 @@ class Gateway:
                 self.recorder.writer = FreeWriter(self.recorder.writer.db, config.bodies)
                 self.pipeline.replay = await stack.enter_async_context(self._replay)
             await asyncio.wrap_future(self.recorder.ready)
+            self._conversations = Conversations(config, self._policies.current, self.recorder.counter, self.faults)
+            stack.push_async_callback(asyncio.to_thread, self._conversations.close)
+            self._mcp = McpDoor(self.pipeline, self._conversations, self.port)
             runner = web.ServerRunner(http_server(self._handle), shutdown_timeout=_GRACE_SECONDS)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
@@ -140,6 +145,7 @@ class Gateway:
         await asyncio.sleep(0)
         if self._forward:
             self._forward.ledger.refresh()
+        await asyncio.to_thread(self._conversations.flush)
         await asyncio.to_thread(self.recorder.flush)
 
     def child_environment(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -175,6 +181,8 @@ class Gateway:
                 if forwarded and exchange.target.path != OWN_PREFIX + "health":
                     return error_response(exchange, 403, "the gateway's pages are not served through its proxy")
                 return await self._own_page(request, exchange)
+            if self._mcp.serves(request):
+                return await self._mcp.handle(request, exchange)
             if websocket.is_upgrade(request):
                 return await websocket.relay(self.pipeline, request, exchange)
             return await self.pipeline.relay(request, exchange)

@@ -86,6 +86,10 @@ class Decoder:
         self._stages = [_CODINGS[name]() for name in reversed(names)]
         self._sizes = [0] * len(names)
 
+    def renew_limit(self) -> None:
+        """For an endless stream, whose messages are limited one by one."""
+        self._sizes = [0] * len(self._stages)
+
     def feed(self, data: bytes, keep: bool = True) -> bytes:
         for index, stage in enumerate(self._stages):
             pieces = []

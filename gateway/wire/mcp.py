@@ -77,6 +77,11 @@ def protocol_error(id_: Json, code: int, text: str) -> Object:
     return {"jsonrpc": "2.0", "id": id_, "error": {"code": code, "message": text}}
 
 
+def is_unreadable(answer: Json) -> bool:
+    """An error about a message whose id could not be read."""
+    return isinstance(answer, dict) and "error" in answer and answer.get("id") is None
+
+
 def failure(answer: Object) -> str | None:
     if "error" in answer:
         return f"{dig(answer, 'error', 'code')}: {string(dig(answer, 'error', 'message'))}"

@@ -20,6 +20,12 @@ def encode(data: bytes, name: str = "", newline: bytes = b"\n") -> bytes:
     return head + b"".join(b"data: " + line + newline for line in data.split(b"\n")) + newline
 
 
+def with_data(event: Event, data: bytes) -> bytes:
+    """The event with other data. Its id and its other fields stay, so that a client can still resume."""
+    lines = event.raw.removeprefix(BOM).splitlines()
+    return b"".join(line + b"\n" for line in lines if line and line.partition(b":")[0] != b"data") + encode(data)
+
+
 class Parser:
     """Feed it chunks; the `raw` of all events, joined, is the input."""
 

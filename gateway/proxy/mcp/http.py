@@ -1,0 +1,274 @@
+"""The door for MCP servers over HTTP, Streamable or legacy SSE: `[/s/LABEL]/mcp/NAME`."""
+
+import asyncio
+import logging
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from urllib.parse import unquote
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from gateway.base.errors import suggestion
+from gateway.base.redact import redact_text
+from gateway.proxy.client import end_to_end
+from gateway.proxy.exchange import Exchange, Stop
+from gateway.proxy.mcp.conversations import Conversation, Conversations
+from gateway.proxy.mcp.login import RESOURCE_METADATA, Login, same_origin
+from gateway.proxy.mcp.replies import Reply
+from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
+from gateway.wire import encoding, mcp
+from gateway.wire.jsonio import Object, dumps, loads, obj
+
+log = logging.getLogger(__name__)
+
+_ROUTE = re.compile(
+    rf"(?P<metadata>{re.escape(RESOURCE_METADATA)})?"
+    r"(?P<base>(?:/s/(?P<label>[^/]+))?/mcp/(?P<name>[^/]+))(?P<rest>/.*)?"
+)
+_DISCOVERY = ("/.well-known/oauth-", "/.well-known/openid-")
+_SESSION = "mcp-session-id"
+_MAX_REDIRECTS = 5
+_MAX_METADATA = 1 << 20
+_GATEWAY_ERROR = -32000
+# A stream may rightly stay silent for hours, and MCP clients time their own requests.
+_PATIENT = aiohttp.ClientTimeout(total=None, connect=30)
+
+
+@dataclass
+class _Legacy:
+    """An open legacy stream, on which the answers to posted messages travel."""
+
+    name: str
+    url: URL
+    conversation: Conversation
+    reply: Reply
+
+
+@dataclass
+class _Visit:
+    request: web.BaseRequest
+    name: str
+    server: URL  # as configured
+    dialled: URL  # the server, as the client knows it
+    url: URL  # of this request
+    conversation: Conversation
+    legacy: _Legacy | None
+    plain: bytes | None = None  # the body, once it has been judged
+    opened: list[str] = field(default_factory=list)  # the legacy streams that end with this request
+
+
+class McpDoor:
+    def __init__(self, pipeline: Pipeline, conversations: Conversations, port: int) -> None:
+        self._pipeline, self._config, self._client = pipeline, pipeline.config, pipeline.client
+        self._conversations, self._port = conversations, port
+        self._login = Login()
+        self._legacy: dict[str, _Legacy] = {}
+
+    def serves(self, request: web.BaseRequest) -> bool:
+        path = request.rel_url.raw_path
+        return bool(self._config.mcp) and (path.startswith(_DISCOVERY) or _ROUTE.fullmatch(path) is not None)
+
+    async def handle(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
+        try:
+            return await self._route(request, exchange)
+        except Stop as stop:
+            if stop.status >= 500:
+                log.warning("MCP %s: %s", request.rel_url.raw_path[:100], stop)
+            if request.writer.output_size and request.transport:
+                request.transport.close()  # with no final chunk, so the client sees the break
+            error = mcp.protocol_error(None, _GATEWAY_ERROR, "gateway: " + redact_text(str(stop)))
+            return _json(dumps(error), stop.status)
+
+    async def _route(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
+        found = _ROUTE.fullmatch(request.rel_url.raw_path)
+        if not found:
+            raise Stop(404, "this path names no MCP server")
+        name, token = unquote(found["name"]), (found["rest"] or "").strip("/")
+        if name not in self._config.mcp:
+            known = sorted(self._config.mcp)
+            raise Stop(404, f"no MCP server is named {name!r}.{suggestion(name, known)} Known: {', '.join(known)}.")
+        address = self._config.mcp[name]
+        server = URL(address, encoded=address.isascii()).with_fragment(None)
+        if server.port == self._port and server.host in ("localhost", request.get_extra_info("sockname", [""])[0]):
+            raise Stop(508, f"the MCP server {name} is this gateway itself")
+        if not await self._conversations.admits(name, address):
+            raise Stop(403, f"the URL of the server {name} has changed. Review it with `gateway pins`.")
+        dialled = request.url.origin().with_path(found["base"], encoded=True)
+        if found["metadata"]:
+            document = await self._login.metadata(server, dialled, self._fetch)
+            if document is None:
+                raise Stop(404, f"the server {name} publishes no login metadata")
+            return _json(dumps(document))
+        legacy = self._legacy.get(token)
+        if token and (legacy is None or legacy.name != name):
+            raise Stop(404, f"no open stream of the server {name} takes messages at this path")
+        body = await self._pipeline.read(request, exchange)
+        if legacy:
+            url, conversation = legacy.url, legacy.conversation
+        else:
+            query = "&".join(filter(None, [server.raw_query_string, request.rel_url.raw_query_string]))
+            url = URL(str(server.with_query(None)) + (f"?{query}" if query else ""), encoded=True)
+            label = unquote(found["label"])[:200] if found["label"] else None
+            conversation = self._conversations.get(name, request.headers.get(_SESSION), label)
+        exchange.url = str(url)
+        conversation.mask(exchange.credentials())
+        visit = _Visit(request, name, server, dialled, url, conversation, legacy)
+        why = "the connection ended before the server answered"
+        try:
+            return await self._relay(visit, body)
+        except Stop as stop:
+            why = str(stop)
+            self._unanswered(visit, body, why)
+            raise
+        except asyncio.CancelledError:
+            why = "cancelled"
+            raise
+        finally:
+            for opened in visit.opened:
+                del self._legacy[opened]
+            if not (conversation.kept or legacy):
+                self._conversations.watch(lambda _: conversation.inspector.close(why))
+
+    async def _relay(self, visit: _Visit, body: bytes) -> web.StreamResponse:
+        request, conversations = visit.request, self._conversations
+        headers = end_to_end(request.headers, "host", "content-length", "expect")
+        if headers.get("origin", "").lower() == str(visit.dialled.origin()):
+            headers["origin"] = str(visit.server.origin())
+        guarded, denials = conversations.guards(visit.name), None
+        unseen = [body] if body and not guarded else []
+
+        def sent() -> None:
+            if unseen:
+                conversations.watch(partial(self._watch_request, visit, unseen.pop()), len(body))
+
+        if guarded and body:
+            visit.plain = await asyncio.to_thread(self._decode, request, body)
+            step = await conversations.judge(visit.conversation, visit.plain)
+            denials = step.reply
+            if denials and step.forward is None and mcp.is_unreadable(loads(denials)):
+                return _json(denials, 400)
+            if denials and visit.legacy:
+                with suppress(ConnectionError):
+                    await visit.legacy.reply.send(denials)
+                denials = None
+            if step.forward is None:
+                return _json(denials) if denials else web.Response(status=202)
+            if step.forward != visit.plain:
+                body = step.forward
+                headers.popall("content-encoding", None)
+        try:
+            upstream = await self._send(request.method, visit.url, headers, body, sent)
+        finally:
+            sent()
+        try:
+            return await self._answer(visit, upstream, guarded, denials)
+        finally:
+            if upstream.content.at_eof():
+                upstream.release()
+            else:
+                upstream.close()
+            if not upstream.ok:
+                self._unanswered(visit, body, f"the server answered HTTP {upstream.status}")
+            session = request.headers.get(_SESSION)
+            if session and (upstream.status == 404 or (request.method == "DELETE" and upstream.ok)):
+                conversations.end(visit.name, session, "the session ended before the server answered")
+
+    async def _answer(
+        self, visit: _Visit, upstream: aiohttp.ClientResponse, guarded: bool, denials: bytes | None
+    ) -> web.StreamResponse:
+        request, conversation = visit.request, visit.conversation
+        headers = end_to_end(upstream.headers)
+        self._login.readdress(headers, visit.server, visit.dialled)
+        if (session := headers.get(_SESSION)) and not visit.legacy:
+            self._conversations.keep(visit.name, session, conversation)
+        reply = Reply(request, upstream, headers, conversation.inspector, self._conversations, self._config.max_body)
+        may_be_legacy = request.method == "GET" and _SESSION not in request.headers
+        # A policy file that guards nothing yet may be edited while the stream is open.
+        may_be_guarded = request.method == "GET" and bool(self._config.policies)
+        with suppress(ConnectionError):  # the client hung up
+            if reply.is_stream and (guarded or may_be_legacy or may_be_guarded):
+                await reply.by_event(denials, partial(self._endpoint, visit, reply, upstream.url))
+            else:
+                await (reply.whole(denials) if guarded else reply.watched())
+        return reply.response
+
+    def _endpoint(self, visit: _Visit, reply: Reply, base: URL, address: str) -> str:
+        url = same_origin(base, address)
+        if url is None:
+            raise Stop(502, f"the server {visit.name} wants messages posted to another origin")
+        if len(visit.opened) == 8:  # a client uses the latest
+            del self._legacy[visit.opened.pop(0)]
+        visit.opened.append(token := secrets.token_urlsafe(16))
+        self._legacy[token] = _Legacy(visit.name, url, visit.conversation, reply)
+        return f"{visit.dialled.raw_path}/{token}"
+
+    def _decode(self, request: web.BaseRequest, body: bytes) -> bytes:
+        if (request.charset or "utf-8").lower() not in ("utf-8", "utf8", "us-ascii"):
+            raise Stop(415, "the message is not UTF-8, so it cannot be judged")
+        try:
+            coding = ",".join(request.headers.getall("content-encoding", ()))
+            return encoding.decode(body, coding, self._config.max_body)
+        except (encoding.TooLarge, encoding.Undecodable) as error:
+            status = 413 if isinstance(error, encoding.TooLarge) else 415
+            raise Stop(status, f"the message cannot be judged: {error}") from None
+
+    def _watch_request(self, visit: _Visit, body: bytes, at: float) -> None:
+        visit.plain = self._decode(visit.request, body)
+        visit.conversation.inspector.from_client(visit.plain, at)
+
+    def _unanswered(self, visit: _Visit, body: bytes, why: str) -> None:
+        if body:
+            self._conversations.watch(lambda _: visit.conversation.unanswered(visit.plain or b"", why))
+
+    async def _send(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes, sent: Callable[[], None] = lambda: None
+    ) -> aiohttp.ClientResponse:
+        """Follows redirects itself: a client that did would leave the gateway behind."""
+
+        async def content() -> AsyncIterator[bytes]:
+            yield body
+            sent()
+
+        if body:
+            headers["Content-Length"] = str(len(body))
+        for _ in range(_MAX_REDIRECTS):
+            try:
+                upstream = await self._client.session.request(
+                    method,
+                    url,
+                    headers=headers,
+                    data=content() if body else None,
+                    allow_redirects=False,
+                    proxy=self._client.proxy(url),
+                    timeout=_PATIENT,
+                )
+            except UPSTREAM_ERRORS as error:
+                raise Stop(*self._client.explain(error, url)) from None
+            if upstream.status // 100 != 3 or "location" not in upstream.headers:
+                return upstream
+            upstream.close()
+            if (target := same_origin(url, upstream.headers["location"])) is None:
+                raise Stop(502, f"{url.host} redirects to another origin. If you trust it, give that URL instead.")
+            url = target
+        raise Stop(502, f"{url.host} redirected {_MAX_REDIRECTS} times")
+
+    async def _fetch(self, url: URL) -> Object | None:
+        """A public document, so no header of the client's goes with the request."""
+        body = b""
+        async with await self._send("GET", url, CIMultiDict(Accept="application/json"), b"") as upstream:
+            with suppress(*UPSTREAM_ERRORS):
+                while upstream.ok and len(body) < _MAX_METADATA and (chunk := await upstream.content.readany()):
+                    body += chunk
+                return obj(loads(encoding.decode(body, upstream.headers.get("content-encoding", ""), _MAX_METADATA)))
+        return None
+
+
+def _json(body: bytes, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=body, content_type="application/json")
