@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gateway.analysis.bill import known_sum
 from gateway.analysis.items import together
+from gateway.analysis.servers import OVERSIZED
 from gateway.base.units import percent, plural, share, short
 from gateway.store.database import Row
 
@@ -25,7 +26,7 @@ _BREAK_ADVICE = {
 def findings(report: Row) -> list[Row]:
     """Dearest first; by tokens where there is no price."""
     total = report["total"]
-    found = [one for rule in (_unused, _breaks, _uncached, _incidents, _heavy) for one in rule(report)]
+    found = [one for rule in (_unused, _breaks, _uncached, _incidents, _oversized, _heavy) for one in rule(report)]
     by_money = report["ranked_by"] == "cost"
     for one in found:
         whole = (total["input_tokens"] or 0) + (total["output_tokens"] or 0)
@@ -144,6 +145,19 @@ def _incidents(report: Row) -> Iterator[Row]:
             "Fix the cause, or lower the harness's retry limit.",
             storms,
         )
+
+
+def _oversized(report: Row) -> Iterator[Row]:
+    for server in report["servers"]:
+        if large := server["oversized"]:
+            worst = max(large, key=lambda one: one["tokens"])
+            yield _finding(
+                "oversized_results",
+                f"Server {server['name']} returned {plural(len(large), 'result')} of over {OVERSIZED:,} tokens",
+                f"The largest, from {worst['tool']}: {short(worst['tokens'])} tokens.",
+                "Ask the tool for less, or cap the server's results in the policy.",
+                large,
+            )
 
 
 def _heavy(report: Row) -> Iterator[Row]:

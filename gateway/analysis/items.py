@@ -50,8 +50,11 @@ class Ledger:
     """Give `add` each call. `ids` holds the calls' blocks in cache order."""
 
     def __init__(self, db: Database, calls: list[Row], currency: str) -> None:
-        self._db, self._currency = db, currency
+        self._currency = currency
         self._call_ids = compact([call["id"] for call in calls])
+        self.asked = rows(
+            db, f"SELECT * FROM tool_calls WHERE call {_IN} ORDER BY call DESC, position DESC", self._call_ids
+        )
         self.ids: dict[int, list[int]] = {}
         new: set[int] = set()
         sql = f"SELECT call, base, blocks FROM contents WHERE call {_IN} ORDER BY call"
@@ -130,7 +133,7 @@ class Ledger:
         return sorted(found, key=lambda item: (-item.cost, -item.carried))
 
     def listing(self) -> Row:
-        asked = rows(self._db, f"SELECT * FROM tool_calls WHERE call {_IN} ORDER BY call DESC", self._call_ids)
+        asked = self.asked
         uses = Counter((one["server"] or "", one["name"]) for one in asked)
         copies = Counter(one["result_block"] for one in asked)
         origin = {one["result_block"]: one for one in asked}
@@ -148,7 +151,7 @@ class Ledger:
             by_tool[name].append(results[-1])
         return {
             "tools": tools,
-            "servers": self._servers(tools, uses),
+            "servers": self._schemas(tools),
             "instruction_files": [{"name": item.name, **item.figures()} for item in self.of_kind("instructions")],
             "tool_results": results[:_TOP_RESULTS],
             "results_by_tool": ranked(
@@ -157,13 +160,12 @@ class Ledger:
             ),
         }
 
-    def _servers(self, tools: list[Row], uses: Counter[tuple[str, str]]) -> list[Row]:
+    def _schemas(self, tools: list[Row]) -> list[Row]:
         notes = {item.server: item.figures() for item in self.of_kind("server_notes")}
         servers = []
         for name in dict.fromkeys(filter(None, [*(tool["server"] for tool in tools), *notes])):
             own = [tool for tool in tools if tool["server"] == name]
-            row = {"name": name, "tools": len(own), "unused_tools": sum(not tool["uses"] for tool in own)}
-            row["uses"] = sum(count for (server, _), count in uses.items() if server == name)
+            row = {"name": name, "tools": len(own)}
             servers.append(row | together([*own, notes[name]] if name in notes else own))
         return ranked(servers)
 

@@ -6,7 +6,7 @@ from statistics import median
 
 from sqlite_utils import Database
 
-from gateway.analysis import bill, whatif
+from gateway.analysis import bill, servers, verdicts, whatif
 from gateway.analysis.detail import context_parts
 from gateway.analysis.findings import findings
 from gateway.analysis.growth import compactions, growth
@@ -16,6 +16,7 @@ from gateway.analysis.whatif import WhatIf
 from gateway.base.units import share
 from gateway.store import queries
 from gateway.store.database import Row
+from gateway.store.mcp_links import linked_calls
 
 _COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
 _KINDS = ("main", "subagent", "side")
@@ -33,6 +34,7 @@ def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None 
     threads = [_thread(own, currency) for own in by_thread.values()]
     compacted = {id_ for thread in threads for id_ in thread["compactions"]}
     unpriced = (call for call in calls if call["input_tokens"] is not None and call["bill"] is None)
+    made = linked_calls(db, session_ids)
     report = {
         "sessions": queries.sessions(db, session_ids),
         "currency": currency,
@@ -44,7 +46,8 @@ def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None 
         "context": _context([thread for thread in threads if thread["kind"] == "main" and thread["steps"]]),
         "threads": threads,
         "repeated_input": _repeated(list(by_thread.values()), currency),
-        **ledger.listing(),
+        **servers.with_mcp_calls(db, ledger.listing(), ledger, made),
+        "guard": verdicts.by_rule(db, session_ids, ledger.asked, made),
         **incidents(calls, ledger, currency),
     }
     for kind, totals in report["kinds"].items():

@@ -29,11 +29,11 @@ _TOOLS = f"""
 def timeline(db: Database, session_ids: list[str], strays: bool = False) -> list[Row]:
     """With `strays`, MCP calls of no session are included, from the time the first session began."""
     chosen = compact(session_ids)
-    calls = {
+    calls: dict[int, Row] = {
         row["id"]: {"type": "model_call", **row, "depth": 0, "parent_call": None, "tool_calls": []}
         for row in rows(db, _CALLS, chosen)
     }
-    tools = {}
+    tools: dict[tuple[int, int], Row] = {}
     for row in rows(db, _TOOLS, chosen):
         if (call := row.pop("call")) in calls:  # it is not, if it was recorded between the two queries
             tools[call, row["position"]] = row | {"hosted": bool(row["hosted"]), "mcp_calls": [], "egress": []}
@@ -63,7 +63,7 @@ def timeline(db: Database, session_ids: list[str], strays: bool = False) -> list
 def mcp_calls(db: Database, session_ids: list[str] | None = None) -> list[Row]:
     """The MCP calls alone, oldest first, as the timeline has them. With no `session_ids`, every one."""
     found = linked_calls(db, session_ids)
-    placed = {}
+    placed: dict[int, list[Row]] = {}
     for event in timeline(db, sorted({row["session"] for row in found if row["session"]})):
         nested = [one for tool in event.get("tool_calls", ()) for one in tool["mcp_calls"]]
         placed |= {one["id"]: one["egress"] for one in ([event] if event["type"] == "mcp_call" else nested)}

@@ -50,6 +50,10 @@ def cache_break(call: Row) -> str:
     return f"{found['where']}: {units.tokens(found['tokens'])} tokens paid again{money}"
 
 
+def pin_change(server: str, changes: int) -> str:
+    return f"MCP server {server} has {units.plural(changes, 'unaccepted change')} (`gateway pins`)"
+
+
 def live_line(call: Row) -> str:
     words = [units.local_time(call["started_at"]), f"#{call['id']}", call["harness"] or call["protocol"], call["model"]]
     if call["input_tokens"] is not None:

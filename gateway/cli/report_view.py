@@ -8,6 +8,7 @@ from rich.console import Console
 from gateway.base import paths, units
 from gateway.base.errors import printable
 from gateway.base.units import percent, plural, short
+from gateway.cli import lines as wording
 from gateway.cli import output
 from gateway.store.database import Row
 
@@ -31,7 +32,8 @@ _REACTIONS = {
 
 def print_report(console: Console, report: Row, everything: bool = False) -> None:
     page = _Page(console, report, None if everything else _SHOWN)
-    for section in (page.summary, page.what_if, page.findings, page.bill, page.context, page.incidents, page.items):
+    first = (page.summary, page.pins, page.what_if, page.findings, page.bill, page.context, page.incidents)
+    for section in (*first, page.guard, page.servers, page.items):
         section()
 
 
@@ -249,8 +251,52 @@ class _Page:
             _clip(one["error"], 150),
         ]
 
+    def pins(self) -> None:
+        for server in self.report["servers"]:
+            for name, changes in server["pin_changes"].items():
+                self.say(wording.pin_change(name, changes) + ".", style="red")
+
+    def guard(self) -> None:
+        if not (found := self.report["guard"]):
+            return
+        rows: list[list[object]] = [
+            [
+                _clip(one["rule"] or "(default)", 28),
+                one["verdict"] + (f" ({one['decision']})" if one["decision"] else ""),
+                one["count"],
+                _clip(", ".join(one["targets"]), 24),
+            ]
+            for one in found[: self.limit]
+        ]
+        self.console.print()
+        self.table(["Guard rules", "=verdict", ">times", "on"], rows)
+        self.more(found)
+
+    def servers(self) -> None:
+        if not (found := self.report["servers"]):
+            return
+        rows: list[list[object]] = [
+            [
+                _clip(one["name"], 20),
+                one["tools"],
+                one["uses"],
+                short(one["errors"]),
+                units.UNKNOWN if one["duration_ms"] is None else f"{one['duration_ms'] / 1000:,.1f} s",
+                short(one["tokens"]),
+                short(one["carried_tokens"]),
+                self.money(one),
+            ]
+            for one in found[: self.limit]
+        ]
+        self.console.print()
+        self.table(["MCP servers", ">tools", ">uses", ">errors", ">time", ">schemas", ">in all", ">cost"], rows)
+        self.more(found)
+        for one in found:
+            counts = {"oversized result": len(one["oversized"]), "capped result": one["capped"]}
+            if notes := [plural(count, noun) for noun, count in counts.items() if count]:
+                self.say(f"{one['name']}: {', '.join(notes)}.", style="yellow")
+
     def items(self) -> None:
-        self.listing("servers", "MCP servers", "tools", "uses")
         self.listing("tools", "Tool schemas", "uses")
         self.listing("instruction_files", "Instruction files")
         self.listing("tool_results", "Dearest tool results")

@@ -1,14 +1,16 @@
 """The few lines that end `gateway run`."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from sqlite_utils import Database
 
-from gateway.analysis import egress
+from gateway.analysis import egress, servers
 from gateway.base import units
 from gateway.cli import lines
 from gateway.store import queries
-from gateway.store.database import Row, rows
+from gateway.store.database import Row, rows, scalar
+from gateway.store.mcp_links import linked_calls
 from gateway.wire.vendors import is_model_host
 
 _HOSTS_SHOWN = 6
@@ -18,6 +20,7 @@ def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
     sessions = queries.sessions(db, run=run)
     hosts = egress.hosts(db, run=run)
     text = [line for session in sessions for line in _session_lines(session)] or _no_call(db, run, hosts, hints)
+    text += _mcp_lines(db, run, [session["id"] for session in sessions])
     if hosts:
         named = [host["host"] + (" (denied)" if host["denied"] else "") for host in hosts[:_HOSTS_SHOWN]]
         more = f" and {len(hosts) - _HOSTS_SHOWN} more" if len(hosts) > _HOSTS_SHOWN else ""
@@ -46,6 +49,27 @@ def _session_lines(session: Row) -> list[str]:
     if session["unpriced_calls"]:
         text.append(f"  {units.plural(session['unpriced_calls'], 'call')} with no known price; give one with --prices")
     return text
+
+
+def _mcp_lines(db: Database, run: str, sessions: list[str]) -> list[str]:
+    # A resumed session also has the calls of earlier runs.
+    began = scalar(db, "SELECT min(started_at) FROM calls WHERE run = ?", run) or 0
+    made = rows(db, "SELECT * FROM mcp_calls WHERE run = ?", run)
+    if sessions:
+        made += [one for one in linked_calls(db, sessions) if not one["run"] and one["started_at"] >= began]
+    counts = Counter(one["server"] for one in made)
+    figures = [f"{name} {count}" for name, count in counts.most_common()]
+    troubles = {
+        "denied": sum(map(servers.was_denied, made)),
+        "failed": sum(bool(one["error"]) and not servers.was_denied(one) for one in made),
+        "oversized": sum((one["result_tokens"] or 0) > servers.OVERSIZED for one in made),
+        "capped": sum(bool(one["capped_from"]) for one in made),
+    }
+    notes = "".join(f"; {count} {word}" for word, count in troubles.items() if count)
+    text = [f"  MCP calls: {', '.join(figures)}{notes} (`gateway timeline`)"] if made else []
+    sql = "SELECT DISTINCT server FROM tool_calls JOIN calls ON calls.id = call WHERE run = ?"
+    used = {*counts, *(row["server"] for row in rows(db, sql, run))}
+    return text + ["  " + lines.pin_change(*one) for one in servers.pin_changes(db).items() if one[0] in used]
 
 
 def _no_call(db: Database, run: str, hosts: list[Row], hints: Sequence[str]) -> list[str]:

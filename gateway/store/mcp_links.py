@@ -4,13 +4,15 @@ The two are written by different processes in either order, so links are worked 
 """
 
 import re
+import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sqlite_utils import Database
 
-from gateway.store.database import Row, rows
+from gateway.store.database import Row, rows, scalar, writing
 from gateway.wire.jsonio import compact, loads_or_none
 
 _REACH = 3600  # seconds that a tool call with no result is taken to run: it may be waiting for the user's consent
@@ -88,6 +90,14 @@ def tie(db: Database, sessions: list[str]) -> None:
     """Store the session of these sessions' calls. For sessions that are over: a later model call may know better."""
     if owners := [(row["session"], row["id"]) for row in linked_calls(db, sessions)]:
         db.conn.executemany("UPDATE mcp_calls SET session = ? WHERE id = ? AND session IS NULL", owners)
+
+
+def tie_run(db: Database, run: str) -> None:
+    """Readers are right without this, so a busy store is no reason to fail."""
+    if not scalar(db, "SELECT 1 FROM mcp_calls WHERE session IS NULL LIMIT 1"):
+        return
+    with suppress(sqlite3.OperationalError), writing(db):
+        tie(db, [row["session"] for row in rows(db, "SELECT DISTINCT session FROM calls WHERE run = ?", run)])
 
 
 def _link(db: Database, calls: list[Row]) -> None:
