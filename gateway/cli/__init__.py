@@ -30,6 +30,7 @@ COMMANDS = {
     "approve": "Answer a tool call that a policy is holding.",
     "mcp": "Run a stdio MCP server, recorded and guarded.",
     "pins": "Review and accept changes in MCP servers.",
+    "audit": "Check harness and MCP settings for risks.",
     "prune": "Delete recorded sessions.",
 }
 

@@ -1,0 +1,61 @@
+"""gateway audit"""
+
+import os
+import sqlite3
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from gateway.analysis.unused import unused
+from gateway.base.errors import UserError, printable
+from gateway.cli.output import json_option, print_json, reading
+from gateway.harnesses.audit.findings import SEVERITIES, Audit
+from gateway.harnesses.audit.sarif import sarif
+from gateway.harnesses.audit.scan import scan
+
+_COLOURS = {"high": "red", "medium": "yellow", "low": "cyan"}
+
+
+# Paths are plain text: click would refuse a bad one with status 2, which here means a high finding.
+@click.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@click.option("--user", is_flag=True, help="Read your own settings too.")
+@json_option
+@click.option("--sarif", "as_sarif", is_flag=True, help="Print SARIF 2.1.0.")
+@click.option("--format", "form", type=click.Choice(["text", "json", "sarif"]), default="text", help="What to print.")
+def command(paths: tuple[str, ...], user: bool, as_json: bool, as_sarif: bool, form: str) -> None:
+    """Check harnesses' settings for risks. PATH is a project folder (default: this one) or a file.
+
+    Exits with 3 if something could not be read, else 2 for a high finding, 1 for a medium one, or 0.
+    """
+    audit = scan([Path(path) for path in paths or (".",)], os.environ if user else None)
+    try:
+        with reading() as db:
+            audit.findings += unused(db, audit)
+    except (UserError, sqlite3.Error, OSError) as error:
+        click.echo(printable(f"The recordings were left out. {error}"), err=True)
+    if as_sarif or form == "sarif":
+        print_json(sarif(audit))
+    elif as_json or form == "json":
+        print_json([asdict(finding) for finding in audit.ranked()])
+    else:
+        _print(audit)
+    for problem in audit.problems:
+        click.echo(f"Error: {printable(problem)}", err=True)
+    raise SystemExit(audit.status())
+
+
+def _print(audit: Audit) -> None:
+    findings = audit.ranked()
+    for found in findings:
+        label = click.style(f"{found.severity} {found.check}", fg=_COLOURS[found.severity], bold=True)
+        click.echo(f"{printable(found.file)}:{found.line}: {label}: {printable(found.where)}")
+        click.echo(f"    {found.message}\n    Fix: {found.fix}\n")
+    counts = Counter(found.severity for found in findings)
+    if audit.files:
+        tally = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES)
+        click.echo(f"{len(audit.files)} file{'' if len(audit.files) == 1 else 's'} read: {tally}.")
+    elif not audit.problems:
+        click.echo("No harness settings found. Name a project folder or a file, or add --user.")

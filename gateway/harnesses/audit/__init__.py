@@ -1,0 +1,1 @@
+"""The config audit: reads harnesses' settings, runs nothing and repeats no value."""

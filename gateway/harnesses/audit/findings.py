@@ -1,0 +1,66 @@
+"""What an audit yields."""
+
+from dataclasses import dataclass, field
+
+SEVERITIES = ("high", "medium", "low")
+CHECKS = {
+    "bypass": ("high", "A setting turns approval off."),
+    "unpinned": ("high", "A server is fetched with no exact version or digest."),
+    "secret": ("high", "A credential is written in the file."),
+    "plaintext": ("high", "An endpoint off loopback is not encrypted."),
+    "broad": ("medium", "A rule allows any command, any URL or a whole server."),
+    "env-readable": ("low", "No rule denies reading .env."),
+    "all-tools": ("low", "A server has no tool allow-list."),
+    "unused": ("low", "An allowed tool was never used."),
+    "unrouted": ("low", "A server never passed through the gateway."),
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    where: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: str
+    check: str
+    file: str
+    where: str
+    message: str
+    line: int
+    fix: str
+
+    @classmethod
+    def at(cls, place: Place, check: str, message: str, fix: str) -> "Finding":
+        return cls(CHECKS[check][0], check, place.file, place.where, message, place.line, fix)
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A server or an allowed tool, to look for in the recordings."""
+
+    harness: str
+    place: Place
+    names: tuple[str, ...]  # any one counts; for tools they are globs
+    server: str = ""  # set where the names are one server's own
+    mcp_name: str = "{tool}"  # what the harness calls a server's tool
+
+
+@dataclass
+class Audit:
+    files: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # what could not be read
+    servers: list[Declared] = field(default_factory=list)
+    tools: list[Declared] = field(default_factory=list)
+
+    def ranked(self) -> list[Finding]:
+        unique = dict.fromkeys(self.findings)
+        return sorted(unique, key=lambda found: (SEVERITIES.index(found.severity), found.file, found.line))
+
+    def status(self) -> int:
+        severities = {found.severity for found in self.findings}
+        return 3 if self.problems else 2 if "high" in severities else 1 if "medium" in severities else 0

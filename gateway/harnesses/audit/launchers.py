@@ -1,0 +1,130 @@
+"""What a server's command line would fetch. Commands are only ever read."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from gateway.base.userfiles import Strict, TomlFile
+from gateway.harnesses.audit.credentials import VARIABLE, literal
+
+_MAX_DEPTH = 12
+_SHELLS = {"sh", "bash", "zsh", "dash", "ash", "fish", "cmd", "powershell", "pwsh"}
+_SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c[a-z]{0,2}|/[ck]|-command", re.IGNORECASE)
+_SEMVER = r"v?\d+\.\d+\.\d+(?:-[\w.-]+)?(?:\+[\w.-]+)?"
+_LOCAL = re.compile(rf"[./~\\]|[A-Za-z]:[/\\]|(?:git\+)?file:|link:|{VARIABLE}[/\\]")
+_COMMIT = re.compile(r"[#@][0-9a-f]{40}(?:$|[#&])|[#&]sha256=[0-9a-f]{64}")
+_EXACT = {
+    "npm": rf"(?:[^@]+@npm:)?@?[^@:]+@=?{_SEMVER}|https://.*-{_SEMVER}\.tgz",
+    "deno": rf"(?!npm:|jsr:|https?:).*|.*[^:]@{_SEMVER}(?:/.*)?",
+    "python": r"[\w.-]+ ?(?:\[.*\])? ?(?:===?|@) ?v?\d[\w.!+-]*(?: ?;.*)?|[^:]*\.(?:py|whl)|.*https://.*\.whl",
+    "go": rf"[^@]+|.+@{_SEMVER}",
+    "image": rf".+@sha256:[0-9a-f]{{64}}|(?:sha256:)?[0-9a-f]{{64}}|.+:{_SEMVER}",
+}
+_EXAMPLES = {"python": "NAME==1.2.3", "image": "IMAGE@sha256:DIGEST", "go": "MODULE@v1.2.3"}
+
+
+class Launcher(Strict):
+    commands: list[str]
+    kind: Literal["npm", "deno", "python", "go", "image"]
+    valued: str = ""
+    bare: str = ""
+    package: str = ""
+    extra: str = ""
+    offline: str = ""
+    runs_local: bool = False
+
+    def takes_value(self, flag: str) -> bool:
+        if self.bare and flag.startswith("--"):
+            return flag not in self.bare.split()
+        last = f"-{flag[-1]}" if re.fullmatch(r"-[dit]+[a-z]", flag) else flag  # as in -ie NAME
+        return last in f"{self.valued} {self.package} {self.extra}".split()
+
+    def fetched(self, words: Sequence[str]) -> list[str] | None:
+        """None where the words are not this launcher's."""
+        path, named, extra = [program(words[0])], [], []
+        rest = iter(words[1:])
+        for word in rest:
+            if word.startswith("-"):
+                flag, equals, value = word.partition("=")
+                if flag in self.offline.split():
+                    return []
+                value = next(rest, "") if not equals and self.takes_value(flag) else value
+                named += [value] if flag in self.package.split() else []
+                extra += re.split(r",(?=[A-Za-z])(?![^\[]*\])", value) if flag in self.extra.split() else []
+            elif " ".join(path) in self.commands:
+                return (named or ([] if self.runs_local else [word])) + extra
+            else:
+                path.append(word)
+        return named + extra if " ".join(path) in self.commands else None
+
+
+class _Known(Strict):
+    wrappers: dict[str, str]
+    launchers: list[Launcher]
+
+
+@cache
+def _known() -> _Known:
+    return TomlFile.read(Path(__file__).with_name("launchers.toml")).load(_Known)
+
+
+def program(word: str) -> str:
+    return re.sub(r"\.(exe|cmd|bat|ps1)$", "", re.split(r"[/\\]", word)[-1].lower())
+
+
+def split(script: str) -> list[list[str]]:
+    """The commands of a script, roughly: a wrong guess costs a finding, and runs nothing."""
+    reader = shlex.shlex(script.replace("\\\n", " ").replace("\n", " ; "), posix=True, punctuation_chars=";&|()")
+    reader.whitespace_split, reader.commenters = True, ""
+    reader.escape = "" if re.search(r"[A-Za-z]:\\", script) else reader.escape
+    try:
+        words = list(reader)
+    except ValueError:
+        words = script.split()
+    found: list[list[str]] = [[]]
+    for word in words:
+        if word and not word.strip(";&|()"):
+            found.append([])
+        else:
+            found[-1].append(word)
+    return [command for command in found if command]
+
+
+def commands(words: Sequence[str], depth: int = 0) -> Iterator[list[str]]:
+    """A command, and those that it wraps."""
+    if not words or depth > _MAX_DEPTH:
+        return
+    name, rest = program(words[0]), list(words[1:])
+    inner: list[list[str]] = []
+    if re.match(r"\w+=", words[0]):
+        inner = [rest]
+    elif name in _known().wrappers:
+        while rest and rest[0].startswith("-"):
+            rest = rest[2 if rest[0] in _known().wrappers[name].split() else 1 :]
+        inner = [rest]
+    elif name in _SHELLS:
+        script = next((rest[at + 1 :] for at, word in enumerate(rest) if _SCRIPT_FLAG.fullmatch(word)), [])
+        inner = [script] if script else []
+    elif " " in words[0] and not re.fullmatch(r"(?:/|[A-Za-z]:\\).*[/\\][^ ]+", words[0]):
+        inner = split(words[0])
+        inner = [*inner[:-1], [*inner[-1], *rest]] if inner else []
+    else:
+        yield list(words)
+        if "--" in rest:
+            inner = [rest[rest.index("--") + 1 :]]
+    for command in inner:
+        yield from commands(command, depth + 1)
+
+
+def unpinned(command: Sequence[str]) -> tuple[str, str] | None:
+    """The launcher's name and the form to use, where it may fetch something different tomorrow."""
+    words = [literal(word) for word in command]
+    for launcher in _known().launchers:
+        for spec in launcher.fetched(words) or []:
+            if not (_LOCAL.match(spec) or _COMMIT.search(spec) or re.fullmatch(_EXACT[launcher.kind], spec)):
+                git = re.search(r"git\+|git://|git@|github:", spec)
+                return program(words[0]), "a full commit hash" if git else _EXAMPLES.get(launcher.kind, "NAME@1.2.3")
+    return None
