@@ -44,7 +44,7 @@ def play(gateway):
     """The model makes `steps` of tool calls, and `act(db, tool_calls)` runs them. Returns the store and the session."""
 
     async def play(steps, act, words=100, label="job", **config):
-        async with ScriptedModel(lambda prompt: [*steps, "Done."][prompt.step]) as provider:
+        async with ScriptedModel(lambda prompt: [*steps, "Done."][min(prompt.step, len(steps))]) as provider:
             running = await gateway(provider.url, **config)
             talk = Conversation("claude-sonnet-4-5", "Be careful.", TOOLS, [User("Look it up.")], 4000)
             while (reply := await ask(running.http, f"{running.url}/s/{label}", "anthropic", talk)).tool_calls:
