@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(name: str, policies: tuple[str, ...], words: tuple[str, ...], **options: Any) -> None:
     """Run a stdio MCP server, recording its calls and pinning its tools. No gateway needs to be running."""
-    env = dict(os.environ)
+    # `gateway run` keeps every server's secrets in these. The harness has filled in this one's by now.
+    env = {key: value for key, value in os.environ.items() if not key.startswith("GATEWAY_SECRET_")}
     if options["home"]:
         os.environ["GATEWAY_HOME"] = options["home"]
     guarded = bool(policies) or _configures_policies()

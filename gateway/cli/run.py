@@ -14,12 +14,15 @@ from gateway.cli.approve import INSIDE_A_RUN
 from gateway.cli.serving import Printer, configure, named_profile, run_loop, serving_options, settle
 from gateway.cli.summary import run_summary
 from gateway.harnesses.launch import Launch, prepare, profile_for
+from gateway.harnesses.servers import Routing
+from gateway.policy.loader import BUILT_IN
 from gateway.proxy.child import run_child
 from gateway.proxy.config import Config
 from gateway.proxy.seal import Seal, SealError
 from gateway.proxy.server import Gateway
 from gateway.proxy.upstreams import parse_upstream
 from gateway.store.database import open_store
+from gateway.store.mcp_links import tie_run
 
 
 class _CannotRun(click.ClickException):
@@ -32,6 +35,7 @@ class _CannotRun(click.ClickException):
 @click.option("--label", help="Tag this run's calls, to find or compare them later.")
 @click.option("--sealed", is_flag=True, help="Give the command no network but the gateway (Linux).")
 @click.option("--harness", metavar="NAME", help="The profile to launch with, if the command's name does not show it.")
+@click.option("--no-mcp", is_flag=True, help="Leave the harness's MCP servers as they are.")
 @serving_options
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(label: str | None, sealed: bool, harness: str | None, words: tuple[str, ...], **options: Any) -> None:
@@ -51,9 +55,10 @@ def command(label: str | None, sealed: bool, harness: str | None, words: tuple[s
     try:
         with ExitStack() as stack:
             seal = stack.enter_context(_seal(config)) if sealed else None
-            status, launch = run_loop(_run(config, words, harness, label, seal, printer))
+            status, launch = run_loop(_run(config, words, harness, label, not options["no_mcp"], seal, printer))
         _say_notes(launch, printer)
         with closing(open_store(config.home)) as db:
+            tie_run(db, config.run)
             for line in run_summary(db, config.run, launch.hints):
                 printer.say(printable(line), 2)
     finally:
@@ -73,15 +78,34 @@ def _seal(config: Config) -> Seal:
         raise UserError(f"--sealed is not possible here, so nothing was run: {error}.") from None
 
 
+def _routing(gateway: Gateway, config: Config, label: str | None) -> Routing:
+    options = ["--home", str(config.home.absolute())]
+    for flag, value in (("--run", config.run), ("--label", label), ("--workspace", config.workspace)):
+        options += [flag, str(value)] if value else []
+    for policy in config.policies:
+        options += ["--policy", policy if policy.startswith(BUILT_IN) else str(Path(policy).expanduser().absolute())]
+    options += [flag for flag, on in (("--dry-run", config.dry_run), ("--no-bodies", not config.bodies)) if on]
+    egress = gateway.policy.egress.sealed() if config.sealed else gateway.policy.egress
+    return Routing(options, lambda host, port: bool((found := egress.by_name(host, port)) and found.allowed))
+
+
 async def _run(
-    config: Config, words: tuple[str, ...], harness: str | None, label: str | None, seal: Seal | None, printer: Printer
+    config: Config,
+    words: tuple[str, ...],
+    harness: str | None,
+    label: str | None,
+    mcp: bool,
+    seal: Seal | None,
+    printer: Printer,
 ) -> tuple[int, Launch]:
     listener, proxy_listener = seal.listeners if seal else (None, None)
     gateway = Gateway(config, listener=listener, proxy_listener=proxy_listener)
     name = named_profile(gateway.profiles, harness) if harness else profile_for(gateway.profiles, words)
     async with gateway:
         base_url = gateway.url + (f"/s/{quote(label, safe='')}" if label else "")
-        with prepare(gateway.profiles[name], words, os.environ, base_url, Path.cwd(), set(config.upstreams)) as launch:
+        profile, routing = gateway.profiles[name], _routing(gateway, config, label) if mcp else None
+        with prepare(profile, words, os.environ, base_url, Path.cwd(), set(config.upstreams), routing) as launch:
+            config.mcp |= launch.servers
             for upstream, url in launch.upstreams.items():
                 try:
                     config.upstreams[upstream] = parse_upstream(upstream, url)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 _RUNNER = re.compile(r"npx|bunx?|pnpx|pnpm|npm|yarn|node|uvx?|pipx|poetry|python[\d.]*")
 _RUNNER_WORDS = ("run", "exec", "dlx", "tool", "x")
@@ -50,3 +51,18 @@ def flags(command: Sequence[str], spellings: Collection[str]) -> Iterator[Flag]:
             yield Flag(start, at, value)
         elif word[:2] in spellings and word[2:]:
             yield Flag(start, at, word[2:])
+
+
+def lists(command: Sequence[str], spellings: Collection[str]) -> Iterator[Flag]:
+    """Each value of a flag that takes all the words up to the next flag."""
+    for flag in flags(command, spellings):
+        yield flag
+        for at in range(flag.end, len(command)) if command[flag.start] in spellings else ():
+            if command[at].startswith("-"):
+                break
+            yield Flag(at, at + 1, command[at])
+
+
+def has_switch(command: Sequence[str], spellings: Collection[str]) -> bool:
+    own = takewhile(lambda word: word != "--", command[program_at(command) + 1 :])
+    return any(word in spellings for word in own)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from gateway.harnesses import configfiles
@@ -12,7 +13,8 @@ from gateway.harnesses.command import program_at, program_name
 from gateway.harnesses.overlay import lay_over
 from gateway.harnesses.profile import GENERIC, Profile, load_profiles
 from gateway.harnesses.recipe import Route
-from gateway.harnesses.settings import Settings
+from gateway.harnesses.servers import Routing, route_servers
+from gateway.harnesses.settings import Settings, forwardable
 from gateway.wire.vendors import VENDORS
 
 
@@ -21,6 +23,7 @@ class Launch:
     argv: list[str]
     env: dict[str, str]
     upstreams: dict[str, str] = field(default_factory=dict)  # NAME -> the URL that the user had configured
+    servers: dict[str, str] = field(default_factory=dict)  # the same for HTTP MCP servers
     notes: list[str] = field(default_factory=list)  # warnings for the user; more may be added on leaving `prepare`
     hints: list[str] = field(default_factory=list)  # likely causes, should the run record no call
 
@@ -38,6 +41,7 @@ def prepare(
     base_url: str,
     cwd: Path,
     overridden: Collection[str] = (),
+    mcp: Routing | None = None,
 ) -> Iterator[Launch]:
     """`overridden` names the upstreams that the gateway was given; the unnamed one, "", takes every call."""
     recipe = profile.launch
@@ -54,9 +58,19 @@ def prepare(
             }
             router.changes |= {tuple(settings.steps(key)): settings.fill(value) for key, value in rule.settings.items()}
             launch.notes += filter(None, [settings.fill(rule.note)])
+    overlays = [(recipe.overlay, router.changes)]
+    if mcp:
+        routed = route_servers(recipe.mcp, settings, base_url, mcp)
+        launch.servers = routed.urls
+        launch.notes += routed.notes
+        if recipe.mcp.overlay:
+            overlays.append((recipe.mcp.overlay, routed.changes))
+        else:
+            router.changes |= routed.changes
     with ExitStack() as stack:
-        if router.changes:
-            lay_over(recipe.overlay, router.changes, settings, launch.argv, launch.env, launch.notes, stack)
+        for overlay, changes in overlays:
+            if changes:
+                lay_over(overlay, changes, settings, launch.argv, launch.env, launch.notes, stack)
         yield launch
 
 
@@ -66,7 +80,7 @@ class _Router:
     launch: Launch
     base_url: str
     overridden: Collection[str]
-    changes: dict[tuple[str, ...], str] = field(default_factory=dict)
+    changes: dict[tuple[str, ...], Any] = field(default_factory=dict)
     taken: dict[str, str] = field(default_factory=dict)
 
     def follow(self, route: Route) -> None:
@@ -111,7 +125,7 @@ class _Router:
         if "" in self.overridden or name in self.overridden:
             version = re.search(r"/v\d[a-z\d]*$", url.partition("?")[0].rstrip("/"))
             return self.base_url + ("" if "" in self.overridden else f"/to/{name}") + (version[0] if version else "")
-        if not _forwardable(url):
+        if not forwardable(url):
             self.launch.notes.append(
                 f"The base URL for {name} is not a plain http(s) URL without a login, so its calls are not recorded."
             )
@@ -124,13 +138,3 @@ class _Router:
         self.settings.values[f"upstream:{name}"] = url
         # Harnesses read meaning into the path, so it stays. The gateway sends what both URLs hold only once.
         return f"{self.base_url}/to/{name}{urlsplit(url).path.rstrip('/')}"
-
-
-def _forwardable(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        _ = parts.port
-    except ValueError:
-        return False
-    plain = "@" not in parts.netloc and not re.search(r"[\s\x00-\x1f{}]", url)
-    return plain and parts.scheme in ("http", "https") and bool(parts.hostname)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.base.errors import UserError
 from gateway.harnesses import configfiles
-from gateway.harnesses.command import flags, program_at
+from gateway.harnesses.command import flags, lists, program_at
 from gateway.harnesses.mirror import substitute
 from gateway.harnesses.recipe import Overlay
 from gateway.harnesses.settings import Settings
@@ -35,10 +35,10 @@ def lay_over(
     if overlay.assignments:
         # Beside the user's last: flags after a subcommand may replace all those before it.
         at = max((flag.end for flag in flags(argv, overlay.assignments)), default=at)
-        pairs = [f"{'.'.join(path)}={json.dumps(value)}" for path, value in changes.items()]
+        pairs = [f"{'.'.join(path)}={json.dumps(value, ensure_ascii=False)}" for path, value in changes.items()]
         argv[at:at] = [word for pair in pairs for word in (overlay.assignments[0], pair)]
         return
-    given = list(flags(argv, overlay.flag))
+    given = list((lists if overlay.adds else flags)(argv, overlay.flag))
     for flag in given:
         if not flag.value.lstrip().startswith("{") and not configfiles.is_file(settings.path(flag.value)):
             raise UserError(f"{overlay.flag[0]}: there is no file {settings.path(flag.value)}.")
@@ -55,7 +55,10 @@ def lay_over(
         folder = stack.enter_context(substitute(real, file, local["text"], notes))
         local |= {"folder": str(folder), "file": str(folder / file)}
     env |= {name: filled for name, value in overlay.env.items() if (filled := settings.fill(value, **local))}
-    if overlay.flag:
+    if overlay.adds:
+        at = given[-1].end if given else at
+        argv.insert(at, f"{overlay.flag[0]}={local['file']}")  # joined, or it would take the prompt for a file
+    elif overlay.flag:
         start, end = (given[-1].start, given[-1].end) if given else (at, at)
         argv[start:end] = [overlay.flag[0], local["file"]]
 
@@ -65,7 +68,13 @@ def _without_secrets(data: Any, keys: re.Pattern[str], env: dict[str, str], key:
         return {name: _without_secrets(value, keys, env, str(name)) for name, value in data.items()}
     if isinstance(data, list):
         return [_without_secrets(value, keys, env, key) for value in data]
-    if isinstance(data, str) and data and "${" not in data and "\0" not in data and keys.search(key):
+    if (
+        isinstance(data, str)
+        and data
+        and not re.search(r"\$\{|(^|\s)\$\w+$", data)
+        and "\0" not in data
+        and keys.search(key)
+    ):
         variable = f"GATEWAY_SECRET_{len(env)}"
         env[variable] = data
         return f"${{{variable}}}"

@@ -26,7 +26,8 @@ class Layer(Conditional):
     """One source of the user's settings. Later layers win."""
 
     file: Value = ""  # or JSON text
-    upward: Literal["nearest", "all"] | None = None  # also look in the folders above the working one
+    upward: Literal["nearest", "all", "top"] | None = None  # also look above the working folder; "all" stops at .git
+    flag: list[str] = Field(default=[])  # a flag that takes any number of files
     assignments: list[str] = Field(default=[])  # flags that take KEY=VALUE
     table: Value = ""  # a part of the settings so far, to lay over the rest
     format: Format = "json"
@@ -66,8 +67,39 @@ class Overlay(Strict):
     secrets: Pattern | None = None  # values under such keys become ${VARIABLE}, and so stay off the disk
     env: dict[str, Value] = Field(default={})  # may use {file}, {folder}, or {text} alone for no file
     flag: list[str] = Field(default=[])  # the spellings of a flag that takes the file
+    adds: bool = False  # the flag takes any number of files, and the last wins
     assignments: list[str] = Field(default=[])  # or of one that takes KEY=VALUE
     after: list[str] = Field(default=[])  # the flag belongs to these subcommands
+
+
+class Reason(Conditional):
+    because: str
+
+
+class ServerSource(Layer):
+    """A `table` of MCP servers, in a file or else in the settings. A later source's server replaces an earlier's."""
+
+    off: list[Conditional] = Field(default=[])  # the server {key} is turned off
+    leave: list[Reason] = Field(default=[])  # it cannot be routed
+
+
+class Servers(Strict):
+    """Where a harness keeps its MCP servers, and how to lay others over them."""
+
+    config: list[Layer] = Field(default=[])  # further settings, needed only for this
+    sources: list[ServerSource] = Field(default=[])
+    off: list[Conditional] = Field(default=[])  # as in a source, but for all
+    leave: list[Reason] = Field(default=[])
+    table: str = ""  # where the changes go, if not to the source's table
+    overlay: Overlay | None = None  # if not the recipe's
+    repeat: list[str] = Field(default=[])  # keys that a changed server has to state again; "*" is all
+    arguments: str = "args"  # empty where `command` is the whole list
+    urls: list[str] = Field(default=["url"])
+    oauth: list[str] = Field(default=["oauth"])  # keys that show that the server has a login
+    logins: list[str] = Field(default=[])  # the file of stored logins: the first that exists
+    keychain: bool = False  # logins may be in the system's keychain instead
+    linux_keyring: bool = False  # on a Linux desktop too
+    credentials: list[str] = Field(default=["headers"])  # keys that show that it needs no login
 
 
 class Recipe(Strict):
@@ -77,4 +109,5 @@ class Recipe(Strict):
     routes: list[Route] = Field(default=[])
     rules: list[Rule] = Field(default=[])
     overlay: Overlay = Overlay()
+    mcp: Servers = Servers()
     hints: list[str] = Field(default=[])

@@ -4,18 +4,19 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from gateway.base.errors import UserError
 from gateway.base.userfiles import read_text
 from gateway.harnesses import configfiles
-from gateway.harnesses.command import flags
+from gateway.harnesses.command import flags, has_switch, lists
 from gateway.harnesses.configfiles import Table
 from gateway.harnesses.recipe import Conditional, Format, Layer, Recipe, Test, Value
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 # While a template is being filled, what came from the user must not read as a placeholder or a step of a path.
 _HIDE, _SHOW = str.maketrans("{}.", "\x1c\x1d\x1e"), str.maketrans("\x1c\x1d\x1e", "{}.")
-_REFERENCE = re.compile(r"\$\{(\w+)\}|\{env:(\w+)\}")
+_REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}|\{env:(\w+)\}")
 
 
 class Settings:
@@ -32,7 +33,7 @@ class Settings:
         for layer in recipe.config:
             try:
                 if self.holds(layer):
-                    self._add(layer)
+                    self.add(layer)
             except UserError as error:
                 self.problems.append(f"{error} Any base URL in it was not followed.")
 
@@ -60,9 +61,14 @@ class Settings:
             return configfiles.parse(source, format, "The text given as settings")
         return configfiles.read(self.path(source), format, include) if source else {}
 
-    def expand(self, text: str) -> str:
+    def expand(self, text: str, keep_unset: bool = False) -> str:
         """Resolve a setting's references to variables."""
-        return _REFERENCE.sub(lambda found: self.variables.get(found[1] or found[2], ""), text)
+
+        def value(found: re.Match[str]) -> str:
+            unset = found[2] if found[2] is not None else found[0] if keep_unset else ""
+            return self.variables.get(found[1] or found[3], unset)
+
+        return _REFERENCE.sub(value, text)
 
     def _fill(self, value: Value, local: Mapping[str, str]) -> str:
         for text in [value] if isinstance(value, str) else value:
@@ -79,6 +85,13 @@ class Settings:
             return self.variables.get(name.translate(_SHOW), "")
         if kind == "flag":
             return next((flag.value for flag in reversed(list(flags(self.command, name.split(","))))), "")
+        if kind == "switch":
+            return "yes" if has_switch(self.command, name.split(",")) else ""
+        if kind == "listed" and name:
+            *steps, item = self.steps(name)
+            return "yes" if isinstance(items := configfiles.get(self.data, steps), list) and item in items else ""
+        if kind == "repo" and kind not in self.values:
+            return str(next((up for up in (self.cwd, *self.cwd.parents) if os.path.exists(up / ".git")), self.cwd))
         if kind == "config" and name:
             found = configfiles.get(self.data, self.steps(name))
             return "" if not found else "table" if isinstance(found, dict | list) else str(found)
@@ -91,7 +104,7 @@ class Settings:
             return read_text(Path(file)).strip() if (file := self._look_up(f"file:{name}", local)) else ""
         return local.get(placeholder) or self.values.get(placeholder, "")
 
-    def _add(self, layer: Layer) -> None:
+    def add(self, layer: Layer) -> None:
         for flag in flags(self.command, layer.assignments):
             key, _, text = flag.value.partition("=")
             try:
@@ -101,7 +114,7 @@ class Settings:
             self.data = configfiles.merged(self.data, configfiles.changed({}, key.strip().split("."), value))
         if (steps := self.steps(layer.table)) and isinstance(table := configfiles.get(self.data, steps), dict):
             self.data = configfiles.merged(self.data, table)
-        for source in self._sources(layer):
+        for source in self.sources(layer):
             data = self.load(source, layer.format, layer.include)
             if layer.format == "dotenv" and not layer.under:
                 self.variables = self.variables | data if layer.override else data | self.variables
@@ -111,7 +124,9 @@ class Settings:
                 self.variables |= {name: str(value) for name, value in variables.items()}
             self.data = configfiles.merged(self.data, {layer.under: data} if layer.under else data)
 
-    def _sources(self, layer: Layer) -> list[str]:
+    def sources(self, layer: Layer) -> list[str]:
+        if layer.flag:
+            return [flag.value for flag in lists(self.command, layer.flag)]
         if not layer.upward:
             return [self.fill(layer.file)]
         names = [self.fill(name) for name in ([layer.file] if isinstance(layer.file, str) else layer.file)]
@@ -121,3 +136,13 @@ class Settings:
             if layer.upward == "all" and os.path.exists(folder / ".git"):
                 break
         return found[:1] if layer.upward == "nearest" else found[::-1]
+
+
+def forwardable(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        return False
+    plain = "@" not in parts.netloc and not re.search(r"[\s\x00-\x1f{}]", url)
+    return plain and parts.scheme in ("http", "https") and bool(parts.hostname)

@@ -30,7 +30,9 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 _ORDINARY = re.compile(
-    r"true|false|none|null|required|optional|disabled|enabled|default|prompt|password|secret|oauth2?(?:\.\d)?",
+    r"true|false|none|null|required|optional|disabled|enabled|default|prompt|password|secret|oauth2?(?:\.\d)?"
+    r"|(?:application|client|service|device)[_-](?:default|credentials|account|code)"
+    r"|(?:.*/)?id_(?:rsa|ed25519|ecdsa)\w*|=?v?\d+\.\d+\.\d+[\w.+-]{0,12}",
     re.IGNORECASE,
 )
 _PATH = re.compile(
@@ -80,7 +82,7 @@ def secret_words(words: Sequence[str]) -> Iterator[int]:
 
 def _is_secret(name: str, text: str, shortest: int = 6) -> bool:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]+", "_", name).lower().strip("_")
-    bare = _SCHEME.sub("", text)
+    bare = _SCHEME.sub("", text.partition(";")[0] if name == "cookie" else text)
     if VARIABLE in bare or "://" in bare or _ORDINARY_NAME.search(name) or name.startswith("no_"):
         return False
     if any(pattern.fullmatch(bare) for pattern in (_PLACEHOLDER, _ORDINARY, _PATH)):

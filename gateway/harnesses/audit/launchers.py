@@ -13,6 +13,7 @@ from gateway.harnesses.audit.credentials import VARIABLE, literal
 _MAX_DEPTH = 12
 _SHELLS = {"sh", "bash", "zsh", "dash", "ash", "fish", "cmd", "powershell", "pwsh"}
 _SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c[a-z]{0,2}|/[ck]|-command", re.IGNORECASE)
+_SPACED_PATH = re.compile(r"(?:/|[A-Za-z]:[/\\])(?!.* [-@./]).*[/\\][^ ]+")  # a program, not a whole command line
 _SEMVER = r"v?\d+\.\d+\.\d+(?:-[\w.-]+)?(?:\+[\w.-]+)?"
 _LOCAL = re.compile(rf"[./~\\]|[A-Za-z]:[/\\]|(?:git\+)?file:|link:|{VARIABLE}[/\\]")
 _COMMIT = re.compile(r"[#@][0-9a-f]{40}(?:$|[#&])|[#&]sha256=[0-9a-f]{64}")
@@ -108,7 +109,7 @@ def commands(words: Sequence[str], depth: int = 0) -> Iterator[list[str]]:
     elif name in _SHELLS:
         script = next((rest[at + 1 :] for at, word in enumerate(rest) if _SCRIPT_FLAG.fullmatch(word)), [])
         inner = [script] if script else []
-    elif " " in words[0] and not re.fullmatch(r"(?:/|[A-Za-z]:\\).*[/\\][^ ]+", words[0]):
+    elif " " in words[0] and not _SPACED_PATH.fullmatch(words[0]):
         inner = split(words[0])
         inner = [*inner[:-1], [*inner[-1], *rest]] if inner else []
     else:

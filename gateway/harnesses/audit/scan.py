@@ -74,7 +74,7 @@ def _read(path: Path, harness: str, layouts: dict[str, Layout], audit: Audit) ->
     if os.path.exists(path) and not configfiles.is_file(path):  # a pipe or a device might never end
         raise UserError(f"Cannot read {path}: it is not a regular file.")
     text = read_text(path)
-    format: Format = layouts[harness].format if harness else "toml" if ".toml" in path.suffixes else "json"
+    format: Format = layouts[harness].format if harness else "toml" if ".toml" in path.name.lower() else "json"
     try:
         data = configfiles.parse(text, format, str(path))
     except UserError as error:

@@ -1,0 +1,122 @@
+"""Real harnesses call MCP servers from the user's own config under `gateway run`."""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gateway.lab.model import ScriptedModel
+from gateway.lab.shell import shell_call, side_answer
+from gateway.wire.view import ToolCall
+from scripts import isolation
+from tests.harnesses.real import rig
+from tests.harnesses.real.test_run import chosen
+
+pytestmark = pytest.mark.harness
+
+SERVER = str(Path(__file__).with_name("notes_server.py"))
+ENV = {"NOTES_TOKEN": "canary-1"}
+HEADERS = {"headers": {"Authorization": "Bearer canary-2"}}
+STDIO = {"command": sys.executable, "args": [SERVER], "env": ENV}
+HARNESSES = {name: rig.SETUPS[name] for name in ("claude-code", "codex-http", "gemini-cli", "opencode")}
+TOOL_NAMES = {"claude-code": "mcp__{}__lookup_note", "gemini-cli": "mcp_{}_lookup_note", "opencode": "{}_lookup_note"}
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("server"), isolation.free_port()
+    env = isolation.empty_environment(folder)
+    with isolation.serving([sys.executable, SERVER, str(port)], env, folder, folder / "log", port):
+        yield f"http://127.0.0.1:{port}/mcp"
+
+
+def configured(name, url):
+    """With the stdio server `lab` and the HTTP server `web`."""
+    setup = HARNESSES[name]
+    if name == "claude-code":
+        servers = {"mcpServers": {"lab": STDIO, "web": {"type": "http", "url": url, **HEADERS}}}
+        return replace(
+            setup, command=setup.command + ",mcp__lab,mcp__web", config=(".claude.json", json.dumps(servers))
+        )
+    if name == "codex-http":
+        lab = f'command = "{sys.executable}"\nargs = ["{SERVER}"]\nenv.NOTES_TOKEN = "canary-1"\n'
+        text = f'[mcp_servers.lab]\n{lab}required = true\nstartup_timeout_sec = 60\n[mcp_servers.web]\nurl = "{url}"\n'
+        text += 'http_headers.Authorization = "Bearer canary-2"\n'
+        return replace(setup, config=(".codex/config.toml", text))
+    if name == "gemini-cli":
+        settings = json.loads(setup.config[1]) | {"mcpServers": {"lab": STDIO, "web": {"httpUrl": url, **HEADERS}}}
+        return replace(setup, config=(setup.config[0], json.dumps(settings)))
+    lab = {"type": "local", "command": [sys.executable, SERVER], "environment": ENV}
+    servers = {"mcp": {"lab": lab, "web": {"type": "remote", "url": url, **HEADERS}}}
+    return replace(setup, config=(".config/opencode/opencode.json", json.dumps(servers)))
+
+
+def script(name):
+    def answer(prompt):
+        shell = shell_call(prompt, "") if prompt.operation == "generate" else None
+        if shell is None:
+            return side_answer(prompt)
+        if name == "codex-http":
+            code = 'text(await tools.mcp__{0}__lookup_note({{title: "{0}"}}));'
+            plan = [replace(shell, arguments=code.format(server)) for server in ("lab", "web")]
+        else:
+            plan = [ToolCall("", TOOL_NAMES[name].format(server), {"title": server}) for server in ("lab", "web")]
+        if name == "claude-code":
+            plan.insert(0, ToolCall("", "ToolSearch", {"query": "select:" + ",".join(call.name for call in plan)}))
+        return plan[prompt.step] if prompt.step < len(plan) else "Done."
+
+    return answer
+
+
+@pytest.mark.parametrize("name", chosen(HARNESSES))
+def test_each_call_is_recorded_once_under_the_model_call_that_asked_for_it(name, url, tmp_path):
+    with ScriptedModel(script(name)) as model:
+        finished = rig.run(configured(name, url), model.url, tmp_path, gateway=[])
+    assert finished.status == 0, finished.output
+    results = "\n".join(block.text for block in model.calls[-1].prompt.of_kind("tool_result"))
+    assert "note lab opened with canary-1" in results
+    assert "note web opened with Bearer canary-2" in results
+    events = rig.recorded(tmp_path, "timeline")
+    assert not [event for event in events if event["type"] == "mcp_call"]
+    asking = [tool for event in events for tool in event.get("tool_calls", ()) if tool["name"] != "ToolSearch"]
+    made = [[(call["server"], call["tool"], call["error"]) for call in tool["mcp_calls"]] for tool in asking]
+    assert made == [[("lab", "lookup_note", None)], [("web", "lookup_note", None)]]
+
+
+@pytest.mark.skipif(not chosen({"claude": HARNESSES["claude-code"]}), reason="Claude Code was not chosen")
+def test_claude_wraps_every_scope_and_starts_no_disabled_server(tmp_path):
+    def server(name):
+        script = f'echo {name} $(cat /proc/$PPID/comm) >> {tmp_path}/started; exec "$0" "$1"'
+        return {"command": "sh", "args": ["-c", script, sys.executable, SERVER]}
+
+    work = tmp_path / "work"
+    work.mkdir()
+    (work / ".mcp.json").write_text(json.dumps({"mcpServers": {name: server(name) for name in ("project", "refused")}}))
+    (work / "mine.json").write_text(json.dumps({"mcpServers": {"given": server("given")}}))
+    local = {
+        "mcpServers": {"local": server("local")},
+        "disabledMcpjsonServers": ["refused"],
+        "disabledMcpServers": ["off"],
+    }
+    state = {"mcpServers": {"off": server("off"), "local": server("replaced")}, "projects": {str(work): local}}
+    setup = replace(
+        HARNESSES["claude-code"],
+        command="claude -p $task --mcp-config mine.json",
+        config=(".claude.json", json.dumps(state).replace("$", "$$")),
+    )
+    with ScriptedModel() as model:
+        finished = rig.run(setup, model.url, tmp_path, gateway=[])
+    assert finished.status == 0, finished.output
+    started = {tuple(line.split()) for line in (tmp_path / "started").read_text().splitlines()}
+    assert started == {(name, Path(sys.executable).name) for name in ("given", "local", "project")}
+
+
+@pytest.mark.skipif(not chosen({"claude": HARNESSES["claude-code"]}), reason="Claude Code was not chosen")
+def test_a_sealed_run_leaves_http_servers_to_the_seal_and_subcommands_still_parse(url, tmp_path):
+    setup = replace(configured("claude-code", url), command="claude mcp get lab")
+    with ScriptedModel() as model:
+        finished = rig.run(setup, model.url, tmp_path, gateway=["--sealed"])
+    assert finished.status == 0, finished.output
+    assert "web (left to the egress policy" in finished.output

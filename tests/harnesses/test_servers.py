@@ -1,0 +1,168 @@
+"""Which MCP servers each profile routes, and how. No harness runs here."""
+
+import json
+import os
+import subprocess
+import sys
+import tomllib
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from gateway.harnesses.launch import prepare, profile_for
+from gateway.harnesses.profile import load_profiles
+from gateway.harnesses.servers import Routing
+
+PROFILES = load_profiles()
+BASE = "http://gateway.test"
+URL = "https://tools.test/mcp"
+STDIO = {"command": "serve", "args": ["--root", "."]}
+
+
+def wrapped(name):
+    return ["-E", "-P", "-m", "gateway", "mcp", "--name", name, "--run", "r", "--", "serve", "--root", "."]
+
+
+@pytest.fixture
+def launch(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
+    (tmp_path / "work/.git").mkdir(parents=True)
+
+    @contextmanager
+    def launch(command, files, **env):
+        texts = {tmp_path / name: text if isinstance(text, str) else json.dumps(text) for name, text in files.items()}
+        for file, text in texts.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text)
+        words, env = command.split(), {"HOME": str(tmp_path), **env}
+        routing = Routing(["--run", "r"], lambda host, port: host != "closed.test")
+        with prepare(PROFILES[profile_for(PROFILES, words)], words, env, BASE, tmp_path / "work", (), routing) as made:
+            yield made
+        assert {file: file.read_text() for file in texts} == texts
+
+    return launch
+
+
+def given_to_claude(made):
+    files = [word.partition("=")[2] for word in made.argv if word.startswith("--mcp-config=")]
+    return json.loads(Path(files[0]).read_text())["mcpServers"] if files else {}
+
+
+def test_a_repeated_server_keeps_its_settings_and_its_secrets_stay_off_the_disk(launch):
+    lab = STDIO | {"env": {"API_TOKEN": "canary", "MODE": "fast", "OTHER_KEY": "${MINE}"}, "timeout": 5}
+    web = {"type": "http", "url": "${SITE:-https://tools.test}/mcp", "headers": {"Authorization": "Bearer canary"}}
+    with launch("claude hello", {".claude.json": {"mcpServers": {"lab": lab, "web": web}}}) as made:
+        given = given_to_claude(made)
+    assert "canary" not in json.dumps([given, made.argv])
+    assert made.env[given["lab"]["env"].pop("API_TOKEN")[2:-1]] == "canary"
+    env = {"MODE": "fast", "OTHER_KEY": "${MINE}"}
+    assert given["lab"] == {"command": sys.executable, "args": wrapped("lab"), "env": env, "timeout": 5}
+    assert (given["web"]["url"], made.servers, made.argv[-1]) == (f"{BASE}/mcp/web", {"web": URL}, "hello")
+
+
+@pytest.mark.parametrize(
+    ("command", "choices", "routed"),
+    [
+        ("claude", {}, "user"),
+        ("claude -p hi", {}, "user project"),
+        ("claude -- -p", {}, "user"),
+        ("claude", {"hasTrustDialogAccepted": True}, "user"),
+        ("claude", {"enabledMcpjsonServers": ["project"]}, "user"),
+        ("claude", {"hasTrustDialogAccepted": True, "enabledMcpjsonServers": ["project"]}, "user project"),
+        ("claude -p hi", {"disabledMcpjsonServers": ["project"], "disabledMcpServers": ["user"]}, ""),
+        ("claude -p hi --setting-sources user", {"mcpServers": {"local": STDIO}}, "user"),
+        ("claude", {"mcpServers": {"local": STDIO}}, "user local"),
+        ("claude -p --strict-mcp-config --mcp-config a.json b.json --verbose", {}, "a b"),
+    ],
+)
+def test_only_what_claude_would_start_is_routed(launch, tmp_path, command, choices, routed):
+    files = {f"work/{name}.json": {"mcpServers": {name: STDIO}} for name in "ab"}
+    files["work/.mcp.json"] = {"mcpServers": {"project": STDIO}}
+    files[".claude.json"] = {"mcpServers": {"user": STDIO}, "projects": {str(tmp_path / "work"): choices}}
+    with launch(command, files) as made:
+        assert list(given_to_claude(made)) == routed.split()
+    if "b.json" in command:
+        assert made.argv[made.argv.index("b.json") + 1].startswith("--mcp-config=")
+
+
+@pytest.mark.parametrize(
+    ("name", "server", "reason"),
+    [
+        ("known", {"url": URL}, "OAuth"),
+        ("web", {"url": URL, "oauth": {"clientId": "a"}}, "OAuth"),
+        ("web", {"url": "https://closed.test/mcp"}, "egress"),
+        ("web", {"url": "https://${UNSET}tools.test"}, "plain"),
+        ("web", {"url": "http://localhost:8787/mcp/web"}, "another gateway"),
+        ("a/b", {"url": URL}, "name"),
+        ("odd", {"command": "serve", "args": "text"}, "no command"),
+    ],
+)
+def test_what_cannot_be_routed_is_named(launch, name, server, reason):
+    logins = {"mcpOAuth": {"known|1f": {"accessToken": "t"}}}
+    with launch(
+        "claude", {".claude.json": {"mcpServers": {name: server}}, ".claude/.credentials.json": logins}
+    ) as made:
+        assert (given_to_claude(made), made.servers) == ({}, {})
+    assert [note for note in made.notes if f": {name} (" in note and reason in note]
+
+
+def test_an_unreadable_file_stops_all_routing(launch):
+    with launch("claude", {".claude.json": {"mcpServers": {"lab": STDIO}}, "work/.mcp.json": "{oops"}) as made:
+        assert not given_to_claude(made)
+    assert ".mcp.json" in made.notes[0]
+
+
+def test_codex_gets_only_what_changes(launch):
+    config = f"""[mcp_servers]
+        lab = {{ command = "serve", args = ["--root", "."], env = {{ TOKEN = "canary" }} }}
+        off = {{ command = "serve", enabled = false }}
+        done = {{ command = "uvx", args = ["gateway", "mcp", "--name", "done", "--", "serve"] }}
+        web = {{ url = "{URL}", bearer_token_env_var = "TOKEN" }}
+        login = {{ url = "{URL}" }}"""
+    files = {".codex/config.toml": config, "work/.codex/config.toml": 'mcp_servers.theirs.command = "serve"'}
+    with launch("codex", files, DBUS_SESSION_BUS_ADDRESS="set") as made:
+        assert tomllib.loads("\n".join(made.argv[2::2]))["mcp_servers"] == {
+            "lab": {"command": sys.executable, "args": wrapped("lab")},
+            "web": {"url": f"{BASE}/mcp/web"},
+        }
+    assert [note.split(": ")[1].split()[0] for note in made.notes] == ["login", "theirs"]
+
+
+def test_gemini_leaves_a_projects_servers(launch):
+    mine = {"mcpServers": {"lab": STDIO | {"includeTools": ["a"]}, "both": STDIO}}
+    files = {".gemini/settings.json": mine, "work/.gemini/settings.json": {"mcpServers": {"both": STDIO}}}
+    with launch("gemini", files) as made:
+        given = json.loads(Path(made.env["GEMINI_CLI_HOME"], ".gemini/settings.json").read_text())["mcpServers"]
+    assert given == {"lab": {"command": sys.executable, "args": wrapped("lab"), "includeTools": ["a"]}, "both": STDIO}
+    assert "both" in made.notes[0]
+
+
+def test_the_other_overlays(launch):
+    local = {"type": "local", "command": ["serve", "--root", "."], "environment": {"TOKEN": "canary"}}
+    with launch("opencode", {"work/opencode.json": {"mcp": {"lab": local}}}) as made:
+        given = json.loads(made.env["OPENCODE_CONFIG_CONTENT"])["mcp"]
+    assert given == {"lab": {"type": "local", "command": [sys.executable, *wrapped("lab")]}}
+    expected = {"lab": {"command": sys.executable, "args": wrapped("lab")}}
+    with launch("nanobot agent", {".nanobot/config.json": {"tools": {"mcpServers": {"lab": STDIO}}}}) as made:
+        assert json.loads(Path(made.argv[-1]).read_text())["tools"]["mcpServers"] == expected
+    with launch("hermes", {".hermes/config.yaml": {"mcp_servers": {"lab": STDIO}}}) as made:
+        assert json.loads(Path(made.env["HERMES_MANAGED_DIR"], "config.yaml").read_text())["mcp_servers"] == expected
+    with launch("openclaw", {".openclaw/openclaw.json": {"mcp": {"servers": {"lab": STDIO}}}}) as made:
+        assert "lab" in made.notes[0]
+
+
+@pytest.mark.parametrize("off", [[], ["--no-mcp"]])
+def test_the_command_hands_its_options_to_the_wrapper(tmp_path, off):
+    (tmp_path / "mine.toml").write_text('[egress]\ndeny = ["closed.test"]\n')
+    servers = {"lab": {"type": "local", "command": ["serve"]}, "web": {"type": "remote", "url": "https://closed.test"}}
+    (tmp_path / "opencode.json").write_text(json.dumps({"mcp": servers}))
+    options = [*off, "--harness", "opencode", "--policy", "mine.toml", "--label", "x", "--dry-run", "--no-bodies"]
+    command = [sys.executable, "-m", "gateway", "run", *options, "--", "printenv", "OPENCODE_CONFIG_CONTENT"]
+    env = {"PATH": os.defpath, "HOME": str(tmp_path), "GATEWAY_OFFLINE": "1"}
+    done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True)
+    given = json.loads(done.stdout).get("mcp", {})
+    assert (list(given), "web (left to the egress" in done.stderr) == (([], False) if off else (["lab"], True))
+    if not off:
+        line = " ".join(given["lab"]["command"])
+        assert line.endswith(f"--label x --policy {tmp_path}/mine.toml --dry-run --no-bodies -- serve")
