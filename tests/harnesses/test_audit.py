@@ -89,6 +89,9 @@ def test_unpinned(project, file):
         ("bash -lc 'cd /srv && A=1 exec npx notes{}'", "", "@1.2.3"),
         ("/usr/bin/env -u B A=1 uvx notes{}", "@latest", "@1.2.3"),
         ("gateway mcp --name lab -- /opt/bin/npx notes{}", "", "@1.2.3"),
+        ("'/usr/bin/npx -y @lab/notes{}'", "", "@1.2.3"),
+        ("'/opt/My Tools/npx' notes{}", "", "@1.2.3"),
+        ("docker run r.test/mcp-auth:{}", "latest", "v1.22.333"),
         ("{} notes", "npx", "node npx"),
     ]:
         assert checks(project / file, server(file, template.format(faulty))) == ["unpinned"], template
@@ -102,6 +105,8 @@ def test_secret(project, file):
         (lambda v: {"env": {"GITHUB_TOKEN": v}}, TOKEN, ["${T}", "$T", "{env:T}", "${T:-}", "ghp_" + "x" * 36]),
         (lambda v: {"env": {"API_KEY": v}}, "${K:-" + RANDOM + "}", ["your-api-key-here", "<key>", "${A:-${B}}", ""]),
         (lambda v: {"env": {"AUTH": v}}, RANDOM[:12], ["oauth2", "true", "/run/secrets/key1", "~/.key", "3600"]),
+        (lambda v: {"env": {"SSH_KEY": v}}, RANDOM, ["keys/id_ed25519"]),
+        (lambda v: {"headers": {"Cookie": f"session={v}; a=b"}}, RANDOM[:12], ["${S}"]),
         (lambda v: {"env": {"DB_PASSWORD": v}}, "hunter2!", ["changeme", "${P}"]),
         (lambda v: {"env": {"NOTE": v}}, TOKEN, ["ab12" * 10, "Qwen/Qwen3-Coder-480B-A35B-Instruct-FP8"]),
         (lambda v: {"env": {"SETTING": v}}, RANDOM, ["123e4567-e89b-12d3-a456-426614174000"]),
