@@ -54,6 +54,13 @@ def answers(message: Json) -> str | None:
     return key(message.get("id")) if is_answer else None
 
 
+def presumed(answer: Object) -> Asked | None:
+    """The request that an answer's shape implies, for one that is resent or comes on another stream."""
+    result = obj(answer.get("result"))
+    shapes = {"tools": LIST_TOOLS, "instructions": INTRODUCTIONS[0], "content": CALL_TOOL}
+    return next((Asked(answer.get("id"), method, {}) for name, method in shapes.items() if name in result), None)
+
+
 def cancels(asked: Asked) -> str | None:
     return key(asked.params.get("requestId")) if asked.method == "notifications/cancelled" else None
 

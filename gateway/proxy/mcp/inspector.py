@@ -37,6 +37,7 @@ class _Pending:
     asked: mcp.Asked
     facts: Row = field(default_factory=dict)
     cancelled: bool = False
+    presumed: bool = False  # no request waited for its answer, which is edited but not recorded
 
 
 class Inspector:
@@ -65,7 +66,7 @@ class Inspector:
         return Step(wait=step) if asks else step()
 
     def from_server(self, data: bytes, at: float | None = None) -> bytes:
-        if not self._pending:
+        if not (self._pending or self._edits()):
             return data
         try:
             document = loads(data)
@@ -83,6 +84,9 @@ class Inspector:
             self._pending, self._tasks = {}, {}
         for pending in unanswered:
             self._finish(pending, None, time.time(), error="cancelled" if pending.cancelled else why)
+
+    def _edits(self) -> bool:
+        return not self.server.dry_run and self.server.policy().mcp_server(self.server.name).edits
 
     def _note(self, message: Json, at: float) -> tuple[_Pending | None, Verdict | None]:
         asked = mcp.request(message)
@@ -140,13 +144,15 @@ class Inspector:
         """Returns whether the message was edited."""
         with self._lock:
             pending = self._pending.pop(key, None) if (key := mcp.answers(message)) is not None else None
+        if pending is None and key is not None and self._edits() and (asked := mcp.presumed(message)):
+            pending = _Pending(asked, presumed=True)
         if pending is None:
             return False
         try:
             return self._inspect(pending, message, at)
         except Exception as error:
             log.warning("An answer of %s could not be inspected: %s", self.server.name, describe(error))
-            if not self.server.policy().mcp_server(self.server.name).edits or self.server.dry_run:
+            if not self._edits():
                 return False
             failed = mcp.protocol_error(
                 message.get("id"), -32603, f"gateway: the policy could not be applied: {describe(error)}"
@@ -199,6 +205,6 @@ class Inspector:
         return True
 
     def _finish(self, pending: _Pending, answer: Object | None, at: float, **more: str) -> None:
-        if pending.asked.method == mcp.CALL_TOOL:
+        if pending.asked.method == mcp.CALL_TOOL and not pending.presumed:
             duration = round((at - pending.facts["started_at"]) * 1000, 2)
             self.server.record(pending.asked, pending.facts | more | {"duration_ms": duration}, answer)
