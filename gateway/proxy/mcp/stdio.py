@@ -19,17 +19,18 @@ if TYPE_CHECKING:
 
 MAX_LINE = 128 << 20
 _MAX_BACKLOG = 256 << 20
+_LOADING_SECONDS = 5
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 
 
 class Watcher:
-    """Inspects copies of the messages on its own thread, so nothing waits for it or can be harmed by it."""
+    """Inspects copies of the messages on its own thread, so that, once it has loaded, nothing waits for it."""
 
     def __init__(self, make: Callable[[], "Inspector"]) -> None:
         self._queue: queue.SimpleQueue[tuple[bool, bytes, float] | None] = queue.SimpleQueue()
         self._put = [0, 0]  # bytes, by direction; each has one writer
         self._taken = self._dropped = 0
-        self._answered = threading.Event()
+        self._answered, self._loaded = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, args=[make], daemon=True)
         self._thread.start()
 
@@ -38,6 +39,11 @@ class Watcher:
             self._dropped += 1
             return
         self._put[from_client] += len(line)
+        if from_client and not self._loaded.is_set() and b"tools/call" in line:
+            # A harness may kill its servers half a second after the last answer, which is less than loading takes.
+            self._answered.set()
+            self._loaded.wait(_LOADING_SECONDS)
+            self._loaded.set()
         self._queue.put((from_client, line, time.time()))
 
     def passed_on(self) -> None:
@@ -57,6 +63,8 @@ class Watcher:
         except Exception as error:
             print(f"gateway: MCP calls are relayed but not recorded: {error}", file=sys.stderr)
             return
+        finally:
+            self._loaded.set()
         while item := self._queue.get():
             from_client, line, at = item
             self._taken += len(line)
