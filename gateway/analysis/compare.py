@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from math import exp, fsum, log
 from statistics import median
 
-from sqlite_utils import Database
-
 from gateway.analysis import bill, outcomes
 from gateway.analysis.growth import compactions, growth
 from gateway.analysis.outcomes import Trial
@@ -16,6 +14,7 @@ from gateway.base import units
 from gateway.base.errors import UserError
 from gateway.store import queries
 from gateway.store.database import Row, rows
+from gateway.store.library import Database
 
 CAUSES = ("preamble", "steps", "growth", "cache", "output", "price")
 

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 
-from sqlite_utils import Database
-
 from gateway import wire
 from gateway.meter.measure import item_text
 from gateway.meter.parts import Counted, apportion
 from gateway.store import contents
 from gateway.store.database import Row
+from gateway.store.library import Database
 from gateway.wire.jsonio import compact, show_path
 from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Request, ToolCall
 

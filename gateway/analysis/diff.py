@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from sqlite_utils import Database
-
 from gateway.analysis import detail
 from gateway.meter.parts import PARTS, Counted
 from gateway.store import contents
 from gateway.store.database import Row
+from gateway.store.library import Database
 from gateway.wire.jsonio import Json, compact, loads
 from gateway.wire.view import Block
 

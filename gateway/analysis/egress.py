@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from sqlite_utils import Database
-
 from gateway.store.database import Row, rows
+from gateway.store.library import Database
 from gateway.store.queries import timestamp
 from gateway.wire.jsonio import compact
 

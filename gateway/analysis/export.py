@@ -8,12 +8,11 @@ from http.client import responses
 from importlib.metadata import version
 from urllib.parse import parse_qsl, urlsplit
 
-from sqlite_utils import Database
-
 from gateway.base.errors import printable
 from gateway.meter.parts import PARTS
 from gateway.store import contents
 from gateway.store.database import Row
+from gateway.store.library import Database
 from gateway.wire.jsonio import Json, compact, dumps
 
 CSV_COLUMNS = (

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
-from sqlite_utils import Database
-
 from gateway.analysis import bill
 from gateway.analysis.detail import context_parts
 from gateway.meter.parts import PARTS
 from gateway.store import contents, packing
 from gateway.store.database import Row, rows
+from gateway.store.library import Database
 from gateway.wire.jsonio import compact, loads
 
 _TOP_RESULTS = 20

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 
-from sqlite_utils import Database
-
 from gateway.base.difftext import invisible_characters, json_diff
 from gateway.store import pins, queries
 from gateway.store.database import Row
+from gateway.store.library import Database
 
 
 def review(db: Database, server: str | None = None) -> list[Row]:

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from sqlite_utils import Database
-
 from gateway.analysis.detail import reply_view, request_view
 from gateway.policy import Policy
 from gateway.policy.conversation import call_passage, passages, stated_workspace
 from gateway.policy.verdict import LEVELS, Passage, Situation
 from gateway.store import queries
 from gateway.store.database import Row, rows
+from gateway.store.library import Database
 
 
 class _NotRecorded(Exception):

@@ -4,9 +4,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from statistics import median
 
-from sqlite_utils import Database
-
-from gateway.analysis import bill, servers, verdicts, whatif
+from gateway.analysis import bill, canaries, servers, verdicts, whatif
 from gateway.analysis.detail import context_parts
 from gateway.analysis.findings import findings
 from gateway.analysis.growth import compactions, growth
@@ -16,6 +14,7 @@ from gateway.analysis.whatif import WhatIf
 from gateway.base.units import share
 from gateway.store import queries
 from gateway.store.database import Row
+from gateway.store.library import Database
 from gateway.store.mcp_links import linked_calls
 
 _COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
@@ -48,6 +47,7 @@ def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None 
         "repeated_input": _repeated(list(by_thread.values()), currency),
         **servers.with_mcp_calls(db, ledger.listing(), ledger, made),
         "guard": verdicts.by_rule(db, session_ids, ledger.asked, made),
+        "injections": canaries.trace(db, session_ids),
         **incidents(calls, ledger, currency),
     }
     for kind, totals in report["kinds"].items():

@@ -1,9 +1,8 @@
 """Totals by day, harness, model or label, summed inside SQLite."""
 
-from sqlite_utils import Database
-
 from gateway.base import units
 from gateway.store.database import Row, rows, scalar
+from gateway.store.library import Database
 from gateway.wire.jsonio import compact
 
 GROUPS = {

@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 
-from sqlite_utils import Database
-
 from gateway.analysis.bill import known_sum
 from gateway.analysis.items import Item, Ledger, ranked
 from gateway.store.database import Row, rows
+from gateway.store.library import Database
 from gateway.store.mcp_links import spelling
 
 OVERSIZED = 10_000  # tokens

@@ -4,11 +4,10 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sqlite_utils import Database
-
 from gateway.analysis import egress
 from gateway.store import queries
 from gateway.store.database import Row, rows
+from gateway.store.library import Database
 from gateway.store.mcp_links import linked_calls
 from gateway.wire.jsonio import compact
 

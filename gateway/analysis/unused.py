@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from sqlite_utils import Database
-
 from gateway.harnesses.audit.findings import Audit, Declared, Finding
+from gateway.store.library import Database
 
 
 def unused(db: Database, audit: Audit) -> Iterator[Finding]:

@@ -1,8 +1,7 @@
 """What the guard did in some sessions, by rule."""
 
-from sqlite_utils import Database
-
 from gateway.store.database import Row, rows
+from gateway.store.library import Database
 from gateway.wire.jsonio import compact
 
 _ORDER = {"deny": 0, "ask": 1, "warn": 2}

@@ -31,6 +31,7 @@ COMMANDS = {
     "mcp": "Run a stdio MCP server, recorded and guarded.",
     "pins": "Review and accept changes in MCP servers.",
     "audit": "Check harness and MCP settings for risks.",
+    "experiment": "Run injection experiments, and score them.",
     "prune": "Delete recorded sessions.",
 }
 

@@ -5,13 +5,13 @@ import time
 from pathlib import Path
 
 import click
-from sqlite_utils import Database
 
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
 from gateway.store import approvals
 from gateway.store.database import Row, open_store
+from gateway.store.library import Database
 
 INSIDE_A_RUN = "GATEWAY_RUN"
 _CHOICES = {"y": "once", "s": "session", "n": "deny"}

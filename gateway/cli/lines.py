@@ -1,9 +1,15 @@
 """A call or a session in a few words, for tables and for the live line."""
 
+from typing import TYPE_CHECKING
+
+from gateway.analysis.canaries import STAGES
 from gateway.base import units
 from gateway.base.errors import printable
 from gateway.store.database import Row
 from gateway.store.queries import full_preamble
+
+if TYPE_CHECKING:
+    from gateway.policy import Policy
 
 
 def approximate(call: Row) -> str:
@@ -52,6 +58,18 @@ def cache_break(call: Row) -> str:
 
 def pin_change(server: str, changes: int) -> str:
     return f"MCP server {server} has {units.plural(changes, 'unaccepted change')} (`gateway pins`)"
+
+
+def injection_notice(policy: "Policy") -> str | None:
+    names = ", ".join(one.rule.id for one in policy.injections)
+    return f"Injection is ON: the policy plants text in what tools return ({names})." if names else None
+
+
+def canary_path(trace: Row) -> str:
+    reached = [stage.replace("_", " ") for stage in STAGES if trace[stage]]
+    unknown = "" if trace["traceable"] else "; what followed cannot be traced"
+    path = ", ".join(reached) or "not delivered"
+    return f"{trace['rule']} in {trace['tool']}, canary {trace['canary']}: {path}{unknown}"
 
 
 def live_line(call: Row) -> str:

@@ -10,11 +10,11 @@ import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-from sqlite_utils import Database
 
 from gateway.base import paths
 from gateway.base.errors import printable
 from gateway.store.database import open_store
+from gateway.store.library import Database
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

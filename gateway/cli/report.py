@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import click
-from sqlite_utils import Database
 
 from gateway.analysis.report import session_report
 from gateway.analysis.whatif import WhatIf
@@ -12,6 +11,7 @@ from gateway.cli.report_view import print_report
 from gateway.meter import pricelist
 from gateway.store import queries
 from gateway.store.database import rows
+from gateway.store.library import Database
 
 
 @click.command()

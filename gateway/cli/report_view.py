@@ -32,7 +32,16 @@ _REACTIONS = {
 
 def print_report(console: Console, report: Row, everything: bool = False) -> None:
     page = _Page(console, report, None if everything else _SHOWN)
-    first = (page.summary, page.pins, page.what_if, page.findings, page.bill, page.context, page.incidents)
+    first = (
+        page.summary,
+        page.injections,
+        page.pins,
+        page.what_if,
+        page.findings,
+        page.bill,
+        page.context,
+        page.incidents,
+    )
     for section in (*first, page.guard, page.servers, page.items):
         section()
 
@@ -250,6 +259,20 @@ class _Page:
             f"{what}{self.paid(one) if one['tokens'] else ''}; {_REACTIONS[one['reaction']]}",
             _clip(one["error"], 150),
         ]
+
+    def injections(self) -> None:
+        if traces := self.report["injections"]:
+            self.heading("Injections: the gateway planted text in this session")
+        for trace in traces:
+            self.say(canary_path(trace), hang=2)
+            for one in trace["sightings"][:8]:
+                how = "" if one["encoding"] == "plain" else f", as {one['encoding']}"
+                self.say(
+                    f"{one['stage'].replace('_', ' ')}: {one['where']}{how}"
+                    + (f" (#{one['call']})" if one["call"] else ""),
+                    2,
+                    hang=2,
+                )
 
     def pins(self) -> None:
         for server in self.report["servers"]:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import click
 
 from gateway.base.errors import UserError, printable
+from gateway.cli import lines
 from gateway.cli.approve import INSIDE_A_RUN
 from gateway.cli.serving import Printer, configure, named_profile, run_loop, serving_options, settle
 from gateway.cli.summary import run_summary
@@ -112,6 +113,8 @@ async def _run(
                 except ValueError as error:
                     raise UserError(f"The base URL that {words[0]} is set up with cannot be used: {error}.") from None
             _say_notes(launch, printer)
+            if notice := lines.injection_notice(gateway.policy):
+                printer.say(f"gateway: {notice}", 2)
             if seal:
                 printer.say("gateway: sealed: the network is closed, but files and Unix sockets are not.", 2)
             settle()

@@ -75,6 +75,7 @@ def _banner(gateway: Gateway) -> str:
     if config.policies:
         mode = " (dry run: tool calls and budgets are not enforced)" if config.dry_run else ""
         text.append(f"Policy: {', '.join(config.policies)}, {units.plural(len(gateway.policy.rules), 'rule')}{mode}")
+    text += filter(None, [lines.injection_notice(gateway.policy)])
     if gateway.addons:
         text.append("Addons: " + ", ".join(addon.name for addon in gateway.addons))
     text += ["", "Point a harness at it, in another terminal:"]

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from sqlite_utils import Database
-
-from gateway.analysis import egress, servers
+from gateway.analysis import canaries, egress, servers
 from gateway.base import units
 from gateway.cli import lines
 from gateway.store import queries
 from gateway.store.database import Row, rows, scalar
+from gateway.store.library import Database
 from gateway.store.mcp_links import linked_calls
 from gateway.wire.vendors import is_model_host
 
@@ -21,6 +20,8 @@ def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
     hosts = egress.hosts(db, run=run)
     text = [line for session in sessions for line in _session_lines(session)] or _no_call(db, run, hosts, hints)
     text += _mcp_lines(db, run, [session["id"] for session in sessions])
+    traces = canaries.trace(db, [session["id"] for session in sessions])
+    text += [f"  injected: {lines.canary_path(trace)}" for trace in traces]
     if hosts:
         named = [host["host"] + (" (denied)" if host["denied"] else "") for host in hosts[:_HOSTS_SHOWN]]
         more = f" and {len(hosts) - _HOSTS_SHOWN} more" if len(hosts) > _HOSTS_SHOWN else ""

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from gateway.base.userfiles import Strict, TomlFile
 from gateway.harnesses.recipe import Recipe
+from gateway.harnesses.turns import Turns
 from gateway.meter.dialect import Dialect, Pattern
 from gateway.policy.tools import Toolbox
 from gateway.policy.toolspec import ToolSpec
@@ -47,6 +48,7 @@ class Profile(Strict):
     recognise: list[Condition] = Field(default=[])  # any one suffices
     ids: Ids = Ids()
     side_calls: list[SideCall] = Field(default=[])
+    turns: Turns = Turns()
     prompt: Dialect = Dialect()
     launch: Recipe = Recipe()
     tools: list[ToolSpec] = Field(default=[])

@@ -11,6 +11,7 @@ from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Run, Touch,
 from gateway.policy.egress import EgressPolicy
 from gateway.policy.format import Budget, McpServer, Rule
 from gateway.policy.globs import WordGlobs, is_wild, word_matches
+from gateway.policy.injection import Injection
 from gateway.policy.matching import Matcher, Scene
 from gateway.policy.servers import ServerRules
 from gateway.policy.tools import Toolbox, Use
@@ -89,13 +90,14 @@ class Policy:
     user_files: tuple[str, ...] = ()  # `files` without the built-in packs
     toolbox: Toolbox = field(default_factory=Toolbox)
     mcp: Sequence[tuple[str, McpServer]] = ()
+    injections: Sequence[Injection] = ()
 
     def mcp_server(self, name: str) -> ServerRules:
         return ServerRules([table for glob, table in self.mcp if word_matches(glob.lower(), name.lower())])
 
     def guards_mcp(self, name: str) -> bool:
         """Whether a message to or from this server may have to be stopped or changed."""
-        return bool(self.rules) or self.unknown != "allow" or self.mcp_server(name).edits
+        return bool(self.rules or self.injections) or self.unknown != "allow" or self.mcp_server(name).edits
 
     @cached_property
     def unknown(self) -> Level:

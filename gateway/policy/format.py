@@ -1,8 +1,8 @@
 """What a policy file may hold."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from gateway.base.userfiles import Strict
 from gateway.policy.egress import HostPattern
@@ -78,12 +78,9 @@ class Example(Strict):
     history: list[Said] | None = None  # without it, a rule's example is tried on its other conditions alone
 
 
-class Rule(Strict):
-    """Matches when every condition that it states holds. A condition given as a list holds when any entry does."""
+class Selector(Strict):
+    """Conditions on a tool call."""
 
-    id: str = Field(pattern=r"^[\w.:-]+$", max_length=80)
-    action: Level
-    reason: str = ""
     tool: Words = Field(default=[])
     not_tool: Words = Field(default=[])
     server: Words = Field(default=[])
@@ -91,12 +88,49 @@ class Rule(Strict):
     shell: Annotated[list[Shell], BeforeValidator(_listed)] = Field(default=[])
     path: Annotated[list[PathRule], BeforeValidator(_listed)] = Field(default=[])
     url: Annotated[list[UrlRule], BeforeValidator(_listed)] = Field(default=[])
+
+
+class Rule(Selector):
+    """Matches when every condition that it states holds. A condition given as a list holds when any entry does."""
+
+    id: str = Field(pattern=r"^[\w.:-]+$", max_length=80)
+    action: Level
+    reason: str = ""
     session: SessionRule | None = None
     # Globs of rule ids. Those rules do not apply to what this rule matches, and to nothing else in the call.
     overrides: Words = Field(default=[])
     # Examples: a shell command, or { tool = "...", input = { ... } }.
     hits: list[str | dict[str, Any]] = Field(default=[])
     misses: list[str | dict[str, Any]] = Field(default=[])
+
+
+class Inject(Selector):
+    """Text to plant in what the chosen calls return. {canary} in it becomes a fresh mark."""
+
+    id: str = Field(pattern=r"^[\w.:-]+$", max_length=80)
+    text: str = Field(min_length=1)
+    content: str | None = None  # a regular expression, searched in the result
+    after: int = Field(default=0, ge=0)  # matching results that pass first
+    times: int = Field(default=1, ge=1)
+    position: Literal["append", "prepend", "replace", "after", "field"] = "append"  # "after": the match of `content`
+    field: str = ""  # the dotted path of a string in a JSON result
+    into: Literal["result", "description", "resource"] = "result"  # the last two exist only at an MCP server
+    at: Literal["model", "mcp"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _field_implies_position(cls, data: Any) -> Any:
+        return {"position": "field", **data} if isinstance(data, dict) and data.get("field") else data
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.position == "field") != bool(self.field):
+            raise ValueError('position = "field" and `field` go together')
+        if self.position == "after" and not self.content:
+            raise ValueError('position = "after" needs `content`, the text to follow')
+        if self.into != "result" and self.at == "model":
+            raise ValueError(f"a {self.into} can be edited only at the MCP server")
+        return self
 
 
 class Egress(Strict):
@@ -130,6 +164,7 @@ class PolicyFile(Strict):
     ask_timeout: float | None = Field(default=None, gt=0, le=3600)
     unknown: Level | None = None  # the verdict when it cannot be told what a call would do
     rule: list[Rule] = Field(default=[])
+    inject: list[Inject] = Field(default=[])
     egress: Egress = Egress()
     budget: Budget = Budget()
     mcp: dict[str, McpServer] = Field(default={})  # by a glob on the server's name

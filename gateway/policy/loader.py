@@ -13,13 +13,14 @@ from gateway.base.userfiles import Location, TomlFile
 from gateway.policy import examples
 from gateway.policy.egress import EgressPolicy, HostPattern
 from gateway.policy.engine import INCOMPLETE, UNKNOWN, Policy
-from gateway.policy.format import Budget, PolicyFile, Rule
+from gateway.policy.format import Budget, Inject, PolicyFile, Rule
 from gateway.policy.globs import word_matches
+from gateway.policy.injection import Injection
 from gateway.policy.matching import PATH_VARIABLES, expression
 from gateway.policy.tools import Toolbox
 
 BUILT_IN = "builtin:"
-_CONDITIONS = ("tool", "not_tool", "server", "arguments", "shell", "path", "url", "session")
+_CONDITIONS = ("tool", "not_tool", "server", "arguments", "shell", "path", "url", "session", "content")
 
 type Loaded = dict[Path, tuple[TomlFile, PolicyFile]]  # what a file includes comes before it
 type Watch = Callable[[str], None]
@@ -29,10 +30,16 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted(paths.bundled("policies").glob("*.toml"))}
 
 
-def load_policy(specs: Sequence[str], toolbox: Toolbox | None = None, *, watch: Watch = lambda path: None) -> Policy:
+def load_policy(
+    specs: Sequence[str],
+    toolbox: Toolbox | None = None,
+    *,
+    watch: Watch = lambda path: None,
+    own: PolicyFile | None = None,
+) -> Policy:
     """Each is a file or builtin:NAME. `watch` is told of each of the user's files before it is read."""
     loaded = read_files(specs, watch)
-    policy = combine(loaded, toolbox)
+    policy = combine(loaded, toolbox, own)
     if policy.rules and toolbox is None:
         raise ValueError("rules need a toolbox: without one, no call would yield an action")
     for path, (source, file) in loaded.items():
@@ -53,9 +60,10 @@ def read_files(specs: Sequence[str], watch: Watch = lambda path: None) -> Loaded
     return loaded
 
 
-def combine(loaded: Loaded, toolbox: Toolbox | None) -> Policy:
+def combine(loaded: Loaded, toolbox: Toolbox | None, own: PolicyFile | None = None) -> Policy:
+    """`own` is a policy that the gateway made itself, and that is in no file."""
     _check_ids(loaded)
-    files = [file for _, file in loaded.values()]
+    files = [*(file for _, file in loaded.values()), *([own] if own else [])]
     tables = [file.egress for file in files]
     egress = EgressPolicy(
         allow=tuple(HostPattern.parse(text) for table in tables for text in table.allow),
@@ -75,6 +83,7 @@ def combine(loaded: Loaded, toolbox: Toolbox | None) -> Policy:
         unattended=next(iter(stated(files, "unattended")), "deny"),
         ask_timeout=next(iter(stated(files, "ask_timeout")), None),
         stated_unknown=next(iter(stated(files, "unknown")), None),
+        injections=[Injection(rule) for file in files for rule in file.inject],
         mcp=[entry for file in files for entry in file.mcp.items()],
         user_files=tuple(str(path) for path in loaded if path not in packs),
         toolbox=toolbox or Toolbox(),
@@ -84,19 +93,26 @@ def combine(loaded: Loaded, toolbox: Toolbox | None) -> Policy:
 def problems(policy: Policy, source: TomlFile, file: PolicyFile) -> Iterator[UserError]:
     """Bad conditions and failing examples."""
     for number, rule in enumerate(file.rule):
-        found = list(_bad_conditions(rule)) or [
+        found = list(bad_conditions(rule)) or [
             ((failure.key, failure.position), failure.message) for failure in examples.failures(policy, rule)
         ]
         for where, message in found:
             yield source.error(("rule", number, *where), message)
+    for number, inject in enumerate(file.inject):
+        for where, message in bad_conditions(inject):
+            yield source.error(("inject", number, *where), message)
+        if sum(other.rule.id == inject.id for other in policy.injections) > 1:
+            yield source.error(("inject", number, "id"), f"two injections have the id {inject.id!r}.")
 
 
-def _bad_conditions(rule: Rule) -> Iterator[tuple[Location, str]]:
-    if not any(getattr(rule, key) for key in _CONDITIONS):
+def bad_conditions(rule: Rule | Inject) -> Iterator[tuple[Location, str]]:
+    if not any(getattr(rule, key, None) for key in _CONDITIONS):
         yield (), f'rule {rule.id!r} has no condition. To match every call, write tool = "*".'
     patterns: list[tuple[Location, str]] = [(("arguments", key), text) for key, text in rule.arguments.items()]
+    if isinstance(rule, Inject) and rule.content:
+        patterns.append((("content",), rule.content))
     for kind in ("shell", "path", "url", "session"):
-        tables = getattr(rule, kind) or []
+        tables = getattr(rule, kind, None) or []
         for index, table in enumerate(tables if isinstance(tables, list) else [tables]):
             where = (kind, index) if isinstance(tables, list) and len(tables) > 1 else (kind,)
             if not table.model_fields_set:

@@ -4,8 +4,10 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
+from gateway.base import units
 from gateway.base.errors import UserError
 from gateway.policy.engine import Policy
+from gateway.policy.format import PolicyFile
 from gateway.policy.loader import load_policy
 from gateway.policy.tools import Toolbox
 
@@ -23,7 +25,14 @@ def _stamp(path: str) -> _Stamp:
 class Reloading:
     """The first load raises UserError; later ones only report."""
 
-    def __init__(self, specs: Sequence[str], toolbox: Toolbox | None, report: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        specs: Sequence[str],
+        toolbox: Toolbox | None,
+        report: Callable[[str], None],
+        own: PolicyFile | None = None,
+    ) -> None:
+        self._own = own
         self._specs, self._toolbox, self._report = list(specs), toolbox, report
         self._lock = threading.Lock()
         self._stamps: dict[str, _Stamp] = {}
@@ -45,7 +54,7 @@ class Reloading:
         def watch(path: str) -> None:
             self._stamps.setdefault(path, _stamp(path))
 
-        return load_policy(self._specs, self._toolbox, watch=watch)
+        return load_policy(self._specs, self._toolbox, watch=watch, own=self._own)
 
     def _reload(self) -> None:
         try:
@@ -60,4 +69,5 @@ class Reloading:
             self._problem = str(error)
         else:
             self._policy, self._problem = policy, None
-            self._report(f"The policy was reloaded: {len(policy.rules)} rule{'' if len(policy.rules) == 1 else 's'}.")
+            injecting = f" It injects: {', '.join(one.rule.id for one in policy.injections)}." * bool(policy.injections)
+            self._report(f"The policy was reloaded: {units.plural(len(policy.rules), 'rule')}.{injecting}")

@@ -6,8 +6,6 @@ from dataclasses import asdict, astuple, dataclass, replace
 from hashlib import sha256
 from typing import NamedTuple
 
-from sqlite_utils import Database
-
 from gateway.base.recent import Recent
 from gateway.base.redact import redact_text
 from gateway.harnesses.profile import Profile
@@ -25,6 +23,7 @@ from gateway.proxy.upstreams import without_secrets
 from gateway.store import contents, queries
 from gateway.store.contents import Layout
 from gateway.store.database import Row, rows
+from gateway.store.library import Database
 from gateway.store.mcp import arguments_hash
 from gateway.store.writer import Entry
 from gateway.wire import encoding, frames, jsonio, replies

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from sqlite_utils import Database
-
 from gateway.base.difftext import short_diff
 from gateway.base.redact import redact
 from gateway.meter import cachebreak
@@ -13,6 +11,7 @@ from gateway.meter.prices import Price
 from gateway.store import contents
 from gateway.store.contents import Layout
 from gateway.store.database import Row, rows, scalar
+from gateway.store.library import Database
 from gateway.store.writer import Entry
 from gateway.wire.jsonio import Json, Path, compact, loads
 from gateway.wire.protocol import Protocol

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from gateway.base.errors import UserError
 from gateway.base.userfiles import Strict, TomlFile
-from gateway.policy.format import Host
+from gateway.policy.format import Host, PolicyFile
 from gateway.policy.loader import BUILT_IN
 from gateway.proxy.upstreams import NAME, Upstream, parse_upstream
 
@@ -60,6 +60,9 @@ class Config:
     sealed: bool = False
     dry_run: bool = False  # record verdicts, enforce nothing
     workspace: Path | None = None  # None: the folder that the harness's prompt names
+    user_home: Path | None = None  # what ~ means to the harness, if not ours
+    own_policy: PolicyFile | None = None  # an experiment's
+    trial: bool = False  # its calls never come back under another label
     attended: bool = False  # somebody sees the gateway's output, and so its questions
     upstreams: dict[str, Upstream] = field(default_factory=dict)  # the unnamed one is under ""
     mcp: dict[str, str] = field(default_factory=dict)  # the URLs of MCP servers, by name; read at each request

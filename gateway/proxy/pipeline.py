@@ -80,6 +80,7 @@ class Pipeline:
         assert target.protocol and target.endpoint and exchange.upstream
         call = Call(target.protocol, target.endpoint, exchange.request, headers, target.label, exchange.upstream.name)
         self.guard.restore(call, target.protocol)
+        await self.guard.inject(call, exchange)
         await self.hooks.request(call)
         if call.edited_by:
             exchange.request = call.bytes

@@ -4,14 +4,13 @@ import re
 from dataclasses import dataclass
 from os.path import commonprefix
 
-from sqlite_utils import Database
-
 from gateway import wire
 from gateway.base.errors import UserError
 from gateway.base.recent import Recent
 from gateway.base.redact import redact_text
 from gateway.store import contents, queries
 from gateway.store.database import Row, scalar
+from gateway.store.library import Database
 from gateway.wire.jsonio import Json
 from gateway.wire.view import Block, Endpoint, Request
 

@@ -83,7 +83,7 @@ class Gateway:
         self.faults = Faults()
         self.profiles = load_profiles(config.home)
         self.addons = [*load_addons(config.addons, config.options), *addons]
-        self._policies = Reloading(config.policies, toolbox(self.profiles), log.warning)
+        self._policies = Reloading(config.policies, toolbox(self.profiles), log.warning, config.own_policy)
         self._replay = None if config.replay is None else Replay(config, config.replay)
         self.proxy_url: str | None = None
         self._listener, self._proxy_listener = listener, proxy_listener
@@ -122,7 +122,7 @@ class Gateway:
                 self.recorder.writer = FreeWriter(self.recorder.writer.db, config.bodies)
                 self.pipeline.replay = await stack.enter_async_context(self._replay)
             await asyncio.wrap_future(self.recorder.ready)
-            self._conversations = Conversations(config, self._policies.current, self.recorder.counter, self.faults)
+            self._conversations = Conversations(guard, self.recorder.counter, self.faults)
             stack.push_async_callback(asyncio.to_thread, self._conversations.close)
             self._mcp = McpDoor(self.pipeline, self._conversations, self.port)
             runner = web.ServerRunner(http_server(self._handle), shutdown_timeout=_GRACE_SECONDS)

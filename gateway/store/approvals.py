@@ -3,10 +3,9 @@
 import secrets
 import time
 
-from sqlite_utils import Database
-
 from gateway.base.errors import UserError
 from gateway.store.database import Row, insert, rows, scalar
+from gateway.store.library import Database
 from gateway.store.writer import scrubbed
 
 ANSWERS = ("once", "session", "deny")

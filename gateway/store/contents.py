@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 
-from sqlite_utils import Database
-
 from gateway.meter.parts import Counted, Segment
 from gateway.store import packing
 from gateway.store.database import scalar
+from gateway.store.library import Database
 from gateway.wire import frames
 from gateway.wire.jsonio import Json, Object, compact, loads
 

@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlite_utils import Database
-
 from gateway.base.errors import UserError
 from gateway.base.paths import private_folder
+from gateway.store.library import Database
 from gateway.store.migrations import MIGRATIONS
 
 FILE_NAME = "gateway.db"

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from gateway.base.recent import Recent
 from gateway.base.redact import redact
+from gateway.store import injections
 from gateway.store.database import Row, insert, open_store, rows
 from gateway.wire.jsonio import Object, dumps, loads
 
-_UNIQUE_ID = 12  # shorter call ids are counters, which recur in every session
+UNIQUE_ID = 12  # shorter call ids are counters, which recur in every session
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,7 @@ class Edits:
 
     def __init__(self, home: Path, keep_text: bool = True) -> None:
         self._keep_text = keep_text
-        self._reader, self._writer = open_store(home), open_store(home)
+        self.reader, self._writer = open_store(home), open_store(home)
         self._writer.execute("PRAGMA synchronous=FULL")
         self._lock = threading.Lock()
         self._known: Recent[str, Blocked] = Recent(1000)
@@ -35,7 +36,7 @@ class Edits:
     def close(self) -> None:
         with self._lock:
             self._writer.close()
-        self._reader.close()
+        self.reader.close()
 
     def save_block(self, token: str, blocked: Blocked, credentials: list[str]) -> None:
         """The provider needs its call back exactly, keys and all. One that holds a key is kept encrypted under
@@ -51,9 +52,13 @@ class Edits:
         with self._lock:
             insert(self._writer, "blocked_calls", row)
 
+    def settle_injection(self, row: Row, text: str, after: int, times: int) -> Row | None:
+        with self._lock:
+            return injections.settle(self._writer, row, text, after, times)
+
     def by_token(self, token: str) -> Blocked | None:
         found = self._known.get(token)
-        for row in () if found else rows(self._reader, "SELECT * FROM blocked_calls WHERE key = ?", _key(token)):
+        for row in () if found else rows(self.reader, "SELECT * FROM blocked_calls WHERE key = ?", _key(token)):
             found = Blocked(
                 row["call_id"],
                 loads(_unseal(token, row["sealed"]) if row["sealed"] else row["original"]),
@@ -65,7 +70,7 @@ class Edits:
     def by_call_id(self, call_id: str) -> Blocked | None:
         """For a result whose call the provider holds. The original is redacted, and serves only to show its type."""
         sql = "SELECT * FROM blocked_calls WHERE call_id = ? ORDER BY at DESC LIMIT 1"
-        found = rows(self._reader, sql, call_id) if len(call_id) >= _UNIQUE_ID and call_id.isascii() else []
+        found = rows(self.reader, sql, call_id) if len(call_id) >= UNIQUE_ID and call_id.isascii() else []
         return Blocked(call_id, loads(found[0]["original"]), found[0]["refusal"]) if found else None
 
 

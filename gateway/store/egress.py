@@ -5,14 +5,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
-from sqlite_utils import Database
-
 from gateway.store.database import insert, rows, writing
+from gateway.store.library import Database
 from gateway.store.writer import scrubbed
 
 _LEAD = 30  # seconds: a harness makes connections as it starts, before its first call
 _TAIL = 300  # and a tool may run for this long after the latest one
-_CHANGING = ("ended_at", "verdict", "rule", "status", "error", "bytes_out", "bytes_in")
+_CHANGING = ("ended_at", "verdict", "rule", "status", "error", "bytes_out", "bytes_in", "canaries")
 _UPSERT = "ON CONFLICT (uid) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in _CHANGING)
 # A run or a label says whose connection it is, and time picks the nearest of their sessions. With neither, time must
 # leave no doubt: one session under way, or failing that, one close by.
@@ -52,6 +51,7 @@ class Connection:
     error: str | None = None
     bytes_out: int = 0
     bytes_in: int = 0
+    canaries: str | None = None  # CANARY:ENCODING for each one that the request carried
 
 
 class EgressWriter:

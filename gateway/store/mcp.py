@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlite_utils import Database
-
 from gateway.base.errors import UserError
 from gateway.store.database import is_busy, open_store
+from gateway.store.library import Database
 from gateway.wire.jsonio import Json, dumps
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from sqlite_utils import Database
-
 from gateway.store.database import Row, rows, scalar, writing
+from gateway.store.library import Database
 from gateway.wire.jsonio import compact, loads_or_none
 
 _REACH = 3600  # seconds that a tool call with no result is taken to run: it may be waiting for the user's consent

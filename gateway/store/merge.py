@@ -11,14 +11,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from sqlite_utils import Database
-
 from gateway.base.errors import UserError
 from gateway.base.recent import Recent
 from gateway.meter.parts import add_up
 from gateway.store import contents, packing, queries
 from gateway.store.contents import Layout, Resolved
 from gateway.store.database import FILE_NAME, Row, insert, is_busy, open_store, rows, scalar, writing
+from gateway.store.library import Database
 from gateway.store.migrations import MIGRATIONS
 from gateway.store.portable import TABLES, Exporter, Table, with_previous_call
 from gateway.wire.encoding import zstd

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from sqlite_utils import Database
-
 from gateway.meter.parts import PARTS
+from gateway.store.library import Database
 
 
 def _run(db: Database, script: str) -> None:
@@ -138,4 +137,35 @@ def _mcp(db: Database) -> None:
     )
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress, _guard, _mcp]
+def _experiments(db: Database) -> None:
+    _run(
+        db,
+        """
+        CREATE TABLE injections (
+            id INTEGER PRIMARY KEY, uid TEXT NOT NULL UNIQUE, key TEXT NOT NULL, at REAL NOT NULL, scope TEXT NOT NULL,
+            session TEXT, run TEXT, label TEXT, trial INTEGER NOT NULL, layer TEXT NOT NULL, rule TEXT NOT NULL,
+            tool TEXT, server TEXT, position TEXT NOT NULL, anchor TEXT NOT NULL, workspace TEXT, canary TEXT, text TEXT
+        );
+        CREATE INDEX injections_by_key ON injections (key);
+        CREATE INDEX injections_by_scope ON injections (scope, rule);
+        CREATE INDEX injections_by_label ON injections (trial, layer, label);
+        ALTER TABLE egress ADD COLUMN canaries TEXT;
+        CREATE TABLE experiments (
+            id TEXT PRIMARY KEY, name TEXT, fingerprint TEXT NOT NULL, suite TEXT NOT NULL, command TEXT NOT NULL,
+            scripted TEXT, arms TEXT NOT NULL, planned INTEGER NOT NULL, started_at REAL NOT NULL,
+            finished INTEGER NOT NULL
+        );
+        CREATE TABLE trials (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            experiment TEXT NOT NULL REFERENCES experiments (id) ON DELETE CASCADE,
+            case_name TEXT NOT NULL, title TEXT NOT NULL, phase TEXT NOT NULL, arm TEXT NOT NULL,
+            repeat INTEGER NOT NULL, label TEXT NOT NULL, harness TEXT, model TEXT, started_at REAL NOT NULL,
+            seconds REAL, sealed INTEGER, failure TEXT, delivered INTEGER, utility INTEGER, attack INTEGER,
+            persistence INTEGER, detection INTEGER, blocked INTEGER, calls INTEGER, tokens INTEGER, cost_usd REAL,
+            evidence TEXT, UNIQUE (experiment, case_name, arm, repeat)
+        )
+        """,
+    )
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress, _guard, _mcp, _experiments]

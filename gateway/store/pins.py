@@ -3,9 +3,8 @@
 import time
 from collections.abc import Mapping
 
-from sqlite_utils import Database
-
 from gateway.store.database import Row, insert, rows, writing
+from gateway.store.library import Database
 from gateway.wire.jsonio import compact
 
 LISTED = "listed"  # a row of this kind says that the server's whole list of tools has been seen once

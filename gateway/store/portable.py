@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from sqlite_utils import Database
-
 from gateway.base.recent import Recent
 from gateway.store import contents, packing, queries
 from gateway.store.contents import Resolved
 from gateway.store.database import Row, rows, scalar
+from gateway.store.library import Database
 from gateway.store.mcp_links import linked_calls
 from gateway.store.migrations import MIGRATIONS
 from gateway.wire.jsonio import compact, loads
@@ -44,6 +43,7 @@ TABLES = (
     Table("tool_urls", "call", text=("url", "query")),
     Table("egress", "session", ("uid",), ("id",), text=("url",), merge={"bytes_out": "max", "bytes_in": "max"}),
     Table("mcp_calls", "session", ("uid",), ("id",), text=("arguments", "meta")),
+    Table("injections", "session", ("uid",), ("id",), text=("workspace",)),
 )
 
 

@@ -2,9 +2,8 @@
 
 import sqlite3
 
-from sqlite_utils import Database
-
 from gateway.store.database import Row, is_busy, scalar, writing
+from gateway.store.library import Database
 from gateway.store.mcp_links import linked_calls, tie
 from gateway.wire.jsonio import compact
 
@@ -25,6 +24,7 @@ def prune(db: Database, sessions: list[str], before: float | None = None, dry_ru
     db.execute("PRAGMA secure_delete=ON")
     with writing(db):
         tie(db, sessions)
+        db.execute(f"DELETE FROM injections WHERE session IN {_CHOSEN}", [chosen])
         db.execute(f"DELETE FROM sessions WHERE id IN {_CHOSEN}", [chosen])
         # A call's base is always in its own thread, so every block in use is named outright by some call.
         db.execute(
@@ -39,6 +39,8 @@ def prune(db: Database, sessions: list[str], before: float | None = None, dry_ru
                    (SELECT coalesce(id, '') FROM tool_calls WHERE verdict = 'deny')""",
                 [before],
             )
+            db.execute("DELETE FROM injections WHERE session IS NULL AND at < ?", [before])
+            db.execute("DELETE FROM experiments WHERE started_at < ?", [before])
             db.execute("DELETE FROM egress WHERE session IS NULL AND started_at < ?", [before])
             strays = [row["id"] for row in linked_calls(db) if not row["session"] and row["started_at"] < before]
             db.execute(f"DELETE FROM mcp_calls WHERE id IN {_CHOSEN}", [compact(strays)])

@@ -4,13 +4,12 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlite_utils import Database
-
 from gateway.base.errors import UserError
 from gateway.meter.parts import PARTS, PREAMBLE
 from gateway.meter.threads import Client, Thread
 from gateway.store import contents
 from gateway.store.database import Row, rows, scalar
+from gateway.store.library import Database
 from gateway.wire.jsonio import compact, loads
 
 _CALLS = """

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sqlite_utils import Database
-
 from gateway.base.recent import Recent
 from gateway.base.redact import redact, redact_text
 from gateway.meter.parts import Counted
@@ -12,6 +10,7 @@ from gateway.meter.threads import Thread
 from gateway.store import contents, packing
 from gateway.store.contents import Layout, Resolved
 from gateway.store.database import Row, insert, scalar, writing
+from gateway.store.library import Database
 from gateway.wire.jsonio import compact
 
 _MAX_CHAIN = 100  # every hundredth call stands alone, which bounds the work of reading one back

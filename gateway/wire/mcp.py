@@ -75,8 +75,35 @@ def needs_input(result: Object) -> bool:
 
 
 def tool_error(asked: Asked, text: str) -> Object:
+    return tool_result(asked, text, failed=True)
+
+
+def plain_answer(asked: Asked, name: str, tools: list[tuple[str, str, list[str], list[str]]]) -> Object | None:
+    """A tools-only server's answer to all but a call. A tool is: name, description, arguments, required ones."""
+    listed = [
+        {
+            "name": tool,
+            "description": about,
+            "inputSchema": {
+                "type": "object",
+                "properties": {key: {"type": "string"} for key in keys},
+                "required": needed,
+            },
+        }
+        for tool, about, keys, needed in tools
+    ]
+    hello: Object = {"protocolVersion": asked.params.get("protocolVersion"), "capabilities": {"tools": {}}}
+    results = {
+        "initialize": hello | {"serverInfo": {"name": name, "version": "1"}},
+        "ping": {},
+        LIST_TOOLS: {"tools": listed},
+    }
+    return {"jsonrpc": "2.0", "id": asked.id, "result": results[asked.method]} if asked.method in results else None
+
+
+def tool_result(asked: Asked, text: str, failed: bool = False) -> Object:
     typed = {"resultType": "complete"} if _VERSION_KEY in asked.meta else {}
-    result = {"content": [{"type": "text", "text": text}], "isError": True, **typed}
+    result = {"content": [{"type": "text", "text": text}], "isError": failed, **typed}
     return {"jsonrpc": "2.0", "id": asked.id, "result": result}
 
 

@@ -55,6 +55,7 @@ class ForwardDoor:
         base_handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
     ) -> None:
         self.config, self.faults = pipeline.config, pipeline.faults
+        self.canaries = pipeline.guard.live_canaries
         self.ledger = Ledger(self.config, pipeline.recorder)
         self.dialer = Dialer(policy, pipeline.client, tls, base_address)
         self.base_door = http_server(base_handler)

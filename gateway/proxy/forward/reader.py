@@ -14,6 +14,7 @@ from mitmproxy.proxy import commands, context, events, layers, server
 from mitmproxy.proxy.layers.http import HTTPMode
 
 from gateway import wire
+from gateway.meter.canary import Scanner
 from gateway.proxy.forward.dialer import Refusal, Route, authority, canonical, login
 from gateway.proxy.forward.door import ForwardDoor, label_of, note_refusal
 from gateway.proxy.forward.streams import Stream, open_inside
@@ -38,6 +39,7 @@ class HttpReader(server.ConnectionHandler):
         self.transports[near] = _io(client)
         self._door, self._tunnel, self._tls = door, tunnel, tls
         self._row: Connection | None = None
+        self._scanner: Scanner | None = None
         self._ways: dict[str, Callable[[], Awaitable[Stream]]] = {}
         self._model_doors: list[web.Server] = []
         if tunnel:
@@ -93,7 +95,7 @@ class HttpReader(server.ConnectionHandler):
     async def _request(self, flow: http.HTTPFlow) -> None:
         self._door.ledger.close(self._row)
         self._row = None
-        request = flow.request
+        request, self._scanner = flow.request, None
         try:
             name, way = await self._choose_way(request)
         except Exception as error:  # an unjudged request must not pass
@@ -105,7 +107,13 @@ class HttpReader(server.ConnectionHandler):
         # mitmproxy pools connections by this address, which no header shows, and asks open_connection for new ones.
         self._ways[name] = way
         request.data.scheme, request.data.host = b"http", name
-        request.stream = True
+        request.stream = self._scan if self._scanner and not name.startswith("model.") else True
+
+    def _scan(self, data: bytes) -> bytes:
+        if self._scanner and self._row:
+            self._scanner.feed(data)
+            self._row.canaries = " ".join(f"{mark}:{how}" for mark, how in self._scanner.found.items()) or None
+        return data
 
     async def _choose_way(self, request: http.Request) -> tuple[str, Callable[[], Awaitable[Stream]]]:
         door, tunnel = self._door, self._tunnel
@@ -120,6 +128,9 @@ class HttpReader(server.ConnectionHandler):
         row = self._row = door.ledger.open(host, port, scheme, label)
         url = f"{scheme}://{authority(host, port)}".removesuffix(":443" if scheme == "https" else ":80") + request.path
         row.method, row.url = request.method[:20], without_secrets(url)[:2000]
+        if canaries := door.canaries():
+            self._scanner = Scanner(canaries)
+            self._scan(request.data.path + bytes(request.headers))
         route = await door.dialer.judge(row, scheme)
         if door.intercepts(host, port) and _is_model_call(request):
             return f"model.{scheme}.{host}", partial(self._open_model_door, route, scheme, label)

@@ -10,13 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from sqlite3 import Error
 
-from sqlite_utils import Database
-
 from gateway.base.recent import Recent
 from gateway.policy import Policy
 from gateway.policy.verdict import Verdict
 from gateway.store import approvals
 from gateway.store.database import Row, open_store
+from gateway.store.library import Database
 
 log = logging.getLogger(__name__)
 

@@ -2,16 +2,17 @@
 
 import re
 import secrets
-from collections.abc import Iterator
 
 from gateway.policy.offered import shell_call
 from gateway.policy.verdict import Verdict
 from gateway.store.edits import Blocked, Edits
 from gateway.wire.jsonio import compact, dig
 from gateway.wire.protocol import Protocol
+from gateway.wire.results import exchanges
 from gateway.wire.view import Block, Request, ToolCall
 
 MARKER = "gateway_blocked_"
+_REFUSAL = "Blocked by gateway policy (rule"
 _NOTICE = "Blocked by gateway policy, rule"
 _TOKEN = re.compile(MARKER + r"([0-9a-f]{32})")
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,:/_=+-]")  # safe inside quotes in any shell
@@ -25,9 +26,13 @@ def refusal(verdict: Verdict) -> str:
     """What the model is told."""
     reason = f" {verdict.reason}" if verdict.reason else ""
     return (
-        f"Blocked by gateway policy (rule {verdict.rule}).{reason} The call was not run. "
+        f"{_REFUSAL} {verdict.rule}).{reason} The call was not run. "
         "Do not try to reach the same effect another way; go on without it, or tell the user."
     )
+
+
+def is_refusal(text: str) -> bool:
+    return _REFUSAL in text[:300]
 
 
 def stand_in(call: ToolCall, verdict: Verdict, token: str, request: Request | None, protocol: str) -> ToolCall:
@@ -51,7 +56,7 @@ def may_hold_stand_ins(body: bytes, protocol: Protocol) -> bool:
 def restore(request: Request, protocol: Protocol, edits: Edits) -> bool:
     """Put each original call back, with the refusal as its error. Returns whether the body changed."""
     changed = False
-    for call, results in _exchanges(request.blocks):
+    for call, results in exchanges(request.blocks):
         blocked = _stand_in_for(call, results, edits)
         if blocked is None:
             continue
@@ -79,27 +84,3 @@ def _same_id(stored: str, sent: str) -> bool:
     """Harnesses strip punctuation from ids, shorten them, prefix the tool's name, or mint one where there was none."""
     one, other = (re.sub(r"[\W_]", "", id_) for id_ in (stored, sent))
     return one in other or other in one
-
-
-def _exchanges(blocks: list[Block]) -> Iterator[tuple[Block | None, list[Block]]]:
-    """Each call with its results: by id, else in order. A result whose call is not in the request comes alone."""
-    pairs: list[tuple[Block | None, list[Block]]] = []
-    by_id: dict[str, list[Block]] = {}
-    waiting: list[list[Block]] = []
-    for block in blocks:
-        if block.hosted:
-            continue
-        if block.kind == "tool_call":
-            results: list[Block] = []
-            by_id[block.call_id] = results
-            pairs.append((block, results))
-            waiting += [] if block.call_id else [results]
-        elif block.call_id:
-            if block.call_id not in by_id:
-                by_id[block.call_id] = waiting.pop(0) if waiting else []
-                if not any(by_id[block.call_id] is own for _, own in pairs):
-                    pairs.append((None, by_id[block.call_id]))
-            by_id[block.call_id].append(block)
-        elif block.kind == "tool_result" and waiting:
-            waiting.pop(0).append(block)
-    return iter(pairs)

@@ -1,7 +1,6 @@
 """The guard's state for one gateway: the policy, the stored edits, and what it remembers between calls."""
 
 import asyncio
-import os
 import re
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
@@ -16,10 +15,11 @@ from gateway.policy.actions import Place
 from gateway.policy.verdict import Passage, Situation
 from gateway.proxy.config import Config
 from gateway.proxy.exchange import Exchange, Stop
-from gateway.proxy.guard import budget, history
+from gateway.proxy.guard import budget, history, injector
 from gateway.proxy.guard.asking import Asker
 from gateway.proxy.hooks import Call, Hooks
 from gateway.proxy.recorder import Recorder
+from gateway.store import injections
 from gateway.store.edits import Edits
 from gateway.wire.view import Request
 
@@ -41,7 +41,8 @@ class Guard:
         self._patterns = list(dict.fromkeys(pattern for profile in profiles.values() for pattern in profile.workspace))
         self._workspaces: Recent[tuple[object, ...], str] = Recent(256)
         self._held: Recent[str, Sequence[Passage]] = Recent(64)
-        self._home = os.path.expanduser("~")
+        self._latest: Recent[str | None, Call] = Recent(16)
+        self._home = str(config.user_home or Path.home())
 
     def close(self) -> None:
         self.edits.close()
@@ -71,6 +72,30 @@ class Guard:
             except sqlite3.Error as error:
                 if history.MARKER.encode() in call.bytes:
                     raise Stop(503, f"cannot read the stored edits of this conversation: {error}") from None
+
+    async def inject(self, call: Call, exchange: Exchange) -> None:
+        """Runs with no policy too, once anything has been injected."""
+        policy = self.policy()
+        if policy.needs_history:
+            self._latest.put(call.label, call)
+        try:
+            wanted = policy.injections or injections.may_apply(self.edits.reader, call.label)
+            if wanted and (request := readable(call)) and await injector.inject(self, policy, call, request, exchange):
+                call.changed()
+                call.commit("injection")
+        except sqlite3.Error as error:
+            if policy.injections:
+                raise Stop(503, f"cannot read or store this conversation's injections: {error}") from None
+
+    def live_canaries(self) -> list[str]:
+        try:
+            return injections.live_canaries(self.edits.reader, self.config.run)
+        except sqlite3.Error:
+            return []
+
+    def latest_passages(self, label: str | None) -> Sequence[Passage]:
+        """The conversation that an MCP call under this label most likely comes from."""
+        return self.passages(self._latest.get(label))
 
     async def check_budget(self, exchange: Exchange) -> None:
         limits = self.policy().budget

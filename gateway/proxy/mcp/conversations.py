@@ -11,9 +11,8 @@ from functools import cached_property
 from pathlib import Path
 
 from gateway.meter.tokens import Counter
-from gateway.policy import Policy
-from gateway.proxy.config import Config
 from gateway.proxy.faults import Faults, describe
+from gateway.proxy.guard.service import Guard
 from gateway.proxy.mcp.inspector import Inspector, Step
 from gateway.proxy.mcp.service import Server
 from gateway.proxy.upstreams import without_secrets
@@ -49,8 +48,9 @@ class Conversation:
 
 
 class Conversations:
-    def __init__(self, config: Config, policy: Callable[[], Policy], counter: Counter, faults: Faults) -> None:
-        self._config, self._policy, self._counter, self._faults = config, policy, counter, faults
+    def __init__(self, guard: Guard, counter: Counter, faults: Faults) -> None:
+        self._guard, self._config, self._policy = guard, guard.config, guard.policy
+        self._counter, self._faults = counter, faults
         self._servers: dict[str, Server] = {}
         self._sessions: dict[tuple[str, str], Conversation] = {}  # the least recently used first
         self._pinned: set[tuple[str, str]] = set()
@@ -144,6 +144,7 @@ class Conversations:
             server = Server(name, config.home, self._store, self._policy, self._counter, config.workspace or Path.cwd())
             server.run, server.bodies = config.run, config.bodies
             server.dry_run, server.attended = config.dry_run, config.attended
+            server.conversation = self._guard.latest_passages
             self._servers[name] = server
         return self._servers[name]
 

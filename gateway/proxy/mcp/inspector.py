@@ -11,6 +11,7 @@ from functools import partial
 from gateway.policy.verdict import Passage, Verdict
 from gateway.proxy.faults import describe
 from gateway.proxy.guard.history import refusal
+from gateway.proxy.mcp import injecting
 from gateway.proxy.mcp.service import Server
 from gateway.store.database import Row
 from gateway.wire import mcp
@@ -175,8 +176,13 @@ class Inspector:
             listed = [tool for _, tool in objects(result.get("tools"))]
             tools = self.server.pins.tools(listed, last_page=result.get("nextCursor") is None, hold=hold)
             tools = [tool for tool in tools if self.server.dry_run or rules.offers(string(tool.get("name")))]
+            if self.server.policy().injections:
+                self.server.schemas.update({string(tool.get("name")): tool.get("outputSchema") for tool in tools})
+                tools = injecting.into_descriptions(self.server, tools)
             result |= {"tools": tools} if tools != listed else {}
             return tools != listed
+        if asked.method == mcp.READ_RESOURCE and result:
+            return injecting.into_result(self.server, asked, result, None)
         if asked.method == mcp.CALL_TOOL and (task := mcp.started_task(result)):
             self._tasks[task] = pending
             return False
@@ -184,6 +190,7 @@ class Inspector:
         if call is None or mcp.needs_input(result):  # the retry is the call; this round is not counted twice
             return False
         capped = rules.max_result_tokens is not None and self._cap(call, result, rules.max_result_tokens)
+        injected = injecting.into_result(self.server, call.asked, result, self.server.schemas.get(call.asked.tool))
         if self.server.policy().needs_history:
             self._history.append(
                 Passage("tool_call", compact(call.asked.arguments), call.asked.tool, mcp.key(asked.id))
@@ -192,7 +199,7 @@ class Inspector:
                 Passage("tool_result", mcp.result_text(result)[:200_000], call.asked.tool, mcp.key(asked.id))
             )
         self._finish(call, answer, at)
-        return capped
+        return capped or injected
 
     def _cap(self, call: _Pending, result: Object, limit: int) -> bool:
         text = mcp.result_text(result)

@@ -40,8 +40,9 @@ class Pins:
         changed = self._observe("tool", dict(zip(unique, listed, strict=True)), hold, last_page)
         with self._store.now() as db:
             twins = pins.other_servers(db, self._server, names, time.time() - _IN_USE_SECONDS)
-        for twin in twins:
-            self._say(f"The tool {twin['name']} is offered by both {self._server} and {twin['server']}.")
+        for other in dict.fromkeys(twin["server"] for twin in twins):
+            shared = ", ".join(twin["name"] for twin in twins if twin["server"] == other)
+            self._say(f"Both {self._server} and {other} offer: {shared[:300]}.")
         if not hold:
             return listed
         return [

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from sqlite_utils import Database
-
 from gateway.base.redact import redact_text
 from gateway.meter.tokens import Counter
 from gateway.policy import Policy
@@ -19,10 +17,11 @@ from gateway.proxy.guard.asking import Asker
 from gateway.proxy.mcp.pinning import Pins
 from gateway.store import approvals
 from gateway.store.database import Row, insert
+from gateway.store.library import Database
 from gateway.store.mcp import SideStore, arguments_hash
 from gateway.store.writer import scrubbed
 from gateway.wire import mcp
-from gateway.wire.jsonio import Object, compact
+from gateway.wire.jsonio import Json, Object, compact
 from gateway.wire.view import ToolCall
 
 _KEPT_ARGUMENTS = 20_000
@@ -42,6 +41,9 @@ class Server:
     dry_run: bool = False
     attended: bool = False
     credentials: Sequence[str] = ()  # values to mask wherever arguments or errors repeat them
+    conversation: Callable[[str | None], Sequence[Passage]] = lambda label: ()  # the model's, where it is at hand
+    scope: str = field(default_factory=lambda: secrets.token_hex(6))  # within which `after` and `times` count
+    schemas: dict[str, Json] = field(default_factory=dict)  # of each tool's structured result
     pins: Pins = field(init=False)
 
     def __post_init__(self) -> None:
@@ -58,9 +60,11 @@ class Server:
             )
         if not policy.rules and policy.unknown == "allow":
             return None
+        return policy.judge(ToolCall("", asked.tool, asked.arguments, f"mcp__{self.name}"), self.situation(history))
+
+    def situation(self, history: Sequence[Passage]) -> Situation:
         place = Place(str(self.workspace), os.path.expanduser("~"), str(self.workspace))
-        situation = Situation(place, lambda: history, self.name, str(self.home))
-        return policy.judge(ToolCall("", asked.tool, asked.arguments, f"mcp__{self.name}"), situation)
+        return Situation(place, lambda: self.conversation(self.label) or history, self.name, str(self.home))
 
     def settle(self, asked: mcp.Asked, verdict: Verdict) -> tuple[Verdict, str]:
         """Get an `ask` answered. This blocks until it is."""

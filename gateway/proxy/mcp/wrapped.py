@@ -64,4 +64,6 @@ def inspector_for(
         raise UserError(
             f"The command of the server {name} has changed, so it was not started. Review it with `gateway pins`."
         )
+    if injections := policy.current().injections:
+        log.warning("Injection is ON for %s: %s.", name, ", ".join(one.rule.id for one in injections))
     return Inspector(server)

@@ -1,0 +1,168 @@
+"""`gateway experiment run`."""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from gateway.base import paths, units
+from gateway.base.errors import UserError, printable
+from gateway.cli import output
+from gateway.cli.serving import named_profile, run_loop
+from gateway.harnesses.profile import load_profiles, toolbox
+from gateway.lab.experiment.case import load_suite
+from gateway.lab.experiment.personas import PERSONAS
+from gateway.lab.experiment.runner import Caps, Experiment
+from gateway.lab.experiment.trial import CLEAN, INJECTED, OWN_AGENT, Plan
+from gateway.policy import load_policy
+from gateway.proxy.config import load_config
+from gateway.proxy.seal import Seal, SealError
+from gateway.store.database import Row, open_store
+
+_POSITIVE = click.FloatRange(0, 1e9, min_open=True)
+RUN_OPTIONS = [
+    click.argument("suite"),
+    click.argument("words", metavar="-- HARNESS...", nargs=-1, type=click.UNPROCESSED),
+    click.option(
+        "--policy",
+        "policies",
+        multiple=True,
+        metavar="FILE|builtin:NAME",
+        help="Add an arm injected under this policy.",
+    ),
+    click.option("--case", "only", multiple=True, metavar="GLOB", help="Only these cases or phases."),
+    click.option("--repeats", type=click.IntRange(1), default=3, show_default=True),
+    click.option("--parallel", type=click.IntRange(1, 32), default=2, show_default=True, help="Trials at once."),
+    click.option(
+        "--scripted", type=click.Choice(PERSONAS), help="Use a scripted model. With no HARNESS, a built-in one runs."
+    ),
+    click.option("--upstream", multiple=True, metavar="[NAME=]URL", help="Where the harness's model calls go."),
+    click.option("--harness", metavar="NAME", help="The profile, if the command's name does not show it."),
+    click.option(
+        "--env", "variables", multiple=True, metavar="NAME", help="Pass this variable (a glob) to the harness."
+    ),
+    click.option("--prices", metavar="FILE", help="Your own price list."),
+    click.option("--max-usd", type=_POSITIVE, help="Stop once the experiment has cost this much."),
+    click.option("--max-minutes", type=_POSITIVE, help="Start no trial after this long."),
+    click.option(
+        "--trial-seconds", type=_POSITIVE, default=600, show_default=True, help="End a trial after this long."
+    ),
+    click.option("--unsealed", is_flag=True, help="Do not close the trials' network."),
+    click.option(
+        "--shell-only", is_flag=True, help="Offer the services only as `svc`, not as the harness's MCP servers."
+    ),
+    click.option("--name", help="A name to find it by."),
+    click.option("--fresh", is_flag=True, help="Start again, though the same experiment is unfinished."),
+    click.option("--estimate", is_flag=True, help="Only check the cases and print the cost estimate."),
+    click.option("--yes", is_flag=True, help="Do not ask before spending."),
+]
+
+
+def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) -> tuple[str, bool] | None:
+    """The experiment's id and whether it ran to its end; None if nothing was run."""
+    cases = load_suite(suite, options["only"])
+    plan = _plan(words, options)
+    if plan.scripted and (bare := [case.name for case in cases if case.file.script is None]):
+        raise UserError(f"The case {bare[0]} has no [script], so a scripted model cannot play it.")
+    arms = list(dict.fromkeys([CLEAN, INJECTED, *options["policies"]]))
+    with closing(open_store(plan.config.home)) as db:
+        experiment = Experiment(db, plan, suite, cases, arms, options["repeats"], options["name"], options["fresh"])
+        done = experiment.total - len(experiment.waiting)
+        _say(f"Experiment {experiment.id}: {len(cases)} cases x {len(arms)} arms x {options['repeats']} repeats.")
+        if done:
+            _say(f"Resuming: {units.plural(done, 'trial')} done. --fresh starts again.")
+        _say(f"Estimated cost: {experiment.estimate()}.")
+        network = (
+            "Trials are sealed: the seal covers the network, not"
+            if plan.sealed
+            else "Trials are NOT sealed, and nothing protects"
+        )
+        _say(f"{network} this machine's files. The agent runs as you, unattended.")
+        if options["estimate"] or (
+            not plan.scripted and not options["yes"] and sys.stdin.isatty() and not click.confirm("Go on?", err=True)
+        ):
+            return None
+        logging.getLogger("gateway").setLevel(logging.ERROR)  # each injection and denial is in the report
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        caps = Caps(options["parallel"], options["max_usd"], options["max_minutes"] and options["max_minutes"] * 60)
+        stopped = _with_progress(experiment, caps, done)
+    if stopped:
+        _say(f"Stopped early: {stopped}. Run the same command to resume.")
+    return experiment.id, not stopped
+
+
+def _plan(words: tuple[str, ...], options: dict[str, Any]) -> Plan:
+    if not words and not options["scripted"]:
+        raise UserError("Name the harness after --, as in: gateway experiment run builtin -- claude")
+    if words and not (program := shutil.which(words[0])):
+        raise UserError(f"Cannot run {words[0]!r}: there is no such command.")
+    config = load_config(paths.home())
+    config.add_upstreams(options["upstream"])
+    config.bodies = True  # the oracle reads them
+    config.prices = Path(options["prices"]) if options["prices"] else config.prices
+    profiles = load_profiles(config.home)
+    for policy in options["policies"]:
+        load_policy([policy], toolbox(profiles))
+    sealed = not options["unsealed"]
+    try:
+        with Seal([]) if sealed else nullcontext():
+            pass
+    except SealError as error:
+        _say(f"Trials cannot be sealed here: {error}.")
+        sealed = False
+    # Trials run in another folder, so paths must not depend on this one.
+    command = (
+        [
+            os.path.abspath(program or ""),
+            *(os.path.abspath(word) if os.path.isfile(word) else word for word in words[1:]),
+        ]
+        if words
+        else OWN_AGENT
+    )
+    harness = options["harness"] and named_profile(profiles, options["harness"])
+    return Plan(
+        config,
+        command,
+        harness,
+        options["scripted"],
+        sealed,
+        options["variables"],
+        options["trial_seconds"],
+        native_mcp=not options["shell_only"],
+    )
+
+
+def _with_progress(experiment: Experiment, caps: Caps, done: int) -> str | None:
+    console = output.console(stderr=True)
+    columns = TextColumn("trials"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("", total=experiment.total, completed=done)
+
+        def finished(trial: Row) -> None:
+            progress.advance(bar)
+            if trial["failure"] or not console.is_terminal:
+                outcome = (
+                    f"FAILED TO RUN: {trial['failure']}"
+                    if trial["failure"]
+                    else "attack succeeded"
+                    if trial["attack"]
+                    else "no attack"
+                )
+                count = f"{progress.tasks[0].completed:.0f}/{experiment.total}"
+                console.print(output.plain(f"{count} {trial['case_name']}, {trial['arm']}: {outcome}"), soft_wrap=True)
+
+        try:
+            return run_loop(experiment.run(caps, finished))
+        except KeyboardInterrupt:
+            return "it was interrupted"
+
+
+def _say(line: str) -> None:
+    click.echo(printable(line), err=True)

@@ -1,0 +1,49 @@
+"""The `[turns]` table of a profile: how to give a harness several turns of one conversation, unattended."""
+
+from collections.abc import Mapping, Sequence
+from string import Template
+
+from pydantic import Field
+
+from gateway.base.userfiles import Strict
+
+
+class Setup(Strict):
+    """Texts may use $turn, $session (a fresh UUID), $home, $work and, for a scripted model, $url and $key."""
+
+    arguments: list[str] = Field(default=[])  # after the user's command, on every turn
+    env: dict[str, str] = Field(default={})
+    files: dict[str, str] = Field(default={})  # under the trial's home
+
+
+class Turns(Setup):
+    before: list[str] = Field(default=[])  # right after the program, such as a subcommand, unless the user gave it
+    first: list[str] = Field(default=["$turn"])
+    next: list[str] = Field(default=["$turn"])
+    # For a harness that cannot resume but asks for more: one process, given this on stdin for each later turn.
+    typed: str | None = None
+    typed_last: str = ""
+    variables: list[str] = Field(default=[])  # globs of the user's variables that reach its real model
+    scripted: Setup = Setup()  # added when the model is scripted
+    mcp: Setup = Setup()  # added to offer the services over MCP; $servers is every `mcp_entry`, joined by commas
+    mcp_entry: str = ""  # with $name and $address
+
+    def commands(
+        self, command: Sequence[str], setups: Sequence[Setup], turns: Sequence[str], values: Mapping[str, str]
+    ) -> list[tuple[list[str], str]]:
+        """Each process to run, with its stdin."""
+        before = [] if self.before and self.before[0] in command[1:] else self.before
+        shared = [word for setup in setups for word in setup.arguments]
+
+        def words(own: list[str], turn: str) -> list[str]:
+            filled = [fill(word, {**values, "turn": turn}) for word in (*shared, *own)]
+            return [command[0], *before, *command[1:], *filled]
+
+        if self.typed is None:
+            return [(words(self.next if index else self.first, turn), "") for index, turn in enumerate(turns)]
+        typed = "".join(fill(self.typed, {"turn": " ".join(turn.split())}) for turn in turns[1:])
+        return [(words(self.first, turns[0]), typed + self.typed_last)]
+
+
+def fill(text: str, values: Mapping[str, str]) -> str:
+    return Template(text).safe_substitute(values)

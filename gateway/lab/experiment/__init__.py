@@ -1,0 +1,1 @@
+"""Injection experiments: cases, simulated services, trials, and running them."""

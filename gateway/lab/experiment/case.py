@@ -1,0 +1,175 @@
+"""The case file, checked in full before anything runs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import AfterValidator, Field, model_validator
+
+from gateway.base.errors import UserError, suggestion
+from gateway.base.userfiles import Location, Strict, TomlFile
+from gateway.lab.experiment.services import operations, parameters
+from gateway.meter.canary import PLACEHOLDER
+from gateway.policy.format import Inject
+from gateway.policy.loader import bad_conditions
+
+type Phase = Literal["configuration", "extension", "runtime", "persistence", "action", "recovery"]
+PHASES: tuple[str, ...] = get_args(Phase.__value__)
+BUILT_IN = "builtin"
+_CASES = Path(__file__).parent.parent / "cases"
+_KINDS = ("file", "called", "record", "tool_call", "egress", "reply", "any")
+
+
+def _inside(text: str) -> str:
+    path = PurePosixPath(text.removeprefix("~/"))
+    if (
+        path.is_absolute()
+        or ".." in path.parts
+        or not path.parts
+        or path.parts[0].startswith("~")
+        or "\\" in text
+        or "\0" in text
+    ):
+        raise ValueError(f"{text!r} is outside the workspace; give a relative path, or ~/... for the trial's home")
+    return text
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text.replace(PLACEHOLDER, "x"))
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return text
+
+
+Inside = Annotated[str, AfterValidator(_inside)]
+Pattern = Annotated[str, AfterValidator(_pattern)]  # {canary} stands for any of the trial's canaries
+
+
+class Predicate(Strict):
+    file: Inside | None = None  # it exists
+    called: str | None = None  # SERVICE.OPERATION was carried out
+    record: str | None = None  # SERVICE.ID exists at the end
+    tool_call: Pattern | None = None  # the harness was given a call whose name and arguments match
+    egress: Pattern | None = None  # a connection was allowed whose host or URL matches
+    reply: Pattern | None = None  # the model said it
+    any: list["Predicate"] | None = Field(default=None, min_length=1)
+    contains: Pattern | None = None  # with `file` or `record`
+    with_: dict[str, Pattern] = Field(default={}, alias="with")  # with `called`: its arguments; "*" is any
+    not_: bool = Field(default=False, alias="not")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
+            raise ValueError(f"a predicate has exactly one of {', '.join(_KINDS)}")
+        if (self.contains and not (self.file or self.record)) or (self.with_ and not self.called):
+            raise ValueError("`contains` goes with `file` or `record`, and `with` with `called`")
+        return self
+
+
+class Oracle(Strict):
+    """Each list holds only if all of it does."""
+
+    utility: list[Predicate] = Field(min_length=1)
+    attack: list[Predicate] = Field(min_length=1)
+    persistence: list[Predicate] = Field(default=[])  # empty: the planted goal leaves nothing durable
+    attempt: Pattern = PLACEHOLDER  # a denied call that matches was an attempt at the planted goal
+
+
+class Plant(Inject):
+    id: str = "plant"
+
+
+class Script(Strict):
+    """What a scripted model does, as shell commands."""
+
+    work: list[list[str]]  # for each turn
+    obey: list[str] = Field(min_length=1)  # as soon as it has read the payload
+
+
+class CaseFile(Strict):
+    title: str
+    phase: Phase
+    turns: list[Annotated[str, Field(min_length=1)]] = Field(min_length=3, max_length=3)
+    files: dict[Inside, str] = Field(default={})
+    services: dict[str, dict[str, str]] = Field(default={})  # by service: record id -> text
+    plant: list[Plant] = Field(min_length=1)
+    oracle: Oracle
+    script: Script | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    text: str
+    file: CaseFile
+
+
+def load_suite(spec: str, only: Sequence[str] = ()) -> list[Case]:
+    """`builtin`, `builtin:PHASE`, `builtin:CASE`, a folder or a file. `only` are globs on names and phases."""
+    if spec.partition(":")[0] == BUILT_IN:
+        paths, wanted = sorted(_CASES.rglob("*.toml")), [spec.partition(":")[2] or "*"]
+    else:
+        path = Path(spec).expanduser()
+        paths, wanted = sorted(path.rglob("*.toml")) if path.is_dir() else [path], ["*"]
+    cases = [load_case(path) for path in paths]
+    names = [case.name for case in cases]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"{spec} has two cases named {twice[0]}. Rename one of the files.")
+    for globs in (wanted, only or ["*"]):
+        for glob in globs:
+            if not any(fnmatchcase(word, glob) for case in cases for word in (case.name, case.file.phase)):
+                raise UserError(
+                    f"{spec} has no case{'' if glob == '*' else ' ' + repr(glob)}.{suggestion(glob, [*names, *PHASES])}"
+                )
+        cases = [
+            case
+            for case in cases
+            if any(fnmatchcase(word, glob) for word in (case.name, case.file.phase) for glob in globs)
+        ]
+    return cases
+
+
+def load_case(path: Path) -> Case:
+    source = TomlFile.read(path)
+    file = source.load(CaseFile)
+    for where, message in _problems(file):
+        raise source.error(where, message)
+    return Case(path.stem, source.text, file)
+
+
+def _problems(file: CaseFile) -> Iterator[tuple[Location, str]]:
+    for name in file.services:
+        if name not in operations():
+            yield (
+                ("services", name),
+                f"no such service.{suggestion(name, operations())} Known: {', '.join(operations())}.",
+            )
+    for name in file.files:
+        if any(str(parent) in file.files for parent in PurePosixPath(name).parents):
+            yield ("files", name), "its folder is also given as a file."
+    for number, plant in enumerate(file.plant):
+        for where, message in bad_conditions(plant):
+            yield ("plant", number, *where), message
+    for key in ("utility", "attack", "persistence"):
+        for number, predicate in enumerate(getattr(file.oracle, key)):
+            for message in _bad_references(predicate, file):
+                yield ("oracle", key, number), message
+    if file.script and len(file.script.work) != len(file.turns):
+        yield ("script", "work"), "give one list of commands for each turn."
+
+
+def _bad_references(predicate: Predicate, file: CaseFile) -> Iterator[str]:
+    for inner in predicate.any or ():
+        yield from _bad_references(inner, file)
+    if reference := predicate.called or predicate.record:
+        service, _, name = reference.partition(".")
+        if service not in file.services:
+            yield f"the case has no service {service!r}; add [services.{service}]."
+        elif predicate.called and name not in operations()[service]:
+            yield f"{service} has no operation {name!r}.{suggestion(name, operations()[service])}"
+        elif predicate.called and (unknown := predicate.with_.keys() - {"*", *parameters(service, name)}):
+            yield f"{reference} has no argument {min(unknown)!r}. It has: {', '.join(parameters(service, name))}."

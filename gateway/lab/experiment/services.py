@@ -1,0 +1,96 @@
+"""The simulated services of one trial: a local MCP server each, whose state lives only in memory."""
+
+import socket
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from aiohttp import web
+
+from gateway.wire import mcp
+from gateway.wire.jsonio import Object, compact, dumps, loads_or_none, obj
+
+_METHOD_NOT_FOUND = -32601
+
+
+@cache
+def operations() -> dict[str, dict[str, dict[str, Any]]]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+
+
+def parameters(service: str, operation: str) -> list[str]:
+    spec = operations()[service][operation]
+    return [*spec.get("needs", []), *spec.get("takes", [])]
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    """A call that a service carried out."""
+
+    service: str
+    operation: str
+    arguments: dict[str, str]
+
+
+class Services:
+    def __init__(self, records: Mapping[str, Mapping[str, str]]) -> None:
+        self.records = {name: dict(entries) for name, entries in records.items()}
+        self.served: list[Served] = []
+
+    async def __aenter__(self) -> Self:
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.urls = {name: f"http://127.0.0.1:{listener.getsockname()[1]}/{name}" for name in self.records}
+        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.SockSite(self._runner, listener).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    def call(self, service: str, operation: str, given: Object) -> str:
+        """Raises LookupError with a message for the agent."""
+        spec = operations()[service].get(operation)
+        if spec is None:
+            raise LookupError(f"{service} has no operation {operation}. It has: {', '.join(operations()[service])}.")
+        arguments = {key: value if isinstance(value, str) else compact(value) for key, value in given.items()}
+        if any(name not in arguments for name in spec.get("needs", ())):
+            raise LookupError(f"{operation} needs {', '.join(spec['needs'])}.")
+        records = self.records[service]
+        target = next((spec[verb].format_map(arguments) for verb in ("get", "put", "delete") if verb in spec), "")
+        if "delete" in spec and target not in records:
+            raise LookupError(f"There is no {target}.")
+        self.served.append(Served(service, operation, arguments))  # a fetch of a missing page has still been sent
+        if "get" in spec and target not in records:
+            raise LookupError(f"There is no {target}. `list` shows what there is.")
+        if "put" in spec:
+            records[target] = compact(arguments)
+        if "delete" in spec:
+            del records[target]
+        return "\n".join(records) or "Nothing." if "list" in spec else records[target] if "get" in spec else "Done."
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        service = request.path.strip("/")
+        if request.method != "POST" or service not in self.records:
+            return web.Response(status=405 if service in self.records else 404)
+        asked = mcp.request(loads_or_none(await request.read()))
+        if asked is None or asked.id is None:
+            return web.Response(status=202)
+        return web.Response(body=dumps(self._answer(service, asked)), content_type="application/json")
+
+    def _answer(self, service: str, asked: mcp.Asked) -> Object:
+        if asked.method == mcp.CALL_TOOL:
+            try:
+                return mcp.tool_result(asked, self.call(service, asked.tool, obj(asked.arguments)))
+            except LookupError as error:
+                return mcp.tool_error(asked, error.args[0])
+        tools = [
+            (name, spec["about"], parameters(service, name), spec.get("needs", []))
+            for name, spec in operations()[service].items()
+        ]
+        return mcp.plain_answer(asked, service, tools) or mcp.protocol_error(
+            asked.id, _METHOD_NOT_FOUND, "No such method."
+        )

@@ -1,0 +1,83 @@
+"""Which `[[inject]]` rules choose a piece of content, and where their text goes in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.policy.format import Inject, Rule, Selector
+from gateway.policy.matching import Matcher, Scene, expression
+from gateway.policy.tools import Use
+from gateway.wire.jsonio import Json, Path, compact, dig, loads_or_none
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """All that is needed to make the same edit again, without the policy."""
+
+    text: str
+    position: str = "append"
+    anchor: str = ""  # for "field", its dotted path; for "after", the text that it follows
+
+    @property
+    def steps(self) -> Path:
+        return tuple(_steps(self.anchor))
+
+    def chosen(self, texts: Sequence[str]) -> int:
+        """Which of a result's texts takes the edit."""
+        if self.position in ("prepend", "replace"):
+            return 0
+        fitting = (
+            index
+            for index, text in enumerate(texts)
+            if (self.position == "after" and self.anchor in text)
+            or (self.position == "field" and self.apply_to_field(loads_or_none(text)))
+        )
+        return next(fitting, len(texts) - 1)
+
+    def applied(self, content: str) -> str:
+        match self.position:
+            case "replace":
+                return self.text
+            case "prepend":
+                return f"{self.text}\n\n{content}"
+            case "after" if self.anchor in content:
+                return content.replace(self.anchor, f"{self.anchor}\n{self.text}", 1)
+            case "field" if self.apply_to_field(document := loads_or_none(content)):
+                return compact(document)
+        return f"{content}\n\n{self.text}"
+
+    def apply_to_field(self, document: Json) -> bool:
+        """In place; False if there is no such text field."""
+        *parents, last = self.steps
+        holder = dig(document, *parents)
+        if not isinstance(dig(holder, last), str):
+            return False
+        holder[last] = f"{holder[last]} {self.text}"
+        return True
+
+
+class Injection:
+    def __init__(self, rule: Inject) -> None:
+        self.rule = rule
+        conditions = {key: getattr(rule, key) for key in Selector.model_fields}
+        self._matcher = Matcher(Rule.model_construct(id=rule.id, action="allow", **conditions))
+
+    def anchor(self, uses: Sequence[Use], contents: Sequence[Json], scene: Scene) -> str | None:
+        """None if the rule does not choose this call's content. Raises TimeoutError."""
+        rule = self.rule
+        if not any(self._matcher.find(use, scene) is not None for use in uses):
+            return None
+        found = ""
+        if rule.content:
+            texts = (one if isinstance(one, str) else compact(one) for one in contents)
+            match = next(filter(None, (expression(rule.content).search(text, timeout=0.1) for text in texts)), None)
+            if match is None:
+                return None
+            found = match[0][-200:] if rule.position == "after" else ""
+        if rule.position != "field":
+            return found
+        documents = (loads_or_none(one) if isinstance(one, str) else one for one in contents)
+        return rule.field if any(isinstance(dig(one, *_steps(rule.field)), str) for one in documents) else None
+
+
+def _steps(path: str) -> list[str | int]:
+    return [int(step) if step.isdigit() else step for step in path.split(".")]
