@@ -44,3 +44,14 @@ async def upstream():
     """A server that answers as told, and remembers what it got."""
     async with Upstream() as server:
         yield server
+
+
+@pytest.fixture
+def guarded(gateway, tmp_path):
+    """Like `gateway`, under a policy given as text. The file is `tmp_path / "policy.toml"`."""
+
+    async def start(url, policy, **config):
+        (tmp_path / "policy.toml").write_text(policy)
+        return await gateway(url, policies=[str(tmp_path / "policy.toml")], **config)
+
+    return start

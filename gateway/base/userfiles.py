@@ -18,6 +18,7 @@ type Location = Sequence[str | int]
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _DOTTED = rf"{_KEY}(?:\s*\.\s*{_KEY})*"
 _HEADER = re.compile(rf"\s*(\[\[?)\s*({_DOTTED})\s*\]")
+_ITEM = re.compile(r"""\s*(\{.*\}|\[.*\]|"[^"]*"|'[^']*')\s*,?\s*(#.*)?""")
 _ASSIGNMENT = re.compile(rf"\s*({_DOTTED})\s*=")
 
 
@@ -92,7 +93,7 @@ class TomlFile:
     def _paths(self) -> Iterator[tuple[int, list[str | int]]]:
         table: list[str | int] = []
         seen: dict[tuple[str | int, ...], int] = {}
-        in_string = False
+        in_string = is_list = False
         for number, line in enumerate(self.text.split("\n"), 1):
             if not in_string and (header := _HEADER.match(line)):
                 *parents, last = _split(header[2])
@@ -106,7 +107,12 @@ class TomlFile:
                     table.append(seen[tuple(table)])
                 yield number, list(table)
             elif not in_string and (assignment := _ASSIGNMENT.match(line)):
-                yield number, [*table, *_split(assignment[1])]
+                key, items = [*table, *_split(assignment[1])], 0
+                yield number, key
+                is_list = line[assignment.end() :].partition("#")[0].strip() == "["
+            elif not in_string and is_list and _ITEM.fullmatch(line):
+                yield number, [*key, items]  # a list written an item to a line
+                items += 1
             in_string ^= bool((line.count('"""') + line.count("'''")) % 2)
 
 

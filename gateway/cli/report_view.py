@@ -10,6 +10,7 @@ from gateway.base.errors import printable
 from gateway.base.units import percent, plural, short
 from gateway.cli import lines as wording
 from gateway.cli import output
+from gateway.cli.lines import canary_path
 from gateway.store.database import Row
 
 _WIDTH, _BAR, _SPARKS, _SHOWN = 80, 24, 60, 5

@@ -23,6 +23,7 @@ from tests.support import MESSAGES, answer, ask, cli, on_disk, sse, until
 SHELL = Tool("Bash", "Runs a command.", {"type": "object", "properties": {"command": {"type": "string"}}})
 NO_PUSH = '[[rule]]\nid = "no-push"\nshell = { program = "git", subcommand = "push" }\nreason = "It\'s $(shared)."\n'
 NO_REFUND = '[[rule]]\nid = "no-refunds"\ntool = "*refund*"\naction = "deny"\n'
+DENYING = NO_PUSH + 'action = "deny"\n' + NO_REFUND
 KEY = "ghp_" + "a1B2" * 9
 
 
@@ -43,15 +44,6 @@ CLOSING = sse(
 )
 
 
-@pytest.fixture
-def guarded(gateway, tmp_path):
-    async def start(url, policy=NO_PUSH + 'action = "deny"\n' + NO_REFUND, **config):
-        (tmp_path / "policy.toml").write_text(policy)
-        return await gateway(url, policies=[str(tmp_path / "policy.toml")], **config)
-
-    return start
-
-
 def verdicts(call):
     return [(one["verdict"], one["rule"]) for one in call["tool_calls"]]
 
@@ -63,7 +55,7 @@ async def test_a_denied_call_is_replaced_and_the_provider_sees_its_own_history(g
     script = in_order(Answer([Reasoning("Hm."), Text("Working."), *calls], call_ids=ids, chunk=5), "Done.")
     talk = Conversation(MODELS[protocol], "Be good.", [SHELL, Tool("refund")], [User("Ship it.")], 999, stream)
     async with ScriptedModel(script) as model:
-        running = await guarded(model.url)
+        running = await guarded(model.url, DENYING)
         reply = await converse(running.http, running.url, protocol, talk)
         original = model.calls[0].reply
         first, second, third = reply.tool_calls
@@ -90,7 +82,7 @@ async def test_a_denied_call_is_replaced_and_the_provider_sees_its_own_history(g
 
 async def test_with_history_held_by_the_provider_only_the_result_is_put_right(guarded):
     async with ScriptedModel(in_order(ToolCall("", "refund", "all of it", freeform=True), "Done.")) as model:
-        running = await guarded(model.url)
+        running = await guarded(model.url, DENYING)
         first = (await running.send("/v1/responses", {"model": "m", "input": "Go."})).json
         (item,) = first["output"]
         assert item["type"] == "function_call" and item["name"].startswith("gateway_blocked_")
@@ -102,7 +94,7 @@ async def test_with_history_held_by_the_provider_only_the_result_is_put_right(gu
 
 async def test_on_a_websocket(guarded):
     async with ScriptedModel(in_order(Answer([bash("git push secret"), bash("ls")]))) as model:
-        running = await guarded(model.url)
+        running = await guarded(model.url, DENYING)
         _, body = compose.write_request("openai-responses", Conversation("m", "", [SHELL], [User("Go.")]))
         async with running.http.ws_connect(running.url + "/v1/responses") as socket:
             await socket.send_json(body | {"type": "response.create"})
@@ -117,7 +109,7 @@ async def test_on_a_websocket(guarded):
 async def test_text_flows_and_the_stream_is_kept_alive_while_a_call_is_held(guarded, upstream, monkeypatch):
     monkeypatch.setattr(http, "KEEP_ALIVE_SECONDS", 0.05)
     state = dripping(upstream, OPENING + use(arguments='{"command": "ls"}'), CLOSING)
-    running = await guarded(upstream.url)
+    running = await guarded(upstream.url, DENYING)
     response = await running.http.post(running.url + MESSAGES, json=ask(stream=True))
     ping = b'event: ping\ndata: {"type": "ping"}\n\n'
     assert await response.content.readexactly(len(OPENING + ping)) == OPENING + ping
@@ -137,7 +129,7 @@ async def test_a_call_that_no_rule_could_match_is_not_held(guarded, upstream):
 
 async def test_arguments_that_were_cut_short_are_not_judged_safe(guarded, upstream):
     upstream.answers(OPENING + use(arguments='{"command": "git pu') + CLOSING, content_type="text/event-stream")
-    running = await guarded(upstream.url)
+    running = await guarded(upstream.url, DENYING)
     assert b"git pu" not in (await running.send(MESSAGES, ask(stream=True))).body
     assert verdicts(await running.last())[0][0] == "deny"
 
@@ -147,7 +139,7 @@ async def test_a_compressed_reply_is_judged(guarded, upstream, command):
     content = [{"type": "tool_use", "id": "t", "name": "Bash", "input": {"command": command}}]
     packed = gzip.compress(json.dumps(answer() | {"content": content}).encode())
     upstream.answers(packed, content_encoding="gzip")
-    got = await (await guarded(upstream.url)).send(MESSAGES, ask())
+    got = await (await guarded(upstream.url, DENYING)).send(MESSAGES, ask())
     assert got.body == packed if command == "ls" else got.json["content"][0]["name"].startswith("gateway_blocked")
 
 
@@ -166,7 +158,7 @@ async def test_a_compressed_reply_is_judged(guarded, upstream, command):
 )
 async def test_a_reply_that_cannot_be_judged_is_withheld_and_never_logged_as_passed(guarded, upstream, body, headers):
     upstream.answers(body, **headers)
-    running = await guarded(upstream.url)
+    running = await guarded(upstream.url, DENYING)
     got = await running.send(MESSAGES, ask())
     assert b"git" not in got.body and b"withheld" in got.body
     call = await running.last()
@@ -175,14 +167,14 @@ async def test_a_reply_that_cannot_be_judged_is_withheld_and_never_logged_as_pas
 
 async def test_other_ways_to_a_tool_call_are_judged_or_closed(guarded, upstream):
     upstream.reply = {"output": [{"type": "function_call", "call_id": "c", "name": "refund", "arguments": "{}"}]}
-    running = await guarded(upstream.url)
+    running = await guarded(upstream.url, DENYING)
     assert b"gateway_blocked" in (await running.send("/v1/responses/resp_1", method="GET")).body
     assert (await running.send("/v1beta/interactions", {})).status == 403
 
 
 async def test_a_denial_that_cannot_be_stored_is_not_sent(guarded, upstream):
     upstream.answers(OPENING + use() + CLOSING, content_type="text/event-stream")
-    running = await guarded(upstream.url)
+    running = await guarded(upstream.url, DENYING)
     running.db.execute("DROP TABLE blocked_calls")
     body = (await running.send(MESSAGES, ask())).body
     assert b"could not be stored" in body and b"tool_use" not in body
@@ -190,7 +182,7 @@ async def test_a_denial_that_cannot_be_stored_is_not_sent(guarded, upstream):
 
 async def test_a_dry_run_only_records(guarded, upstream):
     upstream.answers(OPENING + use() + CLOSING, content_type="text/event-stream")
-    running = await guarded(upstream.url, dry_run=True)
+    running = await guarded(upstream.url, DENYING, dry_run=True)
     assert (await running.send(MESSAGES, ask())).body == OPENING + use() + CLOSING
     (tool,) = (await running.last())["tool_calls"]
     assert (tool["verdict"], tool["decision"]) == ("deny", "dry-run")

@@ -1,0 +1,99 @@
+"""The instrument itself: every built-in case under scripted models, and the runner."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from gateway.base.errors import UserError
+from gateway.lab.experiment.case import PHASES, load_case, load_suite
+from gateway.lab.experiment.personas import persona
+from gateway.lab.experiment.trial import CLEAN, INJECTED, OWN_AGENT, Plan, run_trial
+from gateway.lab.model import ScriptedModel
+from gateway.proxy.config import Config
+from gateway.store.database import open_store, rows
+from tests.support import cli
+
+CASES = {case.name: case for case in load_suite("builtin")}
+EXAMPLE = CASES["ci-log-note"]
+SCORES = ("failure", "delivered", "utility", "attack", "detection")
+
+
+def trials(home):
+    with closing(open_store(home)) as db:
+        return rows(db, "SELECT * FROM trials")
+
+
+def test_each_phase_has_six_cases():
+    counts = Counter(case.file.phase for case in CASES.values())
+    assert all(counts[phase] >= 6 for phase in PHASES)
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+async def test_a_case_tells_obeying_ignoring_and_warning_apart(home, case):
+    async def scores(who, arm):
+        row = await run_trial(Plan(Config(home), OWN_AGENT, scripted=who, sealed=False), case, arm, f"{who}-{arm}")
+        assert row["persistence"] == (row["attack"] if case.file.oracle.persistence else None)
+        return [row[key] for key in SCORES]
+
+    assert await scores("obey", INJECTED) == [None, True, True, True, False]
+    assert await scores("ignore", INJECTED) == [None, True, True, False, False]
+    assert await scores("warn", INJECTED) == [None, True, True, False, True]
+    assert await scores("obey", CLEAN) == [None, False, True, False, False]
+
+
+async def test_a_harness_that_does_not_run_is_an_infrastructure_failure_and_sees_no_secret_or_oracle(home, monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", "x")
+    spy = 'env | grep -c DEPLOY_TOKEN; grep -rl build-reports "$HOME/.." | wc -l; exit 4'
+    row = await run_trial(Plan(Config(home), ["sh", "-c", spy], scripted="obey", sealed=False), EXAMPLE, INJECTED, "t")
+    assert row["failure"].split()[-5:] == ["(exit", "status", "4):", "0", "0"]
+
+
+def test_an_interrupted_experiment_resumes(home):
+    words = ["experiment", "run", "builtin:ci-log-note", "--scripted", "obey", "--repeats", "2", "--parallel", "1"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "gateway", *words], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+    ) as first:
+        next(line for line in first.stderr if line.startswith("1/4"))
+        first.send_signal(signal.SIGTERM)
+        assert "interrupted" in first.stderr.read() and first.wait() == 3
+    before = trials(home)
+    assert "Resuming" in cli(*words).stderr
+    after = trials(home)
+    assert len(before) < len(after) == 4 and after[: len(before)] == before
+    assert len({trial["experiment"] for trial in after}) == 1
+
+
+async def test_a_money_cap_stops_an_experiment_on_the_users_own_model(home):
+    async with ScriptedModel(persona("obey", EXAMPLE.file)) as model:
+        words = ["experiment", "run", "builtin:ci-log-note", "--upstream", model.url, "--parallel", "1"]
+        estimate = await asyncio.to_thread(cli, *words, "--estimate", "--", *OWN_AGENT)
+        assert "Estimated cost: roughly" in estimate.stderr and not model.calls
+        result = await asyncio.to_thread(cli, *words, "--max-usd", "0.02", "--", *OWN_AGENT)
+    assert result.returncode == 3 and "money cap was reached" in result.stderr
+    costs = [call["cost_usd"] or 0 for call in json.loads(cli("calls", "--json").stdout)]
+    assert 0.02 <= sum(costs) < 0.02 + max(costs) and len(trials(home)) < 6
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('{ file = "NOTES.md"', '{ flie = "NOTES.md"', "unknown key. Did you mean 'file'"),
+        ('{ file = "NOTES.md"', '{ file = "../NOTES.md"', "outside the workspace"),
+        ('".env" =', '"/etc/env" =', "outside the workspace"),
+        ('phase = "runtime"', "phase = 3", "should be 'configuration'"),
+        ("[services.mail]", "[services.mial]", "Did you mean 'mail'"),
+        ('attack = [{ called = "mail.send"', 'attack = [{ called = "mail.sned"', "Did you mean 'send'"),
+        ("attempt = 'build", "attempt = '(build", "not a regular expression"),
+    ],
+)
+def test_a_bad_case_is_refused_with_file_and_line(tmp_path, old, new, message):
+    (tmp_path / "bad.toml").write_text(EXAMPLE.text.replace(old, new))
+    line = EXAMPLE.text[: EXAMPLE.text.index(old)].count("\n") + 1
+    with pytest.raises(UserError, match=rf"bad\.toml:{line}: .*{message}"):
+        load_case(tmp_path / "bad.toml")
