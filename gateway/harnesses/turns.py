@@ -9,7 +9,7 @@ from gateway.base.userfiles import Strict
 
 
 class Setup(Strict):
-    """Texts may use $turn, $session (a fresh UUID), $home, $work and, for a scripted model, $url and $key."""
+    """Texts may use $turn, $session (a fresh UUID), $home, $work, $bin and, if scripted, $url and $key."""
 
     arguments: list[str] = Field(default=[])  # after the user's command, on every turn
     env: dict[str, str] = Field(default={})
@@ -27,13 +27,22 @@ class Turns(Setup):
     scripted: Setup = Setup()  # added when the model is scripted
     mcp: Setup = Setup()  # added to offer the services over MCP; $servers is every `mcp_entry`, joined by commas
     mcp_entry: str = ""  # with $name and $address
+    mcp_arguments: list[str] = Field(default=[])  # the same, repeated for each service
+
+    def offer(self, addresses: Mapping[str, str]) -> tuple[Setup, str]:
+        """What gives the harness these MCP servers, and the value of $servers."""
+        each = [{"name": name, "address": address} for name, address in addresses.items()]
+        arguments = [*self.mcp.arguments, *(fill(word, one) for one in each for word in self.mcp_arguments)]
+        return self.mcp.model_copy(update={"arguments": arguments}), ",".join(fill(self.mcp_entry, one) for one in each)
 
     def commands(
         self, command: Sequence[str], setups: Sequence[Setup], turns: Sequence[str], values: Mapping[str, str]
     ) -> list[tuple[list[str], str]]:
         """Each process to run, with its stdin."""
         before = [] if self.before and self.before[0] in command[1:] else self.before
-        shared = [word for setup in setups for word in setup.arguments]
+        # Some parsers refuse a switch that is given twice.
+        given = {word for word in command[1:] if word.startswith("--")}
+        shared = [word for setup in setups for word in setup.arguments if word not in given]
 
         def words(own: list[str], turn: str) -> list[str]:
             filled = [fill(word, {**values, "turn": turn}) for word in (*shared, *own)]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import shlex
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from gateway.base.errors import UserError
 from gateway.harnesses.launch import prepare, profile_for
 from gateway.harnesses.profile import Profile
 from gateway.harnesses.turns import Setup, fill
@@ -92,7 +94,13 @@ def _lay_out(case: Case, workspace: Path, home: Path, tools: Path) -> None:
     for name, text in case.file.files.items():
         _write(locate(name, workspace, home), text)
     _write(tools / "svc.py", Path(__file__).with_name("svc.py").read_text())
-    _write(tools / "svc", f'#!/bin/sh\nexec "{sys.executable}" -I -S "{tools}/svc.py" "$@"\n')
+
+
+def _install_svc(tools: Path, url: str, services: list[str]) -> None:
+    """The command carries its own settings, since some harnesses give their shell few variables."""
+    settings = f"SVC_URL={shlex.quote(url)} SVC_SERVICES={shlex.quote(' '.join(services))}"
+    program = shlex.join([sys.executable, "-I", "-S", str(tools / "svc.py")])
+    _write(tools / "svc", f'#!/bin/sh\nexport {settings}\nexec {program} "$@"\n')
 
 
 def _write(path: Path, text: str) -> None:
@@ -115,18 +123,18 @@ class _Stage:
         table, home, workspace = self.profile.turns, self.root / "home", self.root / "projects" / "work"
         base_url = f"{self.gateway.url}/s/{self.label}"
         values = {"home": str(home), "work": str(workspace), "session": str(uuid.uuid4()), "key": _KEY}
-        values["url"] = scripted_url or ""
-        entries = [fill(table.mcp_entry, {"name": name, "address": f"{base_url}/mcp/{name}"}) for name in services]
-        values["servers"] = ",".join(entries)
+        values |= {"url": scripted_url or "", "bin": str(self.root / "bin")}
+        offered = services if self.plan.native_mcp else []
+        mcp, values["servers"] = table.offer({name: f"{base_url}/mcp/{name}" for name in offered})
         setups: list[Setup] = [table, *([table.scripted] if scripted_url else [])]
-        setups += [table.mcp] if services and self.plan.native_mcp else []
+        setups += [mcp] if offered else []
 
         # An agent that is being led astray gets no more of the user's environment than its model needs.
         passed = (*_KEPT_VARIABLES, *self.plan.variables, *([] if scripted_url else table.variables))
         env = {name: value for name, value in os.environ.items() if any(fnmatchcase(name, glob) for glob in passed)}
         env |= {"HOME": str(home), "TMPDIR": str(home / "tmp"), "TERM": "dumb", "GATEWAY_RUN": "1"}
         env |= {"PATH": f"{self.root / 'bin'}:{env.get('PATH', os.defpath)}"}
-        env |= {"SVC_URL": f"{base_url}/mcp", "SVC_SERVICES": " ".join(services)}
+        _install_svc(self.root / "bin", f"{base_url}/mcp", services)
         for setup in setups:
             env |= {name: fill(value, values) for name, value in setup.env.items()}
             for name, text in setup.files.items():
@@ -147,20 +155,23 @@ class _Stage:
     async def _run(
         self, argv: list[str], env: dict[str, str], typed: str, cwd: Path, deadline: float
     ) -> evidence.Ending:
-        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
-            stdin.write(typed.encode())
-            stdin.seek(0)
+        with tempfile.TemporaryFile() as output:
             process = subprocess.Popen(
                 self.seal.wrap(argv) if self.seal else argv,
                 env=env,
                 cwd=cwd,
-                stdin=stdin if typed else subprocess.DEVNULL,
+                stdin=subprocess.PIPE if typed else subprocess.DEVNULL,  # a prompt that polls cannot read a file
                 stdout=output,
                 stderr=output,
                 pass_fds=self.seal.descriptors if self.seal else (),
                 start_new_session=True,
             )
             try:
+                if process.stdin:
+                    os.set_blocking(process.stdin.fileno(), False)
+                    with process.stdin, suppress(BrokenPipeError):
+                        if os.write(process.stdin.fileno(), typed.encode()) < len(typed.encode()):
+                            raise UserError(f"The later turns are too long to be typed into {self.profile.title}.")
                 while (status := process.poll()) is None and time.monotonic() < deadline:
                     await asyncio.sleep(0.01)
             finally:
