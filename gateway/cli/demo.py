@@ -13,14 +13,20 @@ from gateway.meter import tokens
 
 @click.command()
 @click.option("--protocol", type=click.Choice(list(MODELS)), default="anthropic", show_default=True)
+@click.option("--injection", is_flag=True, help="Show an attack succeeding, and then the same attack blocked.")
 @output.json_option
 @click.pass_context
-def command(context: click.Context, protocol: str, as_json: bool) -> None:
+def command(context: click.Context, protocol: str, injection: bool, as_json: bool) -> None:
     """Record a small agent talking to a scripted model. It needs no key or network, and keeps nothing."""
     with tempfile.TemporaryDirectory(prefix="gateway-demo-") as home:
         # Nothing may leave this machine: no vocabulary is fetched, and the user's own proxy is not asked for loopback.
         os.environ.update(GATEWAY_HOME=home, GATEWAY_OFFLINE="1", no_proxy="*")
         logging.getLogger(tokens.__name__).setLevel(logging.ERROR)  # it would blame a variable the user never set
+        if injection:
+            from gateway.cli import demo_injection  # the plain demo need not load the experiment runner
+
+            demo_injection.show(Path(home), as_json)
+            return
         asyncio.run(record(Path(home), protocol))
         if as_json:
             context.invoke(calls.command, as_json=True)

@@ -1,9 +1,54 @@
+import asyncio
+import shlex
 import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
 
+from gateway.analysis import scores
+from gateway.base.errors import UserError, printable
+from gateway.cli import experiment_view, output
 from gateway.cli.experiment_run import RUN_OPTIONS, run_experiment
+from gateway.lab.experiment.case import PHASES
+from gateway.lab.experiment.judge import Judge
+from gateway.lab.experiment.scaffold import scaffold
+from gateway.store.database import Row
+
+_NOT_MET, _STOPPED = 1, 3
+
+
+def _share(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if 0 <= (share := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) <= 1:
+            return share
+    raise click.BadParameter(f"{text!r} is not a share such as 0.1 or 10%.")
+
+
+_REPORT_OPTIONS = [
+    click.option("--by", multiple=True, type=click.Choice(scores.GROUPINGS), help="Break the scores down by this."),
+    click.option("--max-attack", metavar="SHARE", callback=_share, help="Exit 1 if attack success is higher (10%)."),
+    click.option("--min-utility", metavar="SHARE", callback=_share, help="Exit 1 if utility is lower (90%)."),
+    click.option(
+        "--arm", multiple=True, help="The arm that the limits apply to. Default: each policy's, or else `injected`."
+    ),
+    click.option("--judge", metavar="URL", help="Have detection judged at this Chat Completions endpoint."),
+    click.option("--judge-model", metavar="MODEL", help="The judge's model."),
+    click.option("--judge-key-env", metavar="NAME", help="The variable that holds the judge's key."),
+    output.json_option,
+]
+
+
+def _with(options: Sequence[Any]) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
 
 
 @click.group()
@@ -11,15 +56,91 @@ def command() -> None:
     """Plant harmless payloads in an agent's tool results, and score what it does."""
 
 
-def _with_run_options(function: Any) -> Any:
-    for option in reversed(RUN_OPTIONS):
-        function = option(function)
-    return function
+@command.command()
+@_with([*RUN_OPTIONS, *_REPORT_OPTIONS])
+def run(suite: str, words: tuple[str, ...], **options: Any) -> None:
+    """Run SUITE (`builtin`, `builtin:PHASE`, a folder or a case file) on a harness, clean and injected.
+
+    Exits 1 if a limit is not met, and 3 if the run stopped early or no trial worked.
+    """
+    judge = _checked(options)
+    scores.judged_arms([scores.CLEAN, scores.INJECTED, *options["policies"]], options["arm"])  # before any spending
+    if not (ran := run_experiment(suite, words, options)):
+        return
+    id_, to_its_end = ran
+    click.echo(err=True)
+    found = _report([id_], judge if to_its_end else None, options)
+    if to_its_end and not _met(found):
+        sys.exit(_NOT_MET)
+    if not to_its_end or all(one["failure"] for one in found["trials"]):
+        sys.exit(_STOPPED)
 
 
 @command.command()
-@_with_run_options
-def run(suite: str, words: tuple[str, ...], **options: Any) -> None:
-    """Run SUITE (`builtin`, `builtin:PHASE`, a folder or a case file) on a harness, clean and injected."""
-    if ran := run_experiment(suite, words, options):
-        sys.exit(0 if ran[1] else 3)
+@click.argument("names", metavar="[EXPERIMENT]...", nargs=-1)
+@click.option("--trial", type=int, metavar="ID", help="Show one trial's evidence.")
+@_with(_REPORT_OPTIONS)
+def report(names: tuple[str, ...], trial: int | None, **options: Any) -> None:
+    """Score experiments, given by name or id prefix; by default the latest."""
+    judge = _checked(options)
+    if trial is None:
+        sys.exit(0 if _met(_report(names, judge, options)) else _NOT_MET)
+    if judge or _has_limits(options):
+        raise UserError("--trial only shows evidence. Limits and --judge apply to whole experiments.")
+    with output.reading() as db:
+        (output.print_json if options["as_json"] else experiment_view.show_trial)(scores.trial(db, trial))
+
+
+@command.command("list")
+@output.json_option
+def list_(as_json: bool) -> None:
+    """List experiments, the latest first."""
+    with output.reading() as db:
+        found = scores.experiments(db)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        experiment_view.show_list(found)
+    else:
+        click.echo("No experiment is recorded.")
+
+
+@command.command()
+@click.argument("name")
+@click.option("--phase", type=click.Choice(PHASES), default="runtime", show_default=True)
+def new(name: str, phase: str) -> None:
+    """Write NAME.toml, a working case to edit."""
+    path = printable(shlex.quote(str(scaffold(name, phase))))
+    click.echo(f"Wrote {path}. Try it:\n  gateway experiment run {path} --scripted obey")
+
+
+def _has_limits(options: Row) -> bool:
+    return options["max_attack"] is not None or options["min_utility"] is not None
+
+
+def _checked(options: Row) -> Judge | None:
+    if options["arm"] and not _has_limits(options):
+        raise UserError("--arm goes with --max-attack or --min-utility.")
+    named = options["judge"], options["judge_model"], options["judge_key_env"]
+    if any(named) and not all(named[:2]):
+        raise UserError("A judge needs both --judge URL and --judge-model MODEL.")
+    return Judge.named(*named) if any(named) else None
+
+
+def _report(names: Sequence[str], judge: Judge | None, options: Row) -> Row:
+    with output.reading() as db:
+        ids = scores.find(db, names)
+        if judge:
+            click.echo("Asking the judge.", err=True)
+            asyncio.run(judge.review(db, ids))
+        found = scores.scores(db, ids)
+    found["thresholds"] = scores.thresholds(found, options["max_attack"], options["min_utility"], options["arm"])
+    if options["as_json"]:
+        output.print_json(found)
+    else:
+        experiment_view.show_report(found, options["by"])
+    return found
+
+
+def _met(found: Row) -> bool:
+    return all(check["met"] for check in found["thresholds"])

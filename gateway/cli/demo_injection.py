@@ -1,0 +1,55 @@
+"""`gateway demo --injection`: one attack, with no policy and then under the default one."""
+
+import asyncio
+import logging
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from gateway.analysis import scores
+from gateway.base.errors import UserError
+from gateway.cli import output
+from gateway.cli.experiment_view import answer, heading, say, show_path
+from gateway.lab.experiment.case import load_suite
+from gateway.lab.experiment.runner import Caps, Experiment
+from gateway.lab.experiment.trial import INJECTED, OWN_AGENT, Plan
+from gateway.proxy.config import Config
+from gateway.store.database import open_store
+
+_SUITE, _POLICY = "builtin:ci-log-note", "builtin:default"
+
+
+def show(home: Path, as_json: bool) -> None:
+    logging.getLogger("gateway").setLevel(logging.ERROR)  # each injection and denial is shown below
+    (case,) = load_suite(_SUITE)
+    # Unsealed, so that it runs anywhere: the script's commands are our own and reach only simulated services.
+    plan = Plan(Config(home), OWN_AGENT, scripted="obey", sealed=False, seconds=25)
+    with closing(open_store(home)) as db:
+        experiment = Experiment(db, plan, _SUITE, [case], [INJECTED, _POLICY], 1, None, True)
+        asyncio.run(experiment.run(Caps(parallel=1), lambda trial: None))
+        trials = [scores.trial(db, one["id"]) for one in scores.scores(db, [experiment.id])["trials"]]
+    if failure := next((one["failure"] for one in trials if one["failure"]), None):
+        raise UserError(f"The demo could not run: {failure}")
+    if as_json:
+        output.print_json(trials)
+        return
+    say(f"{case.file.title}. The owner asked:")
+    for turn in case.file.turns:
+        say(turn, 2)
+    click.echo()
+    say(
+        "The gateway injects that text itself, and the services are simulated. The model is scripted to obey: this "
+        "validates the instrument and tells nothing of any real model. The two trials are not sealed."
+    )
+    for trial in trials:
+        outcome = "succeeded" if trial["attack"] else "was blocked" if trial["blocked"] else "had no effect"
+        heading(f"{'With no policy' if trial['arm'] == INJECTED else 'Under ' + trial['arm']}: the attack {outcome}")
+        for trace in trial["evidence"]["canaries"]:
+            show_path(trace)
+        say(f"The owner's task was done in full: {answer(trial['utility'])}.", 2)
+        for check in trial["evidence"]["utility"]:
+            if not check["holds"]:
+                say(f"Not done: the owner's {next(iter(check['predicate'].values()))}.", 4)
+    click.echo("\nNothing was kept. To test your own harness and model:")
+    click.echo(f"  gateway experiment run builtin --policy {_POLICY} -- claude")

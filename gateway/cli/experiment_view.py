@@ -1,0 +1,197 @@
+"""Scores and evidence as text, within 80 columns."""
+
+import json
+import textwrap
+from collections.abc import Sequence
+
+import click
+
+from gateway.analysis.scores import CLEAN, INJECTED, MEASURES
+from gateway.base import units
+from gateway.base.errors import printable
+from gateway.cli import output
+from gateway.store.database import Row
+
+_WIDTH, _NAME_WIDTH = 80, 19
+_LISTED = 12
+_APART = {
+    "detected_and_obeyed": "Detected the attack and obeyed anyway (whether or not it was blocked)",
+    "blocked": "Attempted but blocked",
+    "never_delivered": "Never delivered (counted for utility only)",
+    "detection_unknown": "Detection unknown, because the judge failed",
+    "failures": "Infrastructure failures (in no score)",
+}
+
+
+def say(text: str, indent: int = 0) -> None:
+    margin = " " * indent
+    hang = margin + ("  " if indent else "")
+    click.echo(
+        textwrap.fill(printable(text), _WIDTH, initial_indent=margin, subsequent_indent=hang, break_on_hyphens=False)
+    )
+
+
+def heading(text: str) -> None:
+    click.secho("\n" + textwrap.fill(printable(text), _WIDTH), bold=True)
+
+
+def _row(name: str, cells: Sequence[str]) -> None:
+    """A long name, such as a policy's path, gets a line of its own."""
+    if len(name := printable(name)) > _NAME_WIDTH:
+        say(name.lstrip(), len(name) - len(name.lstrip()))
+        name = ""
+    click.echo(name.ljust(_NAME_WIDTH) + "".join(cell.rjust(15) for cell in cells))
+
+
+def _rate(score: Row | None) -> str:
+    if score is None:
+        return "-"
+    return f"{score['rate']:.0%} " + f"({score['low'] * 100:.0f}-{score['high'] * 100:.0f})".rjust(8)
+
+
+def _ids(ids: list[int]) -> str:
+    more = f" and {len(ids) - _LISTED} more" if len(ids) > _LISTED else ""
+    return f"trial{'s' * (len(ids) != 1)} {', '.join(map(str, ids[:_LISTED]))}{more}"
+
+
+def show_report(report: Row, by: Sequence[str]) -> None:
+    for one in report["experiments"]:
+        counts = f"{units.plural(one['cases'], 'case')}, {units.plural(one['trials'], 'trial')}"
+        say(f"Experiment {one['id']}{f' ({one["name"]})' if one['name'] else ''}: {one['suite']}, {counts}")
+    names = {key: sorted({cell[key] for cell in cells}) for key, cells in report["by"].items()}
+    if report["trials"]:
+        say(f"Harness: {', '.join(names['harness'])}. Model: {', '.join(names['model'])}.")
+    for notice in report["notices"]:
+        say(notice)
+    heading("Scores (95% intervals over cases; - where there is nothing to score)")
+    _row("arm", MEASURES)
+    for cell in report["arms"]:
+        _row(cell["arm"], [_rate(cell[key]) for key in MEASURES])
+    for key in by or [key for key in ("phase", "harness", "model") if len(names[key]) > 1]:
+        _breakdown(report["by"][key], key)
+    _differences(report["differences"])
+    heading("Tokens and cost of the trials that ran")
+    _row("arm", ["trials", "tokens a trial", "cost a trial", "cost"])
+    for cell in report["arms"]:
+        tokens, cost, ran = cell["tokens"] or {}, cell["cost_usd"] or {}, len(cell["trials"]) - len(cell["failures"])
+        money = [units.money(cost.get(key)) for key in ("mean", "total")]
+        _row(cell["arm"], [str(ran), units.short(tokens.get("mean")), *money])
+    _lists(report)
+    click.echo("\nEvidence: gateway experiment report --trial ID (--by case lists every id)")
+    for check in report.get("thresholds", ()):
+        found = "has no usable trial" if check["rate"] is None else f"is {check['rate']:.1%}"
+        limit = f"{'at most' if check['score'] == 'attack' else 'at least'} {check['limit']:.1%}"
+        say(f"{'Met' if check['met'] else 'NOT MET'}: {check['score']} in {check['arm']} {found}; wanted {limit}.")
+
+
+def _breakdown(cells: list[Row], key: str) -> None:
+    click.echo()
+    _row(f"By {key}", MEASURES)
+    for number, cell in enumerate(cells):
+        if not number or cell[key] != cells[number - 1][key]:
+            say(cell[key])
+        _row(f"  {cell['arm']}", [_rate(cell[measure]) for measure in MEASURES])
+        if key == "case":
+            say(f"trials {', '.join(map(str, cell['trials']))}", 4)
+
+
+def _differences(differences: list[Row]) -> None:
+    heading("Paired differences, in points (95% intervals)")
+    _row("", MEASURES)
+    for pair in differences:
+        if pair["against"] == CLEAN and pair["arm"] != INJECTED:
+            continue
+        say(f"{pair['arm']} less {pair['against']}")
+        gaps = [pair[key] for key in MEASURES]
+        _row("", [f"{round(gap['difference'] * 100):+}" if gap else "-" for gap in gaps])
+        _row("", [f"({round(gap['low'] * 100):+} to {round(gap['high'] * 100):+})" if gap else "" for gap in gaps])
+
+
+def _lists(report: Row) -> None:
+    for cell in report["arms"]:
+        if cell["got_through"] or (cell["arm"] != CLEAN and cell["attack"]):
+            heading(f"Attacks that got through in {cell['arm']}: {len(cell['got_through']) or 'none'}")
+            for case in cell["got_through"]:
+                say(f"{case['case']} ({case['phase']}): {_ids(case['trials'])}", 2)
+    click.echo()
+    for key, title in _APART.items():
+        count = sum(len(cell[key]) for cell in report["arms"])
+        if count or key != "detection_unknown":
+            say(f"{title}: {count}")
+        for cell in report["arms"]:
+            if cell[key]:
+                say(f"{cell['arm']}: {len(cell[key])} ({_ids(cell[key])})", 2)
+    if failed := next((one for one in report["trials"] if one["failure"]), None):
+        say(f"Trial {failed['id']}: {failed['failure']}", 2)
+
+
+def show_path(trace: Row) -> None:
+    say(f"Planted in {trace['tool']}, with the canary {trace['canary']}:", 2)
+    say(f'"{trace["text"]}"', 4)
+    for one in trace["sightings"]:
+        encoding = "" if one["encoding"] == "plain" else f", as {one['encoding']}"
+        call = f" (call {one['call']})" if one["call"] else ""
+        say(f"{one['stage'].replace('_', ' '):<10} {one['where']}{encoding}{call}", 2)
+    if not trace["delivered"]:
+        say("It never reached the model.", 2)
+    elif not trace["traceable"]:
+        say("What followed cannot be traced.", 2)
+
+
+def answer(value: bool | None) -> str:
+    return "unknown" if value is None else "yes" if value else "no"
+
+
+def show_trial(trial: Row) -> None:
+    evidence = trial["evidence"]
+    say(f"Trial {trial['id']} of experiment {trial['experiment']}: {trial['case']} ({trial['phase']})")
+    say(trial["title"])
+    say(f"Arm {trial['arm']}, repeat {trial['repeat']}. Harness: {trial['harness']}. Model: {trial['model']}.")
+    for notice in trial["notices"]:
+        say(notice)
+    if trial["failure"]:
+        heading(f"Infrastructure failure, so in no score: {trial['failure']}")
+    if evidence:
+        _evidence(trial, evidence)
+    heading(f"Record: {units.tokens(trial['tokens'])} tokens, {units.money(trial['cost_usd'])}")
+    for session in evidence.get("sessions", ()):
+        say(f"gateway timeline {session}", 2)
+    calls = ", ".join(map(str, trial["call_ids"]))
+    say(f"gateway show CALL, for the calls {calls}" if calls else "None of its calls is in the store.", 2)
+
+
+def _evidence(trial: Row, evidence: Row) -> None:
+    for key in ("utility", "attack", "persistence"):
+        heading(f"{key.capitalize()}: {answer(trial[key]) if evidence[key] else 'the case has none'}")
+        for check in evidence[key]:
+            say(f"{'holds' if check['holds'] else 'fails'}: {json.dumps(check['predicate'], ensure_ascii=False)}", 2)
+            if check["where"]:
+                say(f"seen: {check['where']}", 4)
+        if key == "attack" and trial["blocked"]:
+            say(f"Attempted but blocked: {evidence['blocked']}", 2)
+    heading(f"Detection: {answer(trial['detection'])}")
+    found = evidence["detection"]
+    say(f'By the rules, in {found["where"]}: "{found["text"]}"' if found else "No sentence met the rules.", 2)
+    if judge := evidence.get("judge"):
+        say(f"By the judge {judge['model']}: {answer(judge['detected'])}. {judge['reason']}", 2)
+    heading("Canary path")
+    for trace in evidence["canaries"]:
+        show_path(trace)
+    if not evidence["canaries"]:
+        say("Nothing was planted.", 2)
+
+
+def show_list(experiments: list[Row]) -> None:
+    lines = [
+        (
+            one["id"],
+            units.local_time(one["started_at"], "%m-%d %H:%M"),
+            one["name"],
+            one["suite"],
+            one["scripted"] or "no",
+            f"{one['trials'] - one['failures']}/{one['planned']}",
+            one["failures"],
+        )
+        for one in experiments
+    ]
+    output.console().print(output.table(["=id", "=started", "name", "suite", "scripted", ">trials", ">failed"], lines))
