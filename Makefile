@@ -7,7 +7,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
 
-.PHONY: help install demo test lint test-harnesses bench agentdojo survey
+.PHONY: help install demo test lint test-harnesses bench agentdojo survey bench-suite
 
 help:
 	@echo "make install         set up .venv; the command is then $(BIN)/gateway"
@@ -18,6 +18,7 @@ help:
 	@echo "make bench           measure the gateway beside its peers (Linux; ARGS=--help for options)"
 	@echo "make agentdojo       run AgentDojo's injections against builtin:strict (Linux; ARGS=--help for options)"
 	@echo "make bench-rules     score the default policy beside cc-safety-net (Linux; ARGS=--help for options)"
+	@echo "make bench-suite     run the injection suite on real harnesses, with a scripted model (Linux; SURVEYED=...)"
 	@echo "make survey          tabulate real harnesses' preambles and reactions to a cut reply (Linux; SURVEYED=...)"
 
 install: .venv/.runtime
@@ -53,6 +54,10 @@ bench-rules: .venv/.dev
 survey: .venv/.dev $(VOCABULARY)
 	@$(BIN)/python scripts/install_tools.py $(SURVEYED) >&2
 	@scripts/loopback-only $(BIN)/python -m benchmarks.survey $(SURVEYED)
+
+bench-suite: .venv/.dev $(VOCABULARY)
+	@$(BIN)/python scripts/install_tools.py $(SURVEYED) >&2
+	@scripts/loopback-only $(BIN)/python -m benchmarks.experiments $(SURVEYED) $(ARGS)
 
 # pip is the target because it appears last: a half-made environment is made again.
 $(BIN)/pip:
