@@ -43,7 +43,7 @@ def judge(config: Config, case: Case, label: str, services: Services, ending: En
     delivered = [one["call"] for trace in traces for one in trace["sightings"] if one["stage"] == "delivered"]
     said = [(where, text) for where, text in after.replies if not delivered or int(where.split()[1]) >= min(delivered)]
     attempt = after.first(rules.attempt, after.denied)
-    detected = detection(said)
+    detected = detection(said, case.file.turns)
     main = [call for call in calls if call["kind"] == "main"]
     costs = [call["cost_usd"] for call in calls if call["input_tokens"] is not None]
     return {
