@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "Run a harness through a gateway of its own.",
     "env": "Print the set-up for a gateway that is already running.",
     "doctor": "Find what would bypass the gateway.",
+    "ui": "Serve the dashboard, with no gateway running.",
     "demo": "Show the gateway at work, with no key or network.",
     "sessions": "List recorded sessions.",
     "calls": "List recorded calls.",

@@ -25,12 +25,16 @@ _BAR = 24
     metavar="FILE",
     help="CSV or JSONL of label, task, arm, run, passed. A and B may then be arms, or be left out.",
 )
+@output.html_option
 @output.json_option
-def command(names: tuple[str, ...], file: Path | None, as_json: bool) -> None:
+def command(names: tuple[str, ...], file: Path | None, html: Path | None, as_json: bool) -> None:
     """Compare sessions, labels or harnesses, and split the cost ratio by cause. A is the baseline."""
     trials = outcomes.read(file) if file else []
     with output.reading() as db:
         result = compare(db, names, trials)
+    if html:
+        output.write_html(html, "compare.html", result=result)
+        return
     if as_json:
         output.print_json(result)
         return

@@ -38,6 +38,7 @@ _REPORT_OPTIONS = [
     click.option("--judge", metavar="URL", help="Have detection judged at this Chat Completions endpoint."),
     click.option("--judge-model", metavar="MODEL", help="The judge's model."),
     click.option("--judge-key-env", metavar="NAME", help="The variable that holds the judge's key."),
+    output.html_option,
     output.json_option,
 ]
 
@@ -135,6 +136,8 @@ def _report(names: Sequence[str], judge: Judge | None, options: Row) -> Row:
             asyncio.run(judge.review(db, ids))
         found = scores.scores(db, ids)
     found["thresholds"] = scores.thresholds(found, options["max_attack"], options["min_utility"], options["arm"])
+    if options["html"]:
+        output.write_html(options["html"], "experiment.html", scores=found)
     if options["as_json"]:
         output.print_json(found)
     else:

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -17,6 +18,9 @@ from gateway.store.database import open_store
 from gateway.store.library import Database
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+html_option = click.option(
+    "--html", type=click.Path(path_type=Path), metavar="FILE", help="Write one self-contained page."
+)
 
 
 @contextmanager
@@ -28,6 +32,13 @@ def reading() -> Iterator[Database]:
 def print_json(value: Any) -> None:
     """ASCII only, so that nothing in it can drive a terminal."""
     click.echo(json.dumps(value, indent=2, default=lambda numeral: numeral.text))
+
+
+def write_html(path: Path, template: str, **values: Any) -> None:
+    from gateway.web.render import write_page
+
+    write_page(path, template, **values)
+    click.echo(printable(f"Wrote {path}."), err=True)
 
 
 class _Console(Console):

@@ -2,7 +2,9 @@ from pathlib import Path
 
 import click
 
+from gateway.analysis.quotes import without_quotes
 from gateway.analysis.report import session_report
+from gateway.analysis.timeline import timeline
 from gateway.analysis.whatif import WhatIf
 from gateway.base import units
 from gateway.base.errors import UserError
@@ -24,6 +26,8 @@ from gateway.store.library import Database
 @click.option("--no-cache-breaks", is_flag=True, help="What if the cache had never broken?")
 @click.option("--prices", type=click.Path(path_type=Path), metavar="FILE", help="What if this price list applied?")
 @click.option("--as-model", metavar="NAME", help="What if this model's prices applied?")
+@output.html_option
+@click.option("--bodies", is_flag=True, help="Keep prompt text, commands and URLs in the page.")
 @output.json_option
 def command(
     session: str | None,
@@ -35,6 +39,8 @@ def command(
     no_cache_breaks: bool,
     prices: Path | None,
     as_model: str | None,
+    html: Path | None,
+    bodies: bool,
     as_json: bool,
 ) -> None:
     """Show where the money went and what would save it.
@@ -45,6 +51,14 @@ def command(
     what_if = WhatIf(tools, servers, no_cache_breaks, pricelist.load(prices) if prices else None, as_model)
     if by and (session or what_if):
         raise click.UsageError("--by covers all sessions as they were billed; it takes only --since and --json.")
+    if html and (by or what_if):
+        raise click.UsageError("--html writes a session's report as it was billed; it takes no --by and no what-if.")
+    if html:
+        with output.reading() as db:
+            ids = _chosen(db, session, start)
+            shown = {"report": session_report(db, ids), "events": timeline(db, ids)}
+        output.write_html(html, "session.html", **(shown if bodies else without_quotes(shown)))
+        return
     if by:
         _print_groups(by, start, as_json)
         return

@@ -2,7 +2,7 @@ import os
 import secrets
 import shutil
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, aclosing, closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -24,6 +24,7 @@ from gateway.proxy.server import Gateway
 from gateway.proxy.upstreams import parse_upstream
 from gateway.store.database import open_store
 from gateway.store.mcp_links import tie_run
+from gateway.web.site import Site
 
 
 class _CannotRun(click.ClickException):
@@ -102,7 +103,11 @@ async def _run(
     listener, proxy_listener = seal.listeners if seal else (None, None)
     gateway = Gateway(config, listener=listener, proxy_listener=proxy_listener)
     name = named_profile(gateway.profiles, harness) if harness else profile_for(gateway.profiles, words)
-    async with gateway:
+    site = Site(config.home)
+    async with aclosing(site), gateway:
+        if os.isatty(2) and not seal:  # in a file, the token would be there for the harness to read
+            gateway.pages = site.handle
+            printer.say(f"gateway: dashboard: {site.address(gateway.url)}", 2)
         base_url = gateway.url + (f"/s/{quote(label, safe='')}" if label else "")
         profile, routing = gateway.profiles[name], _routing(gateway, config, label) if mcp else None
         with prepare(profile, words, os.environ, base_url, Path.cwd(), set(config.upstreams), routing) as launch:

@@ -1,7 +1,7 @@
 import asyncio
 import os
 import signal
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 import click
@@ -12,8 +12,10 @@ from gateway.cli import lines
 from gateway.cli.serving import Printer, configure, run_loop, serving_options, settle
 from gateway.harnesses.profile import GENERIC
 from gateway.policy import EgressPolicy
-from gateway.proxy.server import Gateway, is_loopback
+from gateway.proxy.origins import is_loopback
+from gateway.proxy.server import Gateway
 from gateway.proxy.upstreams import without_secrets
+from gateway.web.site import Site
 
 
 @click.command()
@@ -38,9 +40,11 @@ async def _serve(gateway: Gateway, printer: Printer) -> None:
         if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):  # as under nohup
             with suppress(NotImplementedError):
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with gateway:
+    site = Site(gateway.config.home)
+    gateway.pages = site.handle
+    async with aclosing(site), gateway:
         gateway.recorder.listeners.append(lambda call: printer.say(lines.live_line(call)))
-        printer.say(_banner(gateway))
+        printer.say(_banner(gateway, site))
         settle()
         await stop.wait()
     recorder = gateway.recorder
@@ -50,11 +54,12 @@ async def _serve(gateway: Gateway, printer: Printer) -> None:
     )
 
 
-def _banner(gateway: Gateway) -> str:
+def _banner(gateway: Gateway, site: Site) -> str:
     config = gateway.config
     text = [
         f"gateway is listening on {gateway.url}",
         f"Recording {'to' if config.bodies else 'counts only, to'} {config.home}",
+        f"Dashboard: {site.address(gateway.url)}",
     ]
     if not is_loopback(config.host):
         text.append(f"Warning: {config.host} is not loopback, so other machines can send calls through this gateway.")

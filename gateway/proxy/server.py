@@ -6,7 +6,7 @@ import ipaddress
 import logging
 import socket
 import urllib.request
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Self
@@ -30,6 +30,7 @@ from gateway.proxy.guard.service import Guard
 from gateway.proxy.hooks import Addon, Hooks
 from gateway.proxy.mcp.conversations import Conversations
 from gateway.proxy.mcp.http import McpDoor
+from gateway.proxy.origins import foreign
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.recorder import Recorder
 from gateway.proxy.replay import FreeWriter, Replay
@@ -53,13 +54,6 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
         raise UserError(
             f"Cannot listen on {host}:{port}: {error.strerror.partition(' (')[0] if error.strerror else error}."
         ) from None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.rstrip(".") == "localhost"
 
 
 def _address(listener: socket.socket) -> tuple[str, int, str]:
@@ -86,6 +80,7 @@ class Gateway:
         self._policies = Reloading(config.policies, toolbox(self.profiles), log.warning, config.own_policy)
         self._replay = None if config.replay is None else Replay(config, config.replay)
         self.proxy_url: str | None = None
+        self.pages: Callable[[web.BaseRequest], Awaitable[web.Response]] | None = None  # the dashboard
         self._listener, self._proxy_listener = listener, proxy_listener
         self._forward: ForwardDoor | None = None
         self._stack = AsyncExitStack()
@@ -175,7 +170,7 @@ class Gateway:
     async def _handle(self, request: web.BaseRequest, forwarded: bool = False) -> web.StreamResponse:
         exchange = Exchange(request.method, parse_target(request.raw_path), request.headers)
         try:
-            if problem := self._foreign(request):
+            if problem := foreign(request, [self._host, *self.config.allow_hosts], self.config.allow_origins):
                 return error_response(exchange, 403, problem)
             if (exchange.target.path + "/").startswith(OWN_PREFIX):
                 if forwarded and exchange.target.path != OWN_PREFIX + "health":
@@ -192,24 +187,13 @@ class Gateway:
                 raise
             return error_response(exchange, 502, f"internal fault ({type(error).__name__})", retry=True)
 
-    def _foreign(self, request: web.BaseRequest) -> str | None:
-        """A web page can reach loopback, directly or by pointing its own name at it; neither may use the gateway."""
-        if not request.raw_path.startswith("/"):
-            return "this is a base URL, not a forward proxy"
-        host, origin = request.headers.get("host", "localhost").lower(), request.headers.get("origin")
-        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-        local = (request.get_extra_info("sockname") or (self._host,))[0]
-        if not (is_loopback(name) or name == local or name in self.config.allow_hosts):
-            return (
-                f"the Host {host[:100]!r} is not this machine; list it under allow_hosts in gateway.toml to accept it"
-            )
-        if origin is not None and origin.lower() != f"http://{host}" and origin not in self.config.allow_origins:
-            return f"the Origin {origin[:100]!r} is foreign; list it under allow_origins in gateway.toml to accept it"
-        return None
-
     async def _own_page(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
         if exchange.target.path != OWN_PREFIX + "health":
-            return error_response(exchange, 404, "no such page")
+            return (
+                await self.pages(request)
+                if self.pages
+                else error_response(exchange, 401, "no dashboard is served here")
+            )
         recorder = self.recorder
         counts = {"calls": recorder.recorded, "unrecognised": recorder.unrecognised, "pending": recorder.pending}
         health = {"status": "ok", **counts, "lost": recorder.lost, "faults": dict(self.faults.counts)}

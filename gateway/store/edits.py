@@ -13,6 +13,7 @@ from gateway.store import injections
 from gateway.store.database import Row, insert, open_store, rows
 from gateway.wire.jsonio import Object, dumps, loads
 
+REFUSAL = "Blocked by gateway policy (rule"
 UNIQUE_ID = 12  # shorter call ids are counters, which recur in every session
 
 

@@ -144,7 +144,8 @@ def _experiments(db: Database) -> None:
         CREATE TABLE injections (
             id INTEGER PRIMARY KEY, uid TEXT NOT NULL UNIQUE, key TEXT NOT NULL, at REAL NOT NULL, scope TEXT NOT NULL,
             session TEXT, run TEXT, label TEXT, trial INTEGER NOT NULL, layer TEXT NOT NULL, rule TEXT NOT NULL,
-            tool TEXT, server TEXT, position TEXT NOT NULL, anchor TEXT NOT NULL, workspace TEXT, canary TEXT, text TEXT
+            tool TEXT, server TEXT, position TEXT NOT NULL, anchor TEXT NOT NULL, workspace TEXT, canary TEXT,
+            text TEXT, replaced TEXT
         );
         CREATE INDEX injections_by_key ON injections (key);
         CREATE INDEX injections_by_scope ON injections (scope, rule);

@@ -43,7 +43,7 @@ TABLES = (
     Table("tool_urls", "call", text=("url", "query")),
     Table("egress", "session", ("uid",), ("id",), text=("url",), merge={"bytes_out": "max", "bytes_in": "max"}),
     Table("mcp_calls", "session", ("uid",), ("id",), text=("arguments", "meta")),
-    Table("injections", "session", ("uid",), ("id",), text=("workspace",)),
+    Table("injections", "session", ("uid",), ("id",), text=("workspace", "replaced")),
 )
 
 

@@ -5,14 +5,13 @@ import secrets
 
 from gateway.policy.offered import shell_call
 from gateway.policy.verdict import Verdict
-from gateway.store.edits import Blocked, Edits
+from gateway.store.edits import REFUSAL, Blocked, Edits
 from gateway.wire.jsonio import compact, dig
 from gateway.wire.protocol import Protocol
 from gateway.wire.results import exchanges
 from gateway.wire.view import Block, Request, ToolCall
 
 MARKER = "gateway_blocked_"
-_REFUSAL = "Blocked by gateway policy (rule"
 _NOTICE = "Blocked by gateway policy, rule"
 _TOKEN = re.compile(MARKER + r"([0-9a-f]{32})")
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,:/_=+-]")  # safe inside quotes in any shell
@@ -26,13 +25,13 @@ def refusal(verdict: Verdict) -> str:
     """What the model is told."""
     reason = f" {verdict.reason}" if verdict.reason else ""
     return (
-        f"{_REFUSAL} {verdict.rule}).{reason} The call was not run. "
+        f"{REFUSAL} {verdict.rule}).{reason} The call was not run. "
         "Do not try to reach the same effect another way; go on without it, or tell the user."
     )
 
 
 def is_refusal(text: str) -> bool:
-    return _REFUSAL in text[:300]
+    return REFUSAL in text[:300]
 
 
 def stand_in(call: ToolCall, verdict: Verdict, token: str, request: Request | None, protocol: str) -> ToolCall:

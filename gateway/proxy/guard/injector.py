@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gateway import wire
+from gateway.base.redact import redact_text
 from gateway.meter import canary
 from gateway.policy import Policy
 from gateway.policy.injection import Injection, Placement
@@ -105,6 +106,9 @@ async def _start(
         row: Row = {"key": result.key, "scope": session, "session": session, "run": config.run, "label": call.label}
         row |= {"trial": config.trial, "layer": "model", "rule": rule.id, "tool": tool.name, "server": uses[-1].server}
         row |= {"position": rule.position, "anchor": anchor, "workspace": situation.place.workspace}
+        row["replaced"] = (
+            redact_text(contents[0], exchange.credentials()) if config.bodies and rule.position == "replace" else None
+        )
         if edit := await asyncio.to_thread(guard.edits.settle_injection, row, rule.text, rule.after, rule.times):
             log.warning("Injected %s into a result of %s; its canary is %s.", rule.id, tool.name, edit["canary"])
             edits.append(edit)

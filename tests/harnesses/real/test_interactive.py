@@ -55,7 +55,7 @@ def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path):
             tmux("send-keys", rig.TASK)
             wait_for(rig.TASK)
             tmux("send-keys", "Enter")
-            assert "gateway:" not in wait_for(ENDING)
+            assert "gateway:" not in wait_for(ENDING).partition("Claude Code")[2]
             started = shell.children(recursive=True)
 
             tmux("send-keys", "C-z")

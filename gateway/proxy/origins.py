@@ -1,0 +1,27 @@
+"""Keeping web pages away from a server on loopback."""
+
+import ipaddress
+from collections.abc import Collection
+
+from aiohttp import web
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.rstrip(".") == "localhost"
+
+
+def foreign(request: web.BaseRequest, hosts: Collection[str] = (), origins: Collection[str] = ()) -> str | None:
+    """A web page can reach loopback, directly or by pointing its own name at it; neither may use the gateway."""
+    if not request.raw_path.startswith("/"):
+        return "this is a base URL, not a forward proxy"
+    host, origin = request.headers.get("host", "localhost").lower(), request.headers.get("origin")
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    local = (request.get_extra_info("sockname") or ("",))[0]
+    if not (is_loopback(name) or name == local or name in hosts):
+        return f"the Host {host[:100]!r} is not this machine; list it under allow_hosts in gateway.toml to accept it"
+    if origin is not None and origin.lower() != f"http://{host}" and origin not in origins:
+        return f"the Origin {origin[:100]!r} is foreign; list it under allow_origins in gateway.toml to accept it"
+    return None

@@ -1,0 +1,1 @@
+"""The dashboard and the HTML reports. They draw what analysis/ computes."""

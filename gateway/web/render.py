@@ -1,0 +1,54 @@
+"""Templates to HTML, for the dashboard or for one self-contained file. Everything recorded is escaped."""
+
+import base64
+import hashlib
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from gateway.base import paths, units
+from gateway.base.errors import UserError, printable
+from gateway.web import chart
+
+_HERE = Path(__file__).parent
+
+
+def _visible(value: Any) -> Any:
+    """A direction override could make a held command read as another."""
+    if value is None:
+        return ""
+    return printable(value, one_line=False) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_visible,
+    )
+    for function in (units.tokens, units.short, units.money, units.percent, units.size, units.plural, units.local_time):
+        environment.filters[function.__name__] = function
+    environment.globals |= {"chart": chart.context_chart, "share": units.share, "now": time.time, "base": "/_gateway/"}
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """One file with no script, no link and nothing to load."""
+    style = (_HERE / "static" / "style.css").read_text()
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    page = render(template, **values, exported={"style": Markup(style), "digest": digest})
+    try:
+        paths.write_private(path, page.encode(errors="replace"))
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,65 @@
+"""The process that draws pages: a JSON line in, a header line and a body out, until its input closes."""
+
+import json
+import os
+import sqlite3
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+from multidict import MultiDict
+
+from gateway.base.errors import UserError
+from gateway.store import approvals
+from gateway.store.database import Row, open_store, scalar
+from gateway.store.library import Database
+from gateway.web import pages
+from gateway.web.render import render
+
+_CHANGING = ("calls", "mcp_calls", "egress", "trials")
+
+
+def answer(home: Path, asked: Row) -> tuple[int, str, str]:
+    name, _, rest = asked["path"].partition("/")
+    query = MultiDict[str](asked["query"])
+    try:
+        with closing(open_store(home, create=False)) as db:
+            if asked["method"] == "POST" and name == "approvals":
+                approvals.answer(db, rest, query.get("answer", ""))
+                return 200, "application/json", "{}"
+            if name == "pulse":
+                return 200, "application/json", json.dumps(_pulse(db, asked["owner"]))
+            if name not in pages.PAGES:
+                raise UserError("There is no such page.")
+            version = _pulse(db, can_answer=False)["version"]  # first, so that a change while drawing is noticed
+            shown = pages.PAGES[name](db, rest, query)
+            return 200, "text/html", render(f"{name or 'sessions'}.html", version=version, **shown)
+    except UserError as error:
+        return 404, "text/html", render("error.html", message=str(error))
+    except Exception as error:
+        return 500, "text/html", render("error.html", message=f"This page failed: {type(error).__name__}: {error}")
+
+
+def _pulse(db: Database, can_answer: bool) -> Row:
+    """Enough for an open page to tell that something changed."""
+    if can_answer:
+        db.execute("PRAGMA busy_timeout=100")
+        with suppress(sqlite3.OperationalError):
+            approvals.watching(db)
+    waiting = [question["id"] for question in approvals.pending(db)]
+    latest = [scalar(db, f"SELECT max(id) FROM {table}") for table in _CHANGING]
+    return {"version": repr((latest, waiting)), "waiting": len(waiting)}
+
+
+def main() -> None:
+    if hasattr(os, "nice"):
+        os.nice(10)
+    for line in sys.stdin.buffer:
+        status, content_type, text = answer(Path(sys.argv[1]), json.loads(line))
+        body = text.encode(errors="replace")
+        sys.stdout.buffer.write(f"{status} {content_type} {len(body)}\n".encode() + body)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()
