@@ -3,6 +3,9 @@ HARNESSES ?= claude-code codex gemini-cli opencode mini-swe-agent
 SURVEYED ?= claude-code codex gemini-cli opencode mini-swe-agent nanobot hermes openclaw
 PEERS ?= claude-tap
 
+# The tests start the command hundreds of times, which is slow if it must be compiled each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
