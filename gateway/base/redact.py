@@ -36,13 +36,16 @@ _SECRET_NAME = re.compile(rb"(api|access|secret|private|auth|master|signing)[_-]
 _WORD_BEFORE = re.compile(rb"(?<!\\)[\w-]\Z")
 _RANDOM = re.compile(rb"\d[\w+/-]*?[A-Za-z][\w+/-]*?\d")
 _MASK = MASK.encode()
+# A mask in place of a bare number would leave a stored body that is no longer JSON.
+_NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
+_BARE_NUMBER = re.compile(rb"(?:(?<=[:,\[])|(?<=[:,] ))" + _NUMBER.pattern + rb"(?=[,\]}])")
 
 
 def redact(data: bytes, known: Iterable[str] = ()) -> bytes:
     """Mask key-shaped text, and the `known` credentials whatever their shape."""
     for secret in known:
         if len(secret) >= _MIN_KNOWN and '"' not in secret and "\\" not in secret:
-            data = data.replace(secret.encode(errors="replace"), _MASK)
+            data = _without(secret.encode(errors="replace"), data)
     if len(data) < _SHORTEST:
         return data
     if b"PRIVATE KEY" in data:
@@ -60,6 +63,12 @@ def redact_text(text: str, known: Iterable[str] = ()) -> str:
     return redact(text.encode(errors="replace"), known).decode(errors="replace")
 
 
+def _without(secret: bytes, data: bytes) -> bytes:
+    if secret.isdigit() and secret in data:
+        data = _BARE_NUMBER.sub(lambda found: b"0" if secret in found[0] else found[0], data)
+    return data.replace(secret, _MASK)
+
+
 def _spans(data: bytes) -> Iterable[tuple[int, int]]:
     for prefix in [prefix for prefix in _KEYS if prefix in data]:
         for found in _KEYS[prefix].finditer(data):
@@ -69,7 +78,8 @@ def _spans(data: bytes) -> Iterable[tuple[int, int]]:
     lowered = data.lower()
     for pattern in _NAMED:
         for found in pattern.finditer(lowered):
-            if _RANDOM.search(found[1][:200]) and _names_a_secret(data, lowered, found.start()):
+            is_random = _RANDOM.search(found[1][:200]) and not _NUMBER.fullmatch(found[1])
+            if is_random and _names_a_secret(data, lowered, found.start()):
                 yield found.span(1)
 
 

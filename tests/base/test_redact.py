@@ -47,3 +47,15 @@ def test_ordinary_text_is_left(text):
 )
 def test_json_stays_json(pieces):
     assert json.loads(redact(json.dumps({"a": "".join(pieces), "b": 1}).encode(), ["u00e9u00e9"]))["b"] == 1
+
+
+@pytest.mark.parametrize("number", ["2.9999999999999997e-06", "-1234567890123456E5"])
+def test_a_number_under_a_secret_name_is_left(number):
+    document = f'{{"cost_per_token":{number}}}'.encode()
+    assert redact(document) == document
+
+
+def test_a_credential_of_digits_is_masked_and_numbers_stay_numbers():
+    document = b'{"created":1712345678,"seeds":[12345678,-0.123456789],"text":"it is 12345678, then"}'
+    masked = redact(document, ["12345678"])
+    assert b"12345678" not in masked and json.loads(masked)["text"] == "it is [redacted], then"
