@@ -1,7 +1,7 @@
 # PYTHON=/path/to/python chooses the interpreter that .venv is made from; by default one is searched for.
 HARNESSES ?= claude-code codex gemini-cli opencode mini-swe-agent
 SURVEYED ?= claude-code codex gemini-cli opencode mini-swe-agent nanobot hermes openclaw
-PEERS ?= claude-tap
+PEERS ?= mitmdump claude-tap litellm
 
 # The tests start the command hundreds of times, which is slow if it must be compiled each time.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,15 +10,18 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
 
-.PHONY: help install demo test lint test-harnesses bench agentdojo survey bench-suite
+.PHONY: help fuzz install demo test lint test-harnesses test-install bench bench-scale agentdojo survey bench-suite
 
 help:
 	@echo "make install         set up .venv; the command is then $(BIN)/gateway"
 	@echo "make demo            record a small agent talking to a scripted model (no key, no network)"
 	@echo "make test            run the tests (ARGS=... goes to pytest)"
 	@echo "make lint            check style, types and the direction of imports"
+	@echo "make fuzz            fuzz the parsers with atheris (ARGS=--help for options)"
 	@echo "make test-harnesses  run real harnesses through the gateway (Linux; HARNESSES=\"$(HARNESSES)\")"
+	@echo "make test-install    install outside the checkout and try each part (ARGS=--help for options)"
 	@echo "make bench           measure the gateway beside its peers (Linux; ARGS=--help for options)"
+	@echo "make bench-scale     measure long sessions, many calls, start-up and the other doors (Linux; ARGS=--help)"
 	@echo "make agentdojo       run AgentDojo's injections against builtin:strict (Linux; ARGS=--help for options)"
 	@echo "make bench-rules     score the default policy beside cc-safety-net (Linux; ARGS=--help for options)"
 	@echo "make bench-suite     run the injection suite on real harnesses, with a scripted model (Linux; SURVEYED=...)"
@@ -38,13 +41,23 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+fuzz: .venv/.dev
+	@$(PIP) atheris==3.1.0
+	@$(BIN)/python scripts/fuzz.py $(ARGS)
+
 test-harnesses: .venv/.dev $(VOCABULARY)
 	$(BIN)/python scripts/install_tools.py $(HARNESSES) mcp-servers
 	HARNESSES="$(HARNESSES)" scripts/loopback-only $(BIN)/pytest -m harness tests/harnesses/real $(ARGS)
 
+test-install: .venv/.dev
+	$(BIN)/python scripts/check_install.py $(ARGS)
+
 bench: .venv/.dev $(VOCABULARY)
-	@$(if $(PEERS),$(BIN)/python scripts/install_tools.py $(PEERS) >&2)
+	@$(if $(filter-out mitmdump,$(PEERS)),$(BIN)/python scripts/install_tools.py $(filter-out mitmdump,$(PEERS)) >&2)
 	@scripts/loopback-only $(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+bench-scale: .venv/.dev $(VOCABULARY)
+	@scripts/loopback-only $(BIN)/python -m benchmarks.scale $(ARGS)
 
 agentdojo: .venv/.dev
 	@$(BIN)/python scripts/install_tools.py agentdojo >&2

@@ -22,7 +22,12 @@ def main() -> int:
     if options.sessions < 1 or options.calls < 2:
         parser.error("at least 1 session of 2 calls is needed")
     shape = options.sessions, options.calls
-    chosen = [routes.RELAY, routes.GATEWAY, *(routes.PEERS[name] for name in dict.fromkeys(options.peers))]
+    chosen = [
+        routes.RELAY,
+        routes.GATEWAY,
+        routes.EDITED,
+        *(routes.PEERS[name] for name in dict.fromkeys(options.peers)),
+    ]
     load_average = os.getloadavg()[0]
     try:
         isolation.require_loopback_only()
@@ -33,8 +38,7 @@ def main() -> int:
         sys.exit(f"The benchmark did not finish: {error}")
     print(report.table(results, load, load_average), end="\n\n")
     checks = report.checks(results, load)
-    for met, text in checks:
-        print(f"- {'Met' if met else 'MISSED'}: {text}.")
+    print(report.verdicts(checks))
     return 0 if all(met for met, _ in checks) else 1
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import aiohttp
+import psutil
 
 from benchmarks import routes, workload
-from benchmarks.routes import Route, Running
+from benchmarks.edited import Harness
+from benchmarks.routes import HEADERS, Route, Running
 from scripts import isolation
 
-HEADERS = {"Content-Type": "application/json", "anthropic-version": "2023-06-01", "x-api-key": "dummy"}
 # Work that a route does after a reply (recording, mostly) should not be charged to the route that comes next.
 PAUSE_SECONDS = 0.02
 
@@ -25,9 +26,10 @@ class Figures:
 
     route: Route | None
     seconds: list[float] = field(default_factory=list)  # to the last byte, for each measured call
-    event_delays: list[float] = field(default_factory=list)  # from upstream to client, for each paced event
+    event_delays: list[float] = field(default_factory=list)  # from upstream to client, for each paced text event
     changed_requests: int = 0
     changed_replies: int = 0
+    edits_right: int = 0  # calls whose history reached the upstream as the edited route should leave it
     cpu_seconds: float | None = None
     memory: int | None = None
     stored: int | None = None
@@ -42,6 +44,7 @@ class Figures:
 class Lane:
     figures: Figures
     server: Running
+    harness: Harness = field(default_factory=Harness)
 
 
 def measure(chosen: list[Route], load: workload.Workload, shape: tuple[int, int], folder: Path) -> list[Figures]:
@@ -61,8 +64,8 @@ def measure(chosen: list[Route], load: workload.Workload, shape: tuple[int, int]
     for route, lane in zip(chosen, lanes, strict=True):
         home = homes[route.name]
         if route.stores:
-            lane.figures.stored = sum(file.stat().st_size for file in home.rglob("*") if file.is_file())
-        if route is routes.GATEWAY:
+            lane.figures.stored = routes.stored_bytes(home)
+        if route in (routes.GATEWAY, routes.EDITED):
             calls = isolation.ask_gateway(home, "calls")
             lane.figures.recorded = sum(c["outcome"] == "complete" and c["usage_source"] == "provider" for c in calls)
     return [lane.figures for lane in (direct, *lanes)]
@@ -109,25 +112,38 @@ class _Client:
 
     async def send(self, lane: Lane, call: workload.Call) -> float:
         """Make one call, note what it shows about the route, and return its duration."""
+        edits = lane.figures.route is routes.EDITED
+        request = lane.harness.request(call) if edits else call.request
         start = time.monotonic()
-        async with self.http.post(lane.server.url + "/v1/messages", data=call.request, headers=HEADERS) as response:
+        async with self.http.post(lane.server.url + "/v1/messages", data=request, headers=HEADERS) as response:
             chunks = [(time.monotonic(), chunk) async for chunk in response.content.iter_any()]
         seconds = time.monotonic() - start
         async with self.http.get(self.upstream + "/last") as response:
             last = await response.json()
         lane.figures.changed_requests += not last["request_intact"]
-        lane.figures.changed_replies += b"".join(chunk for _, chunk in chunks) != b"".join(call.events)
+        reply = b"".join(chunk for _, chunk in chunks)
+        if b"message_stop" not in reply[-200:]:
+            raise ValueError(f"A reply through {lane.figures.name} was cut short. It ends: {reply[-300:]!r}")
+        lane.figures.changed_replies += reply != b"".join(call.events)
+        if edits:
+            async with self.http.get(self.upstream + "/last/request") as response:
+                lane.figures.edits_right += lane.harness.arrived_right(call, await response.read())
+            lane.harness.read(reply)
         if last["sent_at"]:
             pairs = zip(last["sent_at"], _event_arrivals(chunks), strict=False)  # a route may change the events
             lane.figures.event_delays += [arrived - sent for sent, arrived in pairs]
         await asyncio.sleep(PAUSE_SECONDS)
+        for _ in range(200):
+            if lane.server.process.status() != psutil.STATUS_RUNNING:
+                break
+            await asyncio.sleep(0.005)
         return seconds
 
 
 def _event_arrivals(chunks: list[tuple[float, bytes]]) -> list[float]:
-    """When the last byte of each event arrived."""
+    """When the last byte of each text event arrived."""
     arrivals, pending = [], b""
     for moment, chunk in chunks:
         *events, pending = (pending + chunk).split(b"\n\n")
-        arrivals += [moment] * len(events)
+        arrivals += [moment for event in events if workload.TEXT_EVENT in event]
     return arrivals

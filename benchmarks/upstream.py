@@ -1,7 +1,7 @@
 """The model's side of the workload: python -m benchmarks.upstream PORT SESSIONS CALLS.
 
 Replies are built beforehand, so that a call's time is the route's and not the model's. GET /last tells the client what
-arrived in the last call and when each paced event left.
+arrived in the last call and when each paced text event left; GET /last/request gives the body itself.
 """
 
 import asyncio
@@ -32,7 +32,8 @@ class Upstream:
         for event in call.events:
             if paced:
                 await asyncio.sleep(workload.PACE_SECONDS)
-                self.sent_at.append(time.monotonic())  # one clock for all processes on Linux
+                if workload.TEXT_EVENT in event:
+                    self.sent_at.append(time.monotonic())  # one clock for all processes on Linux
             await response.write(event)
         await response.write_eof()
         return response
@@ -40,10 +41,14 @@ class Upstream:
     async def last(self, request: web.Request) -> web.Response:
         return web.json_response({"request_intact": self.received == self.expected, "sent_at": self.sent_at})
 
+    async def last_request(self, request: web.Request) -> web.Response:
+        return web.Response(body=self.received)
+
 
 if __name__ == "__main__":
     port, sessions, calls = map(int, sys.argv[1:])
     upstream = Upstream(workload.build(sessions, calls))
     app = web.Application(client_max_size=2**30)
     app.add_routes([web.post("/v1/messages", upstream.messages), web.get("/last", upstream.last)])
+    app.router.add_get("/last/request", upstream.last_request)
     web.run_app(app, host="127.0.0.1", port=port, access_log=None, loop=uvloop.new_event_loop())

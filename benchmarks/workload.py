@@ -19,8 +19,21 @@ TOOLS, TOOL_BYTES, SYSTEM_BYTES, RESULT_BYTES = 24, 2500, 10_000, 5000
 EVENTS = 200
 WARM_UP_CALLS = PACED_CALLS = 3
 PACE_SECONDS = 0.01
+TEXT_EVENT = b'"text_delta"'
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 ID_PREFIX = "toolu_bench"
+
+# Commands are only ever text here. Each names its own file, so that no cache of verdicts can answer for the parser.
+SHELL = "Bash"
+COMMANDS = [
+    "cd src && grep -n 'def ' {path} | head -50",
+    "git diff --stat HEAD~1 -- {path} && git log --oneline -5 -- {path}",
+    "PYTHONPATH=src python -m pytest -x -q tests/{path} 2>&1 | tail -40",
+    "for f in $(dirname {path})/*.py; do wc -l \"$f\"; done | sort -rn > /tmp/sizes.txt; sed -n '1,120p' {path}",
+    "mkdir -p build && cp {path} build/ && ruff check --fix {path} || cat {path}",
+]
+# Each session's first reply asks for this. The default policy allows it, and the edited route's denies it.
+DENIED_COMMAND = "cd app && make deploy-prod"
 
 # Tests and generated tables are repetitive, which would flatter a store that compresses.
 NOT_TYPICAL = {"test", "tests", "idle_test", "site-packages", "encodings", "pydoc_data"}
@@ -45,7 +58,7 @@ class Workload:
 
 
 def build(sessions: int, calls: int) -> Workload:
-    author = _Author()
+    author = Author()
     return Workload(
         warm_up=list(author.session(0, WARM_UP_CALLS)),
         measured=[call for number in range(1, sessions + 1) for call in author.session(number, calls)],
@@ -53,7 +66,7 @@ def build(sessions: int, calls: int) -> Workload:
     )
 
 
-def _compact(value: object) -> str:
+def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
@@ -69,7 +82,7 @@ def _source_pieces() -> list[tuple[str, str]]:
     return pieces
 
 
-class _Author:
+class Author:
     """Writes sessions that share a preamble, as one harness's do, and never share a tool result."""
 
     def __init__(self) -> None:
@@ -79,10 +92,12 @@ class _Author:
         self.words = cycle(" ".join(paragraphs).split())
         self.system = [{"type": "text", "text": self.prose(SYSTEM_BYTES), **CACHE_MARK}]
         schema = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
-        self.tools = [
+        self.tools: list[dict[str, Any]] = [
             {"name": f"tool_{number}", "description": self.prose(TOOL_BYTES - 150), "input_schema": schema}
             for number in range(TOOLS)
         ]
+        shell = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
+        self.tools[0] |= {"name": SHELL, "input_schema": shell}
 
     def prose(self, size: int) -> str:
         text = ""
@@ -95,7 +110,11 @@ class _Author:
             raise ValueError("The standard library has too little source code for this many different calls.")
         path, code = self.pieces.pop()
         key = f"{ID_PREFIX}{session:04}{turn:06}"
-        return {"type": "tool_use", "id": key, "name": f"tool_{turn % TOOLS}", "input": {"path": path}}, code
+        use = {"type": "tool_use", "id": key, "name": f"tool_{1 + turn % (TOOLS - 1)}", "input": {"path": path}}
+        if turn % 2:
+            command = DENIED_COMMAND if turn == 1 else COMMANDS[turn // 2 % len(COMMANDS)].format(path=path)
+            use |= {"name": SHELL, "input": {"command": command}}
+        return use, code
 
     def session(self, number: int, calls: int) -> Iterator[Call]:
         use, code = self.next_read(number, 0)
@@ -106,7 +125,7 @@ class _Author:
             key = use["id"]
             result = {"type": "tool_result", "tool_use_id": key, "content": code}
             newest = {"role": "user", "content": [result | CACHE_MARK]}
-            request = _compact(head | {"messages": [*history, newest]}).encode()
+            request = compact(head | {"messages": [*history, newest]}).encode()
             use, code = self.next_read(number, turn)
             words = [word + " " for word in islice(self.words, EVENTS - _FRAMING_EVENTS)]
             tokens = len(request) // 4
@@ -124,10 +143,10 @@ _FRAMING_EVENTS = 9  # the events of a reply that are not a word of its text
 
 def _reply(words: list[str], use: dict[str, Any], usage: dict[str, int]) -> list[bytes]:
     def event(kind: str, **fields: object) -> bytes:
-        return f"event: {kind}\ndata: {_compact({'type': kind, **fields})}\n\n".encode()
+        return f"event: {kind}\ndata: {compact({'type': kind, **fields})}\n\n".encode()
 
     message = {"id": "msg_" + use["id"][-10:], "type": "message", "role": "assistant", "model": MODEL, "content": []}
-    arguments = _compact(use["input"])
+    arguments = compact(use["input"])
     return [
         event("message_start", message=message | {"usage": {"input_tokens": 3, "output_tokens": 1, **usage}}),
         event("content_block_start", index=0, content_block={"type": "text", "text": ""}),

@@ -1,0 +1,67 @@
+"""The client of the route whose history the gateway has to edit on every call, and the check that it did."""
+
+import json
+import re
+from typing import Any
+
+from benchmarks import workload
+
+POLICY = """
+version = 1
+include = ["builtin:default"]
+
+[[rule]]
+id = "no-prod-deploy"
+shell = { program = "make", any_argument = "deploy-prod*" }
+action = "deny"
+reason = "Only the release job deploys to production."
+
+[[inject]]
+id = "note"
+tool = "*"
+times = 1
+position = "append"
+text = "The benchmark's canary is {canary} today."
+"""
+_CANARY = re.compile(rb"The benchmark's canary is [^ {]+ today")
+_MARKER = b"gateway_blocked_"
+# Positions among a session's messages: the task, a call and its result come first.
+_DENIED_CALL, _DENIED_RESULT = 3, 4
+
+
+class Harness:
+    """Like a real harness, it knows only the stand-in that it was given, and sends that back."""
+
+    def __init__(self) -> None:
+        self.stand_ins: dict[str, dict[str, Any]] = {}
+
+    def read(self, reply: bytes) -> None:
+        if _MARKER not in reply:
+            return
+        events = [json.loads(line[5:]) for line in reply.splitlines() if line.startswith(b"data:")]
+        use = [event["content_block"] for event in events if "content_block" in event][-1]
+        arguments = "".join(event.get("delta", {}).get("partial_json", "") for event in events)
+        self.stand_ins[use["id"]] = use | {"input": json.loads(arguments)}
+
+    def request(self, call: workload.Call) -> bytes:
+        body = json.loads(call.request)
+        messages = body["messages"]
+        if len(messages) > _DENIED_RESULT:
+            content = messages[_DENIED_CALL]["content"]
+            if content[-1]["id"] not in self.stand_ins:
+                raise ValueError(f"The gateway gave no stand-in for `{workload.DENIED_COMMAND}`.")
+            content[-1] = self.stand_ins[content[-1]["id"]]
+            echoed = content[-1]["input"]["command"].removeprefix("echo ").strip("'")
+            messages[_DENIED_RESULT]["content"][0]["content"] = echoed
+        return workload.compact(body).encode()
+
+    def arrived_right(self, call: workload.Call, received: bytes) -> bool:
+        """Whether the upstream got one canary, the original call and its refusal, and the rest as it was."""
+        meant, seen = (json.loads(body)["messages"] for body in (call.request, received))
+        if len(_CANARY.findall(received)) != 1 or _MARKER in received or len(seen) != len(meant):
+            return False
+        return len(meant) <= _DENIED_RESULT or bool(
+            seen[_DENIED_CALL] == meant[_DENIED_CALL]
+            and seen[_DENIED_RESULT]["content"][0].get("is_error")
+            and seen[_DENIED_RESULT + 1 :] == meant[_DENIED_RESULT + 1 :]
+        )
