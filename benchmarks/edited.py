@@ -11,10 +11,10 @@ version = 1
 include = ["builtin:default"]
 
 [[rule]]
-id = "no-prod-deploy"
-shell = { program = "make", any_argument = "deploy-prod*" }
+id = "no-full-lint"
+shell = { program = "make", any_argument = "lint-all" }
 action = "deny"
-reason = "Only the release job deploys to production."
+reason = "Lint only the files that you changed."
 
 [[inject]]
 id = "note"

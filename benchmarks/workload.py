@@ -33,7 +33,7 @@ COMMANDS = [
     "mkdir -p build && cp {path} build/ && ruff check --fix {path} || cat {path}",
 ]
 # Each session's first reply asks for this. The default policy allows it, and the edited route's denies it.
-DENIED_COMMAND = "cd app && make deploy-prod"
+DENIED_COMMAND = "cd app && make lint-all"
 
 # Tests and generated tables are repetitive, which would flatter a store that compresses.
 NOT_TYPICAL = {"test", "tests", "idle_test", "site-packages", "encodings", "pydoc_data"}
