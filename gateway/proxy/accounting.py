@@ -1,7 +1,7 @@
 """From an exchange's bytes to a store entry: parse, count, place, price. Runs off the event loop."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
 from hashlib import sha256
 from typing import NamedTuple
@@ -123,11 +123,11 @@ class Accountant:
         entry = Entry(row, thread, context.blocks, layout, bodies, relabelled=relabelled)
         entry.credentials = exchange.credentials()
         entry.tool_calls = [
-            _tool_call_row(item, profile.prompt) | _verdict(item, exchange)
+            _tool_call_row(item, profile.prompt, entry.credentials) | _verdict(item, exchange)
             for item in reply.items
             if isinstance(item, ToolCall)
         ]
-        entry.urls = _url_rows(reply)
+        entry.urls = _url_rows(reply, entry.credentials)
         entry.results = _new_results(request.blocks, own)
         paths = [block.path for block in request.blocks]
         if broken := cache_break(self.db, entry, paths, protocol, figures.price, self._bodies):
@@ -256,7 +256,7 @@ class Accountant:
             "served_model": reply.model and reply.model[:200],
             "tier": compact(reply.tier) if reply.tier else None,
             "status": exchange.status,
-            "error": error and error[:2000],
+            "error": error and redact_text(error[:4000], exchange.credentials())[:2000],
             "note": "; ".join(exchange.notes) or None,
             "request_id": next(filter(None, map(exchange.reply_headers.get, REQUEST_ID_HEADERS)), None),
             "response_id": reply.id,
@@ -309,7 +309,7 @@ def _figures_row(figures: Figures) -> Row:
     }
 
 
-def _tool_call_row(call: ToolCall, dialect: Dialect) -> Row:
+def _tool_call_row(call: ToolCall, dialect: Dialect, credentials: Sequence[str]) -> Row:
     return {
         "id": call.id or None,
         "name": call.name,
@@ -318,17 +318,17 @@ def _tool_call_row(call: ToolCall, dialect: Dialect) -> Row:
         "complete": call.complete,
         "arguments_hash": arguments_hash(call.arguments),
         # Redacted before it is cut, since half a key no longer looks like one.
-        "summary": redact_text(item_text(call).removeprefix(call.name)[:4000])[:160],
+        "summary": redact_text(item_text(call).removeprefix(call.name)[:4000], credentials)[:160],
     }
 
 
-def _url_rows(reply: Reply) -> list[Row]:
+def _url_rows(reply: Reply, credentials: Sequence[str]) -> list[Row]:
     return [
         {
             "position": position,
             "host": asked.host,
             "url": asked.url and without_secrets(asked.url)[:2000],
-            "query": asked.query and redact_text(asked.query[:4000])[:500],
+            "query": asked.query and redact_text(asked.query[:4000], credentials)[:500],
         }
         for position, call in enumerate(item for item in reply.items if isinstance(item, ToolCall))
         for asked in urls.asked_for(call)

@@ -11,6 +11,7 @@ from gateway.wire.vendors import CREDENTIAL_HEADER
 from gateway.wire.view import ToolCall
 
 MAX_REPLY = 64 << 20  # a longer reply is relayed whole, but metered from its start only
+_SHORTEST_SECRET_COOKIE = 12  # shorter values are settings, such as a theme or a language
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +62,10 @@ class Exchange:
     def credentials(self) -> list[str]:
         """The call's own secrets, so that they are masked wherever a body or an error repeats them."""
         pairs = [*self.headers.items(), *parse_qsl(self.url.partition("?")[2] or self.target.query[1:])]
+        cookies = [
+            one.partition("=")[2] for name, value in pairs if name.lower() == "cookie" for one in value.split(";")
+        ]
+        pairs += [("key", value) for value in cookies if len(value) >= _SHORTEST_SECRET_COOKIE]
         return [
             value.split()[-1]
             for name, value in pairs

@@ -149,7 +149,15 @@ class Pipeline:
         except UPSTREAM_ERRORS as error:
             raise Stop(*self.client.explain(error, url)) from None
         exchange.status, exchange.reply_headers = upstream.status, upstream.headers
-        screen = self.screen(exchange, call) if upstream.status < 300 else None
+        screen = self.screen(exchange, call) if upstream.status < 400 else None
+        if screen and upstream.status >= 300:
+            if "location" in upstream.headers and not screen.dry_run:
+                upstream.close()
+                problem = (
+                    "the upstream redirects, and a reply from there could not be judged; give that URL as the upstream"
+                )
+                raise Stop(502, problem, blocked=True)
+            screen = None
         guarded = GuardedReply(screen, request, upstream) if screen else None
         response = (
             guarded.response if guarded else Relayed(upstream.status, upstream.reason, end_to_end(upstream.headers))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import threading
 import time
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from gateway.store.database import Row, insert, open_store, rows
 from gateway.wire.jsonio import Object, dumps, loads
 
 REFUSAL = "Blocked by gateway policy (rule"
-UNIQUE_ID = 12  # shorter call ids are counters, which recur in every session
+_COUNTER = re.compile(r".{0,11}|(?!.*\d{6}).*[:._-]\d{1,4}", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,8 +72,13 @@ class Edits:
     def by_call_id(self, call_id: str) -> Blocked | None:
         """For a result whose call the provider holds. The original is redacted, and serves only to show its type."""
         sql = "SELECT * FROM blocked_calls WHERE call_id = ? ORDER BY at DESC LIMIT 1"
-        found = rows(self.reader, sql, call_id) if len(call_id) >= UNIQUE_ID and call_id.isascii() else []
+        found = rows(self.reader, sql, call_id) if is_unique(call_id) and call_id.isascii() else []
         return Blocked(call_id, loads(found[0]["original"]), found[0]["refusal"]) if found else None
+
+
+def is_unique(call_id: str) -> bool:
+    """Some servers number their calls (`call_0`, `functions.Bash:0`), so the same id recurs in every session."""
+    return not _COUNTER.fullmatch(call_id)
 
 
 def _key(token: str) -> str:

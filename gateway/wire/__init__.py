@@ -12,9 +12,13 @@ PROTOCOLS: dict[str, Protocol] = {
     protocol.name: protocol for protocol in (anthropic.PROTOCOL, chat.PROTOCOL, responses.PROTOCOL, gemini.PROTOCOL)
 }
 
-_STORED_REPLY = re.compile(r".*/responses/(?!compact$|input_tokens$)[^/]+(/cancel)?")
+_STORED_REPLIES = (
+    (re.compile(r".*/responses/(?!compact$|input_tokens$)[^/]+(/cancel)?"), responses.PROTOCOL),
+    (re.compile(r".*/chat/completions/[^/]+"), chat.PROTOCOL),
+)
 _UNREAD = re.compile(
     r"/interactions(/[^/]+)?$|/(converse(-stream)?|invoke(-with-response-stream)?|api/chat|realtime)$|Bidi"
+    r"|/messages/batches/[^/]+/results$"
 )
 
 
@@ -29,7 +33,7 @@ def detect(path: str) -> tuple[Protocol, Endpoint] | None:
 
 def stored_reply(path: str) -> Protocol | None:
     """The protocol of a path that fetches an earlier or background reply."""
-    return responses.PROTOCOL if _STORED_REPLY.fullmatch(path) else None
+    return next((protocol for pattern, protocol in _STORED_REPLIES if pattern.fullmatch(path)), None)
 
 
 def is_unread_model_path(path: str) -> bool:

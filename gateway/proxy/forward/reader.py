@@ -178,6 +178,9 @@ def _response(refusal: Refusal) -> http.Response:
 
 
 def _is_model_call(request: http.Request) -> bool:
-    found = wire.detect(request.path.partition("?")[0])
+    path = request.path.partition("?")[0]
+    if wire.stored_reply(path) or wire.is_unread_model_path(path):
+        return True  # the guard must see it
+    found = wire.detect(path)
     upgrade = request.headers.get("upgrade", "").lower() == "websocket"
     return found is not None and (found[0].has_socket if upgrade else request.method == "POST")

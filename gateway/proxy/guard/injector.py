@@ -15,12 +15,13 @@ from gateway.policy.injection import Injection, Placement
 from gateway.policy.matching import Scene
 from gateway.policy.tools import Use
 from gateway.proxy.exchange import Exchange
+from gateway.proxy.guard.held import UnknownHistory
 from gateway.proxy.guard.history import is_refusal
 from gateway.proxy.hooks import Call
 from gateway.store import contents as stored_contents
 from gateway.store import injections
 from gateway.store.database import Row, rows
-from gateway.store.edits import UNIQUE_ID
+from gateway.store.edits import is_unique
 from gateway.wire import results
 from gateway.wire.jsonio import Json, Path, dig, dumps, put
 from gateway.wire.view import Block, Request, ToolCall
@@ -65,7 +66,7 @@ async def inject(guard: "Guard", policy: Policy, call: Call, request: Request, e
 
 
 def _has_own_id(result: _Result) -> bool:
-    return len(result.blocks[0].call_id) >= UNIQUE_ID and result.blocks[0].call_id != result.blocks[0].label
+    return is_unique(result.blocks[0].call_id) and result.blocks[0].call_id != result.blocks[0].label
 
 
 def _results(request: Request) -> list[_Result]:
@@ -122,7 +123,11 @@ def anchor_of(injection: Injection, uses: list[Use], contents: list[Json], scene
         log.warning(
             "A regular expression of the injection %s ran out of time; nothing was injected.", injection.rule.id
         )
-        return None
+    except UnknownHistory:
+        log.warning(
+            "The injection %s depends on history that was not recorded; nothing was injected.", injection.rule.id
+        )
+    return None
 
 
 async def _held_call(guard: "Guard", exchange: Exchange, result: Block) -> ToolCall:

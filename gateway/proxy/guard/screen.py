@@ -1,8 +1,13 @@
 """Judging the tool calls of one reply."""
 
 import asyncio
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
+from multidict import CIMultiDict
+
+from gateway.base.redact import redact_text
 from gateway.meter.measure import item_text
 from gateway.policy import Policy
 from gateway.policy.conversation import call_passage
@@ -10,6 +15,7 @@ from gateway.policy.verdict import LEVELS, Situation, Verdict
 from gateway.proxy.exchange import Exchange
 from gateway.proxy.faults import Faults, describe
 from gateway.proxy.guard import history
+from gateway.proxy.guard.held import UnknownHistory
 from gateway.proxy.guard.service import Guard, readable
 from gateway.proxy.hooks import Call
 from gateway.store.database import Row
@@ -19,7 +25,7 @@ from gateway.wire.gate import Gate
 from gateway.wire.holding import Held, Unjudgeable
 from gateway.wire.jsonio import dumps
 from gateway.wire.protocol import Protocol
-from gateway.wire.view import Reply, ToolCall
+from gateway.wire.view import Endpoint, Reply, ToolCall
 
 _JUDGED_INLINE = 20_000  # larger arguments are judged in a thread, so that other streams keep flowing
 
@@ -53,13 +59,24 @@ class Screen:
 
     def remember(self, reply: Reply) -> None:
         if reply.id:
-            calls = map(call_passage, reply.tool_calls)
-            passages = [*self._situation.history(), *calls] if self._policy.needs_history else []
+            passages = None
+            if self._policy.needs_history:
+                with suppress(UnknownHistory):
+                    passages = [*self._situation.history(), *map(call_passage, reply.tool_calls)]
             self._guard.remember(reply.id, passages, self._situation.place.workspace)
 
     @cached_property
     def _situation(self) -> Situation:
         return self._guard.situation(self._call)
+
+    @cached_property
+    def _hooked_call(self) -> Call:
+        """A fetched reply, or one to a request that could not be decoded, is shown to addons with an empty request."""
+        exchange = self.exchange
+        upstream = exchange.upstream.name if exchange.upstream else ""
+        return self._call or Call(
+            self.protocol, Endpoint(), b"{}", CIMultiDict(exchange.headers), exchange.target.label, upstream
+        )
 
     async def _decide(self, held: Held) -> None:
         tool = held.call
@@ -71,6 +88,7 @@ class Screen:
             verdict, decision = Verdict("deny", "guard-fault", "The gateway could not judge this call."), None
         row: Row = {"verdict": verdict.level, "rule": verdict.rule, "decision": "dry-run" if self.dry_run else decision}
         if verdict.level == "deny" and not self.dry_run:
+            verdict = replace(verdict, reason=redact_text(verdict.reason, self.exchange.credentials()))
             token = history.new_token()
             blocked = Blocked(tool.id, held.item, history.refusal(verdict))
             self.exchange.verdicts.append((tool, row))
@@ -90,11 +108,7 @@ class Screen:
             verdict = await asyncio.to_thread(policy.judge, tool, self._situation)
         else:
             verdict = policy.judge(tool, self._situation)
-        if (
-            verdict.level != "deny"
-            and self._call
-            and (objection := await self._guard.hooks.tool_call(self._call, tool))
-        ):
+        if verdict.level != "deny" and (objection := await self._guard.hooks.tool_call(self._hooked_call, tool)):
             verdict = max(verdict, objection, key=lambda one: LEVELS.index(one.level))
         if verdict.level != "ask" or self.dry_run:
             return verdict, None

@@ -15,7 +15,7 @@ from gateway.policy.actions import Place
 from gateway.policy.verdict import Passage, Situation
 from gateway.proxy.config import Config
 from gateway.proxy.exchange import Exchange, Stop
-from gateway.proxy.guard import budget, history, injector
+from gateway.proxy.guard import budget, held, history, injector
 from gateway.proxy.guard.asking import Asker
 from gateway.proxy.hooks import Call, Hooks
 from gateway.proxy.recorder import Recorder
@@ -78,14 +78,16 @@ class Guard:
         policy = self.policy()
         if policy.needs_history:
             self._latest.put(call.label, call)
+        wanted = bool(policy.injections)
         try:
-            wanted = policy.injections or injections.may_apply(self.edits.reader, call.label)
+            wanted = wanted or injections.may_apply(self.edits.reader, call.label)
             if wanted and (request := readable(call)) and await injector.inject(self, policy, call, request, exchange):
                 call.changed()
                 call.commit("injection")
         except sqlite3.Error as error:
-            if policy.injections:
+            if wanted:
                 raise Stop(503, f"cannot read or store this conversation's injections: {error}") from None
+            exchange.notes.append(f"stored injections could not be looked up ({error})")
 
     def live_canaries(self) -> list[str]:
         try:
@@ -132,12 +134,15 @@ class Guard:
         request = readable(call)
         if request is None:
             return ()
-        earlier = self._held.get(request.previous_id or "") or ()
-        return [*earlier, *conversation.passages(request.blocks)]
+        earlier = self._held.get(request.previous_id) if request.previous_id else ()
+        if earlier is None and request.previous_id:
+            self._held.put(request.previous_id, earlier := held.passages(self.edits.reader, request.previous_id))
+        return [*(earlier or ()), *conversation.passages(request.blocks)]
 
-    def remember(self, reply_id: str, passages: Sequence[Passage], workspace: str) -> None:
+    def remember(self, reply_id: str, passages: Sequence[Passage] | None, workspace: str) -> None:
         """The provider may hold this history, so that the next request will not show it."""
-        self._held.put(reply_id, passages)
+        if passages is not None:
+            self._held.put(reply_id, passages)
         self._workspaces.put((reply_id,), workspace)
 
     def _stated_workspace(self, call: Call) -> str | None:
@@ -145,8 +150,8 @@ class Guard:
         key = tuple(call.bytes[at : at + 300] for sign in self._signs if (at := call.bytes.find(sign)) >= 0)
         if key and (known := self._workspaces.get(key)) is not None:
             return known
-        held = any(sign in call.bytes for sign in wire.PROTOCOLS[call.protocol].holding.held_history)
-        request = readable(call) if key or held else None
+        is_held = any(sign in call.bytes for sign in wire.PROTOCOLS[call.protocol].holding.held_history)
+        request = readable(call) if key or is_held else None
         if request is None:
             return None
         found = (
@@ -154,7 +159,7 @@ class Guard:
             or self._workspaces.get((request.previous_id,))
             or ""
         )
-        if key and not held:
+        if key and not is_held:
             self._workspaces.put(key, found)
         return found
 

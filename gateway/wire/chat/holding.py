@@ -74,7 +74,7 @@ def _calls(message: Object) -> list[Object]:
 
 
 def _is_legacy(item: Object) -> bool:
-    return "name" in item or "arguments" in item
+    return not (obj(item.get("function")) or obj(item.get("custom"))) and ("name" in item or "arguments" in item)
 
 
 def substitute(item: Object, stand_in: ToolCall) -> None:
