@@ -24,6 +24,7 @@ from gateway.store.database import Row, is_busy, open_store
 from gateway.store.writer import Entry, Writer
 
 MAX_BACKLOG = 256 << 20  # bytes waiting to be recorded
+_RESERVE = 32 << 20  # more, for records without content
 _PATIENCE_AT_EXIT = 10  # seconds to wait for a locked store
 
 
@@ -51,9 +52,9 @@ class Recorder:
         self.defer(partial(self._record, exchange), exchange.size)
 
     def defer(self, job: Callable[[], None], size: int = 2000) -> None:
-        """Run a job on the recorder's thread, after those before it."""
+        """Run a job on the recorder's thread, after those before it. One of size 0 is waited for, and never dropped."""
         with self._lock:
-            full = self._backlog > MAX_BACKLOG + (32 << 20) and self.pending > 1
+            full = size and self._backlog > MAX_BACKLOG + _RESERVE and self.pending > 1
             if not full:
                 self._backlog += size
                 self.pending += 1
@@ -73,7 +74,7 @@ class Recorder:
                 except Exception as error:
                     answer.set_exception(error)
 
-        self.defer(job)
+        self.defer(job, 0)
         return await asyncio.wrap_future(answer)
 
     def flush(self, timeout: float | None = None) -> None:

@@ -36,6 +36,7 @@ from gateway.proxy.recorder import Recorder
 from gateway.proxy.replay import FreeWriter, Replay
 from gateway.proxy.responses import error_response, http_server
 from gateway.proxy.upstreams import parse_target
+from gateway.store.damage import set_aside_if_damaged
 
 log = logging.getLogger(__name__)
 
@@ -102,6 +103,7 @@ class Gateway:
             self._refuse_loops()
             hooks = Hooks(self.addons, self.faults)
             stack.push_async_callback(asyncio.to_thread, hooks.close)
+            self._replace_damaged_store()
             self.recorder = Recorder(config, self.profiles, self.faults)
             stack.push_async_callback(asyncio.to_thread, self.recorder.close)
             if hooks.has("recorded"):
@@ -151,6 +153,14 @@ class Gateway:
         # A sealed child has a loopback of its own, where its test servers are.
         direct = self.config.sealed and not self.policy.egress.allows_loopback
         return proxy_variables(self.url, self.proxy_url, bundle, direct_loopback=direct)
+
+    def _replace_damaged_store(self) -> None:
+        """A policy's budgets, pins and denials live in the store, so under one a fresh start is the user's choice."""
+        config = self.config
+        if config.policies or config.own_policy or config.replay is not None:
+            return
+        if moved := set_aside_if_damaged(config.home):
+            self.faults.report("store", f"The store was damaged. It is kept as {moved}, and a new one was started.")
 
     def _egress(self) -> EgressPolicy:
         return self.policy.egress.sealed() if self.config.sealed else self.policy.egress

@@ -23,6 +23,10 @@ class NewerStore(UserError):
     pass
 
 
+class DamagedStore(UserError):
+    pass
+
+
 def open_store(home: Path, *, create: bool = True) -> Database:
     """Without `create`, a missing store reads as an empty one and nothing is written to disk."""
     path = home / FILE_NAME
@@ -45,13 +49,18 @@ def open_store(home: Path, *, create: bool = True) -> Database:
         db.close()
         if isinstance(error, sqlite3.Error):
             advice = "" if is_busy(error) else " If it is damaged, move it aside and a new one will be made."
-            raise UserError(f"Cannot open the store {path}: {error}.{advice}") from None
+            kind = DamagedStore if is_damage(error) else UserError
+            raise kind(f"Cannot open the store {path}: {error}.{advice}") from None
         raise
     return db
 
 
 def is_busy(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 @contextmanager

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 
 from gateway.wire import jsonarray, sse
 from gateway.wire.holding import Held, Piece, Unjudgeable
-from gateway.wire.jsonio import Object, dumps, loads, string
+from gateway.wire.jsonio import CROWDED, Object, dumps, is_crowded, loads, string
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import ToolCall
 
 MAX_HELD = 32 << 20
+_STEP = 1 << 16  # parsed at a time, so that the limit is met before millions of events exist
 _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")  # JSON could spell a sign this way
 
 
@@ -45,6 +46,8 @@ class Gate:
         if event.data and event.data.strip() == b"[DONE]":
             self._follower.close()
         elif event.data and (self._follower.open or self._first_sign(event.data) >= 0):
+            if is_crowded(event.data):
+                raise Unjudgeable(CROWDED)
             try:
                 document = loads(event.data)
             except ValueError:
@@ -132,8 +135,9 @@ class BodyGate(Gate):
             )
             self._passed.append(chunk[:cut])
             chunk = chunk[cut:]
-        for event in self._parser.feed(chunk) if chunk else ():
-            self.push(event)
+        for at in range(0, len(chunk), _STEP):
+            for event in self._parser.feed(chunk[at : at + _STEP]):
+                self.push(event)
         self._check_size(self._parser.pending)
 
     def push(self, event: sse.Event) -> None:

@@ -18,6 +18,8 @@ type Path = tuple[str | int, ...]
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789.", b"0" * 10)
 _LONG_NUMBER = b"0" * 19
+_MAX_PARTS = 2_000_000
+CROWDED = f"it has over {_MAX_PARTS:,} lines, objects and arrays"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,11 @@ def loads(data: bytes | str) -> Json:
         return json.loads(raw, parse_float=_float, parse_int=_int, parse_constant=Numeral)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+
+
+def is_crowded(data: bytes) -> bool:
+    """Parsed, each line or bracket takes tens of bytes, so a limit on size alone does not bound memory."""
+    return len(data) > _MAX_PARTS and sum(map(data.count, b"\r\n[{")) > _MAX_PARTS
 
 
 def loads_or_none(data: bytes | str) -> Json:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from gateway.wire import jsonarray, sse
-from gateway.wire.jsonio import Json, loads, loads_or_none
+from gateway.wire.jsonio import CROWDED, Json, is_crowded, loads, loads_or_none
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Reply
 
@@ -19,6 +19,8 @@ _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 
 def read(protocol: Protocol, body: bytes) -> Reply:
     """Framing is judged by the bytes, since some providers mislabel it. Raises ValueError if none fits."""
+    if is_crowded(body):
+        raise ValueError(CROWDED)
     if _JSON_START.match(body):
         if body.lstrip().startswith(b"["):
             whole = loads_or_none(body)

@@ -9,15 +9,14 @@ import aiohttp
 from aiohttp import web
 
 from gateway.proxy.client import end_to_end
-from gateway.proxy.exchange import Stop
+from gateway.proxy.exchange import MAX_REPLY, Stop
 from gateway.proxy.guard.screen import Screen
 from gateway.proxy.responses import Relayed
 from gateway.wire import encoding, replies
-from gateway.wire.gate import BodyGate
+from gateway.wire.gate import MAX_HELD, BodyGate
 from gateway.wire.holding import Unjudgeable
 
 KEEP_ALIVE_SECONDS = 10
-_MAX_DECODED = 256 << 20
 
 
 class GuardedReply:
@@ -48,7 +47,7 @@ class GuardedReply:
             ticker.cancel()
         if exchange.ending == "complete" and screen.keeps_history:
             with suppress(ValueError):
-                body = encoding.decode(b"".join(exchange.chunks), self._coding, _MAX_DECODED)
+                body = encoding.decode(b"".join(exchange.chunks), self._coding, MAX_REPLY)
                 screen.remember(replies.read(screen.protocol, body))
 
     @property
@@ -57,10 +56,11 @@ class GuardedReply:
 
     async def _enforce(self, chunks: AsyncIterator[bytes]) -> None:
         gate, screen = self._gate, self._screen
-        decoder = encoding.Decoder(self._coding, _MAX_DECODED)
+        decoder = encoding.Decoder(self._coding, MAX_HELD)
         if self._upstream.content_type == "text/event-stream":
             await self._start_decoded()
         async for chunk in chunks:
+            decoder.renew_limit()  # the gate limits what is held across chunks
             gate.feed(decoder.feed(chunk))
             if gate.framing in ("sse", "array") and not self._upstream.content.at_eof():
                 await self._start_decoded()
@@ -70,6 +70,8 @@ class GuardedReply:
                 await self._send(gate.take())
             else:
                 self._as_it_came.append(chunk)
+                if screen.exchange.reply_bytes > MAX_REPLY:  # compressed, it may decode to nothing for ever
+                    raise encoding.TooLarge(f"over {MAX_REPLY >> 20} MB came before any of it could be judged")
         if screen.exchange.ending == "error":  # what is held is half a call, so it is dropped
             if not self.response.prepared:
                 raise Stop(502, screen.exchange.error or "the upstream broke off")
@@ -90,7 +92,7 @@ class GuardedReply:
         async for chunk in chunks:
             await self.response.write(chunk)
         try:
-            self._gate.feed(encoding.decode(b"".join(exchange.chunks), self._coding, _MAX_DECODED))
+            self._gate.feed(encoding.decode(b"".join(exchange.chunks), self._coding, MAX_REPLY))
             self._gate.close()
         except ValueError as error:
             exchange.notes.append(f"dry run: the reply would have been withheld ({error})")
