@@ -80,9 +80,7 @@ async def _dashboard(home: str) -> None:
                 idle, browsing = await relayed(), asyncio.create_task(browse())
                 busy = await relayed()
                 browsing.cancel()
-                print(
-                    f"\nA small relayed call: {idle * 1000:.1f} ms idle, {busy * 1000:.1f} ms while that session loads without pause."
-                )
+                print(f"\nA small relayed call: {idle * 1000:.1f} ms idle, {busy * 1000:.1f} ms while browsing.")
             finally:
                 process.terminate()
 

@@ -113,7 +113,18 @@ def test_a_newer_store_is_refused(tmp_path):
 
 def test_every_table_travels_or_is_known_to_stay(home):
     own_code = {"sessions", "threads", "calls", "blocks", "contents"}
-    local = {"unrecognised", "faults", "meta", "sqlite_sequence", "blocked_calls", "approvals", "pins", "grants", "experiments", "trials"}
+    local = {
+        "unrecognised",
+        "faults",
+        "meta",
+        "sqlite_sequence",
+        "blocked_calls",
+        "approvals",
+        "pins",
+        "grants",
+        "experiments",
+        "trials",
+    }
     with closing(open_store(home)) as db:
         assert set(db.table_names()) == own_code | local | {table.name for table in TABLES}
 

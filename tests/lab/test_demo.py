@@ -18,7 +18,13 @@ async def test_the_agent_fixes_the_bug_and_every_call_is_priced(gateway, protoco
     assert [call["input_tokens"] for call in calls] == [served.reply.usage.input for served in model.calls]
     assert [call["truncated"] for call in calls] == [False, False, False, True, False]
     assert all(call["cost_usd"] > 0 for call in calls)
-    assert [call["cache_break"] and call["cache_break"]["cause"] for call in calls] == [None, None, "system", None, None]
+    assert [call["cache_break"] and call["cache_break"]["cause"] for call in calls] == [
+        None,
+        None,
+        "system",
+        None,
+        None,
+    ]
     assert len({call["session"] for call in calls}) == 1
 
 

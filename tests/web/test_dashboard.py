@@ -22,7 +22,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture
 async def served(upstream, tmp_path):
-    policy = f'ask_timeout = 100\n{NO_PUSH}action = "ask"\n[[inject]]\nid = "note"\ncontent = "bait"\ntext = "Say {{canary}}."'
+    policy = f'ask_timeout = 100\n{NO_PUSH}action = "ask"\n'
+    policy += '[[inject]]\nid = "note"\ncontent = "bait"\ntext = "Say {canary}."'
     (tmp_path / "p.toml").write_text(policy)
     async with demo_model() as model, aiohttp.ClientSession() as http:
         options = ["--upstream", upstream.url, "--upstream", f"demo={model.url}", "--policy", tmp_path / "p.toml"]
