@@ -90,6 +90,7 @@ def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) 
         ):
             return None
         logging.getLogger("gateway").setLevel(logging.ERROR)  # each injection and denial is in the report
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
         caps = Caps(options["parallel"], options["max_usd"], options["max_minutes"] and options["max_minutes"] * 60)
         stopped = _with_progress(experiment, caps, done)
