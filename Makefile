@@ -48,7 +48,7 @@ fuzz: .venv/.dev
 
 test-harnesses: .venv/.dev $(VOCABULARY)
 	$(BIN)/python scripts/install_tools.py $(HARNESSES) mcp-servers
-	HARNESSES="$(HARNESSES)" scripts/loopback-only $(BIN)/pytest -m harness tests/harnesses/real $(ARGS)
+	HARNESSES="$(HARNESSES)" scripts/loopback-only $(BIN)/pytest -n 2 --dist loadfile -m harness tests/harnesses/real $(ARGS)
 
 test-install: .venv/.dev
 	$(BIN)/python scripts/check_install.py $(ARGS)

@@ -44,7 +44,7 @@ async def test_commands_run_one_a_turn(protocol):
         (tool("exec_command", "cmd", cmd="string", tty="boolean"), {"cmd": "ls"}),
         (tool("run_shell_command", "command", command="STRING"), {"command": "ls"}),
         (tool("exec", command="string", cmd="string"), {"command": "ls"}),
-        (tool("terminal", "command", "why", command="string", why="string"), {"command": "ls", "why": "Scripted step"}),
+        (tool("terminal", "command", "why", command="string", why="string"), {"command": "ls", "why": "Step"}),
         (tool("shell", "command", command="array"), {"command": ["sh", "-c", "ls"]}),
         (
             Tool("exec", "Declares exec_command.", freeform=True, namespace="functions"),

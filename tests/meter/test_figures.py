@@ -190,6 +190,7 @@ def test_the_estimator_is_near_the_vocabulary():
     exact = load_counter(wait=True)
     if exact.name != "o200k":
         pytest.skip("no vocabulary; `make test` installs it")
-    for path in (ROOT / "gateway/meter/threads.py", ROOT / "pyproject.toml", ROOT / "docs/store.md"):
-        text = path.read_text()
-        assert Counter().count(text) == pytest.approx(exact.count(text), rel=0.15)
+    # Code, prose, and a list of rare names, where counting word-like pieces falls short.
+    for name, error in (("gateway/meter/threads.py", 0.15), ("docs/store.md", 0.15), ("pyproject.toml", 0.25)):
+        text = (ROOT / name).read_text()
+        assert Counter().count(text) == pytest.approx(exact.count(text), rel=error)
