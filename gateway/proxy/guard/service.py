@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gateway import wire
+from gateway.base.finder import Finder
 from gateway.base.recent import Recent
 from gateway.harnesses.profile import Profile
 from gateway.policy import Policy, conversation
@@ -147,7 +148,7 @@ class Guard:
 
     def _stated_workspace(self, call: Call) -> str | None:
         """From the harness's own text, never from a tool result. A conversation states it the same way throughout."""
-        key = tuple(call.bytes[at : at + 300] for sign in self._signs if (at := call.bytes.find(sign)) >= 0)
+        key = tuple(call.bytes[at : at + 300] for at in self._signs.find(call.bytes) if at >= 0)
         if key and (known := self._workspaces.get(key)) is not None:
             return known
         is_held = any(sign in call.bytes for sign in wire.PROTOCOLS[call.protocol].holding.held_history)
@@ -164,10 +165,10 @@ class Guard:
         return found
 
     @cached_property
-    def _signs(self) -> list[bytes]:
+    def _signs(self) -> Finder:
         """The literal start of each pattern, which can be looked for without parsing."""
         starts = (re.search(r"(?<!\\)[\w<][\w <>:'-]{4,}(?![?*])", pattern.pattern) for pattern in self._patterns)
-        return list(dict.fromkeys(start[0].encode() for start in starts if start))
+        return Finder(list(dict.fromkeys(start[0].encode() for start in starts if start)))
 
     def _fallback_workspace(self) -> str:
         here = Path.cwd()
