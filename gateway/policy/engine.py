@@ -22,6 +22,7 @@ UNKNOWN, INCOMPLETE = "unknown", "incomplete-call"
 _CANNOT_TELL = "It cannot be told what this call would do. Spell out the command and its targets."
 _CUT_SHORT = "The call's arguments are cut short or are not valid, so it cannot be judged."
 _NOWHERE = Place("/", "/", "/")
+_ALLOWED = Verdict()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,7 @@ class _Index:
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.matchers = [Matcher(rule) for rule in rules]
+        self.reads_actions = any(one.on_actions for one in self.matchers)
         self._always: set[int] = set()
         self._by_key: dict[object, set[int]] = defaultdict(set)  # a program, an access or a type of action
         for number, rule in enumerate(rules):
@@ -101,11 +103,15 @@ class Policy:
 
     @cached_property
     def unknown(self) -> Level:
-        return self.stated_unknown or ("ask" if any(one.on_actions for one in self._index.matchers) else "allow")
+        return self.stated_unknown or ("ask" if self._index.reads_actions else "allow")
 
     @cached_property
     def needs_history(self) -> bool:
         return any(rule.session for rule in self.rules)
+
+    @cached_property
+    def has_budget(self) -> bool:
+        return bool(self.budget.model_dump(exclude_none=True))
 
     @cached_property
     def _index(self) -> _Index:
@@ -115,14 +121,14 @@ class Policy:
         """False only if no arguments could make a rule match a call of this name."""
         if not self.rules and self.unknown == "allow":
             return False
-        reads_actions = self.unknown != "allow" or any(one.on_actions for one in self._index.matchers)
-        if self.toolbox.may_call(call) or (reads_actions and self.toolbox.may_act(call.name)):
+        reads_actions = self.unknown != "allow" or self._index.reads_actions
+        if (reads_actions and self.toolbox.may_act(call.name)) or self.toolbox.may_call(call):
             return True
         uses = self.toolbox.read(replace(call, arguments={}, complete=True), _NOWHERE)
         return any(not one.on_actions and one.fits_name(use) for use in uses for one in self._index.matchers)
 
     def judge(self, call: ToolCall, situation: Situation) -> Verdict:
-        return self.explain(call, situation).verdict if self.rules or self.unknown != "allow" else Verdict()
+        return self.explain(call, situation).verdict if self.rules or self.unknown != "allow" else _ALLOWED
 
     def explain(self, call: ToolCall, situation: Situation) -> Explanation:
         uses = self.uses(call, situation)
@@ -130,8 +136,10 @@ class Policy:
         matches = [match for use in uses for match in self._matches(use, scene)]
         if not call.complete and self.could_match(call):
             matches.append(Match(Verdict("deny", INCOMPLETE, _CUT_SHORT, call.name)))
+        if not matches:
+            return Explanation(_ALLOWED, uses)
         standing = (match.verdict for match in matches if match.lifted_by is None)
-        verdict = max(standing, key=lambda one: (LEVELS.index(one.level), one.rule != UNKNOWN), default=Verdict())
+        verdict = max(standing, key=lambda one: (LEVELS.index(one.level), one.rule != UNKNOWN), default=_ALLOWED)
         return Explanation(verdict, uses, matches)
 
     def uses(self, call: ToolCall, situation: Situation) -> list[Use]:

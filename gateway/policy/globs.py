@@ -3,7 +3,7 @@
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import translate
 from functools import lru_cache
 
@@ -33,18 +33,21 @@ class WordGlobs:
         self._ignore_case = ignore_case
         self.words = frozenset(glob.lower() if ignore_case else glob for glob in globs)
         self.wild = [glob for glob in self.words if is_wild(glob)]
+        self._match: Callable[[str], object] | None = None
 
     def __bool__(self) -> bool:
         return bool(self.words)
 
-    def any_of(self, words: Iterable[str]) -> bool:
-        for word in map(str.lower, words) if self._ignore_case else words:
-            if word in self.words:
-                return True
-            for glob in self.wild:
-                if _matcher(glob)(word):
-                    return True
-        return False
+    def any_of(self, words: Collection[str]) -> bool:
+        if self._ignore_case:
+            words = [word.lower() for word in words]
+        if not self.words.isdisjoint(words):
+            return True
+        if not self.wild:
+            return False
+        if self._match is None:
+            self._match = re.compile("|".join(map(translate, self.wild))).match
+        return any(map(self._match, words))
 
 
 def _steps(path: str) -> list[str]:

@@ -82,8 +82,7 @@ class _ShellTest:
         self.pattern = shell.matches
 
     def holds(self, run: Run, scene: Scene, sure: bool) -> bool:
-        if self.program and not self.program.any_of((run.program,)):
-            return False
+        """The program is not looked at: `Matcher` tries only the tests that it fits."""
         words = run.subcommand
         if self.subcommands and not any(
             len(globs) <= len(words) and all(map(word_matches, globs, words)) for globs in self.subcommands
@@ -205,6 +204,9 @@ class Matcher:
         self._tool = WordGlobs(rule.tool, ignore_case=True)
         self._not_tool = WordGlobs(rule.not_tool, ignore_case=True)
         self._server = WordGlobs(rule.server, ignore_case=True)
+        # Names recur, and a rule may have hundreds of globs for them.
+        self._fits = lru_cache(256)(self._fits_names)
+        self._for_program = lru_cache(256)(self._shell_tests)
 
     @cached_property
     def _tests(self) -> list[tuple[type, Sequence[Any]]]:
@@ -216,9 +218,16 @@ class Matcher:
         return [(kind, alternatives) for kind, alternatives in tests if alternatives]
 
     def fits_name(self, use: Use) -> bool:
-        return (not self._tool or self._tool.any_of(use.names)) and not (
-            self._not_tool and self._not_tool.any_of(use.names)
-        )
+        return not (self.rule.tool or self.rule.not_tool) or self._fits(use.names)
+
+    def _fits_names(self, names: tuple[str, ...]) -> bool:
+        return (not self._tool or self._tool.any_of(names)) and not self._not_tool.any_of(names)
+
+    def _tests_for(self, program: str) -> Sequence[Any]:
+        return (self._for_program if len(program) < 256 else self._shell_tests)(program)
+
+    def _shell_tests(self, program: str) -> Sequence[_ShellTest]:
+        return [test for test in self._tests[0][1] if not test.program or test.program.any_of((program,))]
 
     def find(self, use: Use, scene: Scene, *, sure: bool = False) -> list[list[Action]] | None:
         """For each of shell, path and url that the rule states, the actions that meet it; None if it does not match.
@@ -230,7 +239,7 @@ class Matcher:
             met = []
             for action in use.actions:
                 if type(action) is kind:
-                    for test in tests:
+                    for test in self._tests_for(action.program) if isinstance(action, Run) else tests:
                         if test.holds(action, scene, sure):
                             met.append(action)
                             break

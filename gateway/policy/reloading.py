@@ -38,9 +38,12 @@ class Reloading:
         self._stamps: dict[str, _Stamp] = {}
         self._problem: str | None = None
         self._policy = self._load()
+        self._watches = bool(self._stamps)
         self._empty = {path for path, stamp in self._stamps.items() if stamp and stamp[2] == 0}
 
     def current(self) -> Policy:
+        if not self._watches:
+            return self._policy
         with self._lock:
             if any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
                 self._reload()

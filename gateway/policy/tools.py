@@ -56,6 +56,7 @@ class Toolbox:
                 self._named.setdefault(_plain(name), []).append(spec)
             if spec.like:
                 self._fallbacks.append((spec.like, spec))
+        self._inert = {name for name, specs in self._named.items() if all(spec.inert for spec in specs)}
         self._servers = list(dict.fromkeys(servers))
         self._repaired = list(repaired)
         self._identify = lru_cache(1024)(self._look_up)
@@ -75,8 +76,7 @@ class Toolbox:
 
     def may_act(self, name: str) -> bool:
         """False only if a tool of this name is known to yield no action and no inner call."""
-        specs = self._named.get(_plain(name))
-        return not specs or not all(spec.inert for spec in specs)
+        return len(name) > _MAX_NAME or _plain(name) not in self._inert
 
     def may_call(self, call: ToolCall) -> bool:
         """Whether a tool of this name can call others: a dispatcher, or one that runs a script."""
@@ -139,21 +139,22 @@ def _effects(
 ) -> tuple[list[Action], list[tuple[str, Json]]]:
     actions: list[Action] = []
     found = Found()
-    specs = [spec for spec in specs if spec.applies(arguments)]
+    specs = [spec for spec in specs if not spec.when or spec.applies(arguments)]
     # Where one harness's tool takes a working directory, another's of that name must not place the command elsewhere.
-    placed = [spec for spec in specs if any(pick(arguments, spec.cwd))]
+    specs.sort(key=lambda spec: not any(pick(arguments, spec.cwd)))
     seen: list[Json] = []
-    for spec in placed + [spec for spec in specs if spec not in placed]:
-        commands = list(pick(arguments, spec.shell))
-        if commands and (commands, *texts(arguments, spec.interpreter)) in seen:
-            spec = spec.model_copy(update={"shell": []})
-        seen += [(commands,), (commands, *texts(arguments, spec.interpreter))]
-        actions += spec.actions(arguments, place, guessed)
+    for spec in specs:
+        commands = pick(arguments, spec.shell)
+        started = (commands, *texts(arguments, spec.interpreter))
+        actions += spec.actions(arguments, place, guessed, [] if started in seen else commands)
+        seen += [(commands,), started]
         for script in texts(arguments, spec.script):
             javascript_calls(script, found)
         for code in texts(arguments, spec.code) if spec.module else ():
             python_calls(code, spec.module, spec.functions, found)
-        names, given = list(texts(arguments, spec.calls)), list(pick(arguments, spec.passing)) or [{}]
+        if not (names := texts(arguments, spec.calls)):
+            continue
+        given = pick(arguments, spec.passing) or [{}]
         for name, passed in zip(names, given, strict=True) if len(names) == len(given) else product(names, given):
             found.add(name.strip(), passed)
     return actions + [Unknown(why) for why in found.doubts], list(found.calls.values())
@@ -163,6 +164,7 @@ def _snake(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower()
 
 
+@lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
     """Harnesses forgive case, separators, a `tool` suffix and stray markup in a name."""
     letters = re.sub("[-_ ]", "", re.split("[\"'<>]", name, maxsplit=1)[0]).lower()

@@ -57,26 +57,26 @@ class ToolSpec(Strict):
 
     def applies(self, arguments: Json) -> bool:
         for key, pattern in self.when.items():
-            value = next(pick(arguments, [key]), "")
+            value = next(iter(pick(arguments, [key])), "")
             text = str(value).lower() if isinstance(value, str | bool) else ""
             if UNRESOLVED not in text and not pattern.fullmatch(text.strip()):
                 return False
         return True
 
-    def actions(self, arguments: Json, place: Place, guessed: bool) -> Iterator[Action]:
-        """`guessed`: the tool may not be this one, so only what its arguments state counts."""
-        for folder in list(texts(arguments, self.cwd)) or [place.cwd]:
-            here = _moved(place, folder)
-            yield from self._runs(arguments, here)
+    def actions(self, arguments: Json, place: Place, guessed: bool, commands: list[Json]) -> Iterator[Action]:
+        """`guessed`: the tool may not be this one, so only what its arguments state counts.
+        `commands`: the values of `shell` that no other spec has read."""
+        for here in [_moved(place, folder) for folder in texts(arguments, self.cwd)] or [place]:
+            yield from self._runs(arguments, commands, here)
             yield from self._touches(arguments, here, guessed)
-        method = next(texts(arguments, self.method), "GET").upper()
         for url in texts(arguments, self.fetch):
+            method = next(iter(texts(arguments, self.method)), "GET").upper()
             yield Unknown("the URL is computed") if url.startswith(UNRESOLVED) else Fetch(url.strip(), method)
         for prose in texts(arguments, self.fetch_in):
             yield from (Fetch(url.rstrip(".,;:!?)]")) for url in _URL.findall(prose))
 
-    def _runs(self, arguments: Json, place: Place) -> Iterator[Action]:
-        for command in pick(arguments, self.shell):
+    def _runs(self, arguments: Json, commands: list[Json], place: Place) -> Iterator[Action]:
+        for command in commands:
             yield from _command(command, place)
             for program in texts(arguments, self.interpreter):
                 if not program.endswith("sh") and isinstance(command, str):
@@ -87,7 +87,7 @@ class ToolSpec(Strict):
             digits = "".join(string(code).lower().removeprefix("0x").zfill(2) for code in arr(codes))
             yield from _typed(bytes.fromhex(digits).decode(errors="replace"), place)
         for code in texts(arguments, self.code):
-            language = next(texts(arguments, ["language"]), self.language).lower()
+            language = next(iter(texts(arguments, ["language"])), self.language).lower()
             if UNRESOLVED in code:
                 yield Unknown("the code is computed")
             if language in ("sh", "bash", "zsh", "shell"):
@@ -100,7 +100,7 @@ class ToolSpec(Strict):
     def _touches(self, arguments: Json, place: Place, guessed: bool) -> Iterator[Action]:
         for path in texts(arguments, self.read):
             yield _touch("read", path, place)
-        for path in list(texts(arguments, self.search)) or (["."] if self.search and not guessed else []):
+        for path in texts(arguments, self.search) or (["."] if self.search and not guessed else []):
             yield _touch("read", path, place, recursive=True)
         for path in texts(arguments, self.write):
             yield _touch("write", path, place)
@@ -110,7 +110,8 @@ class ToolSpec(Strict):
             yield from _patch(patch, place)
 
 
-def pick(arguments: Json, keys: list[str]) -> Iterator[Json]:
+def pick(arguments: Json, keys: list[str]) -> list[Json]:
+    found: list[Json] = []
     for key in keys:
         if key == ".":
             values = [arguments] if isinstance(arguments, str) else []
@@ -118,12 +119,14 @@ def pick(arguments: Json, keys: list[str]) -> Iterator[Json]:
             values = [arguments]
             for step in key.split("."):
                 values = [item for value in values for item in _inside(value, step)]
-        yield from (value for value in values if value is not None and value != "")
+        found += [value for value in values if value is not None and value != ""]
+    return found
 
 
-def texts(arguments: Json, keys: list[str]) -> Iterator[str]:
-    for value in pick(arguments, keys):
-        yield from (item for item in arr(value) or [value] if isinstance(item, str))
+def texts(arguments: Json, keys: list[str]) -> list[str]:
+    if not keys:
+        return []
+    return [item for value in pick(arguments, keys) for item in arr(value) or [value] if isinstance(item, str)]
 
 
 def _inside(value: Json, step: str) -> list[Json]:
