@@ -1,27 +1,72 @@
-"""Finding strings in documents that mostly repeat the one before, as a conversation's requests do."""
+"""Finding strings in documents that mostly repeat an earlier one, as a conversation's requests do."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-_UNSETTLED = 16_000  # a request's end is rewritten by the next: its cache mark moves, and its brackets close later
-_LARGEST_KEPT = 2 << 20
+_SMALLEST_KEPT, _LARGEST_KEPT = 16_000, 4 << 20
+_PRECISION = 2048
+
+
+class _Searched(NamedTuple):
+    data: bytes
+    places: list[int]
 
 
 class Finder:
+    """What a document shares with a recent one, at its start and its end, is compared: far faster than a search."""
+
     def __init__(self, needles: Sequence[bytes]) -> None:
         self._needles = needles
-        self._seen: deque[tuple[bytes, list[int]]] = deque(maxlen=4)
+        self._seen: deque[_Searched] = deque(maxlen=4)
 
     def find(self, data: bytes) -> list[int]:
-        """Where each needle first is, or -1. A start that was searched before is compared, which is much faster."""
-        known = next((one for one in self._seen if data.startswith(one[0])), None)
-        start, before = known or (b"", [-1] * len(self._needles))
-        places = [
-            at if 0 <= at <= len(start) - len(needle) else data.find(needle, max(0, len(start) - len(needle)))
-            for needle, at in zip(self._needles, before, strict=True)
-        ]
-        if 2 * _UNSETTLED < len(data) <= _LARGEST_KEPT:
-            if known:
-                self._seen.remove(known)
-            self._seen.appendleft((data[:-_UNSETTLED], places))
+        """Where each needle first is, or -1."""
+        if not _SMALLEST_KEPT <= len(data) <= _LARGEST_KEPT:
+            return [data.find(needle) for needle in self._needles]
+        places = None
+        for index, known in enumerate(self._seen):
+            start, end = _shared(known.data, data)
+            if start + end > len(known.data) * 3 // 4:
+                places = [
+                    _find_again(needle, at, len(known.data), data, start, end)
+                    for needle, at in zip(self._needles, known.places, strict=True)
+                ]
+                del self._seen[index]
+                break
+        places = places or [data.find(needle) for needle in self._needles]
+        self._seen.appendleft(_Searched(data, places))
         return places
+
+
+def _shared(old: bytes, new: bytes) -> tuple[int, int]:
+    """Lengths of a start and an end that both have, nearly the longest. They do not overlap."""
+    view, size = memoryview(old), min(len(old), len(new))
+    start = _longest(size, lambda low, high: new.startswith(view[low:high], low))
+    backwards = len(old), len(new)
+    return start, _longest(
+        size - start,
+        lambda low, high: new.endswith(view[backwards[0] - high : backwards[0] - low], 0, backwards[1] - low),
+    )
+
+
+def _longest(limit: int, is_same: Callable[[int, int], bool]) -> int:
+    """Bisects, comparing only what is not yet known to be the same. A change is most often near the limit."""
+    low, high = 0, limit
+    middle = limit - _PRECISION
+    while high - low > _PRECISION:
+        if is_same(low, middle):
+            low = middle
+        else:
+            high = middle
+        middle = (low + high) // 2
+    return low
+
+
+def _find_again(needle: bytes, was: int, old_size: int, data: bytes, start: int, end: int) -> int:
+    if 0 <= was <= start - len(needle):
+        return was
+    end_is_known = was < 0 or was >= old_size - end
+    stop = len(data) - end + len(needle) if end_is_known else len(data)
+    at = data.find(needle, max(0, start - len(needle)), stop)
+    return was + len(data) - old_size if at < 0 <= was and end_is_known else at

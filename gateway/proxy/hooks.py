@@ -56,6 +56,7 @@ class Call:
         self.refusal: Refusal | None = None
         self.edited_by: list[str] = []
         self.bytes = body  # as last committed
+        self.may_be_held = False  # set by the guard: the provider may hold history that the body lacks
         self._wire = protocol
         self._endpoint = endpoint
         self._body: jsonio.Object | None = None
@@ -104,15 +105,22 @@ class Call:
             self._wire.disable_thinking(self.request)
             self.changed()
 
-    def commit(self, author: str) -> None:
+    def commit(self, *authors: str) -> None:
         """For the pipeline: keep a hook's edits."""
         if self._dirty:
             self.bytes, self._dirty = jsonio.dumps(self.body), False
-            self.edited_by.append(author)
+            self.edited_by += authors
 
     def roll_back(self, headers: CIMultiDict[str]) -> None:
         """For the pipeline: undo whatever a failed hook had begun."""
         self._body, self._request, self._dirty, self.refusal, self.headers = None, None, False, None, headers
+
+
+def readable(call: Call | None) -> Request | None:
+    try:
+        return call.request if call else None
+    except (ValueError, RecursionError):
+        return None
 
 
 class Hooks:

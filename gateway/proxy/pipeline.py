@@ -79,8 +79,7 @@ class Pipeline:
             return None
         assert target.protocol and target.endpoint and exchange.upstream
         call = Call(target.protocol, target.endpoint, exchange.request, headers, target.label, exchange.upstream.name)
-        self.guard.restore(call, target.protocol)
-        await self.guard.inject(call, exchange)
+        await self.guard.edit(call, target.protocol, exchange)
         await self.hooks.request(call)
         if call.edited_by:
             exchange.request = call.bytes
@@ -137,6 +136,8 @@ class Pipeline:
         self, request: web.BaseRequest, exchange: Exchange, headers: CIMultiDict[str], body: bytes, call: Call | None
     ) -> web.StreamResponse:
         url = URL(await self.replay.stage(exchange) if self.replay else exchange.url, encoded=True)
+        if screen := self.screen(exchange, call):
+            asyncio.get_running_loop().call_soon(screen.prepare)  # once the request has left
         try:
             upstream = await self.client.session.request(
                 request.method,
@@ -149,9 +150,8 @@ class Pipeline:
         except UPSTREAM_ERRORS as error:
             raise Stop(*self.client.explain(error, url)) from None
         exchange.status, exchange.reply_headers = upstream.status, upstream.headers
-        screen = self.screen(exchange, call) if upstream.status < 400 else None
         if screen and upstream.status >= 300:
-            if "location" in upstream.headers and not screen.dry_run:
+            if upstream.status < 400 and "location" in upstream.headers and not screen.dry_run:
                 upstream.close()
                 problem = (
                     "the upstream redirects, and a reply from there could not be judged; give that URL as the upstream"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 from gateway import wire
@@ -70,6 +71,7 @@ def parse_upstream(name: str, url: str) -> Upstream:
 BUILT_IN = {name: parse_upstream(name, vendor.url) for name, vendor in VENDORS.items()}
 
 
+@lru_cache(maxsize=64)
 def parse_target(raw: str) -> Target:
     found = _PREFIX.fullmatch(raw)
     assert found  # every part of the pattern is optional
@@ -80,6 +82,8 @@ def parse_target(raw: str) -> Target:
 
 
 def choose(configured: Mapping[str, Upstream], target: Target, headers: Mapping[str, str]) -> Upstream:
+    if not target.name and "" in configured:
+        return configured[""]
     known = BUILT_IN | dict(configured)
     if target.name:
         if target.name not in known:
@@ -88,8 +92,6 @@ def choose(configured: Mapping[str, Upstream], target: Target, headers: Mapping[
                 f"no upstream is named {target.name!r}.{suggestion(target.name, names)} Known: {', '.join(names)}."
             )
         return known[target.name]
-    if "" in known:
-        return known[""]
     advice = "Add /to/NAME to the base URL, or start the gateway with --upstream URL."
     vendor = vendor_for(target.endpoint, target.path, headers)
     if target.protocol and target.endpoint and not target.endpoint.vendor:

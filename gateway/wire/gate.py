@@ -89,10 +89,13 @@ class Gate:
         return dumps(document)
 
     def _first_sign(self, data: bytes) -> int:
-        places = [at for sign in self._holding.signs if (at := data.find(sign)) >= 0]
-        if escaped := _ESCAPED_LETTER.search(data):
-            places.append(escaped.start())
-        return min(places, default=-1)
+        first = -1
+        for sign in self._holding.signs:
+            if (at := data.find(sign)) >= 0 and not 0 <= first < at:
+                first = at
+        if b"\\" in data and (escaped := _ESCAPED_LETTER.search(data)) and not 0 <= first < escaped.start():
+            return escaped.start()
+        return first
 
     def _check_size(self, more: int) -> None:
         if self._held_bytes + more > MAX_HELD:
@@ -129,10 +132,10 @@ class BodyGate(Gate):
             # Most of a stream is text: the whole events before the first sign of a call pass unparsed.
             sign = self._first_sign(chunk)
             end = len(chunk) if sign < 0 else sign
-            cut = max(
-                (at + len(blank) for blank in (b"\n\n", b"\r\n\r\n") if (at := chunk.rfind(blank, 0, end)) >= 0),
-                default=0,
-            )
+            cut = 0
+            for blank in (b"\n\n", b"\r\n\r\n"):
+                if (at := chunk.rfind(blank, cut, end)) >= 0:
+                    cut = max(cut, at + len(blank))
             self._passed.append(chunk[:cut])
             chunk = chunk[cut:]
         for at in range(0, len(chunk), _STEP):

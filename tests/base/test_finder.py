@@ -3,12 +3,19 @@ import random
 from gateway.base.finder import Finder
 
 
-def test_it_agrees_with_a_plain_search_as_documents_grow_and_change():
-    rng, needles = random.Random(1), [b"cwd: ", b"<workspace>"]
-    for _ in range(40):
-        finder, data = Finder(needles), b"." * 40_000
-        for _ in range(12):
-            # Near the end of what the finder keeps, so that needles lie across it and are cut by it.
-            keep = len(data) - rng.choice([0, 16_000 + rng.randrange(-12, 12), 30_000])
-            data = data[: max(0, keep)] + rng.choice([*needles, b"", b""]) + b"." * rng.choice([15_995, 16_003, 20_000])
+def test_it_agrees_with_a_plain_search_as_documents_grow_and_change_anywhere():
+    rng, needles = random.Random(1), [b"cwd: ", b"<workspace>", b"ab"]
+    for _ in range(60):
+        finder = Finder(needles)
+        conversations = [bytes(rng.choices(b"xyz", k=30_000)) for _ in range(rng.choice([1, 2, 6]))]
+        for _ in range(40):
+            which = rng.randrange(len(conversations))
+            data = conversations[which]
+            # Often at a needle, to cut or remove it, or where the finder's first comparison ends.
+            near = rng.choice(
+                [0, len(data), len(data) - 2048, rng.randrange(len(data)), data.find(rng.choice(needles))]
+            )
+            at = max(0, near + rng.randrange(-12, 12))
+            added = rng.choice([*needles, b"a", b"b", b""]) + b"." * rng.choice([0, 0, 2040, 5000])
+            data = conversations[which] = data[:at] + added + data[at + rng.choice([0, 1, 20, 600]) :]
             assert finder.find(data) == [data.find(needle) for needle in needles]

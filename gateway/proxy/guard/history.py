@@ -48,10 +48,6 @@ def stand_in(call: ToolCall, verdict: Verdict, token: str, request: Request | No
     return found
 
 
-def may_hold_stand_ins(body: bytes, protocol: Protocol) -> bool:
-    return MARKER.encode() in body or any(sign in body for sign in protocol.holding.held_history)
-
-
 def restore(request: Request, protocol: Protocol, edits: Edits) -> bool:
     """Put each original call back, with the refusal as its error. Returns whether the body changed."""
     changed = False

@@ -28,10 +28,10 @@ class GuardedReply:
         self.response = Relayed(upstream.status, upstream.reason, end_to_end(upstream.headers))
         self._as_it_came: list[bytes] = []
         self._last_sent = time.monotonic()
+        self._ticker: asyncio.Task[None] | None = None
 
     async def relay(self, chunks: AsyncIterator[bytes]) -> None:
         screen, exchange = self._screen, self._screen.exchange
-        ticker = asyncio.create_task(self._keep_alive())
         try:
             if screen.dry_run:
                 await self._watch(chunks)
@@ -44,7 +44,8 @@ class GuardedReply:
             exchange.error, exchange.ending = message, "blocked"
             await self.response.write_eof(self._gate.take() + self._gate.failure(502, f"gateway: {message}"))
         finally:
-            ticker.cancel()
+            if self._ticker:
+                self._ticker.cancel()
         if exchange.ending == "complete" and screen.keeps_history:
             with suppress(ValueError):
                 body = encoding.decode(b"".join(exchange.chunks), self._coding, MAX_REPLY)
@@ -62,12 +63,15 @@ class GuardedReply:
         async for chunk in chunks:
             decoder.renew_limit()  # the gate limits what is held across chunks
             gate.feed(decoder.feed(chunk))
-            if gate.framing in ("sse", "array") and not self._upstream.content.at_eof():
+            is_last = screen.exchange.ending == "complete"
+            if not self.response.prepared and gate.framing in ("sse", "array") and not is_last:
                 await self._start_decoded()
             if self.response.prepared:
                 await self._send(gate.take())  # text goes before the judge is asked
-                await screen.judge(gate)
-                await self._send(gate.take())
+                if gate.is_holding and not is_last:
+                    self._keep_alive_from_now()
+                    await screen.judge(gate)
+                    await self._send(gate.take())
             else:
                 self._as_it_came.append(chunk)
                 if screen.exchange.reply_bytes > MAX_REPLY:  # compressed, it may decode to nothing for ever
@@ -77,6 +81,8 @@ class GuardedReply:
                 raise Stop(502, screen.exchange.error or "the upstream broke off")
             return
         gate.close()
+        if gate.is_holding:
+            self._keep_alive_from_now()
         await screen.judge(gate)
         if screen.denied or self.response.prepared:
             await self._start_decoded()
@@ -111,6 +117,9 @@ class GuardedReply:
         if data:
             self._last_sent = time.monotonic()
             await self.response.write(data)
+
+    def _keep_alive_from_now(self) -> None:
+        self._ticker = self._ticker or asyncio.create_task(self._keep_alive())
 
     async def _keep_alive(self) -> None:
         """Harnesses take a silent stream for a dead one."""

@@ -48,6 +48,7 @@ async def inject(guard: "Guard", policy: Policy, call: Call, request: Request, e
     found = _results(request)
     stored = injections.by_keys(guard.edits.reader, [one.key for one in found])
     rules = [one for one in policy.injections if one.rule.into == "result" and one.rule.at != "mcp"]
+    rules = [one for one in rules if not _is_spent(one, found, stored)]
     may_start = bool(rules) and request.operation == "generate"
     changed = False
     for result in found:
@@ -63,6 +64,14 @@ async def inject(guard: "Guard", policy: Policy, call: Call, request: Request, e
                 _apply(request, result, Placement(row["text"], row["position"], row["anchor"]))
                 changed = True
     return changed
+
+
+def _is_spent(injection: Injection, found: list[_Result], stored: dict[str, list[Row]]) -> bool:
+    """Whether the history itself shows that a rule has had its turns, which saves working out the session."""
+    rule = injection.rule
+    rows_ = (row for one in found if one.key in stored and _has_own_id(one) for row in stored[one.key])
+    turns = Counter(row["scope"] for row in rows_ if row["rule"] == rule.id)
+    return rule.times is not None and max(turns.values(), default=0) >= rule.after + rule.times
 
 
 def _has_own_id(result: _Result) -> bool:

@@ -16,8 +16,8 @@ from gateway.proxy.exchange import Exchange
 from gateway.proxy.faults import Faults, describe
 from gateway.proxy.guard import history
 from gateway.proxy.guard.held import UnknownHistory
-from gateway.proxy.guard.service import Guard, readable
-from gateway.proxy.hooks import Call
+from gateway.proxy.guard.service import Guard
+from gateway.proxy.hooks import Call, readable
 from gateway.store.database import Row
 from gateway.store.edits import Blocked
 from gateway.store.mcp import arguments_hash
@@ -39,6 +39,11 @@ class Screen:
         self.denied = False
         self._guard, self._policy, self._call, self._faults = guard, policy, call, faults
 
+    def prepare(self) -> None:
+        """Do, while the upstream is at work, what a verdict would otherwise wait for."""
+        with suppress(Exception):  # it fails again when it is needed, and the call is then denied
+            _ = self._situation
+
     def wanted(self, tool: ToolCall) -> bool:
         """Whether to hold a call, knowing only its name."""
         if self._guard.hooks.has("tool_call") or self._policy.could_match(tool):
@@ -54,8 +59,7 @@ class Screen:
     @property
     def keeps_history(self) -> bool:
         """Whether a later request may name this reply in place of the conversation."""
-        body = self._call.bytes if self._call else b""
-        return self.protocol.has_socket or any(sign in body for sign in self.protocol.holding.held_history)
+        return self.protocol.has_socket or bool(self._call and self._call.may_be_held)
 
     def remember(self, reply: Reply) -> None:
         if reply.id:
@@ -108,7 +112,9 @@ class Screen:
             verdict = await asyncio.to_thread(policy.judge, tool, self._situation)
         else:
             verdict = policy.judge(tool, self._situation)
-        if verdict.level != "deny" and (objection := await self._guard.hooks.tool_call(self._hooked_call, tool)):
+        hooks = self._guard.hooks
+        consulted = verdict.level != "deny" and hooks.has("tool_call")
+        if consulted and (objection := await hooks.tool_call(self._hooked_call, tool)):
             verdict = max(verdict, objection, key=lambda one: LEVELS.index(one.level))
         if verdict.level != "ask" or self.dry_run:
             return verdict, None
