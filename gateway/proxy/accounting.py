@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from gateway.meter.threads import Client, Clues, Thread, Tracker
 from gateway.proxy.cachewatch import cache_break
 from gateway.proxy.exchange import MAX_REPLY, Exchange
 from gateway.proxy.faults import Faults
+from gateway.proxy.tally import Reading, Tally
 from gateway.proxy.upstreams import without_secrets
 from gateway.store import contents, queries
 from gateway.store.contents import Layout
@@ -27,8 +28,9 @@ from gateway.store.library import Database
 from gateway.store.mcp import arguments_hash
 from gateway.store.writer import Entry
 from gateway.wire import encoding, frames, jsonio, replies
-from gateway.wire.jsonio import compact
+from gateway.wire.jsonio import Json, compact
 from gateway.wire.protocol import Protocol
+from gateway.wire.reparse import Reparser
 from gateway.wire.vendors import REQUEST_ID_HEADERS
 from gateway.wire.view import Block, Reply, Request, Text, ToolCall
 
@@ -48,7 +50,7 @@ class _Past:
 class _Read(NamedTuple):
     request: Request
     harness: str | None
-    bodies: dict[bytes, bytes]
+    bodies: dict[bytes, Json]
     own: list[Counted]
     context: Context
     layout: Layout
@@ -64,7 +66,8 @@ class Accountant:
         self._run, self._bodies = run, bodies
         self._tracker = Tracker(queries.recent_threads(db))
         self.in_flight: dict[Exchange, Thread] = {}
-        self._counted: Recent[bytes, Counted] = Recent(20_000)
+        self._reparser = Reparser()
+        self._tally = Tally(db, meter.counter)
         self._pasts: Recent[str, _Past] = Recent(64)
 
     def place_early(self, exchange: Exchange) -> Thread:
@@ -79,10 +82,11 @@ class Accountant:
         request = self._request(exchange, protocol, quiet)
         harness = recognise(self._profiles, exchange.headers, request)
         profile = profile_of(self._profiles, harness)
-        bodies: dict[bytes, bytes] = {}
-        own = [self._count(block, harness, protocol, bodies) for block in request.blocks]
+        reading = Reading(harness, protocol.vendor, profile.prompt)
+        own = self._tally.request(request.blocks, len(exchange.request or b""), reading)
+        bodies = {one.hash: block.value for one, block in zip(own, request.blocks, strict=True)}
         past = self._past(request.previous_id, protocol) if request.previous_id else None
-        context, layout = self._context(request, own, past, harness, protocol, bodies)
+        context, layout = self._context(request, own, past, reading, bodies)
         clues = _clues(exchange.started_at, request, context, profile.prompt)
         clues.continues = past.thread if past else None
         client = Client(harness, exchange.target.label, self._run)
@@ -135,8 +139,7 @@ class Accountant:
         if isinstance(reply.body, dict):
             entry.reply = jsonio.dumps({key: value for key, value in reply.body.items() if key not in protocol.echoed})
         if request.body:
-            entry.paths = jsonio.dumps(frames.hollow(request))  # last: this empties the body
-            entry.frame = jsonio.dumps(request.body)
+            entry.paths, entry.frame = jsonio.dumps(paths), frames.frame_of(request)
         return entry
 
     def bare_entry(self, exchange: Exchange, note: str) -> Entry:
@@ -148,7 +151,7 @@ class Accountant:
         assert endpoint
         if exchange.request is not None:
             try:
-                body = jsonio.loads(exchange.request)
+                body = self._reparser.loads(exchange.request)
                 if not isinstance(body, dict):
                     raise ValueError("not an object")
                 return protocol.read_request(body, endpoint)
@@ -179,21 +182,6 @@ class Accountant:
         exchange.notes.append(note)
         self._faults.report("unreadable", f"Relayed {without_secrets(exchange.target.path)}, but {note}.")
 
-    def _count(self, block: Block, harness: str | None, protocol: Protocol, bodies: dict[bytes, bytes]) -> Counted:
-        content = jsonio.dumps(block.value)
-        hash_ = counting.fingerprint(block, content, f"{harness} {protocol.vendor}")
-        bodies[hash_] = content
-        counted = self._counted.get(hash_)
-        if counted is None:
-            counted = contents.block_by_hash(self.db, hash_)
-            if counted is None:
-                dialect = profile_of(self._profiles, harness).prompt
-                segments = counting.segments(block, self._meter.counter, dialect, protocol.vendor)
-                server = dialect.server_of(block.label, block.namespace) if block.kind != "media" else ""
-                counted = Counted(hash_, block.kind, (block.label or block.namespace)[:200], server[:200], segments)
-            self._counted.put(hash_, counted)
-        return counted
-
     def _past(self, response_id: str, protocol: Protocol) -> _Past | None:
         if past := self._pasts.get(response_id):
             return past
@@ -206,13 +194,7 @@ class Accountant:
         return None
 
     def _context(
-        self,
-        request: Request,
-        own: list[Counted],
-        past: _Past | None,
-        harness: str | None,
-        protocol: Protocol,
-        bodies: dict[bytes, bytes],
+        self, request: Request, own: list[Counted], past: _Past | None, reading: Reading, bodies: dict[bytes, Json]
     ) -> tuple[Context, Layout]:
         held: list[Counted] = []
         if past:
@@ -223,7 +205,9 @@ class Accountant:
             if thought := past.reply.usage.reasoning:
                 hash_ = sha256(jsonio.utf8(f"reasoning {request.previous_id}")).digest()[:16]
                 held.append(Counted(hash_, "reasoning", "", "", (Segment("reasoning", "", "", thought),)))
-            held += [self._count(block, harness, protocol, bodies) for block in _as_history(past.reply)]
+            for block in _as_history(past.reply):
+                held.append(self._tally.block(block, reading))
+                bodies[held[-1].hash] = block.value
         start = request.preface
         partial = past.layout.partial if past else bool(request.previous_id)
         context = Context(own[:start] + held + own[start:], range(start, start + len(held)), partial)
@@ -305,7 +289,9 @@ def _figures_row(figures: Figures) -> Row:
         "cost": price.amount if price else None,
         "currency": price.currency if price else None,
         "price_source": price.source if price else None,
-        "rates": compact(astuple(price.rates)) if price and price.rates else None,
+        "rates": compact([getattr(price.rates, key) for key in price.rates.__slots__])
+        if price and price.rates
+        else None,
     }
 
 

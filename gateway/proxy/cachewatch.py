@@ -13,7 +13,7 @@ from gateway.store.contents import Layout
 from gateway.store.database import Row, rows, scalar
 from gateway.store.library import Database
 from gateway.store.writer import Entry
-from gateway.wire.jsonio import Json, Path, compact, loads
+from gateway.wire.jsonio import Json, Path, compact, dumps, loads
 from gateway.wire.protocol import Protocol
 from gateway.wire.vendors import VENDORS
 
@@ -96,7 +96,8 @@ def _diff(db: Database, found: Break, previous: Step, current: Step, entry: Entr
     if found.before is not None:
         id_ = scalar(db, "SELECT id FROM blocks WHERE hash = ?", previous.blocks[found.before].hash)
         old = contents.block_values(db, [id_]).get(id_, "")
-    if found.after is not None and (body := entry.bodies.get(current.blocks[found.after].hash)):
-        new = loads(redact(body, entry.credentials))  # first, since part of a key no longer looks like one
+    if found.after is not None and (hash_ := current.blocks[found.after].hash) in entry.bodies:
+        # Redacted first, since part of a key no longer looks like one.
+        new = loads(redact(dumps(entry.bodies[hash_]), entry.credentials))
     texts = [value if isinstance(value, str) else compact(value) for value in (old, new)]
     return short_diff(*texts) if texts[0] != texts[1] else None

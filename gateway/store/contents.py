@@ -1,7 +1,7 @@
 """Reading back what a call held: its blocks, its rebuilt request, its reply."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from gateway.meter.parts import Counted, Segment
 from gateway.store import packing
@@ -31,7 +31,8 @@ class Layout:
     settings: dict[str, str] = field(default_factory=dict)
 
     def dump(self) -> str:
-        return compact({key: value for key, value in asdict(self).items() if value and value != (0, 0)})
+        values = ((key, getattr(self, key)) for key in self.__slots__)
+        return compact({key: value for key, value in values if value and value != (0, 0)})
 
     @classmethod
     def load(cls, text: str) -> "Layout":

@@ -6,7 +6,7 @@ from gateway.wire.encoding import zstd
 
 type Delta = list[int | list[int]]  # a block id, or [start, count] of the base call's list
 
-_LEVEL = 6
+_COMPRESSOR = zstd.ZstdCompressor(6)  # shared, since making one costs as much as a block does; it locks itself
 _WORTH_COMPRESSING = 200
 _MIN_PREFIX = 8  # zstd refuses a shorter dictionary
 
@@ -17,7 +17,7 @@ def pack(data: bytes, base: bytes | None = None) -> bytes | str:
         return data.decode()
     if base and len(base) >= _MIN_PREFIX:
         return zstd.compress(data, 3, zstd_dict=zstd.ZstdDict(base, is_raw=True).as_prefix)
-    return zstd.compress(data, _LEVEL if len(data) < 1 << 20 else 1)
+    return _COMPRESSOR.compress(data, _COMPRESSOR.FLUSH_FRAME) if len(data) < 1 << 20 else zstd.compress(data, 1)
 
 
 def unpack(stored: bytes | str, base: bytes | None = None) -> bytes:
@@ -29,6 +29,8 @@ def unpack(stored: bytes | str, base: bytes | None = None) -> bytes:
 
 
 def difference(ids: Sequence[int], base: Sequence[int]) -> Delta:
+    if len(base) > 1 and ids[: len(base)] == base:  # as nearly always
+        return [[0, len(base)], *ids[len(base) :]]
     first = {id_: index for index, id_ in reversed(list(enumerate(base)))}
     delta: Delta = []
     at = 0

@@ -11,7 +11,7 @@ from gateway.store import contents, packing
 from gateway.store.contents import Layout, Resolved
 from gateway.store.database import Row, insert, scalar, writing
 from gateway.store.library import Database
-from gateway.wire.jsonio import compact
+from gateway.wire.jsonio import Json, compact, dumps
 
 _MAX_CHAIN = 100  # every hundredth call stands alone, which bounds the work of reading one back
 
@@ -24,7 +24,7 @@ class Entry:
     thread: Thread
     blocks: list[Counted] = field(default_factory=list)
     layout: Layout = field(default_factory=Layout)
-    bodies: dict[bytes, bytes] = field(default_factory=dict)  # block hash -> JSON
+    bodies: dict[bytes, Json] = field(default_factory=dict)  # block hash -> value
     frame: bytes | None = None
     paths: bytes = b"[]"
     reply: bytes | None = None
@@ -39,7 +39,7 @@ class Writer:
     def __init__(self, db: Database, keep_bodies: bool = True) -> None:
         self.db = db
         self._keep_bodies = keep_bodies
-        self._block_ids: Recent[bytes, int] = Recent(20_000)
+        self._block_ids: Recent[bytes, int] = Recent(8000)
         self._bases: Recent[str, Resolved] = Recent(64)
         self._prunes: int | None = None
 
@@ -131,7 +131,7 @@ class Writer:
         id_, has_body = found[0] if found else (0, False)
         body = None
         if self._keep_bodies and not has_body and block.hash in entry.bodies:
-            body = packing.pack(redact(entry.bodies[block.hash], entry.credentials))
+            body = packing.pack(redact(dumps(entry.bodies[block.hash]), entry.credentials))
         if not id_:
             row: Row = {"hash": block.hash, "kind": block.kind, "label": block.label or None}
             row |= {"server": block.server or None, "tokens": block.tokens}

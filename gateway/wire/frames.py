@@ -3,20 +3,26 @@
 from collections.abc import Sequence
 
 from gateway.wire.common import MARK_KEYS
-from gateway.wire.jsonio import Json, Object, Path, put
+from gateway.wire.jsonio import Json, Object, dumps, put
 from gateway.wire.view import Request
 
 
-def hollow(request: Request) -> list[Path]:
-    """Turn `request.body` into its frame, in place. Where a block was is null, or the block's cache mark."""
-    for block in request.blocks:
-        holder: Json = request.body
-        for step in block.path[:-1]:
-            holder = holder[step]
-        original = holder[block.path[-1]]
-        marks = None if original is block.value else {key: original[key] for key in MARK_KEYS if key in original}
-        holder[block.path[-1]] = marks
-    return [block.path for block in request.blocks]
+def frame_of(request: Request) -> bytes:
+    """The body's JSON, with null, or the block's cache mark, where each block was."""
+    taken = []
+    try:
+        for block in request.blocks:
+            holder: Json = request.body
+            *steps, last = block.path
+            for step in steps:
+                holder = holder[step]
+            original = holder[last]
+            taken.append((holder, last, original))
+            holder[last] = None if original is block.value else {k: original[k] for k in MARK_KEYS if k in original}
+        return dumps(request.body)
+    finally:  # cheaper than working on a copy
+        for holder, last, original in taken:
+            holder[last] = original
 
 
 def fill(frame: Object, paths: Sequence[Sequence[str | int]], values: Sequence[Json]) -> Object:

@@ -125,8 +125,9 @@ def check_total(protocol, body, events):
     request = protocol.read_request(copy.deepcopy(body), Endpoint())
     assert all(isinstance(block.text, str) for block in request.blocks)
     values = [jsonio.loads(jsonio.dumps(block.value)) for block in request.blocks]
-    paths = frames.hollow(request)
-    assert frames.fill(request.body, paths, values) == body
+    frame = jsonio.loads(frames.frame_of(request))
+    assert request.body == body
+    assert frames.fill(frame, [block.path for block in request.blocks], values) == body
     replies.from_events(protocol, events)
     protocol.read_reply(body)
 

@@ -30,17 +30,19 @@ _ERROR_TYPES = {
 def assemble(events: Iterable[Object]) -> Object:
     message: Object = {}
     usage: Object = {}
-    blocks: list[tuple[Object, dict[str, list[str]]]] = []
-    by_index: dict[int | None, tuple[Object, dict[str, list[str]]]] = {}
+    blocks: list[tuple[Object, dict[str, list[Json]]]] = []
+    by_index: dict[int | None, tuple[Object, dict[str, list[Json]]]] = {}
     stopped: set[int] = set()
     for event in events:
-        index = count(event.get("index"))
+        index = event.get("index")
+        index = index if type(index) is int else count(index)
         match event.get("type"):
             case "content_block_delta" if index in by_index:
                 block, pieces = by_index[index]
                 delta = obj(event.get("delta"))
-                if name := _DELTA_FIELDS.get(string(delta.get("type"))):
-                    pieces[name].append(string(delta.get(name)))
+                kind = delta.get("type")
+                if name := type(kind) is str and _DELTA_FIELDS.get(kind):
+                    pieces[name].append(delta.get(name))
                 elif "citation" in delta:
                     block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
             case "content_block_start":
@@ -66,10 +68,11 @@ def assemble(events: Iterable[Object]) -> Object:
     return message | {"content": opening + content, "usage": usage}
 
 
-def _finish(block: Object, pieces: dict[str, list[str]], stopped: bool) -> Object:
-    arguments = "".join(pieces.pop("partial_json", ()))
-    for name, texts in pieces.items():
-        block[name] = string(block.get(name)) + "".join(texts)
+def _finish(block: Object, pieces: dict[str, list[Json]], stopped: bool) -> Object:
+    joined = {name: "".join([text for text in texts if type(text) is str]) for name, texts in pieces.items()}
+    arguments = joined.pop("partial_json", "")
+    for name, text in joined.items():
+        block[name] = string(block.get(name)) + text
     if arguments.strip():
         try:
             block["input"] = loads(arguments)

@@ -1,0 +1,60 @@
+import json
+import random
+
+import pytest
+
+from gateway.wire import jsonio
+from gateway.wire.reparse import Reparser
+
+STYLES = [{"separators": (",", ":"), "ensure_ascii": False}, {}, {"indent": 1}]
+ODD = [1, 1.0, True, 12, 10**30, "é😀", 'a"],\\', [], {}, None, {"a": 1, "b": 2}, {"b": 2, "a": 1}, [[1], "x"]]
+
+
+def outcome(loads, data):
+    try:
+        return jsonio.dumps(loads(data))
+    except ValueError as error:
+        return str(error)
+
+
+def conversation(rng):
+    tools = [{"name": f"t{n}", "description": "d" * 2000} for n in range(5)]
+    members = [("model", "m"), ("tools", tools), ("system", "s" * 1500), ("messages", []), ("meta", {"a b": [1]})]
+    rng.shuffle(members)
+    return dict(members)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_it_agrees_with_a_plain_parse_as_conversations_grow_change_and_break(seed):
+    rng, reparser = random.Random(seed), Reparser()
+    bodies = [conversation(rng) for _ in range(3)]
+    for _ in range(150):
+        body = rng.choice(bodies)
+        entries = body[rng.choice(["messages"] * 4 + ["tools"])]
+        new = rng.choice([*ODD, *[{"content": "c" * rng.randrange(1500), "odd": rng.choice(ODD)}] * 12])
+        at = rng.choice([len(entries), len(entries), len(entries) - 1, rng.randrange(len(entries) + 1)])
+        entries[at : at + rng.choice([0, 1, 3])] = [new]
+        data = json.dumps({"request": body} if seed % 2 else body, **STYLES[seed % 3]).encode()
+        if rng.random() < 0.4:
+            at = rng.choice([len(data), *(place for place, byte in enumerate(data) if byte in b'[]{},:"')])
+            data = data[:at] + rng.choice([b"", b",", b"]", b"}", b" ", b"1", b"\xff", b"\\ud800"]) + data[at + 1 :]
+        assert outcome(reparser.loads, data) == outcome(jsonio.loads, data)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_what_is_repeated_comes_back_as_the_same_object(style):
+    reparser, body = Reparser(), conversation(random.Random(0))
+    body["messages"] += [{"content": "é" * 2000}, {"content": "marked", "cache_control": {}}]
+    first = reparser.loads(json.dumps(body, **style).encode())
+    body["messages"][1:] = [{"content": "marked"}, {"content": "new"}]
+    second = reparser.loads(json.dumps(body, **style).encode())
+    assert second == body
+    assert second["messages"][0] is first["messages"][0]
+    assert second["tools"][4] is first["tools"][4]
+    assert second["system"] is first["system"]
+
+
+def test_a_repeated_key_and_a_number_that_grew_are_read_as_a_plain_parse_reads_them():
+    reparser, start = Reparser(), b'{"a":["' + b"x" * 9000 + b'",1'
+    for rest in (b"]}", b"2]}", b'2],"b":1,"a":[3]}', b"2.5]}", b"2.5]} x"):
+        assert outcome(reparser.loads, start + rest) == outcome(jsonio.loads, start + rest)
