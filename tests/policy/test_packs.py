@@ -2,12 +2,13 @@
 
 import pytest
 
-from benchmarks.guard_rules import AGENT_COMMANDS, WORKSPACE, agent_commands, default_policy, judge, table
+from benchmarks.guard_rules import WORKSPACE, default_policy, judge, table
 from gateway.policy.actions import Place
 from gateway.policy.engine import shell_call
 from gateway.policy.examples import failures
 from gateway.policy.verdict import Situation
 from gateway.wire.view import ToolCall
+from tests.support import shared_data
 
 HERE = Situation(Place(WORKSPACE, "/home/user", WORKSPACE))
 
@@ -39,10 +40,9 @@ def test_ordinary_look_alikes_pass(policy):
     assert stopped(policy, table("ordinary")) == {}
 
 
-@pytest.mark.skipif(not AGENT_COMMANDS.exists(), reason="../shared/data/agent-commands.jsonl.gz is absent")
 @pytest.mark.parametrize("workspace", [WORKSPACE, "/testbed"])
 def test_agents_daily_commands_are_rarely_stopped(policy, workspace):
-    commands = agent_commands(AGENT_COMMANDS)
+    commands = [row["command"] for row in shared_data("agent-commands.jsonl.gz")]
     found = stopped(policy, commands, workspace)
     assert len(found) <= 0.005 * len(commands), found
 

@@ -1,20 +1,17 @@
 """Commands here are only ever parsed."""
 
-import gzip
-import json
 import random
 import shlex
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from gateway.policy.actions import UNRESOLVED, Fetch, Place, Run, Touch, Unknown
 from gateway.policy.shell import argv_actions, code_actions, shell_actions
+from tests.support import shared_data
 
 PLACE = Place(workspace="/work", home="/home/me", cwd="/work")
 DELETION = Touch("delete", "/home/me/x", recursive=True)
-CORPUS = Path(__file__).parents[3] / "shared/data/agent-commands.jsonl.gz"
 
 
 def found(command, kind):
@@ -279,8 +276,6 @@ def test_damaged_commands_cause_no_fault():
         assert all(touch.path.startswith("/") for touch in found(command, Touch)), command
 
 
-@pytest.mark.skipif(not CORPUS.exists(), reason="../shared/data is absent")
 def test_ordinary_commands_are_understood():
-    with gzip.open(CORPUS) as rows:
-        commands = [json.loads(row)["command"] for row in rows]
+    commands = [row["command"] for row in shared_data("agent-commands.jsonl.gz")]
     assert sum(bool(found(command, Unknown)) for command in commands) < len(commands) * 0.002

@@ -1,7 +1,5 @@
-import gzip
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from anthropic.types import Message
@@ -16,8 +14,8 @@ from gateway.wire import PROTOCOLS, compose, detect, replies, sse
 from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
 from gateway.wire.jsonio import loads
 from gateway.wire.view import Reasoning, Reply, Text, ToolCall, Usage
+from tests.support import shared_data
 
-EXCHANGES = Path(__file__).parents[3] / "shared/data/exchanges.jsonl.gz"
 CALL = ToolCall("call_1", "bash", {"command": "echo 'é\u2028😀'"})
 SECOND = ToolCall("call_2", "read", {"path": "a.py"})
 USAGE = Usage(input=1000, cache_read=600, output=50, reasoning=20)
@@ -163,25 +161,23 @@ def test_cache_marks_end_the_preamble_and_the_conversation(ttl, marks):
     assert [block.mark for block in protocol.read_request(body, endpoint).blocks] == marks
 
 
-@pytest.mark.skipif(not EXCHANGES.exists(), reason="../shared/data is absent")
 def test_recorded_replies_mean_the_same_when_streamed_again():
     checked = 0
-    with gzip.open(EXCHANGES) as lines:
-        for row in map(json.loads, lines):
-            if row["status"] != 200 or detect(row["path"])[1].operation != "generate":
-                continue
-            protocol = PROTOCOLS[row["protocol"]]
-            original = replies.read(protocol, row["body"].encode())
-            if original.stop == "queued":  # the receipt for a background job, which no stream ends with
-                continue
-            body = original.body
-            again = through_a_stream(protocol.name, body, chunk=40)
-            assert meaning(again) == meaning(original), row["source"]
-            if protocol.name in ("anthropic", "openai-responses"):
-                assert [again.body.get(key) for key in ("content", "output")] == [
-                    body.get(key) for key in ("content", "output")
-                ], row["source"]
-            checked += 1
+    for row in shared_data("exchanges.jsonl.gz"):
+        if row["status"] != 200 or detect(row["path"])[1].operation != "generate":
+            continue
+        protocol = PROTOCOLS[row["protocol"]]
+        original = replies.read(protocol, row["body"].encode())
+        if original.stop == "queued":  # the receipt for a background job, which no stream ends with
+            continue
+        body = original.body
+        again = through_a_stream(protocol.name, body, chunk=40)
+        assert meaning(again) == meaning(original), row["source"]
+        if protocol.name in ("anthropic", "openai-responses"):
+            assert [again.body.get(key) for key in ("content", "output")] == [
+                body.get(key) for key in ("content", "output")
+            ], row["source"]
+        checked += 1
     assert checked > 800
 
 
