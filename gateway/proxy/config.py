@@ -1,7 +1,7 @@
 """Settings: `gateway.toml`, with the command line laid over it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -84,31 +84,11 @@ class Config:
 
     def add_upstreams(self, specs: Sequence[str]) -> None:
         """Each is URL or NAME=URL."""
-        given: dict[str, Upstream] = {}
-        for spec in specs:
-            named = re.match(r"([^=:/]*)=(.*)", spec)
-            name, url = named.groups() if named else ("", spec)
-            try:
-                upstream = parse_upstream(name, url)
-            except ValueError as error:
-                raise UserError(f"--upstream: {error}.") from None
-            if given.setdefault(name, upstream) != upstream:
-                raise UserError(f"--upstream: {name or 'the unnamed upstream'} is given twice. Name each: NAME=URL.")
-        self.upstreams |= given
+        self.upstreams |= _by_name("--upstream", specs, parse_upstream)
 
     def add_mcp(self, specs: Sequence[str]) -> None:
         """Each is NAME=URL."""
-        given: dict[str, str] = {}
-        for spec in specs:
-            named = re.fullmatch(r"([^=:/]*)=(.*)", spec, re.DOTALL)
-            name, url = named.groups() if named else ("", spec)
-            try:
-                url = _mcp_url(name, url)
-            except ValueError as error:
-                raise UserError(f"--mcp: {error}.") from None
-            if given.setdefault(name, url) != url:
-                raise UserError(f"--mcp: {name} is given twice.")
-        self.mcp |= given
+        self.mcp |= _by_name("--mcp", specs, _mcp_url)
 
     def set_options(self, specs: Sequence[str]) -> None:
         """Each is ADDON.KEY=VALUE. A value that reads as TOML is taken so; any other is text."""
@@ -121,6 +101,21 @@ class Config:
             except UserError:
                 value = found[3]
             self.options.setdefault(found[1].replace("_", "-"), {})[found[2]] = value
+
+
+def _by_name[Parsed](flag: str, specs: Sequence[str], parse: Callable[[str, str], Parsed]) -> dict[str, Parsed]:
+    """`parse` takes a name and a URL, and raises ValueError with the cause."""
+    given: dict[str, Parsed] = {}
+    for spec in specs:
+        named = re.fullmatch(r"([^=:/]*)=(.*)", spec, re.DOTALL)
+        name, url = named.groups() if named else ("", spec)
+        try:
+            parsed = parse(name, url)
+        except ValueError as error:
+            raise UserError(f"{flag}: {error}.") from None
+        if given.setdefault(name, parsed) != parsed:
+            raise UserError(f"{flag}: {name or 'the unnamed upstream'} is given twice. Name each: NAME=URL.")
+    return given
 
 
 def _mcp_url(name: str, url: str) -> str:

@@ -1,6 +1,8 @@
 import pytest
 from multidict import CIMultiDict
 
+from gateway.base.errors import UserError
+from gateway.proxy.config import Config
 from gateway.proxy.upstreams import NoRoute, choose, parse_target, parse_upstream, url_for
 
 
@@ -58,3 +60,15 @@ def test_joining_paths(upstream, path, url):
 def test_a_key_is_never_sent_to_a_guessed_vendor(path, headers):
     with pytest.raises(NoRoute, match="/to/NAME"):
         route(path, headers)
+
+
+@pytest.mark.parametrize(("flag", "add"), [("--upstream", Config.add_upstreams), ("--mcp", Config.add_mcp)])
+@pytest.mark.parametrize(
+    ("specs", "cause"),
+    [(["a=http://h\nb=http://i"], "is not an http"), (["a=http://h", "a=http://h", "a=http://i"], "a is given twice")],
+)
+def test_a_bad_flag_is_refused_whole(home, flag, add, specs, cause):
+    config = Config(home)
+    with pytest.raises(UserError, match=f"{flag}: .*{cause}"):
+        add(config, specs)
+    assert config == Config(home)
