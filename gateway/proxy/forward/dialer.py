@@ -50,6 +50,10 @@ def authority(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def origin(scheme: str, host: str, port: int) -> str:
+    return f"{scheme}://{authority(host, port)}".removesuffix(":443" if scheme == "https" else ":80")
+
+
 def login(proxy: URL) -> str | None:
     pair = f"{proxy.user or ''}:{proxy.password or ''}"
     return None if pair == ":" else "Basic " + base64.b64encode(pair.encode()).decode()

@@ -22,7 +22,7 @@ from gateway.proxy import websocket
 from gateway.proxy.client import Client
 from gateway.proxy.exchange import Exchange
 from gateway.proxy.faults import describe
-from gateway.proxy.forward.dialer import Dialer, JudgedResolver, Refusal, Route, authority, canonical
+from gateway.proxy.forward.dialer import Dialer, JudgedResolver, Refusal, Route, canonical, origin
 from gateway.proxy.forward.ledger import Ledger
 from gateway.proxy.forward.streams import Stream, open_inside, splice
 from gateway.proxy.pipeline import Pipeline
@@ -92,11 +92,11 @@ class ForwardDoor:
 
     def model_door(self, route: Route, scheme: str, label: str | None) -> web.Server:
         """The pipeline, for the model calls that a client addressed to this route."""
-        origin = f"{scheme}://{authority(route.host, route.port)}".removesuffix(":443" if scheme == "https" else ":80")
+        address = origin(scheme, route.host, route.port)
         known = (BUILT_IN | self.config.upstreams).values()
-        name = next((one.name for one in known if one.origin == origin), "")
+        name = next((one.name for one in known if one.origin == address), "")
         self._resolver.judged[route.host, route.port] = route.addresses
-        return http_server(partial(self._model_call, Upstream(name, origin), label))
+        return http_server(partial(self._model_call, Upstream(name, address), label))
 
     async def _model_call(self, upstream: Upstream, label: str | None, request: web.BaseRequest) -> web.StreamResponse:
         path, mark, query = request.raw_path.partition("?")

@@ -15,7 +15,7 @@ from mitmproxy.proxy.layers.http import HTTPMode
 
 from gateway import wire
 from gateway.meter.canary import Scanner
-from gateway.proxy.forward.dialer import Refusal, Route, authority, canonical, login
+from gateway.proxy.forward.dialer import Refusal, Route, canonical, login, origin
 from gateway.proxy.forward.door import ForwardDoor, label_of, note_refusal
 from gateway.proxy.forward.streams import Stream, open_inside
 from gateway.proxy.upstreams import without_secrets
@@ -126,7 +126,7 @@ class HttpReader(server.ConnectionHandler):
             return "base", partial(open_inside, door.base_door)
         door.ledger.close(tunnel, keep=False)
         row = self._row = door.ledger.open(host, port, scheme, label)
-        url = f"{scheme}://{authority(host, port)}".removesuffix(":443" if scheme == "https" else ":80") + request.path
+        url = origin(scheme, host, port) + request.path
         row.method, row.url = request.method[:20], without_secrets(url)[:2000]
         if canaries := door.canaries():
             self._scanner = Scanner(canaries)

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from gateway.base.errors import UserError
 from tests.proxy.forward.rig import FETCH, child, curl, node, policy, rows, tls_upstream
+from tests.proxy.test_guard import DENYING
 from tests.support import MESSAGES, answer, ask, on_disk, sse, started, until
 
 KEY = "dummy-key-0123456789"
@@ -143,6 +144,30 @@ async def test_the_policy_binds_opened_hosts(gateway, secure, tmp_path):
     running = await gateway(proxy_port=0, intercept=["localhost"], policies=policy(tmp_path, 'default = "deny"'))
     assert "403" in await curl(running, secure.url + MESSAGES, "-d", json.dumps(ask()))
     assert not secure.peers
+
+
+@pytest.mark.parametrize("denying", [True, False])
+async def test_a_stored_reply_is_judged(guarded, secure, denying):
+    call = {"type": "function_call", "id": "fc_1", "call_id": "call_abcdefghijkl", "name": "refund", "arguments": "{}"}
+    secure.reply = {"id": "resp_1", "object": "response", "status": "completed", "output": [call]}
+    opened = {"proxy_port": 0, "intercept": ["localhost"], "ca_file": secure.ca_file}
+    running = await guarded(secure.url, DENYING if denying else "", **opened)
+    async with client(running) as http:
+        (got,) = (await (await http.get(secure.url + "/v1/responses/resp_1?stream=false")).json())["output"]
+    assert [(seen.method, seen.path) for seen in secure.seen] == [("GET", "/v1/responses/resp_1?stream=false")]
+    assert got["call_id"] == call["call_id"]
+    assert got["name"].startswith("gateway_blocked") if denying else got == call
+
+
+@pytest.mark.parametrize(("rules", "status"), [(DENYING, 403), ("", 200)], ids=["denying", "no rules"])
+@pytest.mark.parametrize(("method", "path"), [("POST", "/model/m/converse"), ("GET", "/v1/messages/batches/b/results")])
+async def test_an_api_that_cannot_be_judged_is_closed_under_a_policy(guarded, secure, rules, status, method, path):
+    running = await guarded(secure.url, rules, proxy_port=0, intercept=["localhost"], ca_file=secure.ca_file)
+    async with client(running) as http:
+        reply = await http.request(method, secure.url + path)
+        assert (reply.status, "cannot be judged" in await reply.text()) == (status, status == 403)
+        assert (await http.get(secure.url + "/page")).status == 200
+    assert [seen.path for seen in secure.seen] == (["/page"] if status == 403 else [path, "/page"])
 
 
 async def test_a_client_that_does_not_trust_us_leaves_a_row_saying_so(running, secure):
