@@ -25,6 +25,7 @@ def lines(text):
 SPELLINGS = lines(r"""
 rm -r -f ~/x
 rm ~/x --recur
+env log.level=1 rm -rf ~/x
 r''m -rf "$HOME"/x
 \rm -rf ${HOME}/x
 $'\x72m' -rf ../home/me/x
@@ -131,6 +132,7 @@ def test_data_is_not_code(command):
         ("cd /a && { ls; } > b", {"write /a/b"}),
         ("cp a b ~/c", {"read /work/a", "read /work/b", "write /home/me/c/a", "write /home/me/c/b"}),
         ("mv a ~", {"delete /work/a all", "write /home/me/a"}),
+        ("sort --output /b a", {"read /work/a", "write /b"}),
         ("ln -s a /b", {"write /b"}),
         ("sed -i.bak s/a/b/ c", {"read /work/c", "write /work/c"}),
         ("dd if=/dev/zero of=/dev/sda", {"write /dev/sda"}),

@@ -96,7 +96,7 @@ def _cat(call: Call) -> Value:
 
 def _select(call: Call) -> Value:
     """A program that passes on some of its lines, which are taken to be all of them."""
-    call.touch("write", [call.last("-o")] if call.name == "sort" else [])
+    call.touch("write", [call.last("-o", "--output")] if call.name == "sort" else [])
     return _cat(call)
 
 

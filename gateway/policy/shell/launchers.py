@@ -45,6 +45,7 @@ _INTERPRETERS = {
 _INITIALISERS = {"ssh-agent", "conda", "mamba", "micromamba", "pyenv", "rbenv", "nodenv", "fnm", "direnv", "brew"}
 _INITIALISERS |= {"opam", "mise", "dircolors"}
 _SETTING = re.compile(r"[A-Za-z_]\w*=")
+_ENV_SETTING = re.compile(f"[^={UNRESOLVED}]+=")  # env takes names that no shell would
 _PACKAGE_VERSION = re.compile(r"(?<=[^/])(?:@|==)[^/]*$")
 _READS_STDIN_AS_CODE = re.compile(r"\b(?:exec|eval)\b[^;\n]{0,40}(?:stdin|STDIN|readFileSync\(0)")
 
@@ -112,8 +113,9 @@ def _later(call: Call) -> Value:
 def _start(call: Call, argv: list[Value], scope: Scope) -> Value:
     """Runs a wrapped command, after any NAME=value words."""
     call.operands = call.operands + [word for word in argv if not word.text.startswith("-")]
+    setting = _ENV_SETTING if call.name == "env" else _SETTING
     for index, word in enumerate(argv):
-        if not _SETTING.match(word.text):
+        if not setting.match(word.text):
             return call.reader.run(argv[index:], scope, call.stdin)
         name, _, text = word.text.partition("=")
         scope.variables[name] = [word.saying(text)]

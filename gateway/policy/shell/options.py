@@ -65,7 +65,7 @@ _VALUED = {
     "jq yq": "-f --from-file --indent",
     "head tail": "-n -c --lines --bytes",
     "cut": "-d -f -c -b",
-    "sort": "-k -t -o -S -T",
+    "sort": "-k -t -o --output -S -T",
     "base64": "-w",
     "read": "-p -d -n -t -u",
     "cp mv ln": "-t --target-directory -S --suffix",
