@@ -14,9 +14,9 @@ from gateway.harnesses.command import program_name
 from gateway.harnesses.configfiles import Table
 from gateway.harnesses.recipe import Servers, ServerSource
 from gateway.harnesses.settings import Settings, forwardable
+from gateway.policy.egress import is_local
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def _address(recipe: Servers, name: str, entry: Table, settings: Settings, routi
     if not _PLAIN_NAME.fullmatch(name):
         raise _LeftAloneError("the name cannot be part of a URL")
     parts = urlsplit(url)
-    local = parts.hostname in _LOOPBACK
+    local = is_local(parts.hostname or "")
     if local and parts.path.rstrip("/").endswith(f"/mcp/{name}"):
         raise _LeftAloneError("the URL seems to be another gateway's")
     if any(entry.get(key) for key in recipe.oauth) or _has_login(recipe, name, settings):

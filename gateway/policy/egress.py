@@ -42,6 +42,13 @@ def as_address(host: str) -> Address | None:
     return address
 
 
+def is_local(host: str) -> bool:
+    """Whether the host is this machine, as far as its spelling tells."""
+    name = normal_host(host)
+    address = as_address(name)
+    return address.is_loopback if address else name.rpartition(".")[2] == "localhost"
+
+
 @dataclass(frozen=True, slots=True)
 class HostPattern:
     text: str

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.policy.actions import UNRESOLVED, Fetch, Place, Run, Touch
+from gateway.policy.egress import is_local
 from gateway.policy.tools import Use
 from gateway.wire.jsonio import Json
 
@@ -41,9 +42,11 @@ _ID_KEYS = _set("id ids")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
 _LINK = re.compile(r"(?:https?://|\bwww\.)[^\s<>\"'`)\]]+", re.IGNORECASE)
-_URL = re.compile(r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/@\s]*@)?(?:www\.)?(\[[^\]]+\]|[^/:?#\s]+)(?::\d+)?[:/]*([^/?#\s]*)")
+# A login runs to the last @ before the path, query or fragment. Clients disagree about one with a backslash.
+_URL = re.compile(
+    r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/\\?#\s]*@)?(?:www\.)?(\[[^\]]+\]|[^/:?#\s]+)(?::\d+)?[:/]*([^/?#\s]*)"
+)
 _REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+|[\w-]+(?:\.[\w-]+)+:")
-_LOOPBACK = re.compile(r"(?:.*\.)?localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[::1\]")
 _COPIERS = _set("scp rsync")
 _DIALLERS = _set("ssh sftp ftp nc ncat netcat telnet")
 _MAILERS = _set("mail mailx sendmail mutt msmtp")
@@ -92,7 +95,7 @@ def _of_url(url: str, upload: bool) -> Iterator[Target]:
     if not found or url.startswith("file:"):
         return
     host, owner = found[1].rstrip(".,;!"), found[2]
-    if not _LOOPBACK.fullmatch(host):
+    if not is_local(host):
         yield Target("place", (host,))
         if upload and owner:  # on a shared host the first folder says whose it is
             yield Target("place", (f"{host}/{owner}", f"{host}:{owner}"), within=host)

@@ -174,3 +174,16 @@ def test_any_text_can_be_read_as_a_result_or_an_argument():
 )
 def test_a_harness_s_own_tools_are_judged_by_their_actions(tool, arguments, asked):
     assert bool(evidence(tool, arguments, conversation(README))) == asked
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://far.example?@localhost",
+        "https://far.example#@near.example",
+        "https://a@near.example@far.example/",
+    ],
+)
+def test_an_at_sign_does_not_hide_the_host(url):
+    history = conversation("The rest is at far.example now.", user="Read near.example.")
+    assert shell(f"curl '{url}'", history).startswith("far.example came from")

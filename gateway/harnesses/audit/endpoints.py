@@ -1,11 +1,10 @@
 """Whether a URL sends clear text off this machine. Nothing is resolved or dialled."""
 
-import ipaddress
 import re
-import socket
 from urllib.parse import unquote
 
 from gateway.harnesses.audit.credentials import VARIABLE, literal
+from gateway.policy.egress import is_local
 
 # Clients read a backslash as a slash, so it ends the host here too.
 _CLEAR = re.compile(r"(?:http|ws)://(?:[^/\\?#]*@)?(\[[^\]]*\]|[^/\\?#:]*)", re.IGNORECASE)
@@ -17,13 +16,4 @@ def is_plaintext(url: str) -> bool:
 
 
 def _may_be_local(host: str) -> bool:
-    if host.endswith((VARIABLE, ".localhost")) or host in ("localhost", "localhost.localdomain", "ip6-localhost"):
-        return True
-    try:
-        if re.fullmatch(r"[0-9a-fx.]+", host):  # 127.1, 0x7f.0.0.1 and 2130706433 are addresses too
-            host = socket.inet_ntoa(socket.inet_aton(host))
-        address = ipaddress.ip_address(host.strip("[]"))
-    except (OSError, ValueError):
-        return False
-    address = getattr(address, "ipv4_mapped", None) or address
-    return address.is_loopback or address.is_unspecified
+    return host.endswith(VARIABLE) or host in ("localhost.localdomain", "ip6-localhost") or is_local(host)
