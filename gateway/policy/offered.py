@@ -55,14 +55,22 @@ def example(schema: Object, depth: int = 0) -> Json:
         case "string":
             return _FILLER
         case "integer" | "number":
-            return min(max(1, schema.get("minimum", 1)), schema.get("maximum", float("inf")))
+            return min(max(1, _bound(schema, "minimum", 1)), _bound(schema, "maximum", float("inf")))
         case "boolean":
             return False
         case "null":
             return None
         case "array":
-            return [example(obj(schema.get("items")), depth + 1)] * int(schema.get("minItems", 0))
-    return {key: example(obj(dig(schema, "properties", key)), depth + 1) for key in arr(schema.get("required"))}
+            fewest = str(schema.get("minItems"))  # Gemini's own dialect spells it as text
+            size = int(fewest) if fewest.isdecimal() and len(fewest) < 3 else 0
+            return [example(obj(schema.get("items")), depth + 1)] * size
+    required = [key for key in arr(schema.get("required")) if isinstance(key, str)]
+    return {key: example(obj(dig(schema, "properties", key)), depth + 1) for key in required}
+
+
+def _bound(schema: Object, key: str, otherwise: float) -> float:
+    value = schema.get(key)
+    return value if isinstance(value, int | float) else otherwise
 
 
 def _type(schema: Object) -> str:
