@@ -11,7 +11,7 @@ from gateway.wire.view import ToolCall
 _URL = re.compile(r"""\b(?:https?|wss?|ftp|git|ssh)://(?:\[[\da-f:]+\])?[^\s"'`<>\\|;(){}\[\]]*""", re.IGNORECASE)
 _ASKING_KEY = re.compile(r"(^|_)(urls?|uris?|links?|href|commands?|cmd|script|code)$|Urls?$")
 _FETCHING_TOOL = re.compile(r"fetch|brows|web|http|url", re.IGNORECASE)
-_EDITING_TOOL = re.compile(r"patch|edit|write", re.IGNORECASE)
+_EDITING_TOOL = re.compile(r"(?<![a-z])(?i:patch|edit|write)|Patch|Edit|Write")  # not "dispatch" or "credit"
 _MOST = 100
 
 
