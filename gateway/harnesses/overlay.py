@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
+from itertools import count
 from typing import Any
 
 from gateway.base.errors import UserError
@@ -14,6 +15,8 @@ from gateway.harnesses.recipe import Overlay
 from gateway.harnesses.settings import Settings
 
 type Changes = Mapping[tuple[str, ...], Any]
+
+SECRET_PREFIX = "GATEWAY_SECRET_"
 
 
 def lay_over(
@@ -48,7 +51,7 @@ def lay_over(
         data = configfiles.changed(data, path, value, settings.data)
     if overlay.secrets:
         data = _without_secrets(data, re.compile(overlay.secrets), env)
-    local = {"text": json.dumps(data, ensure_ascii=False, default=str)}  # JSON is YAML too
+    local = {"text": _json(data)}  # JSON is YAML too
     if overlay.flag or any(value != "{text}" for value in overlay.env.values()):
         real = settings.path(name) if (name := settings.fill(overlay.mirror)) else None
         file = settings.fill(overlay.file)
@@ -63,6 +66,11 @@ def lay_over(
         argv[start:end] = [overlay.flag[0], local["file"]]
 
 
+def _json(value: Any) -> str:
+    """Only half a surrogate pair is escaped: TOML and YAML would not join the halves of a whole one."""
+    return json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
+
+
 def _without_secrets(data: Any, keys: re.Pattern[str], env: dict[str, str], key: str = "") -> Any:
     if isinstance(data, dict):
         return {name: _without_secrets(value, keys, env, str(name)) for name, value in data.items()}
@@ -75,7 +83,8 @@ def _without_secrets(data: Any, keys: re.Pattern[str], env: dict[str, str], key:
         and "\0" not in data
         and keys.search(key)
     ):
-        variable = f"GATEWAY_SECRET_{len(env)}"
+        # An outer `gateway run` may have left such variables.
+        variable = next(name for number in count() if (name := f"{SECRET_PREFIX}{number}") not in env)
         env[variable] = data
         return f"${{{variable}}}"
     return data

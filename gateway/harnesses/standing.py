@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.harnesses.launch import prepare
+from gateway.harnesses.overlay import SECRET_PREFIX
 from gateway.harnesses.profile import Profile
-
-_SECRET_STAND_IN = "GATEWAY_SECRET_"
 
 
 @dataclass
@@ -25,13 +24,14 @@ def standing_setup(
     name: str, profile: Profile, env: Mapping[str, str], base_url: str, known: Collection[str]
 ) -> Standing:
     """`known` names the running gateway's upstreams."""
-    origin = "/".join(base_url.split("/")[:3])
-    env = {key: value for key, value in env.items() if not value.startswith(origin)}  # set by an earlier `gateway env`
+    origin = "/".join(base_url.split("/")[:3]) + "/"
+    # An earlier `gateway env` set those that lead to this gateway.
+    env = {key: value for key, value in env.items() if not f"{value}/".startswith(origin)}
     program = next(iter(profile.launch.programs), name)
     program = name if "/" in program else program
     overlay = profile.launch.overlay
     with prepare(profile, [program, *overlay.after[:1]], env, base_url, Path.cwd(), known) as launch:
-        upstreams = {key: url for key, url in launch.upstreams.items() if not url.startswith(origin)}
+        upstreams = {key: url for key, url in launch.upstreams.items() if not f"{url}/".startswith(origin)}
         usual = {url for route in profile.launch.routes for url in route.defaults.values()}
         own = {key: url for key, url in upstreams.items() if url not in usual}
         found = Standing(program, upstreams=own, notes=list(launch.notes))
@@ -47,6 +47,6 @@ def standing_setup(
         found.variables = {
             key: value
             for key, value in found.variables.items()
-            if key not in overlay.env and not key.startswith(_SECRET_STAND_IN)
+            if key not in overlay.env and not key.startswith(SECRET_PREFIX)
         }
     return found

@@ -10,6 +10,7 @@ import pytest
 from gateway.base.errors import UserError
 from gateway.harnesses.launch import prepare, profile_for
 from gateway.harnesses.profile import load_profiles
+from gateway.harnesses.standing import standing_setup
 from gateway.proxy.upstreams import parse_target, parse_upstream, url_for
 
 PROFILES = load_profiles()
@@ -212,3 +213,11 @@ def test_a_user_can_add_a_harness(launch):
     profile = 'title = "Mine"\n[[launch.routes]]\nname = "mine"\nupstream = "{env:MY_URL}"\nenv = ["MY_URL"]'
     with launch("my-agent", {"harnesses/my-agent.toml": profile}, MY_URL=MINE) as made:
         assert (made.env["MY_URL"], made.upstreams) == (BASE + "/to/mine/v1", {"mine": MINE})
+
+
+@pytest.mark.parametrize(("port", "own"), [(5000, False), (50001, True)])
+def test_only_the_gateways_own_port_is_taken_for_an_earlier_setup(tmp_path, monkeypatch, port, own):
+    monkeypatch.chdir(tmp_path)
+    env = {"HOME": str(tmp_path), "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}"}
+    found = standing_setup("claude-code", load_profiles()["claude-code"], env, "http://127.0.0.1:5000/s/a", ())
+    assert found.upstreams == ({"anthropic": env["ANTHROPIC_BASE_URL"]} if own else {})

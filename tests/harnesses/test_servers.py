@@ -166,3 +166,17 @@ def test_the_command_hands_its_options_to_the_wrapper(tmp_path, off):
     if not off:
         line = " ".join(given["lab"]["command"])
         assert line.endswith(f"--label x --policy {tmp_path}/mine.toml --dry-run --no-bodies -- serve")
+
+
+def test_secrets_never_share_a_variable_with_those_of_an_outer_run(launch):
+    files = {".claude.json": {"mcpServers": {name: STDIO | {"env": {"API_TOKEN": name}} for name in ("a", "b")}}}
+    for number in range(12):
+        outer = f"GATEWAY_SECRET_{number}"
+        with launch("claude", files, **{outer: "outer"}) as made:
+            tokens = [made.env[server["env"]["API_TOKEN"][2:-1]] for server in given_to_claude(made).values()]
+        assert (tokens, made.env[outer]) == (["a", "b"], "outer")
+
+
+def test_half_an_emoji_in_the_settings_is_kept(launch):
+    with launch("claude", {".claude.json": {"mcpServers": {"lab": STDIO | {"note": "\ud83d"}}}}) as made:
+        assert given_to_claude(made)["lab"]["note"] == "\ud83d"
