@@ -234,3 +234,9 @@ def test_recordings(project, home):
         insert(db, "tool_calls", {"call": call, "position": 0, "name": "Bash", "hosted": 0, "complete": 1})
         insert(db, "mcp_calls", row | {"server": "lab", "tool": "note", "arguments_hash": "h"})
     assert idle() == {"permissions.allow[1]", "permissions.allow[3]", "mcpServers.idle"}
+
+
+def test_a_settings_folder_under_an_unknown_user_is_absent(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    audit = scan([], {"CODEX_HOME": "~no-such-user/codex"})
+    assert (audit.files, audit.problems) == ([], [])

@@ -1,5 +1,6 @@
 """Where each harness keeps its settings, and under which keys. Keys are dotted, and each step is a glob."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -64,7 +65,7 @@ class Layout(Strict):
                 variable = re.match(r"\$(\w+)", choice)
                 if not variable or env.get(variable[1]):
                     name = env[variable[1]] + choice[variable.end() :] if variable else choice
-                    files.append(Path(name).expanduser())
+                    files.append(Path(os.path.expanduser(name)))
                     break
         return files
 
