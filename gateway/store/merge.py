@@ -21,7 +21,7 @@ from gateway.store.library import Database
 from gateway.store.migrations import MIGRATIONS
 from gateway.store.portable import TABLES, Exporter, Table, with_previous_call
 from gateway.wire.encoding import zstd
-from gateway.wire.jsonio import Json, compact, dumps, loads
+from gateway.wire.jsonio import Json, compact, dumps, loads, loads_or_none
 
 _MAX_CHAIN = 100  # as in the writer
 _TYPES = {"INTEGER": (int,), "REAL": (int, float), "TEXT": (str,), "BLOB": (bytes, str)}
@@ -179,6 +179,8 @@ class _Merger:
         row.pop("id", None)
         if (row["session"], row["thread"]) != (store["session"]["id"], store["thread"]["id"]):
             raise ValueError("the call's session or thread is not the one under `store`")
+        if row.get("held_parts") is not None and not isinstance(loads_or_none(str(row["held_parts"])), dict):
+            raise ValueError("held_parts in calls should be a JSON object")  # or no session could be listed again
         call: int | None = self._call_id(row["uid"])
         self._put("sessions", store["session"], ["id"], {"started_at": "min", "last_at": "max"})
         fresh = call is None

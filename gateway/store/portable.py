@@ -43,7 +43,7 @@ TABLES = (
     Table("tool_urls", "call", text=("url", "query")),
     Table("egress", "session", ("uid",), ("id",), text=("url",), merge={"bytes_out": "max", "bytes_in": "max"}),
     Table("mcp_calls", "session", ("uid",), ("id",), text=("arguments", "meta")),
-    Table("injections", "session", ("uid",), ("id",), text=("workspace", "replaced")),
+    Table("injections", "session", ("uid",), ("id",), text=("workspace", "replaced"), merge={"anchor": "max"}),
 )
 
 
@@ -144,6 +144,8 @@ class Exporter:
             row |= {column: self._uid(row[column]) for column in table.calls}
             row |= {column: block_hash(row[column]) for column in table.blocks}
             row |= {} if self._bodies else dict.fromkeys(table.text)
+            if table.name == "injections" and row["position"] == "after" and not self._bodies:
+                row["anchor"] = ""  # it quotes the tool's result, and cannot be null
         return found
 
     def _contents(self, call: Row) -> Row:

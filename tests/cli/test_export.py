@@ -37,6 +37,8 @@ def source(tmp_path_factory):
         for uid, session in (("a", queries.call(db, "1")["session"]), ("b", None)):
             row = {"uid": uid, "session": session, "started_at": 1, "host": "a.test", "port": 443, "kind": "tunnel"}
             db["egress"].insert(row | {"verdict": "allow", "bytes_out": 1, "bytes_in": 2})
+        edit = {"uid": "i", "key": "k", "at": 1, "scope": "s", "trial": 0, "layer": "model", "rule": "note"}
+        db["injections"].insert(edit | {"position": "after", "anchor": PROMPT_TEXT})
     return home
 
 
@@ -60,7 +62,9 @@ def everything(home):
             if call["cache_break"]:
                 call["cache_break"]["previous_call"] = uids[call["cache_break"]["previous_call"]]
         egress = {row["uid"]: row["session"] for row in rows(db, "SELECT * FROM egress")}
-        return {call["uid"]: call for call in calls} | {one["id"]: one for one in queries.sessions(db)} | egress
+        anchors = {row["uid"]: row["anchor"] for row in rows(db, "SELECT * FROM injections")}
+        sessions = {one["id"]: one for one in queries.sessions(db)}
+        return {call["uid"]: call for call in calls} | sessions | egress | anchors
 
 
 @pytest.mark.parametrize("form", ["store", "export"])
@@ -94,6 +98,7 @@ def test_an_export_has_no_text_and_bodies_can_follow_later(source, home, tmp_pat
         (lambda lines: lines[1][:50], "not a line of JSON"),
         (lambda lines: lines[3], "earlier line that is missing"),
         (lambda lines: json.dumps(json.loads(lines[1]) | {"input_tokens": "many"}), "input_tokens in calls should be"),
+        (lambda lines: lines[1].replace('"call":{', '"call":{"held_parts":"",', 1), "held_parts"),
         (lambda lines: '{"store": {"format": 999}}', "newer gateway"),
     ],
 )
