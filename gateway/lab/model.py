@@ -25,8 +25,7 @@ from gateway.meter.tokens import load_counter
 from gateway.wire import compose, detect, encoding
 from gateway.wire.jsonio import Json, compact, dumps, loads, loads_or_none, obj, utf8
 from gateway.wire.protocol import Protocol
-from gateway.wire.responses import compose as responses
-from gateway.wire.responses.socket import error_event
+from gateway.wire.stateful import Socket
 from gateway.wire.view import Endpoint
 
 _BODY_LIMIT = 512 * 2**20
@@ -113,8 +112,8 @@ class ScriptedModel:
         self.requests.append(received)
         found = detect(http.path)
         if found and http.headers.get("Upgrade", "").lower() == "websocket":
-            if self._websocket and found[0].name == responses.NAME:
-                return await self._converse(http, *found)
+            if self._websocket and found[0].socket:
+                return await self._converse(http, *found, found[0].socket)
             return _refuse(found[0], Failure(426, "Use HTTP."))
         if not found or http.method != "POST":
             return web.json_response({"error": {"message": "The scripted model has no such path."}}, status=404)
@@ -159,7 +158,9 @@ class ScriptedModel:
             served.sent = True
         return response
 
-    async def _converse(self, http: web.Request, protocol: Protocol, endpoint: Endpoint) -> web.StreamResponse:
+    async def _converse(
+        self, http: web.Request, protocol: Protocol, endpoint: Endpoint, calls: Socket
+    ) -> web.StreamResponse:
         """Requests on one socket are answered in turn, whatever their lanes."""
         channel = web.WebSocketResponse(max_msg_size=_BODY_LIMIT, timeout=1)
         await channel.prepare(http)
@@ -169,16 +170,16 @@ class ScriptedModel:
                     break
                 data = utf8(message.data) if message.type is WSMsgType.TEXT else message.data
                 self.requests.append(Received("WS", http.raw_path, http.headers, data))
-                body = responses.socket_request(loads_or_none(data))
+                body = calls.read_request(loads_or_none(data))
                 served = await self._generate(
                     self.provider.read(protocol, endpoint, body) if body else Failure(400, "Expected a request.")
                 )
                 if isinstance(served, Failure):
-                    await channel.send_str(compact(error_event(body, served.status, served.message)))
+                    await channel.send_str(compact(calls.error_event(body, served.status, served.message)))
                     continue
                 events = compose.events(protocol.name, served.reply.body, served.answer.chunk)
                 async for event in _paced(events, served.answer, http):
-                    await channel.send_str(compact(responses.socket_event(obj(body), event)))
+                    await channel.send_str(compact(calls.write_event(obj(body), event)))
                 served.sent = True
         return channel
 

@@ -10,11 +10,10 @@ from functools import lru_cache
 
 from gateway.lab.cache import CacheUse, PrefixCache
 from gateway.lab.script import Answer, Failure, Prompt, Script, as_answer
-from gateway.wire import compose
+from gateway.wire import PROTOCOLS, compose
 from gateway.wire.draft import argument_text
 from gateway.wire.jsonio import Json, Object
 from gateway.wire.protocol import Protocol
-from gateway.wire.responses import compose as responses
 from gateway.wire.view import Block, Endpoint, Item, Reasoning, Reply, Request, ToolCall, Usage
 
 BLOCK_OVERHEAD = 3  # tokens for the role and delimiters around each block
@@ -42,9 +41,10 @@ class Provider:
     def read(self, protocol: Protocol, endpoint: Endpoint, body: Object) -> Prompt | Failure:
         request = protocol.read_request(body, endpoint)
         if request.previous_id:
-            if request.previous_id not in self._held:
+            if not protocol.keeping or request.previous_id not in self._held:
                 return Failure(400, f"Previous response with id '{request.previous_id}' not found.")
-            request = protocol.read_request(responses.with_history(body, self._held[request.previous_id]), endpoint)
+            whole = protocol.keeping.with_history(body, self._held[request.previous_id])
+            request = protocol.read_request(whole, endpoint)
         return Prompt(**{field.name: getattr(request, field.name) for field in fields(Request)}, protocol=protocol.name)
 
     def input_tokens(self, prompt: Prompt) -> int:
@@ -90,12 +90,12 @@ class Provider:
     def _write(self, prompt: Prompt, reply: Reply, answer: Answer) -> Object:
         if answer.usage is not True:
             reply = replace(reply, usage=answer.usage or Usage())
-        now = int(time.time())
-        if prompt.operation == "compact":
-            return responses.write_compaction(prompt.body, reply, now)
+        now, keeping = int(time.time()), PROTOCOLS[prompt.protocol].keeping
+        if keeping and prompt.operation == "compact":
+            return keeping.write_compaction(prompt.body, reply, now)
         body = compose.write_reply(prompt.protocol, reply, created=now, streamed=prompt.stream)
-        if reply.id and prompt.protocol == responses.NAME:
-            self._held[reply.id] = responses.history_after(prompt.body, body)
+        if keeping and reply.id:
+            self._held[reply.id] = keeping.history_after(prompt.body, body)
         return body
 
     def _cut(self, items: Sequence[Item], budget: int) -> list[Item]:

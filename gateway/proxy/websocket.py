@@ -17,7 +17,7 @@ from gateway.proxy.responses import error_response
 from gateway.wire import jsonio, replies, sse
 from gateway.wire.gate import Gate
 from gateway.wire.holding import Unjudgeable
-from gateway.wire.responses import socket as calls
+from gateway.wire.stateful import Lanes
 
 _HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "accept", "extensions", "protocol"))
 _NO_CLOSE_FRAME = (None, 0, 1005, 1006)
@@ -106,7 +106,8 @@ class _Bridge:
     ) -> None:
         self._pipeline, self._handshake, self._metered = pipeline, handshake, metered
         self._client, self._upstream = client, upstream
-        self._lanes: calls.Lanes[Exchange] = calls.Lanes()
+        self._calls = handshake.target.protocol.socket if handshake.target.protocol else None
+        self._lanes: Lanes[Exchange] = self._calls.lanes() if self._calls else Lanes()
         self._gates: dict[Exchange, tuple[Screen, Gate]] = {}
         self._last_call: Call | None = None
         self._upstream_left = False
@@ -159,7 +160,7 @@ class _Bridge:
     async def _from_client(self, data: bytes, kind: WSMsgType) -> None:
         self._handshake.request_bytes += len(data)
         message = jsonio.loads_or_none(data) if self._metered else None
-        if calls.starts_call(message):
+        if (calls := self._calls) and calls.starts_call(message):
             exchange = self._new_call(data)
             try:
                 call = await self._pipeline.run_hooks(exchange, CIMultiDict(exchange.headers))
@@ -183,7 +184,7 @@ class _Bridge:
 
     async def _from_upstream(self, data: bytes, kind: WSMsgType) -> None:
         self._handshake.reply_bytes += len(data)
-        if not self._metered:
+        if not (calls := self._calls):
             await self._client.send_frame(data, kind)
             return
         event = jsonio.loads_or_none(data)
@@ -215,7 +216,7 @@ class _Bridge:
 
     async def _judged(self, guarded: tuple[Screen, Gate] | None, data: bytes, last: bool) -> list[bytes]:
         """The messages that may go to the client now that this one has come."""
-        if guarded is None:
+        if guarded is None or not (calls := self._calls):
             return [data]
         screen, gate = guarded
         try:

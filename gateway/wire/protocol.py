@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gateway.wire.holding import Holding
 from gateway.wire.jsonio import Json, Object
+from gateway.wire.stateful import Keeping, Socket
 from gateway.wire.view import Block, Endpoint, Reply, Request
 
 
@@ -25,6 +26,11 @@ class Protocol:
     drop_tools: Callable[[Request, list[Block]], None]
     disable_thinking: Callable[[Request], None]
 
-    has_socket: bool = False  # calls can also travel over a WebSocket
+    socket: Socket | None = None  # calls can also travel over a WebSocket
+    keeping: Keeping | None = None
     uncached: tuple[str, ...] = ()  # labels of blocks that the vendor, and only it, leaves out of its cache key
     echoed: tuple[str, ...] = ()  # keys of a reply that only repeat the request
+
+    @property
+    def has_socket(self) -> bool:
+        return self.socket is not None

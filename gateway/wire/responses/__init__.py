@@ -2,7 +2,8 @@
 
 from gateway.wire.common import openai_error
 from gateway.wire.protocol import Protocol
-from gateway.wire.responses import holding, reply, request
+from gateway.wire.responses import compose, holding, reply, request, socket
+from gateway.wire.stateful import Keeping, Socket
 
 PROTOCOL = Protocol(
     name="openai-responses",
@@ -16,6 +17,14 @@ PROTOCOL = Protocol(
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,
     disable_thinking=request.disable_thinking,
-    has_socket=True,
+    socket=Socket(
+        lanes=socket.Streams,
+        starts_call=socket.starts_call,
+        ends_call=socket.ends_call,
+        error_event=socket.error_event,
+        read_request=compose.socket_request,
+        write_event=compose.socket_event,
+    ),
+    keeping=Keeping(compose.history_after, compose.with_history, compose.write_compaction),
     echoed=("instructions", "tools"),
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gateway.wire.common import openai_error
 from gateway.wire.jsonio import Json, Object, count, dig, obj, string
 from gateway.wire.responses.reply import FINAL_EVENTS
+from gateway.wire.stateful import Lanes
 
 
 def starts_call(message: Json) -> bool:
@@ -18,7 +19,6 @@ def error_event(request: Json, status: int, message: str) -> Object:
 
 
 def ends_call(event: Json) -> int | None:
-    """The call's HTTP-style status, if this is its last event."""
     type_ = dig(event, "type")
     if type_ == "error":
         return count(event.get("status") or event.get("status_code")) or 500
@@ -32,7 +32,7 @@ class _Lane[Call]:
     last_id: str = ""
 
 
-class Lanes[Call]:
+class Streams[Call](Lanes[Call]):
     """Calls on one lane are answered in order; lanes interleave."""
 
     def __init__(self) -> None:
@@ -60,7 +60,6 @@ class Lanes[Call]:
         return lane.last_request | implied | ({"stream_id": event["stream_id"]} if "stream_id" in event else {})
 
     def owner(self, event: Json) -> Call | None:
-        """The call that an event belongs to. Its last event closes it."""
         lane = self._lanes[string(obj(event).get("stream_id"))]
         if not lane.calls:
             return None
