@@ -2,6 +2,7 @@ import os
 import select
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -14,7 +15,8 @@ from gateway.store.database import Row, open_store
 from gateway.store.library import Database
 
 INSIDE_A_RUN = "GATEWAY_RUN"
-_CHOICES = {"y": "once", "s": "session", "n": "deny"}
+# Whole words, since "stop" and "skip" must not allow anything.
+_CHOICES = {"y": "once", "yes": "once", "s": "session", "session": "session", "n": "deny", "no": "deny"}
 
 
 @click.command()
@@ -39,7 +41,8 @@ def command(id_: str | None, for_session: bool, deny: bool, watch: bool, as_json
                 _show(question)
             click.echo("Refused." if deny else "Allowed.")
         elif watch:
-            _watch(open_store(paths.home()))
+            with closing(open_store(paths.home())) as created:
+                _watch(created)
         elif as_json:
             output.print_json(waiting)
         else:
@@ -91,7 +94,7 @@ def _watch(db: Database) -> None:
             continue
         if not (typed := os.read(sys.stdin.fileno(), 4096).decode(errors="replace")):
             return
-        if shown and (choice := _CHOICES.get(typed.strip().lower()[:1])):
+        if shown and (choice := _CHOICES.get(typed.strip().lower())):
             try:
                 approvals.answer(db, shown, choice)
             except UserError as error:
