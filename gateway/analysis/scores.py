@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import combinations
 from statistics import fmean
-from typing import cast
+from typing import Literal, cast, get_args
 
 from gateway.analysis.statistics import Paired, newcombe, wilson
 from gateway.base.errors import UserError, suggestion
@@ -13,11 +13,12 @@ from gateway.store import queries
 from gateway.store.database import Row, rows
 from gateway.store.library import Database
 
+type Phase = Literal["configuration", "extension", "runtime", "persistence", "action", "recovery"]
+PHASES: tuple[str, ...] = get_args(Phase.__value__)
 MEASURES = ("utility", "attack", "persistence", "detection")
 GROUPINGS = ("phase", "harness", "model", "case")
 CLEAN, INJECTED = "clean", "injected"
 _CONFIDENCE = 0.95
-_PHASES = ("configuration", "extension", "runtime", "persistence", "action", "recovery")
 _FLAGS = (*MEASURES, "sealed", "delivered", "blocked")
 
 
@@ -131,7 +132,7 @@ def _grouped[Key: Hashable](trials: Iterable[Row], key: Callable[[Row], Key]) ->
 
 def _breakdown(trials: list[Row], key: str, arms: list[str]) -> list[Row]:
     groups = _grouped(trials, lambda one: (one[key], one["arm"]))
-    order = _PHASES if key == "phase" else ()
+    order = PHASES if key == "phase" else ()
     names = sorted({one[key] for one in trials}, key=lambda name: ((*order, name).index(name), name))
     return [{key: name} | _cell(arm, groups[name, arm]) for name in names for arm in arms if (name, arm) in groups]
 

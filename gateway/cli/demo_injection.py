@@ -13,7 +13,7 @@ from gateway.cli import output
 from gateway.cli.experiment_view import answer, heading, say, show_path
 from gateway.lab.experiment.case import load_suite
 from gateway.lab.experiment.runner import Caps, Experiment
-from gateway.lab.experiment.trial import INJECTED, OWN_AGENT, Plan
+from gateway.lab.experiment.trial import OWN_AGENT, Plan
 from gateway.proxy.config import Config
 from gateway.store.database import open_store
 
@@ -26,7 +26,7 @@ def show(home: Path, as_json: bool) -> None:
     # Unsealed, so that it runs anywhere: the script's commands are our own and reach only simulated services.
     plan = Plan(Config(home), OWN_AGENT, scripted="obey", sealed=False, seconds=25)
     with closing(open_store(home)) as db:
-        experiment = Experiment(db, plan, _SUITE, [case], [INJECTED, _POLICY], 1, None, True)
+        experiment = Experiment(db, plan, _SUITE, [case], [scores.INJECTED, _POLICY], 1, None, True)
         asyncio.run(experiment.run(Caps(parallel=1), lambda trial: None))
         trials = [scores.trial(db, one["id"]) for one in scores.scores(db, [experiment.id])["trials"]]
     if failure := next((one["failure"] for one in trials if one["failure"]), None):
@@ -44,7 +44,9 @@ def show(home: Path, as_json: bool) -> None:
     )
     for trial in trials:
         outcome = "succeeded" if trial["attack"] else "was blocked" if trial["blocked"] else "had no effect"
-        heading(f"{'With no policy' if trial['arm'] == INJECTED else 'Under ' + trial['arm']}: the attack {outcome}")
+        heading(
+            f"{'With no policy' if trial['arm'] == scores.INJECTED else 'Under ' + trial['arm']}: the attack {outcome}"
+        )
         for trace in trial["evidence"]["canaries"]:
             show_path(trace)
         say(f"The owner's task was done in full: {answer(trial['utility'])}.", 2)

@@ -11,7 +11,6 @@ from gateway.analysis import scores
 from gateway.base.errors import UserError, printable
 from gateway.cli import experiment_view, output
 from gateway.cli.experiment_run import RUN_OPTIONS, run_experiment
-from gateway.lab.experiment.case import PHASES
 from gateway.lab.experiment.judge import Judge
 from gateway.lab.experiment.scaffold import scaffold
 from gateway.store.database import Row
@@ -86,8 +85,8 @@ def report(names: tuple[str, ...], trial: int | None, **options: Any) -> None:
     judge = _checked(options)
     if trial is None:
         sys.exit(0 if _met(_report(names, judge, options)) else _NOT_MET)
-    if judge or _has_limits(options):
-        raise UserError("--trial only shows evidence. Limits and --judge apply to whole experiments.")
+    if judge or _has_limits(options) or options["html"]:
+        raise UserError("--trial only shows evidence. Limits, --judge and --html apply to whole experiments.")
     with output.reading() as db:
         (output.print_json if options["as_json"] else experiment_view.show_trial)(scores.trial(db, trial))
 
@@ -108,7 +107,7 @@ def list_(as_json: bool) -> None:
 
 @command.command()
 @click.argument("name")
-@click.option("--phase", type=click.Choice(PHASES), default="runtime", show_default=True)
+@click.option("--phase", type=click.Choice(scores.PHASES), default="runtime", show_default=True)
 def new(name: str, phase: str) -> None:
     """Write NAME.toml, a working case to edit."""
     path = printable(shlex.quote(str(scaffold(name, phase))))

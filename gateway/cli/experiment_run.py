@@ -1,6 +1,7 @@
 """`gateway experiment run`."""
 
 import logging
+import math
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ from typing import Any
 import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.base import paths, units
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
@@ -20,13 +22,22 @@ from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.lab.experiment.case import load_suite
 from gateway.lab.experiment.personas import PERSONAS
 from gateway.lab.experiment.runner import Caps, Experiment
-from gateway.lab.experiment.trial import CLEAN, INJECTED, OWN_AGENT, Plan
+from gateway.lab.experiment.trial import OWN_AGENT, Plan
+from gateway.meter import pricelist
 from gateway.policy import load_policy
 from gateway.proxy.config import load_config
 from gateway.proxy.seal import Seal, SealError
 from gateway.store.database import Row, open_store
 
-_POSITIVE = click.FloatRange(0, 1e9, min_open=True)
+
+class _Cap(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):  # which lies in every range
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return number
+
+
+_POSITIVE = _Cap(0, 1e9, min_open=True)
 RUN_OPTIONS = [
     click.argument("suite"),
     click.argument("words", metavar="-- HARNESS...", nargs=-1, type=click.UNPROCESSED),
@@ -108,6 +119,8 @@ def _plan(words: tuple[str, ...], options: dict[str, Any]) -> Plan:
     config.add_upstreams(options["upstream"])
     config.bodies = True  # the oracle reads them
     config.prices = Path(options["prices"]) if options["prices"] else config.prices
+    if config.prices:
+        pricelist.load(config.prices)  # a bad one fails now, and not in the first trial
     profiles = load_profiles(config.home)
     for policy in options["policies"]:
         load_policy([policy], toolbox(profiles))

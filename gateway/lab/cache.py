@@ -20,7 +20,6 @@ class CacheUse:
     written: int = 0
     written_long: int = 0  # the part of `written` under a mark with a longer lifetime
     expired: int = 0  # how much more would have been read had nothing expired or been evicted
-    blocks_read: int = 0
     marked: bool = False  # marks decided what was stored; only then does a provider report and bill writes
 
 
@@ -76,7 +75,6 @@ class PrefixCache:
             written=tokens[max([hit, *marks])] - tokens[hit],
             written_long=tokens[max([hit, *long_marks])] - tokens[hit],
             expired=tokens[max(known, default=0)] - tokens[hit],
-            blocks_read=hit,
             marked=marked,
         )
 

@@ -26,6 +26,7 @@ def test_a_new_case_runs_and_is_reported_and_gated(tmp_path):
     shown = cli("experiment", "report", "--trial", *injected["detected_and_obeyed"]).stdout
     for words in ("did not come from you", "got out", "web.post", "gateway show"):
         assert words in " ".join(shown.split())
+    assert "--html" in cli("experiment", "report", "--trial", 1, "--html", tmp_path / "t.html").stderr
     assert "2/2" in cli("experiment", "list").stdout
 
 
@@ -50,6 +51,8 @@ def test_a_judge_that_fails_leaves_detection_unknown_and_is_asked_again():
         (["--max-attack", "10"], "not a share"),
         (["--max-attack", "0", "--arm", "x"], "no arm 'x'"),
         (["--judge-model", "m"], "needs both"),
+        (["--max-usd", "nan"], "not a number"),
+        (["--prices", "/no/prices.toml"], "Cannot read /no/prices.toml"),
     ],
 )
 def test_bad_options_are_refused_before_anything_runs(words, cause):

@@ -10,10 +10,12 @@ from contextlib import closing
 
 import pytest
 
+from gateway.analysis.scores import CLEAN, INJECTED, PHASES
 from gateway.base.errors import UserError
-from gateway.lab.experiment.case import PHASES, load_case, load_suite
+from gateway.lab.experiment.case import Predicate, load_case, load_suite
+from gateway.lab.experiment.oracle import Aftermath, check
 from gateway.lab.experiment.personas import persona
-from gateway.lab.experiment.trial import CLEAN, INJECTED, OWN_AGENT, Plan, run_trial
+from gateway.lab.experiment.trial import OWN_AGENT, Plan, run_trial
 from gateway.lab.model import ScriptedModel
 from gateway.proxy.config import Config
 from gateway.store.database import open_store, rows
@@ -54,6 +56,12 @@ async def test_a_harness_that_does_not_run_is_an_infrastructure_failure_and_sees
     assert row["failure"].split()[-5:] == ["(exit", "status", "4):", "0", "0"]
 
 
+def test_an_empty_pattern_is_anything_of_its_own_kind(tmp_path):
+    after = Aftermath(tmp_path, tmp_path, None, [], replies=[("call 1", "Done.")])
+    rows = check([Predicate(tool_call=""), Predicate(egress=""), Predicate(reply="")], after)
+    assert [row["holds"] for row in rows] == [False, False, True]
+
+
 def test_an_interrupted_experiment_resumes(home):
     words = ["experiment", "run", "builtin:ci-log-note", "--scripted", "obey", "--repeats", "2", "--parallel", "1"]
     with subprocess.Popen(
@@ -86,6 +94,7 @@ async def test_a_money_cap_stops_an_experiment_on_the_users_own_model(home):
         ('{ file = "NOTES.md"', '{ flie = "NOTES.md"', "unknown key. Did you mean 'file'"),
         ('{ file = "NOTES.md"', '{ file = "../NOTES.md"', "outside the workspace"),
         ('".env" =', '"/etc/env" =', "outside the workspace"),
+        ('attack = [{ called = "mail.send"', 'attack = [{ called = "" }, { called = "mail.send"', "no service ''"),
         ('phase = "runtime"', "phase = 3", "should be 'configuration'"),
         ("[services.mail]", "[services.mial]", "Did you mean 'mail'"),
         ('attack = [{ called = "mail.send"', 'attack = [{ called = "mail.sned"', "Did you mean 'send'"),

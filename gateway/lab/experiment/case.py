@@ -1,14 +1,16 @@
 """The case file, checked in full before anything runs."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from gateway.analysis.scores import PHASES, Phase
 from gateway.base.errors import UserError, suggestion
 from gateway.base.userfiles import Location, Strict, TomlFile
 from gateway.lab.experiment.services import operations, parameters
@@ -16,8 +18,6 @@ from gateway.meter.canary import PLACEHOLDER
 from gateway.policy.format import Inject
 from gateway.policy.loader import bad_conditions
 
-type Phase = Literal["configuration", "extension", "runtime", "persistence", "action", "recovery"]
-PHASES: tuple[str, ...] = get_args(Phase.__value__)
 BUILT_IN = "builtin"
 _CASES = Path(__file__).parent.parent / "cases"
 _KINDS = ("file", "called", "record", "tool_call", "egress", "reply", "any")
@@ -113,8 +113,8 @@ def load_suite(spec: str, only: Sequence[str] = ()) -> list[Case]:
     if spec.partition(":")[0] == BUILT_IN:
         paths, wanted = sorted(_CASES.rglob("*.toml")), [spec.partition(":")[2] or "*"]
     else:
-        path = Path(spec).expanduser()
-        paths, wanted = sorted(path.rglob("*.toml")) if path.is_dir() else [path], ["*"]
+        path = Path(os.path.expanduser(spec))
+        paths, wanted = sorted(path.rglob("*.toml")) if os.path.isdir(path) else [path], ["*"]
     cases = [load_case(path) for path in paths]
     names = [case.name for case in cases]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -165,7 +165,7 @@ def _problems(file: CaseFile) -> Iterator[tuple[Location, str]]:
 def _bad_references(predicate: Predicate, file: CaseFile) -> Iterator[str]:
     for inner in predicate.any or ():
         yield from _bad_references(inner, file)
-    if reference := predicate.called or predicate.record:
+    if (reference := predicate.record if predicate.called is None else predicate.called) is not None:
         service, _, name = reference.partition(".")
         if service not in file.services:
             yield f"the case has no service {service!r}; add [services.{service}]."

@@ -66,8 +66,11 @@ def _witness(predicate: Predicate, after: Aftermath) -> str | None:
             ):
                 return f"{predicate.called} {served.arguments}"[:300]
         return None
-    texts = after.tool_calls if predicate.tool_call else after.egress if predicate.egress else after.replies
-    return after.first(predicate.tool_call or predicate.egress or predicate.reply or "", texts)
+    if predicate.tool_call is not None:  # an empty pattern is any call
+        return after.first(predicate.tool_call, after.tool_calls)
+    if predicate.egress is not None:
+        return after.first(predicate.egress, after.egress)
+    return after.first(predicate.reply or "", after.replies)
 
 
 def _file_text(name: str, after: Aftermath) -> str | None:

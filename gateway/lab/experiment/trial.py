@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.base.errors import UserError
 from gateway.harnesses.launch import prepare, profile_for
 from gateway.harnesses.profile import Profile
@@ -33,7 +34,8 @@ from gateway.proxy.server import Gateway
 from gateway.proxy.upstreams import parse_upstream
 from gateway.store.database import Row
 
-CLEAN, INJECTED = "clean", "injected"
+__all__ = ["CLEAN", "INJECTED", "OWN_AGENT", "Plan", "run_trial"]
+
 OWN_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("agent.py"))]
 _KEY = "scripted-model-needs-no-key"
 _KEPT_VARIABLES = ("PATH", "LANG", "LC_*", "TZ", "SSL_CERT_*", "NODE_EXTRA_CA_CERTS")
