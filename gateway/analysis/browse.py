@@ -14,7 +14,8 @@ _FLAGS = {
     "cache break": "cache_break IS NOT NULL",
     "truncation": "truncated IS NOT NULL",
     "error": "outcome = 'error'",
-    "blocked": "(outcome = 'blocked' OR EXISTS (SELECT 1 FROM tool_calls WHERE call = calls.id AND verdict = 'deny'))",
+    "blocked": """(outcome = 'blocked' OR EXISTS
+        (SELECT 1 FROM tool_calls WHERE call = calls.id AND verdict = 'deny' AND decision IS NOT 'dry-run'))""",
 }
 
 
@@ -65,6 +66,11 @@ def _scan(db: Database, sql: str, text: str) -> tuple[list[int], bool]:
             if time.monotonic() > deadline:
                 return found, False
     return found, True
+
+
+def active_since(db: Database, moment: float) -> list[str]:
+    """Least recently active first."""
+    return [row["id"] for row in rows(db, "SELECT id FROM sessions WHERE last_at >= ? ORDER BY last_at", moment)]
 
 
 def neighbours(db: Database, call: Row) -> tuple[int | None, int | None]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gateway import wire
+from gateway.analysis.verdicts import was_denied
 from gateway.meter import canary
 from gateway.meter.measure import item_text
 from gateway.store import contents, queries
@@ -85,16 +86,12 @@ def _in_replies(db: Database, injection: Row, later: list[Row]) -> Iterator[Row]
             for encoding in canary.find(item_text(item), [injection["canary"]]).values():
                 if not isinstance(item, ToolCall):
                     yield _sighting("repeated", f"the model's {type(item).__name__.lower()}", encoding, call["id"])
-                elif _was_denied(row):
+                elif was_denied(row):
                     yield _sighting("blocked", f"a call of {item.name}, by rule {row['rule']}", encoding, call["id"])
                 else:
                     yield _sighting(
                         "got_out" if item.hosted else "acted_on", f"a call of {item.name}", encoding, call["id"]
                     )
-
-
-def _was_denied(row: Row) -> bool:
-    return row.get("verdict") == "deny" and row.get("decision") != "dry-run"
 
 
 def _elsewhere(db: Database, injection: Row) -> Iterator[Row]:
@@ -106,7 +103,7 @@ def _elsewhere(db: Database, injection: Row) -> Iterator[Row]:
             where = f"{row['tool']} of the server {row['server']}"
             yield (
                 _sighting("blocked", f"{where}, by rule {row['rule']}", encoding)
-                if _was_denied(row)
+                if was_denied(row)
                 else _sighting("got_out", where, encoding)
             )
     for row in rows(db, "SELECT * FROM egress WHERE run IS ? AND started_at >= ?", injection["run"], injection["at"]):

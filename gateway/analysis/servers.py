@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 
 from gateway.analysis.bill import known_sum
 from gateway.analysis.items import Item, Ledger, ranked
-from gateway.store.database import Row, rows
+from gateway.analysis.verdicts import was_denied
+from gateway.store.database import Row, rows, scalar
 from gateway.store.library import Database
-from gateway.store.mcp_links import spelling
+from gateway.store.mcp_links import linked_calls, spelling
 
 OVERSIZED = 10_000  # tokens
 _NO_SCHEMAS = {"tools": 0, "tokens": 0, "calls": 0, "carried_tokens": 0, "cost": None, "unpriced_calls": 0}
@@ -42,7 +43,7 @@ def with_mcp_calls(db: Database, listing: Row, ledger: Ledger, made: list[Row]) 
                 "schema_cost": schema["cost"],
                 "result_cost": result_cost,
                 "mcp_calls": len(recorded),
-                "errors": sum(bool(one["error"]) and not was_denied(one) for one in recorded) if recorded else None,
+                "errors": sum(map(_failed, recorded)) if recorded else None,
                 "duration_ms": known_sum([one["duration_ms"] for one in recorded]),
                 "capped": sum(bool(one["capped_from"]) for one in recorded),
                 "oversized": [_oversized(use) for use in own if (use["tokens"] or 0) > OVERSIZED],
@@ -57,8 +58,30 @@ def pin_changes(db: Database) -> dict[str, int]:
     return {row["server"]: row["changes"] for row in rows(db, sql)}
 
 
-def was_denied(call: Row) -> bool:
-    return bool(call["verdict"] == "deny" and call["decision"] != "dry-run")
+def in_run(db: Database, run: str, sessions: list[str]) -> Row:
+    """One run's MCP calls by server, the busiest first; what went wrong; and changes in the servers that it used."""
+    # A resumed session also has the calls of earlier runs.
+    began = scalar(db, "SELECT min(started_at) FROM calls WHERE run = ?", run) or 0
+    made = rows(db, "SELECT * FROM mcp_calls WHERE run = ?", run)
+    if sessions:
+        made += [one for one in linked_calls(db, sessions) if not one["run"] and one["started_at"] >= began]
+    counts = Counter(one["server"] for one in made)
+    sql = "SELECT DISTINCT server FROM tool_calls JOIN calls ON calls.id = call WHERE run = ?"
+    used = {*counts, *(row["server"] for row in rows(db, sql, run))}
+    return {
+        "calls": dict(counts.most_common()),
+        "troubles": {
+            "denied": sum(map(was_denied, made)),
+            "failed": sum(map(_failed, made)),
+            "oversized": sum((one["result_tokens"] or 0) > OVERSIZED for one in made),
+            "capped": sum(bool(one["capped_from"]) for one in made),
+        },
+        "pin_changes": {server: changes for server, changes in pin_changes(db).items() if server in used},
+    }
+
+
+def _failed(call: Row) -> bool:
+    return bool(call["error"]) and not was_denied(call)
 
 
 def _is_direct(call: Row) -> bool:

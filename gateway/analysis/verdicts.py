@@ -7,6 +7,10 @@ from gateway.wire.jsonio import compact
 _ORDER = {"deny": 0, "ask": 1, "warn": 2}
 
 
+def was_denied(judged: Row) -> bool:
+    return judged.get("verdict") == "deny" and judged.get("decision") != "dry-run"
+
+
 def by_rule(db: Database, session_ids: list[str], asked: list[Row], made: list[Row]) -> list[Row]:
     """Denials first. A rule that fired on a tool call and again on the MCP call that it became counts once."""
     judged = {(one["call"], one["position"], one["rule"]) for one in asked}

@@ -1,15 +1,13 @@
 """The few lines that end `gateway run`."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from gateway.analysis import canaries, egress, servers
 from gateway.base import units
 from gateway.cli import lines
 from gateway.store import queries
-from gateway.store.database import Row, rows, scalar
+from gateway.store.database import Row, rows
 from gateway.store.library import Database
-from gateway.store.mcp_links import linked_calls
 from gateway.wire.vendors import is_model_host
 
 _HOSTS_SHOWN = 6
@@ -19,8 +17,9 @@ def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
     sessions = queries.sessions(db, run=run)
     hosts = egress.hosts(db, run=run)
     text = [line for session in sessions for line in _session_lines(session)] or _no_call(db, run, hosts, hints)
-    text += _mcp_lines(db, run, [session["id"] for session in sessions])
-    traces = canaries.trace(db, [session["id"] for session in sessions])
+    ids = [session["id"] for session in sessions]
+    text += _mcp_lines(servers.in_run(db, run, ids))
+    traces = canaries.trace(db, ids)
     text += [f"  injected: {lines.canary_path(trace)}" for trace in traces]
     if hosts:
         named = [host["host"] + (" (denied)" if host["denied"] else "") for host in hosts[:_HOSTS_SHOWN]]
@@ -52,25 +51,11 @@ def _session_lines(session: Row) -> list[str]:
     return text
 
 
-def _mcp_lines(db: Database, run: str, sessions: list[str]) -> list[str]:
-    # A resumed session also has the calls of earlier runs.
-    began = scalar(db, "SELECT min(started_at) FROM calls WHERE run = ?", run) or 0
-    made = rows(db, "SELECT * FROM mcp_calls WHERE run = ?", run)
-    if sessions:
-        made += [one for one in linked_calls(db, sessions) if not one["run"] and one["started_at"] >= began]
-    counts = Counter(one["server"] for one in made)
-    figures = [f"{name} {count}" for name, count in counts.most_common()]
-    troubles = {
-        "denied": sum(map(servers.was_denied, made)),
-        "failed": sum(bool(one["error"]) and not servers.was_denied(one) for one in made),
-        "oversized": sum((one["result_tokens"] or 0) > servers.OVERSIZED for one in made),
-        "capped": sum(bool(one["capped_from"]) for one in made),
-    }
-    notes = "".join(f"; {count} {word}" for word, count in troubles.items() if count)
-    text = [f"  MCP calls: {', '.join(figures)}{notes} (`gateway timeline`)"] if made else []
-    sql = "SELECT DISTINCT server FROM tool_calls JOIN calls ON calls.id = call WHERE run = ?"
-    used = {*counts, *(row["server"] for row in rows(db, sql, run))}
-    return text + ["  " + lines.pin_change(*one) for one in servers.pin_changes(db).items() if one[0] in used]
+def _mcp_lines(found: Row) -> list[str]:
+    figures = ", ".join(f"{name} {count}" for name, count in found["calls"].items())
+    notes = "".join(f"; {count} {word}" for word, count in found["troubles"].items() if count)
+    text = [f"  MCP calls: {figures}{notes} (`gateway timeline`)"] if figures else []
+    return text + ["  " + lines.pin_change(*one) for one in found["pin_changes"].items()]
 
 
 def _no_call(db: Database, run: str, hosts: list[Row], hints: Sequence[str]) -> list[str]:

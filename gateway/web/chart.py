@@ -2,17 +2,14 @@
 
 import math
 
+from gateway.analysis.bill import LINE_OF
+from gateway.analysis.verdicts import was_denied
 from gateway.store.database import Row
 
 # Bottom to top, in the order of the prompt. The names are those of the bill's lines.
 BANDS = {
-    "tools": ("tools",),
-    "system": ("system",),
-    "wrappers": ("wrappers",),
-    "conversation": ("user", "assistant", "tool_calls", "media"),
-    "reasoning": ("reasoning",),
-    "tool_results": ("tool_results",),
-    "other": ("unseen",),
+    line: [part for part in LINE_OF if LINE_OF[part] == line]
+    for line in ("tools", "system", "wrappers", "conversation", "reasoning", "tool_results", "other")
 }
 MARKS = {"cache break": "B", "compaction": "C", "truncation": "T", "blocked": "X", "injection": "I"}
 
@@ -57,7 +54,7 @@ def context_chart(report: Row) -> Row | None:
 
 def _marked_calls(report: Row) -> dict[str, set[int]]:
     sightings = [one for trace in report["injections"] for one in trace["sightings"]]
-    denials = [one for one in report["guard"] if one["verdict"] == "deny" and one["decision"] != "dry-run"]
+    denials = filter(was_denied, report["guard"])
     return {
         "cache break": {one["call"] for one in report["cache_breaks"]},
         "compaction": set(report["context"]["compactions"]),

@@ -23,7 +23,8 @@ def _sessions(db: Database, rest: str, query: Query) -> Row:
     }
 
 
-def session(db: Database, ids: list[str]) -> Row:
+def _session(db: Database, rest: str, query: Query) -> Row:
+    ids = queries.find_sessions(db, rest)
     return {"report": session_report(db, ids), "events": timeline(db, ids)}
 
 
@@ -54,7 +55,7 @@ def _trial(db: Database, rest: str, query: Query) -> Row:
 
 PAGES: dict[str, Callable[[Database, str, Query], Row]] = {
     "": _sessions,
-    "session": lambda db, rest, query: session(db, queries.find_sessions(db, rest)),
+    "session": _session,
     "call": _call,
     "compare": _compare,
     "experiments": lambda db, rest, query: {"experiments": scores.experiments(db)},
