@@ -1,6 +1,7 @@
 """The command line. Each command is a module with a `command`, imported only when it runs."""
 
 import importlib
+import io
 import os
 import sys
 from typing import Any
@@ -61,14 +62,28 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if os.environ.get("NO_COLOR"):  # rich reads it, and click does not
             ctx.color = False
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")  # recorded text need not fit the terminal's encoding
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()
         except UserError as error:
             raise click.ClickException(printable(str(error), one_line=False)) from None
         except BrokenPipeError:  # as in `gateway calls | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _end_output()
             ctx.exit(141)
+        except OSError as error:
+            if not error.strerror:
+                raise
+            _end_output()
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{place}{error.strerror}.")) from None
+        except UnicodeEncodeError as error:
+            undecoded = error.object[error.start]
+            for word in sys.argv[1:] if "\udc80" <= undecoded <= "\udcff" else ():
+                if undecoded in word:
+                    raise click.ClickException(f"The argument {word!r} is not valid UTF-8.") from None
+            raise
         except Exception as error:
             import sqlite3
 
@@ -76,6 +91,14 @@ class _Commands(click.Group):
                 raise click.ClickException(f"The store cannot be used: {error}.") from None
             raise
         return result
+
+
+def _end_output() -> None:
+    """What cannot be written is dropped, or Python would complain of it again on exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -52,7 +52,7 @@ def _print(audit: Audit) -> None:
     for found in findings:
         label = click.style(f"{found.severity} {found.check}", fg=_COLOURS[found.severity], bold=True)
         click.echo(f"{printable(found.file)}:{found.line}: {label}: {printable(found.where)}")
-        click.echo(f"    {found.message}\n    Fix: {found.fix}\n")
+        click.echo(f"    {printable(found.message)}\n    Fix: {printable(found.fix)}\n")
     counts = Counter(found.severity for found in findings)
     if audit.files:
         tally = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES)

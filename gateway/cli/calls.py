@@ -11,12 +11,7 @@ _SHOWN = 50
 
 @click.command()
 @click.option("--session", metavar="S", help="A session's id or its start, a label, a harness, or `last`.")
-@click.option(
-    "--last",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help=f"Only the latest N. [default: {_SHOWN}; all with --json or --session]",
-)
+@output.last_option(f"Only the latest N. [default: {_SHOWN}; all with --json or --session]")
 @output.json_option
 def command(session: str | None, last: int | None, as_json: bool) -> None:
     """List recorded model calls, oldest first. ~ marks an estimate, ? an unknown."""

@@ -34,9 +34,9 @@ def command(names: tuple[str, ...], file: Path | None, html: Path | None, as_jso
         result = compare(db, names, trials)
     if html:
         output.write_html(html, "compare.html", result=result)
-        return
     if as_json:
         output.print_json(result)
+    if html or as_json:
         return
     console = output.console()
     console.width = min(console.width, 80)

@@ -2,7 +2,7 @@ import click
 
 from gateway.analysis import egress
 from gateway.base import units
-from gateway.cli import output
+from gateway.cli import lines, output
 from gateway.store import queries
 from gateway.store.database import Row
 
@@ -55,11 +55,10 @@ def _section(title: str, columns: list[str], rows: list[list[object]], most: int
 
 def _connection(row: Row) -> list[object]:
     denied = row["verdict"] == "deny"
-    host = f"[{row['host']}]" if ":" in row["host"] else row["host"]
     return [
         units.local_time(row["started_at"]),
         (row["session"] or "")[:6],
-        row["url"] or f"{host}:{row['port']}",
+        row["url"] or lines.destination(row),
         output.plain(row["verdict"], "red" if denied else ""),
         units.size(row["bytes_out"]),
         units.size(row["bytes_in"]),

@@ -1,18 +1,12 @@
-import gzip
-import os
 import sys
-import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from gateway.analysis import export
-from gateway.base import paths, units
-from gateway.base.errors import UserError
+from gateway.base import units
 from gateway.cli import output
 from gateway.store import portable, queries
-from gateway.store.database import FILE_NAME
 
 _FORMATS = ("jsonl", "csv", "har", "otlp")
 
@@ -72,26 +66,4 @@ def command(
         if file is None or str(file) == "-":
             sys.stdout.buffer.writelines(pieces)
         else:
-            _save(file, pieces)
-
-
-def _save(file: Path, pieces: Iterable[bytes]) -> None:
-    """Private, and in place only once it is whole."""
-    try:
-        if file.exists() and not file.is_file():  # a pipe or a device must not be replaced
-            with file.open("wb") as stream:
-                stream.writelines(pieces)
-            return
-        target = file.resolve()
-        if target == (paths.home() / FILE_NAME).resolve():
-            raise UserError(f"{file} is the store itself. Choose another file.")
-        descriptor, partial = tempfile.mkstemp(dir=target.parent, prefix=".export-")
-        try:
-            compress = file.suffix.lower() == ".gz"
-            with open(descriptor, "wb") as raw, gzip.GzipFile("", "wb", 6, raw) if compress else raw as sink:
-                sink.writelines(pieces)
-            os.replace(partial, target)
-        finally:
-            Path(partial).unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot write {file}: {error.strerror}.") from None
+            output.save(file, pieces)

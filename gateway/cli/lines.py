@@ -56,12 +56,17 @@ def cache_break(call: Row) -> str:
     return f"{found['where']}: {units.tokens(found['tokens'])} tokens paid again{money}"
 
 
+def destination(connection: Row) -> str:
+    host = connection["host"]
+    return f"{f'[{host}]' if ':' in host else host}:{connection['port']}"
+
+
 def pin_change(server: str, changes: int) -> str:
     return f"MCP server {server} has {units.plural(changes, 'unaccepted change')} (`gateway pins`)"
 
 
 def injection_notice(policy: "Policy") -> str | None:
-    names = ", ".join(one.rule.id for one in policy.injections)
+    names = printable(", ".join(one.rule.id for one in policy.injections))
     return f"Injection is ON: the policy plants text in what tools return ({names})." if names else None
 
 

@@ -1,8 +1,11 @@
-"""What the reading commands share: the store, JSON, tables. Recorded text is only ever printed as text."""
+"""What the reading commands share: the store, JSON, files, tables. Recorded text is only printed as text."""
 
+import gzip
 import json
+import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,14 +16,21 @@ from rich.table import Table
 from rich.text import Text
 
 from gateway.base import paths
-from gateway.base.errors import printable
-from gateway.store.database import open_store
+from gateway.base.errors import UserError, printable
+from gateway.store.database import FILE_NAME, open_store
 from gateway.store.library import Database
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 html_option = click.option(
     "--html", type=click.Path(path_type=Path), metavar="FILE", help="Write one self-contained page."
 )
+
+
+def last_option(help_: str) -> Callable[[Any], Any]:
+    def storable(context: click.Context, option: click.Parameter, count: int | None) -> int | None:
+        return count and min(count, 2**63 - 1)
+
+    return click.option("--last", type=click.IntRange(min=1), metavar="N", callback=storable, help=help_)
 
 
 @contextmanager
@@ -34,10 +44,32 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, default=lambda numeral: numeral.text))
 
 
-def write_html(path: Path, template: str, **values: Any) -> None:
-    from gateway.web.render import write_page
+def save(file: Path, pieces: Iterable[bytes]) -> None:
+    """Private, and in place only once it is whole. A name that ends in .gz is compressed."""
+    try:
+        if file.exists() and not file.is_file():  # a pipe or a device must not be replaced
+            with file.open("wb") as stream:
+                stream.writelines(pieces)
+            return
+        target, store = Path(os.path.realpath(file)), os.path.realpath(paths.home() / FILE_NAME)
+        if str(target) in (store, f"{store}-wal", f"{store}-shm"):
+            raise UserError(f"{file} is the store itself. Choose another file.")
+        descriptor, partial = tempfile.mkstemp(dir=target.parent, prefix=".export-")
+        try:
+            compress = file.suffix.lower() == ".gz"
+            with open(descriptor, "wb") as raw, gzip.GzipFile("", "wb", 6, raw) if compress else raw as sink:
+                sink.writelines(pieces)
+            os.replace(partial, target)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {file}: {error.strerror}.") from None
 
-    write_page(path, template, **values)
+
+def write_html(path: Path, template: str, **values: Any) -> None:
+    from gateway.web.render import standalone
+
+    save(path, [standalone(template, **values).encode(errors="replace")])
     click.echo(printable(f"Wrote {path}."), err=True)
 
 
@@ -62,7 +94,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for heading in columns:
         rigid = heading.startswith((">", "="))
         grid.add_column(
-            plain(heading.lstrip(">=")),
+            plain(heading[1:] if rigid else heading),
             justify="right" if heading.startswith(">") else "left",
             no_wrap=rigid,
             overflow="fold",

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from gateway.analysis.browse import active_since
 from gateway.analysis.quotes import without_quotes
 from gateway.analysis.report import session_report
 from gateway.analysis.timeline import timeline
@@ -12,7 +13,6 @@ from gateway.cli import output
 from gateway.cli.report_view import print_report
 from gateway.meter import pricelist
 from gateway.store import queries
-from gateway.store.database import rows
 from gateway.store.library import Database
 
 
@@ -53,20 +53,18 @@ def command(
         raise click.UsageError("--by covers all sessions as they were billed; it takes only --since and --json.")
     if html and (by or what_if):
         raise click.UsageError("--html writes a session's report as it was billed; it takes no --by and no what-if.")
-    if html:
-        with output.reading() as db:
-            ids = _chosen(db, session, start)
-            shown = {"report": session_report(db, ids), "events": timeline(db, ids)}
-        output.write_html(html, "session.html", **(shown if bodies else without_quotes(shown)))
-        return
     if by:
         _print_groups(by, start, as_json)
         return
     with output.reading() as db:
-        report = session_report(db, _chosen(db, session, start), what_if)
+        ids = _chosen(db, session, since, start)
+        report = session_report(db, ids, what_if)
+        if html:
+            shown = {"report": report, "events": timeline(db, ids)}
+            output.write_html(html, "session.html", **(shown if bodies else without_quotes(shown)))
     if as_json:
         output.print_json(report)
-    else:
+    elif not html:
         print_report(output.console(), report, everything)
 
 
@@ -82,13 +80,13 @@ def _print_groups(by: str, start: float | None, as_json: bool) -> None:
         print_rollup(output.console(), result)
 
 
-def _chosen(db: Database, session: str | None, start: float | None) -> list[str]:
+def _chosen(db: Database, session: str | None, since: str | None, start: float | None) -> list[str]:
     if start is None:
         return queries.find_sessions(db, "last" if session is None else session)
-    active = [row["id"] for row in rows(db, "SELECT id FROM sessions WHERE last_at >= ? ORDER BY last_at", start)]
+    active = active_since(db, start)
     if session is not None:
         named = set(queries.find_sessions(db, session))
         active = [id_ for id_ in active if id_ in named]
     if not active:
-        raise UserError(f"No such session was active since {queries.timestamp(start)}. `gateway sessions` lists them.")
+        raise UserError(f"No such session was active since {since}. `gateway sessions` lists them.")
     return active

@@ -16,16 +16,17 @@ def print_rollup(console: Console, result: Row) -> None:
         return
     measure = "cost_usd" if total["cost_usd"] else "input_tokens"
     largest = max(group[measure] or 0 for group in groups) or 1
-    rows = [_row(group["name"] or "(none)", group, round(_BAR * (group[measure] or 0) / largest)) for group in groups]
+    mark = "#" if console.options.ascii_only else "█"
+    rows = [_row(one["name"] or "(none)", one, mark * round(_BAR * (one[measure] or 0) / largest)) for one in groups]
     columns = [result["by"], ">calls", ">input", ">cache", ">output", ">breaks", ">cuts", ">cost", "="]
-    console.print(output.table(columns, [*rows, _row("total", total, 0)]))
+    console.print(output.table(columns, [*rows, _row("total", total, "")]))
     if total["cache_break_usd"]:
         console.print(f"Cache breaks cost {units.money(total['cache_break_usd'])}.")
     if total["unpriced_calls"]:
         console.print(f"The total lacks {units.plural(total['unpriced_calls'], 'call')} with no price in dollars.")
 
 
-def _row(name: str, group: Row, bar: int) -> list[object]:
+def _row(name: str, group: Row, bar: str) -> list[object]:
     return [
         name,
         units.tokens(group["calls"]),
@@ -35,5 +36,5 @@ def _row(name: str, group: Row, bar: int) -> list[object]:
         group["cache_breaks"],
         group["truncations"],
         lines.session_cost(group | {"cost": None}),
-        output.plain("█" * bar, "cyan"),
+        output.plain(bar, "cyan"),
     ]

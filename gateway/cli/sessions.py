@@ -10,9 +10,7 @@ _SHOWN = 30
 
 
 @click.command()
-@click.option(
-    "--last", type=click.IntRange(min=1), metavar="N", help=f"Only the latest N. [default: {_SHOWN}; all with --json]"
-)
+@output.last_option(f"Only the latest N. [default: {_SHOWN}; all with --json]")
 @output.json_option
 def command(last: int | None, as_json: bool) -> None:
     """List recorded sessions, most recent last. +? marks a total that lacks some calls' prices."""

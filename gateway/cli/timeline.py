@@ -109,9 +109,8 @@ def _mcp_call(call: Row, depth: int, nested: bool = False) -> Iterator[_Line]:
 
 
 def _egress(row: Row, depth: int) -> Iterator[_Line]:
-    host = f"[{row['host']}]" if ":" in row["host"] else row["host"]
     traffic = f"{units.size(row['bytes_out'])} out, {units.size(row['bytes_in'])} in"
-    yield depth, _words(f"net {host}:{row['port']}", row["error"] or traffic), "blue"
+    yield depth, _words(f"net {lines.destination(row)}", row["error"] or traffic), "blue"
     yield from _verdict(row, depth + 1)
 
 

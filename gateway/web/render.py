@@ -10,8 +10,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from gateway.base import paths, units
-from gateway.base.errors import UserError, printable
+from gateway.analysis.bill import LINE_OF
+from gateway.base import units
+from gateway.base.errors import printable
 from gateway.web import chart
 
 _HERE = Path(__file__).parent
@@ -36,6 +37,7 @@ def _environment() -> jinja2.Environment:
     for function in (units.tokens, units.short, units.money, units.percent, units.size, units.plural, units.local_time):
         environment.filters[function.__name__] = function
     environment.globals |= {"chart": chart.context_chart, "share": units.share, "now": time.time, "base": "/_gateway/"}
+    environment.globals["line_of"] = LINE_OF
     return environment
 
 
@@ -43,12 +45,8 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    """One file with no script, no link and nothing to load."""
+def standalone(template: str, **values: Any) -> str:
+    """A page with no script, no link and nothing to load."""
     style = (_HERE / "static" / "style.css").read_text()
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    page = render(template, **values, exported={"style": Markup(style), "digest": digest})
-    try:
-        paths.write_private(path, page.encode(errors="replace"))
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    return render(template, **values, exported={"style": Markup(style), "digest": digest})

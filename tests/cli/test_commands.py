@@ -61,6 +61,11 @@ async def test_output_that_nobody_reads_does_not_stall_recording(upstream):
         (["show", "7"], "", "No call '7'"),
         (["calls", "--session", "zz"], "", "No session or label 'zz'"),
         (["prune", "--older-than", "soon"], "", "neither an age"),
+        (["report", "--since", "999999999w"], "", "No such session was active since 999999999w"),
+        (["show", "\udcff"], "", "The argument '\\udcff' is not valid UTF-8"),
+        (["env", "--port", "1", "--label=a\udcff"], "", "The argument '--label=a\\udcff' is not valid UTF-8"),
+        (["experiment", "run", "~nobody-at-all/x", "--scripted", "obey"], "", "Cannot read ~nobody-at-all/x"),
+        (["experiment", "run", "x" * 300, "--scripted", "obey"], "", "x: File name too long"),
     ],
 )
 def test_bad_input_gets_one_clear_line(home, arguments, config, message):
@@ -68,6 +73,11 @@ def test_bad_input_gets_one_clear_line(home, arguments, config, message):
     (home / "gateway.toml").write_text(config)
     result = cli(*arguments)
     assert result.returncode == 1 and message in result.stderr and result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("name", ["calls", "sessions"])
+def test_a_count_beyond_any_store_means_all(name):
+    assert cli(name, "--json", "--last", 10**30).stdout == "[]\n"
 
 
 def test_a_busy_port_and_a_damaged_store(home):
