@@ -33,6 +33,33 @@ def end_to_end(headers: CIMultiDictProxy[str] | CIMultiDict[str], *also: str) ->
     return kept
 
 
+class _Unchunked(aiohttp.StreamReader):
+    """aiohttp notes where each HTTP chunk ends, and re-enters its parser for each one that it hands out. A relay
+    wants only the bytes, and a reply can have hundreds of chunks waiting. This changes the cost and not the result."""
+
+    __slots__ = ()
+
+    def begin_http_chunk_receiving(self) -> None:
+        pass
+
+    def end_http_chunk_receiving(self) -> None:
+        pass
+
+    def _read_nowait(self, n: int) -> bytes:
+        if len(self._buffer) > 1:
+            joined = b"".join(self._buffer)
+            self._buffer.clear()
+            self._buffer.append(joined)
+        return super()._read_nowait(n)
+
+
+def body_of(response: aiohttp.ClientResponse) -> aiohttp.StreamReader:
+    """For `readany` alone."""
+    if type(response.content) is aiohttp.StreamReader and hasattr(response.content, "_buffer"):
+        response.content.__class__ = _Unchunked
+    return response.content
+
+
 def tls_context(ca_file: Path | None) -> ssl.SSLContext:
     """Trusts what any harness on this machine would: the system, certifi, and the usual variables."""
     context = ssl.create_default_context()

@@ -11,7 +11,7 @@ from yarl import URL
 
 from gateway import wire
 from gateway.proxy import upstreams
-from gateway.proxy.client import Client, end_to_end
+from gateway.proxy.client import Client, body_of, end_to_end
 from gateway.proxy.config import MEGABYTE, Config
 from gateway.proxy.exchange import Exchange, Stop
 from gateway.proxy.faults import Faults
@@ -182,15 +182,16 @@ class Pipeline:
 
     async def _chunks(self, upstream: aiohttp.ClientResponse, exchange: Exchange, url: URL) -> AsyncIterator[bytes]:
         """The reply's body. `exchange.ending` is set before the last chunk, or in place of one that fails to come."""
+        content = body_of(upstream)
         while exchange.ending != "complete":
             try:
-                chunk = await upstream.content.readany()
+                chunk = await content.readany()
             except UPSTREAM_ERRORS as error:
                 exchange.fail(None, self.client.explain(error, url)[1])
                 return
             if chunk:
                 exchange.received(chunk)
-            if upstream.content.at_eof():
+            if content.at_eof():
                 exchange.ending = "complete"
             yield chunk
 
