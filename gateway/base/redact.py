@@ -32,6 +32,10 @@ _NAMED = [
 ]
 _URL_PASSWORD = re.compile(rb"""://[\w.%+-]{0,80}:([^\s"'\\@/{}$<>]{3,200})@""")
 _SHORTEST = 12
+_WORD_AS_X = bytes(ord("x" if re.match(rb"[\w+/=.~-]", bytes([byte])) else " ") for byte in range(256))
+_LONG_WORD = b"x" * 16
+_SIFTED = 1 << 20  # more could hold too many words to list
+_DIGIT = re.compile(rb"\d")
 _SECRET_NAME = re.compile(rb"(api|access|secret|private|auth|master|signing)[_-]?$")
 _WORD_BEFORE = re.compile(rb"(?<!\\)[\w-]\Z")
 _RANDOM = re.compile(rb"\d[\w+/-]*?[A-Za-z][\w+/-]*?\d")
@@ -70,17 +74,32 @@ def _without(secret: bytes, data: bytes) -> bytes:
 
 
 def _spans(data: bytes) -> Iterable[tuple[int, int]]:
-    for prefix in [prefix for prefix in _KEYS if prefix in data]:
+    yield from (found.span(1) for found in _URL_PASSWORD.finditer(data))
+    if not (words := _long_words(data)):
+        return
+    for prefix in [prefix for prefix in _KEYS if prefix in words]:
         for found in _KEYS[prefix].finditer(data):
             if not _WORD_BEFORE.search(data[max(0, found.start() - 2) : found.start()]):
                 yield found.span()
-    yield from (found.span(1) for found in _URL_PASSWORD.finditer(data))
+    if not _DIGIT.search(words):
+        return
     lowered = data.lower()
     for pattern in _NAMED:
         for found in pattern.finditer(lowered):
             is_random = _RANDOM.search(found[1][:200]) and not _NUMBER.fullmatch(found[1])
             if is_random and _names_a_secret(data, lowered, found.start()):
                 yield found.span(1)
+
+
+def _long_words(data: bytes) -> bytes:
+    """Every key, and every named secret, lies within one of these. They are a small part of most text."""
+    if len(data) > _SIFTED:
+        return data
+    classes, words, end = data.translate(_WORD_AS_X) + b" ", [], 0
+    while (start := classes.find(_LONG_WORD, end)) >= 0:
+        end = classes.find(b" ", start)
+        words.append(data[start:end])
+    return b" ".join(words)
 
 
 def _names_a_secret(data: bytes, lowered: bytes, at: int) -> bool:

@@ -15,8 +15,9 @@ def recognise(profiles: Mapping[str, Profile], headers: Mapping[str, str], reque
     """Headers are tried before content, since one harness can quote another's prompt."""
     for by_headers in (True, False):
         for name, profile in profiles.items():
-            if any(bool(one.headers) == by_headers and holds(one, headers, request) for one in profile.recognise):
-                return name
+            for condition in profile.recognise:
+                if bool(condition.headers) == by_headers and holds(condition, headers, request):
+                    return name
     return None
 
 
@@ -41,8 +42,9 @@ def identify(profile: Profile, headers: Mapping[str, str], request: Request) -> 
 
 def holds(condition: Condition, headers: Mapping[str, str], request: Request) -> bool:
     blocks = request.blocks
-    if not all(name in headers and pattern.search(headers[name]) for name, pattern in condition.headers.items()):
-        return False
+    for name, pattern in condition.headers.items():
+        if name not in headers or not pattern.search(headers[name]):
+            return False
     if condition.max_output is not None and condition.max_output != request.max_output:
         return False
     if condition.no_tools and (request.previous_id or any(block.kind == "tool" for block in blocks)):

@@ -51,7 +51,7 @@ def split(block: Block, dialect: Dialect) -> list[tuple[tuple[str, str, str], st
         plain = ("wrappers", "wrapper", block.hint)
     # Later layers are painted over earlier ones: an instruction file usually lies inside a wrapper.
     layers: list[tuple[str, Iterable[Span]]] = [
-        ("wrapper", [*dialect.wrappers, *(dialect.tagged() if "</" in text else ())]),
+        ("wrapper", [*dialect.wrappers, *(dialect.tagged if "</" in text else ())]),
         ("server", dialect.server_notes),
         ("instructions", dialect.instructions),
     ]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal
 
 from pydantic import Field
@@ -44,6 +45,7 @@ class Dialect(Strict):
                 return found["server"]
         return ""
 
+    @cached_property
     def tagged(self) -> list[Span]:
         return [
             Span.model_construct(

@@ -30,7 +30,6 @@ from gateway.store.writer import Entry
 from gateway.wire import encoding, frames, jsonio, replies
 from gateway.wire.jsonio import Json, compact
 from gateway.wire.protocol import Protocol
-from gateway.wire.reparse import Reparser
 from gateway.wire.vendors import REQUEST_ID_HEADERS
 from gateway.wire.view import Block, Reply, Request, Text, ToolCall
 
@@ -66,7 +65,6 @@ class Accountant:
         self._run, self._bodies = run, bodies
         self._tracker = Tracker(queries.recent_threads(db))
         self.in_flight: dict[Exchange, Thread] = {}
-        self._reparser = Reparser()
         self._tally = Tally(db, meter.counter)
         self._pasts: Recent[str, _Past] = Recent(64)
 
@@ -82,8 +80,8 @@ class Accountant:
         request = self._request(exchange, protocol, quiet)
         harness = recognise(self._profiles, exchange.headers, request)
         profile = profile_of(self._profiles, harness)
-        reading = Reading(harness, protocol.vendor, profile.prompt)
-        own = self._tally.request(request.blocks, len(exchange.request or b""), reading)
+        reading = Reading(harness, protocol, profile.prompt)
+        own = self._tally.count(request, len(exchange.request or b""), reading)
         bodies = {one.hash: block.value for one, block in zip(own, request.blocks, strict=True)}
         past = self._past(request.previous_id, protocol) if request.previous_id else None
         context, layout = self._context(request, own, past, reading, bodies)
@@ -151,10 +149,7 @@ class Accountant:
         assert endpoint
         if exchange.request is not None:
             try:
-                body = self._reparser.loads(exchange.request)
-                if not isinstance(body, dict):
-                    raise ValueError("not an object")
-                return protocol.read_request(body, endpoint)
+                return self._tally.read(exchange.request, protocol, endpoint)
             except (ValueError, RecursionError) as error:
                 if not quiet:
                     self._unreadable(exchange, f"the request is malformed JSON ({error})")

@@ -1,6 +1,5 @@
-"""A request's blocks with their counts, at a cost that grows with what is new in the request."""
+"""Reading a request and counting its blocks, at a cost that grows with what is new in it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.base.recent import Recent
@@ -11,8 +10,9 @@ from gateway.meter.tokens import Counter
 from gateway.store import contents
 from gateway.store.library import Database
 from gateway.wire import jsonio
-from gateway.wire.reparse import KEPT_BYTES
-from gateway.wire.view import Block
+from gateway.wire.protocol import Protocol
+from gateway.wire.reparse import KEPT_BYTES, Reparser
+from gateway.wire.view import Block, Endpoint, Request
 
 _CONVERSATIONS = 32
 
@@ -21,13 +21,13 @@ class Reading(NamedTuple):
     """What decides a block's counts, besides the block."""
 
     harness: str | None
-    vendor: str
+    protocol: Protocol
     dialect: Dialect
 
 
 class _Latest(NamedTuple):
     size: int
-    blocks: Sequence[Block]
+    request: Request
     counted: list[Counted]
 
 
@@ -37,34 +37,47 @@ class Tally:
     def __init__(self, db: Database, counter: Counter) -> None:
         self._db, self._counter = db, counter
         self._latest: dict[tuple[str | None, str, str], _Latest] = {}  # least recent first
+        self._reparser = Reparser()
         self._by_hash: Recent[bytes, Counted] = Recent(4000)
 
-    def request(self, blocks: Sequence[Block], size: int, reading: Reading) -> list[Counted]:
+    def read(self, data: bytes, protocol: Protocol, endpoint: Endpoint) -> Request:
+        """Raises ValueError. The result shares objects with other requests, and must not be edited."""
+        body = self._reparser.loads(data)
+        if not isinstance(body, dict):
+            raise ValueError("not an object")
+        earlier = [one.request for (_, name, _), one in self._latest.items() if name == protocol.name]
+        return protocol.read_request(body, endpoint, earlier)
+
+    def count(self, request: Request, size: int, reading: Reading) -> list[Counted]:
         """`size` is the request's, in bytes."""
+        blocks = request.blocks
         # The model's first turn tells conversations apart. A wrong guess costs only time.
         first = next((one for one in blocks if one.kind in ("assistant", "tool_call")), None)
-        key = reading.harness, reading.vendor, (first.call_id or first.text[:200]) if first else ""
-        before = self._latest.pop(key, None) or _Latest(0, [], [])
-        # By identity, which `Reparser` keeps. Equal values may differ in the order of their keys, or as 1 and true.
+        key = reading.harness, reading.protocol.name, (first.call_id or first.text[:200]) if first else ""
+        before = self._latest.pop(key, None) or _Latest(0, Request({}), [])
         counted = [
-            known
-            if new.value is old.value and (new.kind, new.label, new.namespace) == (old.kind, old.label, old.namespace)
-            else self.block(new, reading)
-            for new, old, known in zip(blocks, before.blocks, before.counted, strict=False)
+            known if new is old or _is_same(new, old) else self.block(new, reading)
+            for new, old, known in zip(blocks, before.request.blocks, before.counted, strict=False)
         ]
         counted += [self.block(block, reading) for block in blocks[len(counted) :]]
         if size <= KEPT_BYTES:
-            self._latest[key] = _Latest(size, blocks, counted)
+            self._latest[key] = _Latest(size, request, counted)
             while len(self._latest) > _CONVERSATIONS or sum(one.size for one in self._latest.values()) > KEPT_BYTES:
                 del self._latest[next(iter(self._latest))]
         return counted
 
     def block(self, block: Block, reading: Reading) -> Counted:
-        hash_ = counting.fingerprint(block, jsonio.dumps(block.value), f"{reading.harness} {reading.vendor}")
+        vendor = reading.protocol.vendor
+        hash_ = counting.fingerprint(block, jsonio.dumps(block.value), f"{reading.harness} {vendor}")
         counted = self._by_hash.get(hash_) or contents.block_by_hash(self._db, hash_)
         if counted is None:
-            segments = counting.segments(block, self._counter, reading.dialect, reading.vendor)
+            segments = counting.segments(block, self._counter, reading.dialect, vendor)
             server = reading.dialect.server_of(block.label, block.namespace) if block.kind != "media" else ""
             counted = Counted(hash_, block.kind, (block.label or block.namespace)[:200], server[:200], segments)
         self._by_hash.put(hash_, counted)
         return counted
+
+
+def _is_same(new: Block, old: Block) -> bool:
+    """By identity, which `Reparser` keeps. Equal values may differ in the order of their keys, or as 1 and true."""
+    return new.value is old.value and (new.kind, new.label, new.namespace) == (old.kind, old.label, old.namespace)

@@ -6,7 +6,7 @@ from gateway.wire.encoding import zstd
 
 type Delta = list[int | list[int]]  # a block id, or [start, count] of the base call's list
 
-_COMPRESSOR = zstd.ZstdCompressor(6)  # shared, since making one costs as much as a block does; it locks itself
+_COMPRESSOR = zstd.ZstdCompressor(3)  # shared, since making one costs as much as a block does; it locks itself
 _WORTH_COMPRESSING = 200
 _MIN_PREFIX = 8  # zstd refuses a shorter dictionary
 

@@ -1,9 +1,12 @@
 """Pieces that several protocols read the same way."""
 
 import re
+from collections.abc import Sequence
+from itertools import takewhile
+from operator import is_
 from typing import Literal
 
-from gateway.wire.jsonio import Json, Object, Path, loads, obj, string
+from gateway.wire.jsonio import Json, Object, Path, arr, count, dig, loads, obj, string
 from gateway.wire.view import Block, Kind, Media, Request, ToolCall
 
 MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
@@ -88,6 +91,27 @@ def as_results(blocks: list[Block], call_id: str, origin: Block | None) -> list[
         if origin and block.kind == "tool_result":
             block.label, block.namespace = origin.label, origin.namespace
     return blocks
+
+
+def already_read(path: Path, entries: Json, earlier: Sequence[Request]) -> tuple[int, list[Block]]:
+    """How many leading entries of the history are an earlier request's very objects, and their blocks there."""
+    best, most = None, 0
+    for request in earlier if isinstance(entries, list) else ():
+        old = arr(dig(request.body, *path))
+        # The entry of the last block is read anew, since a mark for the whole request may sit on that block.
+        last = request.blocks[-1].path if request.blocks else ()
+        limit = last[len(path)] if last[: len(path)] == path and len(last) > len(path) else len(old)
+        same = len(list(takewhile(bool, map(is_, old[: count(limit) or 0], entries))))
+        if same > most:
+            best, most = request, same
+    if best is None:
+        return 0, []
+    end = (*path, most)
+    return most, [block for block in best.blocks if block.path[: len(path)] == path and block.path < end]
+
+
+def calls_in(blocks: list[Block]) -> dict[str, Block]:
+    return {block.call_id: block for block in blocks if block.call}
 
 
 def pick(body: Object, *keys: str) -> Object:

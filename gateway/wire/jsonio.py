@@ -112,9 +112,9 @@ def count(value: Json) -> int | None:
     return value if type(value) is int and 0 <= value < 2**53 else None
 
 
-def objects(value: Json) -> list[tuple[int, Object]]:
+def objects(value: Json, start: int = 0) -> list[tuple[int, Object]]:
     """The objects of a list, each with its index."""
-    return [(index, item) for index, item in enumerate(arr(value)) if isinstance(item, dict)]
+    return [(index, item) for index, item in enumerate(arr(value)[start:], start) if isinstance(item, dict)]
 
 
 def dig(value: Json, *path: str | int) -> Json:

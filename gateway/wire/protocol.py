@@ -1,6 +1,7 @@
 """What each protocol package provides."""
 
-from collections.abc import Callable, Iterable
+import typing
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from gateway.wire.holding import Holding
@@ -9,13 +10,18 @@ from gateway.wire.stateful import Keeping, Socket
 from gateway.wire.view import Block, Endpoint, Reply, Request
 
 
+class RequestReader(typing.Protocol):
+    def __call__(self, body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:
+        """Where `body` shares objects with an `earlier` request, their blocks are shared too."""
+
+
 @dataclass(frozen=True, slots=True)
 class Protocol:
     name: str
     vendor: str  # the built-in upstream that defines it
 
     match: Callable[[str], Endpoint | None]  # a URL path without its query
-    read_request: Callable[[Object, Endpoint], Request]
+    read_request: RequestReader
     assemble: Callable[[Iterable[Object]], Object]  # a stream's events, whole or cut short -> the non-streamed shape
     read_reply: Callable[[Object], Reply]
     error_body: Callable[[int, str], Json]

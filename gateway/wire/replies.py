@@ -14,6 +14,7 @@ _OVERFLOW = re.compile(
     r"|input is too long|input token count.{0,40}exceeds",
     re.IGNORECASE,
 )
+_BETWEEN_DATA = re.compile(rb"\n\r?\n(?:(?:event|id|):[^\r\n]*+[\r\n]++){0,8}+data:")
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 
 
@@ -40,7 +41,7 @@ def read(protocol: Protocol, body: bytes) -> Reply:
 
 
 def from_events(protocol: Protocol, events: Iterable[Json]) -> Reply:
-    reply = protocol.read_reply(protocol.assemble(event for event in events if isinstance(event, dict)))
+    reply = protocol.read_reply(protocol.assemble([event for event in events if isinstance(event, dict)]))
     reply.streamed = True
     return _checked(reply)
 
@@ -57,11 +58,11 @@ def read_error(protocol: Protocol, body: bytes) -> Reply:
 
 def _one_line_events(body: bytes) -> list[Json] | None:
     """Nearly every stream has one line of JSON an event; parsing those as one array is four times faster."""
-    data = [line[5:] for line in body.splitlines() if line.startswith(b"data:")]
-    if data and data[-1].strip() == b"[DONE]":
-        data.pop()
-    events = loads_or_none(b"[" + b",".join(data) + b"]")
-    return events if isinstance(events, list) and len(events) == len(data) and not body.startswith(sse.BOM) else None
+    entries, count = _BETWEEN_DATA.subn(b",", b"\n\n" + body)
+    if (rest := entries.rstrip()).endswith(b"[DONE]"):
+        entries, count = rest.removesuffix(b"[DONE]").rstrip().removesuffix(b","), count - 1
+    events = loads_or_none(b"[" + entries[1:] + b"]") if entries.startswith(b",") else None
+    return events if isinstance(events, list) and len(events) == count else None
 
 
 def _checked(reply: Reply) -> Reply:

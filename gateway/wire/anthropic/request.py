@@ -1,6 +1,8 @@
 """Reading and editing Messages requests."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from urllib.parse import unquote
 
 from gateway.wire import common
@@ -32,7 +34,7 @@ def match(path: str) -> Endpoint | None:
     return None
 
 
-def read(body: Object, endpoint: Endpoint) -> Request:
+def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:
     reader = _Reader()
     for index, tool in objects(body.get("tools")):
         reader.tool(("tools", index), tool)
@@ -41,12 +43,18 @@ def read(body: Object, endpoint: Endpoint) -> Request:
         if block.kind == "system" and string(block.value).startswith("x-anthropic-billing-header:"):
             block.label = BILLING_HEADER
     preface = len(reader.blocks)
-    for index, message in objects(body.get("messages")):
+    # Deferred tools enter where the history refers to them, so they make it depend on the tools.
+    defers = bool(reader.deferred)
+    plain = [] if defers else [one for one in earlier if not one.defers]
+    start, known = common.already_read(("messages",), body.get("messages"), plain)
+    reader.blocks += known
+    reader.calls = common.calls_in(known)
+    for index, message in objects(body.get("messages"), start):
         kind = _ROLES.get(string(message.get("role")), "user")
         reader.blocks += reader.content(kind, ("messages", index, "content"), message.get("content"))
     blocks = reader.blocks
     if blocks and (automatic := common.mark_of(body)):
-        blocks[-1].mark = automatic
+        blocks[-1] = replace(blocks[-1], mark=automatic)
 
     request = Request(
         body,
@@ -58,6 +66,7 @@ def read(body: Object, endpoint: Endpoint) -> Request:
         previous_id=string(dig(body, "thread", "previous_message_id")) or None,
         preface=preface,
         inherits_preface=True,
+        defers=defers,
         cache_ttl=min((block.mark for block in blocks if block.mark), default=0),
         settings=common.pick(body, "tool_choice", "thinking", "speed"),
         tools_overhead=_TOOLS_OVERHEAD if body.get("tools") else 0,
@@ -78,7 +87,7 @@ class _Reader:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self.deferred: list[Block] = []
-        self._calls: dict[str, Block] = {}
+        self.calls: dict[str, Block] = {}
 
     def tool(self, path: Path, tool: Object) -> None:
         block = _schema(path, tool)
@@ -102,10 +111,10 @@ class _Reader:
                 blocks = self.content("tool_result", (*path, "content"), part.get("content"))
                 blocks = blocks or [common.whole("tool_result", path, part)]
                 blocks[-1].mark = common.mark_of(part) or blocks[-1].mark
-                return common.as_results(blocks, call_id, self._calls.get(call_id))
+                return common.as_results(blocks, call_id, self.calls.get(call_id))
             case "tool_use" | "server_tool_use" | "mcp_tool_use":
                 block = common.call_block(path, part, read_call(part), part.get("input"))
-                self._calls[block.call_id] = block
+                self.calls[block.call_id] = block
                 return [block]
             case "thinking" | "redacted_thinking":
                 block = common.whole("reasoning", path, part)
@@ -135,7 +144,7 @@ class _Reader:
         if any(sealed) or dig(part, "content", "content", "source", "type") == "base64":
             block.shown, block.opaque = "", sum(map(len, sealed))
         call_id = string(part.get("tool_use_id"))
-        blocks = common.as_results([block], call_id, self._calls.get(call_id))
+        blocks = common.as_results([block], call_id, self.calls.get(call_id))
         for reference in arr(dig(part, "content", "tool_references")):
             blocks += self._load(dig(reference, "tool_name"))
         return blocks

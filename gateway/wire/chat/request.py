@@ -1,6 +1,7 @@
 """Reading and editing Chat Completions requests."""
 
 import re
+from collections.abc import Sequence
 
 from gateway.wire import common
 from gateway.wire.jsonio import Json, Object, Path, count, dig, obj, objects, string
@@ -24,10 +25,12 @@ def match(path: str) -> Endpoint | None:
     return Endpoint(model=found["model"], vendor="openai" if found["prefix"] in ("", "/v1") else None)
 
 
-def read(body: Object, endpoint: Endpoint) -> Request:
+def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:
     blocks = [_schema((key, index), tool) for key in ("tools", "functions") for index, tool in objects(body.get(key))]
-    calls: dict[str, Block] = {}
-    for index, message in objects(body.get("messages")):
+    start, known = common.already_read(("messages",), body.get("messages"), earlier)
+    blocks += known
+    calls = common.calls_in(known)
+    for index, message in objects(body.get("messages"), start):
         blocks += _message(("messages", index), message, calls)
     marks = [block.mark for block in blocks if block.mark]
     request = Request(

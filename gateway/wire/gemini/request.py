@@ -1,6 +1,7 @@
 """Reading and editing generateContent requests. The API takes every key in camelCase or snake_case."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from urllib.parse import unquote
 
@@ -47,18 +48,24 @@ def _unwrap(body: Object) -> tuple[Path, Object]:
     return ((key,), body[key]) if key else ((), body)
 
 
-def _each(path: Path, value: Json) -> list[tuple[Path, Object]]:
+def _each(path: Path, value: Json, start: int = 0) -> list[tuple[Path, Object]]:
     """A repeated field may be sent as a single object."""
-    return [(path, value)] if isinstance(value, dict) else [((*path, index), item) for index, item in objects(value)]
+    return (
+        [(path, value)]
+        if isinstance(value, dict)
+        else [((*path, index), item) for index, item in objects(value, start)]
+    )
 
 
-def read(body: Object, endpoint: Endpoint) -> Request:
+def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:
     root, inner = _unwrap(body)
     system = key_of(inner, "systemInstruction")
     blocks = _content("system", (*root, system), inner.get(system))
     for path, tool in _each((*root, "tools"), inner.get("tools")):
         blocks += _schemas(path, tool)
-    for path, content in _each((*root, "contents"), inner.get("contents")):
+    start, known = common.already_read((*root, "contents"), inner.get("contents"), earlier)
+    blocks += known
+    for path, content in _each((*root, "contents"), inner.get("contents"), start):
         blocks += _content("assistant" if content.get("role") == "model" else "user", path, content)
     config = field(inner, "generationConfig")
     settings = {"toolConfig": field(inner, "toolConfig"), "thinkingConfig": field(config, "thinkingConfig")}

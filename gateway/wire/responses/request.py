@@ -1,6 +1,7 @@
 """Reading and editing Responses requests."""
 
 import re
+from collections.abc import Sequence
 
 from gateway.wire import common
 from gateway.wire.jsonio import Json, Object, Path, arr, count, dig, obj, objects, string
@@ -19,15 +20,17 @@ def match(path: str) -> Endpoint | None:
     return Endpoint(_OPERATIONS[found["operation"]], vendor=_VENDORS.get(found["prefix"])) if found else None
 
 
-def read(body: Object, endpoint: Endpoint) -> Request:
+def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:
     tools = _schemas(("tools",), body.get("tools"))
     blocks = [block for block in tools if block.kind == "tool"]
     blocks += _content("system", ("instructions",), body.get("instructions"))
     preface = len(blocks)
     if isinstance(body.get("input"), str):
         blocks.append(Block("user", ("input",), body["input"]))
-    calls: dict[str, Block] = {}
-    for index, item in objects(body.get("input")):
+    start, known = common.already_read(("input",), body.get("input"), earlier)
+    blocks += known
+    calls = common.calls_in(known)
+    for index, item in objects(body.get("input"), start):
         blocks += _item(("input", index), item, calls)
     request = Request(
         body,
