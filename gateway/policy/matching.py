@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from gateway.policy.actions import GATEWAY_HOME_PATH, Action, Fetch, Run, Touch
-from gateway.policy.egress import HostPattern, as_address, normal_host
+from gateway.policy.egress import HostPattern, is_local, normal_host
 from gateway.policy.format import GATEWAY, PathRule, Rule, Shell, UrlRule
 from gateway.policy.globs import PathGlobs, Target, WordGlobs, beneath, word_matches
 from gateway.policy.provenance import has_untrusted, untrusted_target
@@ -88,9 +88,11 @@ class _ShellTest:
             len(globs) <= len(words) and all(map(word_matches, globs, words)) for globs in self.subcommands
         ):
             return False
+        for spellings in self.flags:
+            if not spellings.any_of(run.flags):
+                return False
         return (
-            all(spellings.any_of(run.flags) for spellings in self.flags)
-            and not self.no_flag.any_of(run.flags)
+            not self.no_flag.any_of(run.flags)
             and (not self.any_argument or self.any_argument.any_of(run.args))
             and not (self.no_argument and self.no_argument.any_of(run.args))
             and (not self.fed_by or self.fed_by.any_of(run.fed_by))
@@ -143,10 +145,8 @@ class _Hosts:
 
     def match(self, url: str, scene: Scene) -> bool:
         host, port = _host_and_port(url)
-        if self.gateway and port in scene.situation.gateway_ports:
-            address = as_address(host)
-            if address.is_loopback if address else host.rpartition(".")[2] == "localhost":
-                return True
+        if self.gateway and port in scene.situation.gateway_ports and is_local(host):
+            return True
         return any(pattern.matches(host, port) for pattern in self.patterns)
 
 

@@ -12,7 +12,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from multidict import CIMultiDict
 
@@ -37,6 +37,14 @@ class Refusal:
     message: str
 
 
+class Signs(NamedTuple):
+    """What a request's bytes show without being parsed."""
+
+    stand_in: bool = False  # it may hold the stand-in of a denied call
+    held: bool = False  # the provider may hold history that it lacks
+    workspace: tuple[bytes, ...] = ()  # the passages that may state the workspace
+
+
 class Call:
     """A model call on its way to the upstream. Untouched, it leaves as the bytes that came."""
 
@@ -56,7 +64,7 @@ class Call:
         self.refusal: Refusal | None = None
         self.edited_by: list[str] = []
         self.bytes = body  # as last committed
-        self.may_be_held = False  # set by the guard: the provider may hold history that the body lacks
+        self.signs = Signs()  # for the guard, which sets them
         self._wire = protocol
         self._endpoint = endpoint
         self._body: jsonio.Object | None = None

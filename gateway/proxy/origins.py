@@ -2,10 +2,12 @@
 
 import ipaddress
 from collections.abc import Collection
+from functools import lru_cache
 
 from aiohttp import web
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -19,8 +21,7 @@ def foreign(request: web.BaseRequest, hosts: Collection[str] = (), origins: Coll
         return "this is a base URL, not a forward proxy"
     host, origin = request.headers.get("host", "localhost").lower(), request.headers.get("origin")
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    local = (request.get_extra_info("sockname") or ("",))[0]
-    if not (is_loopback(name) or name == local or name in hosts):
+    if not (name in hosts or is_loopback(name) or name == (request.get_extra_info("sockname") or ("",))[0]):
         return f"the Host {host[:100]!r} is not this machine; list it under allow_hosts in gateway.toml to accept it"
     if origin is not None and origin.lower() != f"http://{host}" and origin not in origins:
         return f"the Origin {origin[:100]!r} is foreign; list it under allow_origins in gateway.toml to accept it"

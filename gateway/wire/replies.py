@@ -14,7 +14,7 @@ _OVERFLOW = re.compile(
     r"|input is too long|input token count.{0,40}exceeds",
     re.IGNORECASE,
 )
-_BETWEEN_DATA = re.compile(rb"\n\r?\n(?:(?:event|id|):[^\r\n]*+[\r\n]++){0,8}+data:")
+_DATA_LINE = re.compile(rb"\ndata:(.*)")
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 
 
@@ -58,11 +58,13 @@ def read_error(protocol: Protocol, body: bytes) -> Reply:
 
 def _one_line_events(body: bytes) -> list[Json] | None:
     """Nearly every stream has one line of JSON an event; parsing those as one array is four times faster."""
-    entries, count = _BETWEEN_DATA.subn(b",", b"\n\n" + body)
-    if (rest := entries.rstrip()).endswith(b"[DONE]"):
-        entries, count = rest.removesuffix(b"[DONE]").rstrip().removesuffix(b","), count - 1
-    events = loads_or_none(b"[" + entries[1:] + b"]") if entries.startswith(b",") else None
-    return events if isinstance(events, list) and len(events) == count else None
+    data = _DATA_LINE.findall(b"\n" + body)
+    if data and data[-1].strip() == b"[DONE]":
+        data.pop()
+    if body.startswith(sse.BOM) or (b"\r" in body and b"\rdata:" in body):
+        return None
+    events = loads_or_none(b"[" + b",".join(data) + b"]")
+    return events if isinstance(events, list) and len(events) == len(data) else None
 
 
 def _checked(reply: Reply) -> Reply:

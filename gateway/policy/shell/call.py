@@ -26,7 +26,7 @@ class Call:
         self.options: list[tuple[str, Value]] = []
         self.operands: list[Value] = []
         usual = VALUED.get(self.name, frozenset())
-        valued = usual.union(VALUED_AFTER.get((self.name,), ()))
+        valued = usual | more if (more := VALUED_AFTER.get((self.name,))) else usual
         index, ended = 0, False
         while index < len(self.args) and not (self.options and self.options[-1][0] in last):
             word = self.args[index]
@@ -37,7 +37,7 @@ class Call:
                     return self.args[index - 1 :]
                 self.operands.append(word)
                 if len(self.operands) < 4:
-                    valued = usual.union(VALUED_AFTER.get((self.name, *[each.text for each in self.operands]), ()))
+                    valued = usual | more if (more := VALUED_AFTER.get((self.name, *self.words))) else usual
                 continue
             if text == "--":
                 ended = True

@@ -54,6 +54,9 @@ class Expander(Reader):
 
     def fields(self, word: Word, scope: Scope, stdin: Value | None) -> list[Value]:
         """The arguments that a word becomes."""
+        if len(word) == 1 and word[0].kind == "bare" and "{" not in (text := word[0].text) and "~" not in text:
+            self.spend(1 + len(text) // 100)  # most words are just what they say
+            return [Value(text)]
         size = sum(len(part.text) for part in word)
         self.spend(len(word) + size // 100)
         if any(part.kind == "bare" and "{" in part.text for part in word):

@@ -44,6 +44,7 @@ _BLANK = re.compile(r"(?:[ \t\r]+|\\\n)*(?:#[^\n]*)?")
 _REDIRECT = re.compile(r"(\d{0,4}|\{\w{1,40}\})(<<<|<<-|<<|&>>|&>|>>|>\||>&|<&|<>|<(?!\()|>(?!\())")
 _OPERATOR = re.compile(r"&&|\|\||\|&|;;&|;;|;&|[;&|\n()]")
 _BARE = re.compile(r"[^ \t\r\n;&|<>()'\"\\$`]+")
+_PLAIN_WORD = re.compile(_BARE.pattern + r"+(?=[ \t\r\n;&|)]|\Z)")
 _INSIDE = {'"': re.compile(r'[^"\\$`]+'), "": re.compile(r"[^\\$`]+"), "}": re.compile(r"[^}'\"\\$`]+")}
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]")
 _BRACED = re.compile(r"[#!]?\w+(?:\[[\w@*]+\])?|[@*#?$!-]|")
@@ -241,8 +242,12 @@ class Scanner:
         return self.text.startswith(")", match.end())
 
     def word(self) -> Word:
-        parts: Word = []
         text = self.text
+        if plain := _PLAIN_WORD.match(text, self.at):
+            self.at = plain.end()
+            self.reader.spend(1)
+            return [Part("bare", plain[0])]
+        parts: Word = []
         while self.at < len(text):
             self.reader.spend(bool(parts))
             char = text[self.at]

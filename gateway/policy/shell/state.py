@@ -41,14 +41,12 @@ def joined(values: Iterable[Value], separator: str = "") -> Value:
     parts = [value for value in values if value != EMPTY or separator]
     if len(parts) == 1:
         return parts[0]
-    if sum(len(part.text) for part in parts) > MAX_TEXT:
+    if not parts:
+        return EMPTY
+    texts, programs, sources, stored = zip(*parts, strict=True)
+    if sum(map(len, texts)) > MAX_TEXT:
         raise TooComplex
-    return Value(
-        separator.join([part.text for part in parts]),
-        EMPTY.programs.union(*[part.programs for part in parts]),
-        EMPTY.sources.union(*[part.sources for part in parts]),
-        bool(parts) and all(part.stored for part in parts),
-    )
+    return Value(separator.join(texts), EMPTY.programs.union(*programs), EMPTY.sources.union(*sources), all(stored))
 
 
 @dataclass(slots=True)

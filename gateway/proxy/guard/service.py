@@ -17,7 +17,7 @@ from gateway.proxy.exchange import Exchange, Stop
 from gateway.proxy.guard import budget, held, history, injector
 from gateway.proxy.guard.asking import Asker
 from gateway.proxy.guard.workspaces import Workspaces
-from gateway.proxy.hooks import Call, Hooks, readable
+from gateway.proxy.hooks import Call, Hooks, Signs, readable
 from gateway.proxy.recorder import Recorder
 from gateway.store import injections
 from gateway.store.edits import Edits
@@ -37,14 +37,14 @@ class Guard:
         self.asker = Asker(config.home, config.attended)
         self.ports: list[int] = []
         self._profiles = profiles
-        self._signs = {
-            name: Finder([history.MARKER.encode(), *protocol.holding.held_history])
-            for name, protocol in wire.PROTOCOLS.items()
-        }
         self._held: Recent[str, Sequence[Passage]] = Recent(64)
         self._latest: Recent[str | None, Call] = Recent(16)
         self._home = str(config.user_home or Path.home())
         self._workspaces = Workspaces(profiles, self._home)
+        self._finders = {
+            name: Finder([history.MARKER.encode(), *protocol.holding.held_history, *self._workspaces.signs])
+            for name, protocol in wire.PROTOCOLS.items()
+        }
 
     def close(self) -> None:
         self.edits.close()
@@ -67,10 +67,9 @@ class Guard:
 
     async def edit(self, call: Call, protocol: wire.Protocol, exchange: Exchange) -> None:
         """Runs with no policy too: the provider must go on seeing its own history."""
-        marker, *held_signs = self._signs[protocol.name].find(call.bytes)
-        call.may_be_held = any(at >= 0 for at in held_signs)
+        call.signs = self._signs(call.bytes, protocol)
         authors = []
-        if (marker >= 0 or call.may_be_held) and self._restore(call, protocol, needed=marker >= 0):
+        if (call.signs.stand_in or call.signs.held) and self._restore(call, protocol):
             call.changed()
             authors.append("the guard")
         if await self._inject(call, exchange):
@@ -78,11 +77,17 @@ class Guard:
             authors.append("injection")
         call.commit(*authors)
 
-    def _restore(self, call: Call, protocol: wire.Protocol, needed: bool) -> bool:
+    def _signs(self, body: bytes, protocol: wire.Protocol) -> Signs:
+        marker, *places = self._finders[protocol.name].find(body)
+        split = len(protocol.holding.held_history)
+        passages = [body[at : at + 300] for at in places[split:] if at >= 0]
+        return Signs(marker >= 0, max(places[:split], default=-1) >= 0, tuple(passages))
+
+    def _restore(self, call: Call, protocol: wire.Protocol) -> bool:
         try:
             return bool((request := readable(call)) and history.restore(request, protocol, self.edits))
         except sqlite3.Error as error:
-            if needed:
+            if call.signs.stand_in:
                 raise Stop(503, f"cannot read the stored edits of this conversation: {error}") from None
             return False
 

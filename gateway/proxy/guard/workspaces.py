@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from gateway.base.finder import Finder
 from gateway.base.recent import Recent
 from gateway.harnesses.profile import Profile
 from gateway.policy import conversation
@@ -18,7 +17,7 @@ class Workspaces:
         self._patterns = list(dict.fromkeys(pattern for profile in profiles.values() for pattern in profile.workspace))
         # The literal start of each pattern can be looked for without parsing.
         starts = (_LITERAL_START.search(pattern.pattern) for pattern in self._patterns)
-        self._signs = Finder(list(dict.fromkeys(start[0].encode() for start in starts if start)))
+        self.signs = list(dict.fromkeys(start[0].encode() for start in starts if start))
         self._known: Recent[tuple[object, ...], str] = Recent(256)
         here = Path.cwd()
         self._fallback = "/workspace" if Path(home).is_relative_to(here) else str(here)
@@ -31,10 +30,10 @@ class Workspaces:
 
     def _stated(self, call: Call) -> str | None:
         """From the harness's own text, never from a tool result. A conversation states it the same way throughout."""
-        key = tuple(call.bytes[at : at + 300] for at in self._signs.find(call.bytes) if at >= 0)
+        key = call.signs.workspace
         if key and (known := self._known.get(key)) is not None:
             return known
-        request = readable(call) if key or call.may_be_held else None
+        request = readable(call) if key or call.signs.held else None
         if request is None:
             return None
         found = (
@@ -42,6 +41,6 @@ class Workspaces:
             or self._known.get((request.previous_id,))
             or ""
         )
-        if key and not call.may_be_held:
+        if key and not call.signs.held:
             self._known.put(key, found)
         return found
