@@ -4,15 +4,15 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Run, Touch, Unknown
 from gateway.policy.egress import EgressPolicy
 from gateway.policy.format import Budget, McpServer, Rule
-from gateway.policy.globs import WordGlobs, is_wild, word_matches
+from gateway.policy.globs import WordGlobs, word_matches
 from gateway.policy.injection import Injection
-from gateway.policy.matching import Matcher, Scene
+from gateway.policy.matching import MAX_NAME, Matcher, Scene
 from gateway.policy.servers import ServerRules
 from gateway.policy.tools import Toolbox, Use
 from gateway.policy.verdict import LEVELS, Level, Situation, Verdict
@@ -59,25 +59,28 @@ class _Index:
         self.matchers = [Matcher(rule) for rule in rules]
         self.reads_actions = any(one.on_actions for one in self.matchers)
         self._always: set[int] = set()
-        self._by_key: dict[object, set[int]] = defaultdict(set)  # a program, an access or a type of action
+        self._by_key: dict[object, set[int]] = defaultdict(set)  # an access or a type of action
         for number, rule in enumerate(rules):
-            keys: list[object] = []
-            for shell in rule.shell:
-                keys += [Run if is_wild(name) else name.lower() for name in shell.program or ["*"]]
-            keys = keys or [(access,) for path in rule.path for access in path.access] or [Fetch] * bool(rule.url)
+            accesses: list[object] = [access for path in rule.path for access in path.access]
+            keys = [Run] if rule.shell else accesses or [Fetch] * bool(rule.url)
             for key in keys:
                 self._by_key[key].add(number)
             if not keys:
                 self._always.add(number)
         self.exceptions = [(one, WordGlobs(one.rule.overrides)) for one in self.matchers if one.rule.overrides]
+        self._by_program = lru_cache(512)(self._about_program)
 
     def candidates(self, use: Use) -> list[Matcher]:
         numbers = set(self._always)
         for action in use.actions:
-            numbers.update(self._by_key.get(type(action), ()))
-            if isinstance(action, Run | Touch):
-                numbers.update(self._by_key.get(action.program if isinstance(action, Run) else (action.access,), ()))
+            if isinstance(action, Run):
+                numbers |= self._by_program(action.program) if len(action.program) < MAX_NAME else self._by_key[Run]
+            else:
+                numbers.update(self._by_key.get(action.access if isinstance(action, Touch) else type(action), ()))
         return [self.matchers[number] for number in sorted(numbers)]
+
+    def _about_program(self, program: str) -> set[int]:
+        return {number for number in self._by_key[Run] if self.matchers[number].tests_for(program)}
 
 
 @dataclass(frozen=True)

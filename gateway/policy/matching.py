@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import regex
 
 SEARCH_SECONDS = 0.1  # for all the regular expressions of one call together
+MAX_NAME = 256  # what is found out about a longer program's name is not kept
 PATH_VARIABLES = ("$GATEWAY_HOME", "$POLICY", "$HOME")
 _PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ftp": 21, "ssh": 22}
 
@@ -74,6 +75,7 @@ class _ShellTest:
     def __init__(self, shell: Shell) -> None:
         self.program = WordGlobs(shell.program, ignore_case=True)
         self.subcommands = [text.split() for text in shell.subcommand]
+        self.first_words = WordGlobs(words[0] if words else "*" for words in self.subcommands)
         self.flags = [WordGlobs(spellings) for spellings in (shell.any_flag, *shell.all_flags) if spellings]
         self.no_flag = WordGlobs(shell.no_flag)
         self.any_argument, self.no_argument = WordGlobs(shell.any_argument), WordGlobs(shell.no_argument)
@@ -84,6 +86,8 @@ class _ShellTest:
     def holds(self, run: Run, scene: Scene, sure: bool) -> bool:
         """The program is not looked at: `Matcher` tries only the tests that it fits."""
         words = run.subcommand
+        if self.subcommands and words and not self.first_words.any_of(words[:1]):
+            return False
         if self.subcommands and not any(
             len(globs) <= len(words) and all(map(word_matches, globs, words)) for globs in self.subcommands
         ):
@@ -223,8 +227,8 @@ class Matcher:
     def _fits_names(self, names: tuple[str, ...]) -> bool:
         return (not self._tool or self._tool.any_of(names)) and not self._not_tool.any_of(names)
 
-    def _tests_for(self, program: str) -> Sequence[Any]:
-        return (self._for_program if len(program) < 256 else self._shell_tests)(program)
+    def tests_for(self, program: str) -> Sequence[Any]:
+        return (self._for_program if len(program) < MAX_NAME else self._shell_tests)(program)
 
     def _shell_tests(self, program: str) -> Sequence[_ShellTest]:
         return [test for test in self._tests[0][1] if not test.program or test.program.any_of((program,))]
@@ -239,7 +243,7 @@ class Matcher:
             met = []
             for action in use.actions:
                 if type(action) is kind:
-                    for test in self._tests_for(action.program) if isinstance(action, Run) else tests:
+                    for test in self.tests_for(action.program) if isinstance(action, Run) else tests:
                         if test.holds(action, scene, sure):
                             met.append(action)
                             break

@@ -141,13 +141,15 @@ def _effects(
     found = Found()
     specs = [spec for spec in specs if not spec.when or spec.applies(arguments)]
     # Where one harness's tool takes a working directory, another's of that name must not place the command elsewhere.
-    specs.sort(key=lambda spec: not any(pick(arguments, spec.cwd)))
+    specs.sort(key=lambda spec: not (spec.cwd and any(pick(arguments, spec.cwd))))
     seen: list[Json] = []
     for spec in specs:
         commands = pick(arguments, spec.shell)
         started = (commands, *texts(arguments, spec.interpreter))
-        actions += spec.actions(arguments, place, guessed, [] if started in seen else commands)
+        unread = [] if started in seen else commands
         seen += [(commands,), started]
+        if unread or not spec.only_runs:
+            actions += spec.actions(arguments, place, guessed, unread)
         for script in texts(arguments, spec.script):
             javascript_calls(script, found)
         for code in texts(arguments, spec.code) if spec.module else ():

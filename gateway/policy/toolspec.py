@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal
 
 from pydantic import Field
@@ -54,6 +55,11 @@ class ToolSpec(Strict):
     @property
     def inert(self) -> bool:
         return self.model_fields_set <= {"names", "like", "when"}
+
+    @cached_property
+    def only_runs(self) -> bool:
+        """Whether all that it does follows from its commands."""
+        return self.model_fields_set <= {"names", "like", "when", "shell", "interpreter", "cwd"}
 
     def applies(self, arguments: Json) -> bool:
         for key, pattern in self.when.items():
@@ -115,6 +121,8 @@ def pick(arguments: Json, keys: list[str]) -> list[Json]:
     for key in keys:
         if key == ".":
             values = [arguments] if isinstance(arguments, str) else []
+        elif isinstance(arguments, dict) and key.partition(".")[0] not in arguments:
+            continue
         else:
             values = [arguments]
             for step in key.split("."):

@@ -20,10 +20,10 @@ from gateway.store.database import FILE_NAME, Row, insert, is_busy, open_store, 
 from gateway.store.library import Database
 from gateway.store.migrations import MIGRATIONS
 from gateway.store.portable import TABLES, Exporter, Table, with_previous_call
+from gateway.store.writer import MAX_CHAIN
 from gateway.wire.encoding import zstd
 from gateway.wire.jsonio import Json, compact, dumps, loads, loads_or_none
 
-_MAX_CHAIN = 100  # as in the writer
 _TYPES = {"INTEGER": (int,), "REAL": (int, float), "TEXT": (str,), "BLOB": (bytes, str)}
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, sqlite3.Error, zstd.ZstdError)
 
@@ -225,7 +225,7 @@ class _Merger:
             sql = "UPDATE contents SET frame = ?, reply = ? WHERE call = ? AND frame IS NULL"
             return bool(frame and self._db.execute(sql, [packing.pack(frame), reply, call]).rowcount)
         same_thread = base and scalar(self._db, "SELECT thread FROM calls WHERE id = ?", base.call) == row["thread"]
-        if not (base and same_thread and base.depth < _MAX_CHAIN):
+        if not (base and same_thread and base.depth < MAX_CHAIN):
             base = Resolved(0, [], None, 0)
         stored: Row = {"call": call, "base": base.call or None, "blocks": compact(packing.difference(ids, base.ids))}
         stored |= {"layout": compact(held["layout"]), "reply": reply}

@@ -13,7 +13,7 @@ from gateway.store.database import Row, insert, scalar, writing
 from gateway.store.library import Database
 from gateway.wire.jsonio import Json, compact, dumps
 
-_MAX_CHAIN = 100  # every hundredth call stands alone, which bounds the work of reading one back
+MAX_CHAIN = 100  # every hundredth call stands alone, which bounds the work of reading one back
 
 
 @dataclass(slots=True)
@@ -39,8 +39,8 @@ class Writer:
     def __init__(self, db: Database, keep_bodies: bool = True) -> None:
         self.db = db
         self._keep_bodies = keep_bodies
-        self._block_ids: Recent[bytes, int] = Recent(8000)
-        self._bases: Recent[str, Resolved] = Recent(64)
+        self._block_ids: Recent[bytes, int] = Recent(4000)
+        self._bases: Recent[str, tuple[Resolved, list[Counted]]] = Recent(64)
         self._prunes: int | None = None
 
     def write(self, entry: Entry) -> int:
@@ -104,12 +104,13 @@ class Writer:
         return call
 
     def _write_contents(self, entry: Entry, call: int, previous: int | None) -> None:
-        base = self._bases.get(entry.thread.id)
+        base, written = self._bases.get(entry.thread.id) or (None, [])
+        ids = base.ids[: len(written)] if base and entry.blocks[: len(written)] == written else []
+        ids += [self._block_ids.get(one.hash) or self._write_block(one, entry) for one in entry.blocks[len(ids) :]]
         if previous and (base is None or base.call != previous):
             base = contents.resolve(self.db, previous)
-        if base and (base.depth >= _MAX_CHAIN or not previous):
+        if base and (base.depth >= MAX_CHAIN or not previous):
             base = None
-        ids = [self._block_ids.get(block.hash) or self._write_block(block, entry) for block in entry.blocks]
         frame = reply = None
         if self._keep_bodies and entry.frame is not None:
             frame = b"[" + redact(entry.frame, entry.credentials) + b"," + entry.paths + b"]"
@@ -124,7 +125,9 @@ class Writer:
             "reply": reply,
         }
         insert(self.db, "contents", row)
-        self._bases.put(entry.thread.id, Resolved(call, ids, frame, base.depth + 1 if base else 1))
+        # Blocks that the provider held may lack their text, which a later request could bring.
+        written = [] if any(entry.layout.held) else entry.blocks
+        self._bases.put(entry.thread.id, (Resolved(call, ids, frame, base.depth + 1 if base else 1), written))
 
     def _write_block(self, block: Counted, entry: Entry) -> int:
         found = self.db.execute("SELECT id, body IS NOT NULL FROM blocks WHERE hash = ?", [block.hash]).fetchall()
