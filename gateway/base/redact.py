@@ -74,7 +74,8 @@ def _without(secret: bytes, data: bytes) -> bytes:
 
 
 def _spans(data: bytes) -> Iterable[tuple[int, int]]:
-    yield from (found.span(1) for found in _URL_PASSWORD.finditer(data))
+    if b"@" in data:
+        yield from (found.span(1) for found in _URL_PASSWORD.finditer(data))
     if not (words := _long_words(data)):
         return
     for prefix in [prefix for prefix in _KEYS if prefix in words]:

@@ -5,6 +5,7 @@ import click
 
 from gateway.base import paths, units
 from gateway.cli import output
+from gateway.store import injections
 from gateway.store.database import open_store
 from gateway.store.merge import merge
 
@@ -19,6 +20,8 @@ def command(files: tuple[Path, ...], as_json: bool) -> None:
     """
     with closing(open_store(paths.home())) as db:
         result = merge(db, files)
+        if injections.any_stored(db):
+            injections.raise_flag(paths.home())
     if as_json:
         output.print_json(result)
     else:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sqlite3
 import threading
 import time
 from dataclasses import dataclass
@@ -33,6 +34,8 @@ class Edits:
         self.reader, self._writer = open_store(home), open_store(home)
         self._writer.execute("PRAGMA synchronous=FULL")
         self._lock = threading.Lock()
+        self._home, self._flag = home, str(home / injections.FLAG)
+        self._injected: bool | None = None
         self._known: Recent[str, Blocked] = Recent(1000)
 
     def close(self) -> None:
@@ -55,8 +58,18 @@ class Edits:
             insert(self._writer, "blocked_calls", row)
 
     def settle_injection(self, row: Row, text: str, after: int, times: int) -> Row | None:
+        try:
+            injections.raise_flag(self._home)
+        except OSError as error:
+            raise sqlite3.OperationalError(f"{error.filename}: {error.strerror}") from None
         with self._lock:
             return injections.settle(self._writer, row, text, after, times)
+
+    def may_repeat_injection(self, label: str | None) -> bool:
+        if self._injected is None:
+            self._injected = injections.any_stored(self.reader)
+        self._injected = self._injected or os.access(self._flag, os.F_OK)
+        return self._injected and injections.may_apply(self.reader, label)
 
     def by_token(self, token: str) -> Blocked | None:
         found = self._known.get(token)

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections import defaultdict
+from pathlib import Path
 
 from gateway.meter import canary
 from gateway.store.database import Row, insert, rows, scalar, writing
@@ -10,6 +11,7 @@ from gateway.store.library import Database
 from gateway.store.writer import scrubbed
 from gateway.wire.jsonio import compact
 
+FLAG = "injected"
 _LIVE_SECONDS = 7 * 86400
 
 
@@ -28,6 +30,15 @@ def settle(db: Database, row: Row, text: str, after: int, times: int | None) -> 
             row |= {"canary": mark, "text": text.replace(canary.PLACEHOLDER, mark)}  # exact: it is the user's own text
         insert(db, "injections", row)
     return row if "canary" in row else None
+
+
+def raise_flag(home: Path) -> None:
+    """Tell running gateways that the store may hold injections. Until then they spare every call a query."""
+    (home / FLAG).touch(0o600)
+
+
+def any_stored(db: Database) -> bool:
+    return bool(scalar(db, "SELECT 1 FROM injections LIMIT 1"))
 
 
 def may_apply(db: Database, label: str | None) -> bool:

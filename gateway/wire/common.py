@@ -94,7 +94,7 @@ def as_results(blocks: list[Block], call_id: str, origin: Block | None) -> list[
 
 
 def already_read(path: Path, entries: Json, earlier: Sequence[Request]) -> tuple[int, list[Block]]:
-    """How many leading entries of the history are an earlier request's very objects, and their blocks there."""
+    """How many leading entries of a list are an earlier request's very objects, and their blocks there."""
     best, most = None, 0
     for request in earlier if isinstance(entries, list) else ():
         old = arr(dig(request.body, *path))
@@ -107,7 +107,7 @@ def already_read(path: Path, entries: Json, earlier: Sequence[Request]) -> tuple
     if best is None:
         return 0, []
     end = (*path, most)
-    return most, [block for block in best.blocks if block.path[: len(path)] == path and block.path < end]
+    return most, [block for block in best.blocks if path < block.path < end]
 
 
 def calls_in(blocks: list[Block]) -> dict[str, Block]:

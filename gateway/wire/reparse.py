@@ -14,6 +14,7 @@ from gateway.wire.jsonio import Json, Object, loads
 KEPT_BYTES = 6 << 20
 _KEPT_VALUES = 64
 _SMALLEST_DOCUMENT, _SMALLEST_VALUE = 8000, 1000
+_WINDOW = 1 << 14
 _MAX_PIECES = 20_000  # beyond this, parsing them one by one is too slow
 
 _SPACE = rb"[ \t\r\n]*+"
@@ -28,13 +29,14 @@ class _Known(NamedTuple):
     """The entries of a list, or a single other value."""
 
     place: tuple[bytes, bool]  # its key, and whether it is a list
-    raw: bytes
+    raw: memoryview  # of the document that it was last seen in
+    held: int  # that document's size
     ends: list[int]  # in `raw`, of each entry
     values: list[Json]
 
     def shared(self, data: bytes, at: int) -> int:
         """How many of the entries stand in `data` from `at` on."""
-        raw, ends, checked = memoryview(self.raw), self.ends, 0
+        raw, ends, checked = self.raw, self.ends, 0
 
         def differs(number: int) -> bool:
             nonlocal checked
@@ -60,7 +62,7 @@ class Reparser:
             return loads(data)
         finally:
             del self._known[_KEPT_VALUES:]
-            while sum(len(one.raw) for one in self._known) > KEPT_BYTES:
+            while sum({id(one.raw.obj): one.held for one in self._known}.values()) > KEPT_BYTES:
                 self._known.pop()
         return loads(data) if data[end:].strip(b" \t\r\n") else value
 
@@ -70,7 +72,7 @@ class _Pass:
 
     def __init__(self, data: bytes, known: list[_Known]) -> None:
         self._data, self._known = data, known
-        self._text = data.decode("latin-1")  # a character a byte, so that the scanner's places are the bytes'
+        self._window, self._window_at = "", 0
         self._pieces = 0
 
     def object(self, at: int, nested: bool) -> tuple[Object, int]:
@@ -118,8 +120,8 @@ class _Pass:
         if known and 2 * known.ends[count - 1] >= len(known.raw):  # this one succeeds it
             self._known[:] = [one for one in self._known if one is not known]
         if ends[-1] >= _SMALLEST_VALUE:
-            raw = known.raw if known and count == len(ends) == len(known.ends) else self._data[start : start + ends[-1]]
-            self._known.insert(0, _Known(place, raw, ends, values[:]))
+            raw = memoryview(self._data)[start : start + ends[-1]]
+            self._known.insert(0, _Known(place, raw, len(self._data), ends, values[:]))
         return values, at
 
     def _longest(self, place: tuple[bytes, bool], start: int) -> tuple[_Known | None, int]:
@@ -133,8 +135,25 @@ class _Pass:
         self._pieces += 1
         if self._pieces > _MAX_PIECES:
             raise ValueError("too many pieces")
-        end = _SCANNER.raw_decode(self._text, at)[1]
+        end = self._end_of(at)
         return loads(self._data[at:end]), end
+
+    def _end_of(self, at: int) -> int:
+        """The scanner takes text. In Latin-1 a character is a byte, so its places are those of the bytes."""
+        size = _WINDOW
+        while True:
+            is_whole = self._window_at + len(self._window) == len(self._data)
+            if self._window_at <= at < self._window_at + len(self._window):
+                try:
+                    end = _SCANNER.raw_decode(self._window, at - self._window_at)[1]
+                    if end < len(self._window) or is_whole:
+                        return self._window_at + end
+                except ValueError:
+                    if is_whole:
+                        raise
+            elif at >= len(self._data):
+                raise ValueError("cut short")
+            self._window, self._window_at, size = self._data[at : at + size].decode("latin-1"), at, size * 16
 
     def _expect(self, pattern: re.Pattern[bytes], at: int) -> re.Match[bytes]:
         if found := pattern.match(self._data, at):

@@ -97,7 +97,7 @@ class Guard:
             self._latest.put(call.label, call)
         wanted = bool(policy.injections)
         try:
-            wanted = wanted or injections.may_apply(self.edits.reader, call.label)
+            wanted = wanted or self.edits.may_repeat_injection(call.label)
             request = readable(call) if wanted else None
             return request is not None and await injector.inject(self, policy, call, request, exchange)
         except sqlite3.Error as error:

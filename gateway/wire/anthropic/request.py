@@ -36,17 +36,18 @@ def match(path: str) -> Endpoint | None:
 
 def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:
     reader = _Reader()
-    for index, tool in objects(body.get("tools")):
+    # Deferred tools enter where the history refers to them, so with any, all is read anew.
+    earlier = [one for one in earlier if not one.defers]
+    start, reader.blocks = common.already_read(("tools",), body.get("tools"), earlier)
+    for index, tool in objects(body.get("tools"), start):
         reader.tool(("tools", index), tool)
-    reader.blocks += reader.content("system", ("system",), body.get("system"))
-    for block in reader.blocks:
+    defers = bool(reader.deferred)
+    for block in reader.content("system", ("system",), body.get("system")):
         if block.kind == "system" and string(block.value).startswith("x-anthropic-billing-header:"):
             block.label = BILLING_HEADER
+        reader.blocks.append(block)
     preface = len(reader.blocks)
-    # Deferred tools enter where the history refers to them, so they make it depend on the tools.
-    defers = bool(reader.deferred)
-    plain = [] if defers else [one for one in earlier if not one.defers]
-    start, known = common.already_read(("messages",), body.get("messages"), plain)
+    start, known = common.already_read(("messages",), body.get("messages"), [] if defers else earlier)
     reader.blocks += known
     reader.calls = common.calls_in(known)
     for index, message in objects(body.get("messages"), start):
