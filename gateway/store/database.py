@@ -15,6 +15,8 @@ from gateway.store.migrations import MIGRATIONS
 
 FILE_NAME = "gateway.db"
 _BUSY_SECONDS = 5
+_PAGE_BYTES = 1024  # a call changes a few bytes in each of many pages, and each page is logged whole
+_LOG_BYTES = 400 << 10  # a small log keeps the store's size on disk close to the size of its content
 
 type Row = dict[str, Any]
 
@@ -42,8 +44,8 @@ def open_store(home: Path, *, create: bool = True) -> Database:
     db = Database(connection, execute_plugins=False)
     try:
         _migrate(db, path)
-        # A small log keeps the store's size on disk close to the size of its content.
-        for pragma in ("foreign_keys=ON", "synchronous=NORMAL", "wal_autocheckpoint=64", "journal_size_limit=262144"):
+        log = f"wal_autocheckpoint={_LOG_BYTES // scalar(db, 'PRAGMA page_size')}", f"journal_size_limit={_LOG_BYTES}"
+        for pragma in ("foreign_keys=ON", "synchronous=NORMAL", *log):
             db.execute(f"PRAGMA {pragma}")
     except BaseException as error:
         db.close()
@@ -98,6 +100,7 @@ def scalar(db: Database, sql: str, *values: Any) -> Any:
 def _migrate(db: Database, path: Path) -> None:
     if _version(db, path) == len(MIGRATIONS):
         return
+    db.execute(f"PRAGMA page_size={_PAGE_BYTES}")  # has an effect on a new file only
     for attempt in range(_BUSY_SECONDS * 20, -1, -1):  # SQLite does not wait for this lock by itself
         try:
             db.execute("PRAGMA journal_mode=WAL").fetchall()
