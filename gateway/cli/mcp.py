@@ -9,6 +9,8 @@ import click
 
 from gateway.base import paths
 from gateway.base.errors import printable
+from gateway.harnesses import SECRET_PREFIX
+from gateway.proxy.mcp.opening import Guard, only_judges_calls
 from gateway.proxy.mcp.stdio import Watcher, wrap
 
 if TYPE_CHECKING:
@@ -35,10 +37,11 @@ if TYPE_CHECKING:
 def command(name: str, policies: tuple[str, ...], words: tuple[str, ...], **options: Any) -> None:
     """Run a stdio MCP server, recording its calls and pinning its tools. No gateway needs to be running."""
     # `gateway run` keeps every server's secrets in these. The harness has filled in this one's by now.
-    env = {key: value for key, value in os.environ.items() if not key.startswith("GATEWAY_SECRET_")}
+    env = {key: value for key, value in os.environ.items() if not key.startswith(SECRET_PREFIX)}
     if options["home"]:
         os.environ["GATEWAY_HOME"] = options["home"]
-    guarded = bool(policies) or _configures_policies()
+    configured = _configures_policies()
+    guarded = bool(policies) or configured
 
     def make() -> "Inspector":
         from gateway.cli.warnings import warn_on_stderr
@@ -48,8 +51,9 @@ def command(name: str, policies: tuple[str, ...], words: tuple[str, ...], **opti
         passed = {key: options[key] for key in ("dry_run", "workspace", "run", "label")}
         return inspector_for(name, words, env, policies if guarded else None, bodies=not options["no_bodies"], **passed)
 
-    guard = make() if guarded else None
-    rules = guard.server.policy().mcp_server(name) if guard else None
+    guard, rules = Guard(make) if guarded else None, None
+    if guard and (configured or not only_judges_calls(policies)):
+        rules = _loaded(guard).server.policy().mcp_server(name)
     child_env = env
     if options["clean_env"] or options["pass_env"] or (rules and rules.cleans_env):
         from gateway.proxy.mcp.wrapped import without_secrets
@@ -64,13 +68,21 @@ def command(name: str, policies: tuple[str, ...], words: tuple[str, ...], **opti
     if watcher:
         watcher.close()
     if guard:
-        guard.close("the server ended before it answered")
-        guard.server.store.close()
+        inspector = _loaded(guard)
+        inspector.close("the server ended before it answered")
+        inspector.server.store.close()
     if status < 0:  # die as the server did
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     sys.exit(status if status >= 0 else 128 - status)
+
+
+def _loaded(guard: Guard) -> "Inspector":
+    if inspector := guard.inspector():
+        return inspector
+    assert guard.failure
+    raise guard.failure
 
 
 def _configures_policies() -> bool:

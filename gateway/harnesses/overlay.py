@@ -8,15 +8,13 @@ from itertools import count
 from typing import Any
 
 from gateway.base.errors import UserError
-from gateway.harnesses import configfiles
+from gateway.harnesses import SECRET_PREFIX, configfiles
 from gateway.harnesses.command import flags, lists, program_at
 from gateway.harnesses.mirror import substitute
 from gateway.harnesses.recipe import Overlay
 from gateway.harnesses.settings import Settings
 
 type Changes = Mapping[tuple[str, ...], Any]
-
-SECRET_PREFIX = "GATEWAY_SECRET_"
 
 
 def lay_over(

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gateway.harnesses import SECRET_PREFIX
 from gateway.harnesses.launch import prepare
-from gateway.harnesses.overlay import SECRET_PREFIX
 from gateway.harnesses.profile import Profile
 
 

@@ -80,6 +80,24 @@ def test_a_broken_store_does_not_break_a_watched_server_and_a_missing_server_is_
     assert cli("mcp", "--name", "x", "--", "no-such-server").returncode == 127
 
 
+def test_a_built_in_pack_judges_the_first_call_and_pins_the_opening_that_passed_before_it_had_loaded(talk, home):
+    options = ["--policy", "builtin:default"]
+    (_, listed, denied), errors, _ = talk(START, LIST, call("bash", command="rm -rf ~"), options=options)
+    assert denied["isError"] and "called bash" not in errors
+    with closing(open_store(home)) as db:
+        pinned = {row["name"] for row in rows(db, "SELECT name FROM pins WHERE kind = 'tool'")}
+    assert pinned == {tool["name"] for tool in listed["tools"]}
+
+
+@pytest.mark.parametrize("opening", [[], [START]], ids=["at once", "after the opening"])
+def test_a_guard_that_cannot_load_passes_no_call(talk, home, opening):
+    (home / "harnesses").mkdir(parents=True)
+    (home / "harnesses/mine.toml").write_text("title = ")
+    results, errors, status = talk(*opening, call("add"), options=["--policy", "builtin:default"])
+    assert results[-1] is None and "called add" not in errors
+    assert "mine.toml" in errors and "Traceback" not in errors and status == 1
+
+
 def test_a_denied_or_hidden_call_never_reaches_the_server_and_a_large_result_is_cut(talk, home):
     policy = """
         [[rule]]

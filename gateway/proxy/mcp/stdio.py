@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING
 
+from gateway.proxy.mcp.opening import Guard
+
 if TYPE_CHECKING:
     from gateway.proxy.mcp.inspector import Inspector, Step
 
@@ -73,7 +75,7 @@ class Watcher:
         inspector.server.store.close()
 
 
-def wrap(command: Sequence[str], env: Mapping[str, str], guard: "Inspector | None", watcher: Watcher | None) -> int:
+def wrap(command: Sequence[str], env: Mapping[str, str], guard: Guard | None, watcher: Watcher | None) -> int:
     """Relay until the server ends, and return its status; negative for a signal. Raises OSError if it cannot start."""
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, bufsize=0)
     assert child.stdin and child.stdout
@@ -89,13 +91,30 @@ def wrap(command: Sequence[str], env: Mapping[str, str], guard: "Inspector | Non
         if step.reply is not None:
             to_client.send(step.reply)
 
+    def inspector_for(from_client: bool, line: bytes) -> "Inspector | None":
+        """None if the line passes as it is. Raises EOFError if nothing may pass."""
+        if guard is None or guard.keeps(from_client, line):
+            return None
+        if inspector := guard.inspector():
+            return inspector
+        raise EOFError
+
+    def load(guard: Guard) -> None:
+        guard.answered.wait(1)  # loading competes for the interpreter, so the handshake goes first
+        if not guard.inspector():
+            child.kill()
+
     def from_client() -> None:
         for line in _lines(0):
             if watcher:
                 watcher.saw(True, line)
-            if guard is None:
+            try:
+                inspector = inspector_for(True, line)
+            except EOFError:
+                break
+            if inspector is None:
                 to_server.send(line, exact=True)
-            elif wait := (step := guard.from_client(line)).wait:
+            elif wait := (step := inspector.from_client(line)).wait:
                 held.append(threading.Thread(target=lambda wait: take(wait()), args=[wait], daemon=True))
                 held[-1].start()
             else:
@@ -108,14 +127,22 @@ def wrap(command: Sequence[str], env: Mapping[str, str], guard: "Inspector | Non
         for line in _lines(descriptor):
             if watcher:
                 watcher.saw(False, line)
-            edited = guard.from_server(line) if guard else line
+            try:
+                inspector = inspector_for(False, line)
+            except EOFError:
+                break
+            edited = inspector.from_server(line) if inspector else line
             if not to_client.send(edited, exact=edited is line):
                 break
             if watcher:
                 watcher.passed_on()
+            if guard:
+                guard.answered.set()
         assert child.stdout
         child.stdout.close()
 
+    if guard:
+        threading.Thread(target=load, args=[guard], daemon=True).start()
     threading.Thread(target=from_client, daemon=True).start()
     reader = threading.Thread(target=from_server, args=[child.stdout.fileno()], daemon=True)
     reader.start()
