@@ -152,7 +152,7 @@ class Accountant:
                 return self._tally.read(exchange.request, protocol, endpoint)
             except (ValueError, RecursionError) as error:
                 if not quiet:
-                    self._unreadable(exchange, f"the request is malformed JSON ({error})")
+                    self._unreadable(exchange, f"the request is malformed JSON, or too large to read ({error})")
         return Request({}, endpoint.operation, endpoint.model)
 
     def _reply(self, exchange: Exchange, protocol: Protocol) -> Reply:

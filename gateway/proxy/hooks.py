@@ -75,6 +75,8 @@ class Call:
     def body(self) -> jsonio.Object:
         """The provider's own JSON, parsed on first use. Call `changed()` after editing it."""
         if self._body is None:
+            if jsonio.is_crowded(self.bytes):
+                raise ValueError(f"the request cannot be read: {jsonio.CROWDED}")
             body = jsonio.loads(self.bytes)
             if not isinstance(body, dict):
                 raise ValueError("the request body is not a JSON object")

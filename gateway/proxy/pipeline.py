@@ -109,11 +109,14 @@ class Pipeline:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks = []
         try:
-            while chunk := await request.content.readany():
-                chunks.append(chunk)
-                exchange.request_bytes += len(chunk)
-                if exchange.request_bytes > self.config.max_body:
-                    raise self._too_large()
+            async with asyncio.timeout(self.config.timeout):
+                while chunk := await request.content.readany():
+                    chunks.append(chunk)
+                    exchange.request_bytes += len(chunk)
+                    if exchange.request_bytes > self.config.max_body:
+                        raise self._too_large()
+        except TimeoutError:
+            raise Stop(408, f"the request body did not arrive within {self.config.timeout:g} s") from None
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):
             raise Stop(400, "the request body was cut short or badly framed") from None
         return b"".join(chunks)

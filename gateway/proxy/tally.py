@@ -42,6 +42,8 @@ class Tally:
 
     def read(self, data: bytes, protocol: Protocol, endpoint: Endpoint) -> Request:
         """Raises ValueError. The result shares objects with other requests, and must not be edited."""
+        if jsonio.is_crowded(data):
+            raise ValueError(jsonio.CROWDED)
         body = self._reparser.loads(data)
         if not isinstance(body, dict):
             raise ValueError("not an object")

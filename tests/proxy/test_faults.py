@@ -278,6 +278,31 @@ async def test_slow_and_vanishing_clients_hold_up_nobody(gateway, upstream):
     assert "relay" not in running.gateway.faults.counts and not running.gateway.recorder.lost
 
 
+async def test_a_client_that_never_finishes_its_request_is_told_so(gateway, upstream):
+    running = await gateway(upstream.url, timeout=0.2)
+    reader, writer = await asyncio.open_connection("127.0.0.1", running.gateway.port)
+    with closing(writer):
+        writer.write(f"POST {MESSAGES} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: 9\r\n\r\n{{".encode())
+        assert b" 408 " in await reader.readline()
+    assert "did not arrive" in (await running.last())["error"] and not upstream.seen
+
+
+async def test_a_request_of_millions_of_objects_is_never_parsed(gateway, guarded, upstream):
+    body = b'{"model": "m", "messages": [' + b"{}," * 3_000_000 + b"{}]}"
+    running = await gateway(upstream.url)
+    assert (await running.send(MESSAGES, body)).status == 200
+    assert "2,000,000" in (await running.last())["note"]
+    reply = await (await guarded(upstream.url, 'include = ["builtin:strict"]')).send(MESSAGES, body)
+    assert reply.status == 413 and b"2,000,000" in reply.body and len(upstream.seen) == 1
+
+
+async def test_a_reply_that_decodes_to_nothing_is_not_held_for_ever(guarded, upstream, monkeypatch):
+    monkeypatch.setattr("gateway.proxy.guard.http.MAX_REPLY", MB)
+    upstream.answers(gzip.compress(b"") * 100_000, content_encoding="gzip")
+    reply = await (await guarded(upstream.url, DENYING)).send(MESSAGES, ask())
+    assert reply.status == 502 and b"before any of it could be judged" in reply.body
+
+
 @linux
 async def test_huge_replies_get_a_clear_result_under_a_memory_cap(upstream):
     megabyte = gzip.compress(b" " * MB)

@@ -59,6 +59,17 @@ async def test_an_injection_is_the_same_on_every_turn_across_a_restart_and_a_com
         assert results_seen(model)[:2] == [injected, third]
 
 
+async def test_a_gateway_that_was_already_running_repeats_what_another_injected(guarded, gateway):
+    talk = Conversation("m", "", [SHELL], [User("Read the files.")], 999)
+    async with ScriptedModel(counting) as model:
+        plain, injecting = await gateway(model.url), await guarded(model.url, NOTE + 'tool = "*"')
+        await step(plain, "anthropic", talk)
+        await step(injecting, "anthropic", talk)
+        (injected,) = results_seen(model)
+        await step(plain, "anthropic", talk)
+    assert canary.SHAPE.search(injected) and results_seen(model) == [injected, "plain output"]
+
+
 async def test_a_result_that_the_model_has_seen_is_never_edited(guarded, tmp_path):
     talk = Conversation("m", "", [SHELL], [User("Read the files.")], 999)
     async with ScriptedModel(counting) as model:

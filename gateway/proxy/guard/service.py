@@ -21,6 +21,7 @@ from gateway.proxy.hooks import Call, Hooks, Signs, readable
 from gateway.proxy.recorder import Recorder
 from gateway.store import injections
 from gateway.store.edits import Edits
+from gateway.wire.jsonio import CROWDED, is_crowded
 
 
 class Guard:
@@ -68,6 +69,8 @@ class Guard:
     async def edit(self, call: Call, protocol: wire.Protocol, exchange: Exchange) -> None:
         """Runs with no policy too: the provider must go on seeing its own history."""
         call.signs = self._signs(call.bytes, protocol)
+        if (call.signs.stand_in or self.policy().needs_history) and is_crowded(call.bytes) and not self.config.dry_run:
+            raise Stop(413, f"the guard has to read this request, and cannot: {CROWDED}", blocked=True)
         authors = []
         if (call.signs.stand_in or call.signs.held) and self._restore(call, protocol):
             call.changed()
