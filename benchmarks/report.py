@@ -72,6 +72,9 @@ def _p99(figures: Figures) -> float:
 
 def table(results: list[Figures], load: workload.Workload, load_average: float) -> str:
     direct = results[0]
+    extra = added(next(one for one in results if one.route is routes.GATEWAY), direct)
+    shell = [any(b'"name":"%s"' % workload.SHELL.encode() in event for event in call.events) for call in load.measured]
+    by_kind = [median(ms for ms, one in zip(extra, shell, strict=True) if one is kind) * 1e3 for kind in (True, False)]
     sizes = [len(call.request) // 1000 for call in load.measured]
     return "\n".join(
         [
@@ -79,6 +82,7 @@ def table(results: list[Figures], load: workload.Workload, load_average: float) 
             "",
             f"{len(sizes)} timed calls of {min(sizes)} to {max(sizes)} KB, {bytes_sent(load) / 1e6:.1f} MB sent down "
             f"each route in all; a direct call takes {median(direct.seconds) * 1e3:.2f} ms.",
+            f"The gateway adds {by_kind[0]:.2f} ms where it judges a shell command, and {by_kind[1]:.2f} ms otherwise.",
             machine(load_average),
         ]
     )

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-TARGETS = ("sse", "request", "reply", "gate", "shell", "policy")
+TARGETS = ("sse", "request", "reparse", "reply", "gate", "shell", "policy")
 ODD: list[Any] = [None, True, -1, 1.5, 10**30, "", "x", "\ud800", [], {}, [None], [[]], [{}], {"type": []}]
 
 type Target = tuple[Callable[[bytes], None], list[bytes]]  # a check, and inputs to start from
@@ -45,6 +45,25 @@ def _sse() -> Target:
         assert [one.data for one in events if one.data] == [one.data for one in sse.parse(data) if one.data]
 
     return check, [b"event: a\r\ndata: 1\r\ndata: 2\r\n\r\n: c\n\ndata: 3\r\r"]
+
+
+def _reparse() -> Target:
+    from gateway.wire import jsonio
+    from gateway.wire.reparse import Reparser
+
+    def outcome(loads: Callable[[bytes], Any], data: bytes) -> bytes | None:
+        with suppress(ValueError, RecursionError):
+            return jsonio.dumps(loads(data))
+        return None
+
+    def check(data: bytes) -> None:
+        """Documents are split at `|`, and each `~` is text long enough to be remembered."""
+        reparser = Reparser()
+        for short in data.split(b"|")[:4]:
+            document = short.replace(b"~", b"x" * 8200, 4)
+            assert outcome(reparser.loads, document) == outcome(jsonio.loads, document)
+
+    return check, [b'{"a":["~",1]}|{"a":["~",12,{"b":"~"}], "c":"~"}|{"r":{"a": [ "~" , 1.5e3]}}|{"c":"~","a":[]}']
 
 
 def _dialogues() -> list[tuple[str, str, bytes, bytes]]:
@@ -159,8 +178,9 @@ def _fuzz(target: str, seconds: int, findings: Path) -> None:
     with atheris.instrument_imports(include=["gateway"]):
         import gateway.policy
         import gateway.wire.gate
+        import gateway.wire.reparse
         import gateway.wire.replies  # noqa: F401
-    others = {"sse": _sse, "shell": _shell, "policy": _policy}
+    others = {"sse": _sse, "reparse": _reparse, "shell": _shell, "policy": _policy}
     check, seeds = others[target]() if target in others else _wire(target)
     corpus = Path(target)
     corpus.mkdir()
