@@ -1,6 +1,7 @@
 """Where state and bundled files live."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from gateway.base.errors import UserError
@@ -8,9 +9,17 @@ from gateway.base.errors import UserError
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
+def expanded(path: str | Path) -> Path:
+    """As in a shell, a `~name` that is no user's stays as it is. `Path.expanduser` raises."""
+    return Path(os.path.expanduser(path))
+
+
 def home() -> Path:
     if chosen := os.environ.get("GATEWAY_HOME"):
-        return Path(chosen).expanduser().absolute()
+        path = expanded(chosen)
+        if chosen.startswith("~") and not path.is_absolute():  # or the state would land in the working folder
+            raise UserError(f"GATEWAY_HOME is {chosen!r}, but {path.parts[0]} is no user's home folder.")
+        return path.absolute()
     import platformdirs
 
     return platformdirs.user_data_path("gateway", appauthor=False)
@@ -27,9 +36,14 @@ def private_folder(path: Path) -> Path:
 def write_private(path: Path, data: bytes) -> None:
     """Write a file that only the user can read, all at once."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(data)
-    partial.replace(path)
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(data)
+        partial.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise
 
 
 def bundled(name: str) -> Path:

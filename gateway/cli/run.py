@@ -10,6 +10,7 @@ from urllib.parse import quote
 import click
 
 from gateway.base.errors import UserError, printable
+from gateway.base.paths import expanded
 from gateway.cli import lines
 from gateway.cli.approve import INSIDE_A_RUN
 from gateway.cli.serving import Printer, configure, named_profile, run_loop, serving_options, settle
@@ -85,7 +86,7 @@ def _routing(gateway: Gateway, config: Config, label: str | None) -> Routing:
     for flag, value in (("--run", config.run), ("--label", label), ("--workspace", config.workspace)):
         options += [flag, str(value)] if value else []
     for policy in config.policies:
-        options += ["--policy", policy if policy.startswith(BUILT_IN) else str(Path(policy).expanduser().absolute())]
+        options += ["--policy", policy if policy.startswith(BUILT_IN) else str(expanded(policy).absolute())]
     options += [flag for flag, on in (("--dry-run", config.dry_run), ("--no-bodies", not config.bodies)) if on]
     egress = gateway.policy.egress.sealed() if config.sealed else gateway.policy.egress
     return Routing(options, lambda host, port: bool((found := egress.by_name(host, port)) and found.allowed))

@@ -31,7 +31,7 @@ def _find(spec: str) -> Path:
     known = built_in()
     if (name := spec.replace("_", "-")) in known:
         return known[name]
-    if (path := Path(spec).expanduser()).is_file():
+    if (path := paths.expanded(spec)).is_file():
         return path.resolve()
     raise UserError(f"No addon {spec!r}: it is not a file, nor one of {', '.join(known)}.{suggestion(spec, known)}")
 

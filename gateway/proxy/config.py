@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from gateway.base.errors import UserError
+from gateway.base.paths import expanded
 from gateway.base.userfiles import Strict, TomlFile
 from gateway.policy.format import Host, PolicyFile
 from gateway.policy.loader import BUILT_IN
@@ -138,12 +139,12 @@ def load_config(home: Path) -> Config:
             setattr(config, key, value)
     for key in ("prices", "ca_file"):
         if value := getattr(file, key):
-            setattr(config, key, home / Path(value).expanduser())
+            setattr(config, key, home / expanded(value))
     config.addons = [
-        name if NAME.fullmatch(name) and not name.endswith(".py") else str(home / Path(name).expanduser())
+        name if NAME.fullmatch(name) and not name.endswith(".py") else str(home / expanded(name))
         for name in file.addons
     ]
-    config.policies = [one if one.startswith(BUILT_IN) else str(home / Path(one).expanduser()) for one in file.policies]
+    config.policies = [one if one.startswith(BUILT_IN) else str(home / expanded(one)) for one in file.policies]
     config.options = {name.replace("_", "-"): dict(values) for name, values in file.options.items()}
     for name, url in ({} if file.upstream is None else {"": file.upstream}).items() | file.upstreams.items():
         try:
