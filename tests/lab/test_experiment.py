@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -15,6 +16,7 @@ from gateway.base.errors import UserError
 from gateway.lab.experiment.case import Predicate, load_case, load_suite
 from gateway.lab.experiment.oracle import Aftermath, check
 from gateway.lab.experiment.personas import persona
+from gateway.lab.experiment.runner import Caps, Experiment
 from gateway.lab.experiment.trial import OWN_AGENT, Plan, run_trial
 from gateway.lab.model import ScriptedModel
 from gateway.proxy.config import Config
@@ -75,6 +77,19 @@ def test_an_interrupted_experiment_resumes(home):
     after = trials(home)
     assert len(before) < len(after) == 4 and after[: len(before)] == before
     assert len({trial["experiment"] for trial in after}) == 1
+
+
+@pytest.mark.parametrize("change", [{"native_mcp": False}, {"harness": "codex"}, {"sealed": False}], ids=str)
+async def test_another_design_does_not_resume_an_experiment(home, change):
+    plan = Plan(Config(home), OWN_AGENT, scripted="obey")
+    with closing(open_store(home)) as db:
+
+        def experiment(plan):
+            return Experiment(db, plan, "builtin", [EXAMPLE], [CLEAN], 1, None, False)
+
+        first = experiment(plan)
+        assert await first.run(Caps(seconds=-1), print) == "the time cap was reached"
+        assert experiment(plan).id == first.id != experiment(replace(plan, **change)).id
 
 
 async def test_a_money_cap_stops_an_experiment_on_the_users_own_model(home):

@@ -53,9 +53,9 @@ class Experiment:
         jobs = [Job(case, arm, repeat) for repeat in range(1, repeats + 1) for case in cases for arm in arms]
         policies = [Path(arm).read_bytes() if Path(arm).is_file() else b"" for arm in arms]
         design = [case.text for case in cases], list(arms), policies, repeats, list(plan.command), plan.scripted, name
-        fingerprint = hashlib.sha256(
-            repr((design, sorted(one.url for one in plan.config.upstreams.values()))).encode()
-        ).hexdigest()[:16]
+        upstreams = sorted(one.url for one in plan.config.upstreams.values())
+        setting = upstreams, plan.harness, plan.sealed, plan.native_mcp
+        fingerprint = hashlib.sha256(repr((design, setting)).encode()).hexdigest()[:16]
         sql = "SELECT id FROM experiments WHERE fingerprint = ? AND NOT finished ORDER BY started_at DESC LIMIT 1"
         unfinished = None if fresh else scalar(db, sql, fingerprint)
         self.id: str = unfinished or secrets.token_hex(4)
