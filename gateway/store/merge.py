@@ -125,7 +125,8 @@ class _Merger:
                 if own.get("session") and not scalar(self._db, "SELECT 1 FROM sessions WHERE id = ?", own["session"]):
                     raise ValueError(f"a row of {table.name} names an unknown session")
                 links = {name: str(value) for name in table.calls + table.blocks if (value := own.pop(name, None))}
-                self._put(table.name, {k: v for k, v in own.items() if k not in table.local}, table.key, table.merge)
+                kept = {name: value for name, value in own.items() if name not in table.local + table.folders}
+                self._put(table.name, kept, table.key, table.merge)
                 if links:
                     self._links.append((table, {name: own[name] for name in table.key}, links))
 

@@ -35,6 +35,7 @@ class Table:
     calls: tuple[str, ...] = ()  # columns that hold another call's id
     blocks: tuple[str, ...] = ()  # columns that hold a block's id
     text: tuple[str, ...] = ()  # left out unless bodies are asked for
+    folders: tuple[str, ...] = ()  # not imported: a file must not choose what a report reads on this machine
     merge: Mapping[str, str] = field(default_factory=dict)  # column -> the SQL function that picks old or new
 
 
@@ -43,7 +44,15 @@ TABLES = (
     Table("tool_urls", "call", text=("url", "query")),
     Table("egress", "session", ("uid",), ("id",), text=("url",), merge={"bytes_out": "max", "bytes_in": "max"}),
     Table("mcp_calls", "session", ("uid",), ("id",), text=("arguments", "meta")),
-    Table("injections", "session", ("uid",), ("id",), text=("workspace", "replaced"), merge={"anchor": "max"}),
+    Table(
+        "injections",
+        "session",
+        ("uid",),
+        ("id",),
+        text=("workspace", "replaced"),
+        folders=("workspace",),
+        merge={"anchor": "max"},
+    ),
 )
 
 

@@ -38,7 +38,7 @@ def source(tmp_path_factory):
             row = {"uid": uid, "session": session, "started_at": 1, "host": "a.test", "port": 443, "kind": "tunnel"}
             db["egress"].insert(row | {"verdict": "allow", "bytes_out": 1, "bytes_in": 2})
         edit = {"uid": "i", "key": "k", "at": 1, "scope": "s", "trial": 0, "layer": "model", "rule": "note"}
-        db["injections"].insert(edit | {"position": "after", "anchor": PROMPT_TEXT})
+        db["injections"].insert(edit | {"position": "after", "anchor": PROMPT_TEXT, "workspace": str(home)})
     return home
 
 
@@ -79,6 +79,16 @@ async def test_an_import_into_a_used_store_gives_the_same_calls_once(source, hom
     assert json.loads(cli("import", file, "--json").stdout)["calls"] == 0
     assert file.read_bytes() == before
     assert everything(home) == own | everything(source)
+
+
+@pytest.mark.parametrize("form", ["store", "export"])
+def test_an_imported_injection_names_no_folder_for_a_report_to_search(source, home, tmp_path, form):
+    file = source / "gateway.db"
+    if form == "export":
+        export(source, "--bodies", "-o", file := tmp_path / "all.jsonl")
+    assert cli("import", file).returncode == 0
+    with closing(open_store(home)) as db:
+        assert rows(db, "SELECT uid, workspace FROM injections") == [{"uid": "i", "workspace": None}]
 
 
 def test_an_export_has_no_text_and_bodies_can_follow_later(source, home, tmp_path):
