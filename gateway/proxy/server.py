@@ -127,8 +127,8 @@ class Gateway:
             stack.push_async_callback(runner.cleanup)
             await web.SockSite(runner, listener, backlog=2048).start()
             if proxy_listener:
-                handed_over = partial(self._handle, forwarded=True)
-                self._forward = ForwardDoor(self.pipeline, self._egress, tls, (self._host, self.port), handed_over)
+                own, handed_over = (self._host, self.port), partial(self._handle, forwarded=True)
+                self._forward = ForwardDoor(self.pipeline, self._mcp, self._egress, tls, own, handed_over)
                 stack.push_async_callback(self._forward.close)
                 await self._forward.start(proxy_listener)
             self._stack = stack.pop_all()

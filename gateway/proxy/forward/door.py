@@ -15,6 +15,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from aiohttp import web
+from yarl import URL
 
 from gateway import wire
 from gateway.policy import EgressPolicy, HostPattern
@@ -25,6 +26,7 @@ from gateway.proxy.faults import describe
 from gateway.proxy.forward.dialer import Dialer, JudgedResolver, Refusal, Route, canonical, origin
 from gateway.proxy.forward.ledger import Ledger
 from gateway.proxy.forward.streams import Stream, open_inside, splice
+from gateway.proxy.mcp.http import McpDoor
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.responses import http_server
 from gateway.proxy.upstreams import BUILT_IN, Target, Upstream
@@ -49,6 +51,7 @@ class ForwardDoor:
     def __init__(
         self,
         pipeline: Pipeline,
+        mcp: McpDoor,
         policy: Callable[[], EgressPolicy],
         tls: ssl.SSLContext,
         base_address: tuple[str, int],
@@ -65,6 +68,7 @@ class ForwardDoor:
         # The same hooks and recorder, but connections of its own, which go only to addresses that were judged.
         self._pipeline = copy.copy(pipeline)
         self._pipeline.client = Client(tls, self.config.timeout, self._resolver)
+        self._mcp = mcp.through(self._pipeline)
         self._tasks: set[asyncio.Task[None]] = set()
         self._server: asyncio.Server | None = None
 
@@ -97,6 +101,19 @@ class ForwardDoor:
         name = next((one.name for one in known if one.origin == address), "")
         self._resolver.judged[route.host, route.port] = route.addresses
         return http_server(partial(self._model_call, Upstream(name, address), label))
+
+    def is_mcp_server(self, url: str) -> bool:
+        return bool(self.config.mcp) and self._mcp.address_of(URL(url, encoded=True)) is not None
+
+    def mcp_door(self, route: Route, scheme: str, label: str | None) -> web.Server:
+        """The MCP door, for the configured servers on this route."""
+        self._resolver.judged[route.host, route.port] = route.addresses
+        return http_server(partial(self._mcp_call, origin(scheme, route.host, route.port), label))
+
+    async def _mcp_call(self, address: str, label: str | None, request: web.BaseRequest) -> web.StreamResponse:
+        path, mark, query = request.raw_path.partition("?")
+        exchange = Exchange(request.method, Target(label, None, path, mark + query, None, None), request.headers)
+        return await self._mcp.handle_own(request, exchange, URL(address + request.raw_path, encoded=True))
 
     async def _model_call(self, upstream: Upstream, label: str | None, request: web.BaseRequest) -> web.StreamResponse:
         path, mark, query = request.raw_path.partition("?")

@@ -15,7 +15,7 @@ from mitmproxy.proxy.layers.http import HTTPMode
 
 from gateway import wire
 from gateway.meter.canary import Scanner
-from gateway.proxy.forward.dialer import Refusal, Route, canonical, login, origin
+from gateway.proxy.forward.dialer import Refusal, canonical, login, origin
 from gateway.proxy.forward.door import ForwardDoor, label_of, note_refusal
 from gateway.proxy.forward.streams import Stream, open_inside
 from gateway.proxy.upstreams import without_secrets
@@ -41,7 +41,7 @@ class HttpReader(server.ConnectionHandler):
         self._row: Connection | None = None
         self._scanner: Scanner | None = None
         self._ways: dict[str, Callable[[], Awaitable[Stream]]] = {}
-        self._model_doors: list[web.Server] = []
+        self._inner_doors: list[web.Server] = []
         if tunnel:
             stack.server.address = (tunnel.host, tunnel.port)
         if tls:
@@ -62,7 +62,7 @@ class HttpReader(server.ConnectionHandler):
                 if io.handler:
                     io.handler.cancel()
             await asyncio.wait([serving], timeout=1)
-            for door in self._model_doors:
+            for door in self._inner_doors:
                 await door.shutdown(0.1)
             self._door.ledger.close(self._row)
 
@@ -107,7 +107,8 @@ class HttpReader(server.ConnectionHandler):
         # mitmproxy pools connections by this address, which no header shows, and asks open_connection for new ones.
         self._ways[name] = way
         request.data.scheme, request.data.host = b"http", name
-        request.stream = self._scan if self._scanner and not name.startswith("model.") else True
+        # What goes to the pipeline or the MCP door is traced in their records, and may yet be denied there.
+        request.stream = self._scan if self._scanner and not name.startswith(("model.", "mcp.")) else True
 
     def _scan(self, data: bytes) -> bytes:
         if self._scanner and self._row:
@@ -132,8 +133,10 @@ class HttpReader(server.ConnectionHandler):
             self._scanner = Scanner(canaries)
             self._scan(request.data.path + bytes(request.headers))
         route = await door.dialer.judge(row, scheme)
+        if door.is_mcp_server(url):
+            return f"mcp.{scheme}.{host}", partial(self._open_inner, partial(door.mcp_door, route, scheme, label))
         if door.intercepts(host, port) and _is_model_call(request):
-            return f"model.{scheme}.{host}", partial(self._open_model_door, route, scheme, label)
+            return f"model.{scheme}.{host}", partial(self._open_inner, partial(door.model_door, route, scheme, label))
         relayed = scheme == "http" and not route.addresses and "upgrade" not in request.headers
         if route.proxy and relayed:  # many proxies refuse to tunnel to any port but 443
             request.path = url
@@ -142,9 +145,9 @@ class HttpReader(server.ConnectionHandler):
         dial = partial(door.dialer.dial, route, tls=scheme == "https", tunnel=not relayed)
         return f"{'relayed' if relayed else scheme}.{host}.{port}", dial
 
-    async def _open_model_door(self, route: Route, scheme: str, label: str | None) -> Stream:
-        self._model_doors.append(self._door.model_door(route, scheme, label))
-        return await open_inside(self._model_doors[-1])
+    async def _open_inner(self, make: Callable[[], web.Server]) -> Stream:
+        self._inner_doors.append(make())
+        return await open_inside(self._inner_doors[-1])
 
     async def open_connection(self, command: commands.OpenConnection) -> None:
         far = command.connection

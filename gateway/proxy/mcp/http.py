@@ -1,13 +1,15 @@
-"""The door for MCP servers over HTTP, Streamable or legacy SSE: `[/s/LABEL]/mcp/NAME`."""
+"""The door for MCP servers over HTTP, Streamable or legacy SSE: `[/s/LABEL]/mcp/NAME`, or a server's own URL."""
 
 import asyncio
+import copy
 import logging
 import re
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Self
 from urllib.parse import unquote
 
 import aiohttp
@@ -17,6 +19,7 @@ from yarl import URL
 
 from gateway.base.errors import suggestion
 from gateway.base.redact import redact_text
+from gateway.policy.egress import normal_host
 from gateway.proxy.client import end_to_end
 from gateway.proxy.exchange import Exchange, Stop
 from gateway.proxy.mcp.conversations import Conversation, Conversations
@@ -51,12 +54,20 @@ class _Legacy:
     reply: Reply
 
 
+@dataclass(frozen=True)
+class Address:
+    """What a request's URL says."""
+
+    name: str
+    token: str = ""  # of a legacy stream
+
+
 @dataclass
 class _Visit:
     request: web.BaseRequest
     name: str
     server: URL  # as configured
-    dialled: URL  # the server, as the client knows it
+    dialled: URL | None  # the server as the client knows it, unless that is by its own URL
     url: URL  # of this request
     conversation: Conversation
     legacy: _Legacy | None
@@ -71,13 +82,42 @@ class McpDoor:
         self._login = Login()
         self._legacy: dict[str, _Legacy] = {}
 
+    def through(self, pipeline: Pipeline) -> Self:
+        """The same sessions and streams, reached over another pipeline's connections."""
+        door = copy.copy(self)
+        door._pipeline, door._client = pipeline, pipeline.client
+        return door
+
+    def address_of(self, url: URL) -> Address | None:
+        """The configured server whose own URL this is. The query only tells apart servers that share a path."""
+        path, asked = url.path.rstrip("/"), set(url.query.items())
+        parent, _, token = path.rpartition("/")
+        fits: dict[str, tuple[bool, int]] = {}
+        for name in self._config.mcp:
+            server = self._server(name)
+            if _origin(server) != _origin(url):
+                continue
+            own, query = server.path.rstrip("/"), set(server.query.items())
+            if own == path:
+                fits[name] = query <= asked, len(query & asked)
+            elif own == parent and token in self._legacy and self._legacy[token].name == name:
+                return Address(name, token)
+        return Address(max(fits, key=fits.__getitem__)) if fits else None
+
     def serves(self, request: web.BaseRequest) -> bool:
         path = request.rel_url.raw_path
         return bool(self._config.mcp) and (path.startswith(_DISCOVERY) or _ROUTE.fullmatch(path) is not None)
 
     async def handle(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
+        return await self._answered(request, self._route(request, exchange))
+
+    async def handle_own(self, request: web.BaseRequest, exchange: Exchange, url: URL) -> web.StreamResponse:
+        """A request for `url`, a server's own, which the forward door has read."""
+        return await self._answered(request, self._route_own(request, exchange, url))
+
+    async def _answered(self, request: web.BaseRequest, work: Awaitable[web.StreamResponse]) -> web.StreamResponse:
         try:
-            return await self._route(request, exchange)
+            return await work
         except Stop as stop:
             if stop.status >= 500:
                 log.warning("MCP %s: %s", request.rel_url.raw_path[:100], stop)
@@ -94,18 +134,46 @@ class McpDoor:
         if name not in self._config.mcp:
             known = sorted(self._config.mcp)
             raise Stop(404, f"no MCP server is named {name!r}.{suggestion(name, known)} Known: {', '.join(known)}.")
-        address = self._config.mcp[name]
-        server = URL(address, encoded=address.isascii()).with_fragment(None)
+        server = self._server(name)
         if server.port == self._port and server.host in ("localhost", request.get_extra_info("sockname", [""])[0]):
             raise Stop(508, f"the MCP server {name} is this gateway itself")
-        if not await self._conversations.admits(name, address):
-            raise Stop(403, f"the URL of the server {name} has changed. Review it with `gateway pins`.")
+        await self._admit(name)
         dialled = request.url.origin().with_path(found["base"], encoded=True)
         if found["metadata"]:
             document = await self._login.metadata(server, dialled, self._fetch)
             if document is None:
                 raise Stop(404, f"the server {name} publishes no login metadata")
             return _json(dumps(document))
+        query = "&".join(filter(None, [server.raw_query_string, request.rel_url.raw_query_string]))
+        url = URL(str(server.with_query(None)) + (f"?{query}" if query else ""), encoded=True)
+        label = unquote(found["label"])[:200] if found["label"] else None
+        return await self._visit(request, exchange, Address(name, token), url, dialled, label)
+
+    async def _route_own(self, request: web.BaseRequest, exchange: Exchange, url: URL) -> web.StreamResponse:
+        address = self.address_of(url)
+        if address is None:
+            raise Stop(404, "no open stream takes messages at this path")
+        await self._admit(address.name)
+        return await self._visit(request, exchange, address, url, None, exchange.target.label)
+
+    def _server(self, name: str) -> URL:
+        address = self._config.mcp[name]
+        return URL(address, encoded=address.isascii()).with_fragment(None)
+
+    async def _admit(self, name: str) -> None:
+        if not await self._conversations.admits(name, self._config.mcp[name]):
+            raise Stop(403, f"the URL of the server {name} has changed. Review it with `gateway pins`.")
+
+    async def _visit(
+        self,
+        request: web.BaseRequest,
+        exchange: Exchange,
+        address: Address,
+        url: URL,
+        dialled: URL | None,
+        label: str | None,
+    ) -> web.StreamResponse:
+        name, token = address.name, address.token
         legacy = self._legacy.get(token)
         if token and (legacy is None or legacy.name != name):
             raise Stop(404, f"no open stream of the server {name} takes messages at this path")
@@ -113,13 +181,10 @@ class McpDoor:
         if legacy:
             url, conversation = legacy.url, legacy.conversation
         else:
-            query = "&".join(filter(None, [server.raw_query_string, request.rel_url.raw_query_string]))
-            url = URL(str(server.with_query(None)) + (f"?{query}" if query else ""), encoded=True)
-            label = unquote(found["label"])[:200] if found["label"] else None
             conversation = self._conversations.get(name, request.headers.get(_SESSION), label)
         exchange.url = str(url)
         conversation.mask(exchange.credentials())
-        visit = _Visit(request, name, server, dialled, url, conversation, legacy)
+        visit = _Visit(request, name, self._server(name), dialled, url, conversation, legacy)
         why = "the connection ended before the server answered"
         try:
             return await self._relay(visit, body)
@@ -139,7 +204,7 @@ class McpDoor:
     async def _relay(self, visit: _Visit, body: bytes) -> web.StreamResponse:
         request, conversations = visit.request, self._conversations
         headers = end_to_end(request.headers, "host", "content-length", "expect")
-        if headers.get("origin", "").lower() == str(visit.dialled.origin()):
+        if visit.dialled and headers.get("origin", "").lower() == str(visit.dialled.origin()):
             headers["origin"] = str(visit.server.origin())
         guarded, denials = conversations.guards(visit.name), None
         unseen = [body] if body and not guarded else []
@@ -185,7 +250,8 @@ class McpDoor:
     ) -> web.StreamResponse:
         request, conversation = visit.request, visit.conversation
         headers = end_to_end(upstream.headers)
-        self._login.readdress(headers, visit.server, visit.dialled)
+        if visit.dialled:
+            self._login.readdress(headers, visit.server, visit.dialled)
         if (session := headers.get(_SESSION)) and not visit.legacy:
             self._conversations.keep(visit.name, session, conversation)
         reply = Reply(request, upstream, headers, conversation.inspector, self._conversations, self._config.max_body)
@@ -207,7 +273,7 @@ class McpDoor:
             del self._legacy[visit.opened.pop(0)]
         visit.opened.append(token := secrets.token_urlsafe(16))
         self._legacy[token] = _Legacy(visit.name, url, visit.conversation, reply)
-        return f"{visit.dialled.raw_path}/{token}"
+        return f"{(visit.dialled or visit.server).raw_path.rstrip('/')}/{token}"
 
     def _decode(self, request: web.BaseRequest, body: bytes) -> bytes:
         if (request.charset or "utf-8").lower() not in ("utf-8", "utf8", "us-ascii"):
@@ -268,6 +334,10 @@ class McpDoor:
                     body += chunk
                 return obj(loads(encoding.decode(body, upstream.headers.get("content-encoding", ""), _MAX_METADATA)))
         return None
+
+
+def _origin(url: URL) -> tuple[str, str, int | None]:
+    return url.scheme, normal_host(url.host or ""), url.port
 
 
 def _json(body: bytes, status: int = 200) -> web.Response:
