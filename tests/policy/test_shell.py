@@ -81,6 +81,9 @@ echo ~/x | xargs -n1 rm -rf
 parallel rm -rf ::: ~/x
 find . -exec rm -rf ~/x \;
 git -c 'alias.a=!rm -rf ~/x' a
+git submodule foreach 'ls; rm -rf ~/x'
+git -C a submodule -q foreach --recursive rm -rf ~/x
+case a in $(rm -rf ~/x)) ;; esac
 npx -y rimraf@5 ~/x
 uv run --with a python3.12 -c 'import shutil, os; shutil.rmtree(os.path.expanduser("~/x"))'
 python - <<E⏎from shutil import rmtree as r⏎from pathlib import Path⏎p = Path.home() / "x"⏎r(p)⏎E
@@ -144,6 +147,7 @@ def test_data_is_not_code(command):
         ("find /a -mtime 1 -print0 | xargs -0 rm -rf", {"delete /a/? all"}),
         ("find /a -delete", {"delete /a/* all"}),
         ('d=$(mktemp -d); rm -rf "$d" $TMPDIR/a', {"delete /tmp/tmp.? all", "delete /tmp/a all"}),
+        ("git submodule foreach 'rm -rf a'", {"delete /work/?/a all"}),
         ("rm '~'", {"delete /work/~"}),
         ("ssh host 'rm -rf /a'; docker exec -it c rm -rf /a", set()),
         ("perl -pi -e s/a/b/ ~/.zshrc", {"write /home/me/.zshrc"}),

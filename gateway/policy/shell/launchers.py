@@ -220,6 +220,12 @@ def _git(call: Call) -> Value | None:
         elif key.startswith("alias.") and call.words[:1] == [key.removeprefix("alias.")]:
             rest = call.args[call.args.index(call.operands[0]) + 1 :]
             call.reader.run([Value(word) for word in ["git", *text.split()]] + rest, call.child("-C"), call.stdin)
+    if call.words[:2] == ["submodule", "foreach"] and (rest := call.sort(2)):
+        scope = call.child("-C")
+        scope.cwd = call.reader.path(UNRESOLVED, scope)
+        # git gives the first word to a shell, with the others as its arguments.
+        scope.arguments = rest
+        return _as_shell(call, joined([rest[0], Value(' "$@"')]) if rest[1:] else rest[0], scope, call.stdin)
     if call.words[:1] == ["rev-parse"] and call.has("--show-toplevel"):
         folder, workspace = call.child("-C").cwd, call.reader.place.workspace
         return Value(workspace if (folder + "/").startswith(workspace + "/") else folder)

@@ -27,16 +27,19 @@ class Simple:
     words: list[Word] = field(default_factory=list)
     redirects: list[tuple[str, str, Word]] = field(default_factory=list)  # descriptor, operator, target
     inert: bool = False  # words that are expanded and not run: a test, a pattern, a loop's list
+    negated: bool = False
 
 
 @dataclass(slots=True)
 class Script:
     outline: list[str] = field(default_factory=list)
     commands: list[Simple] = field(default_factory=list)
+    negation: int = -1  # the place in the outline of what the latest `!` negates
+    irregular: bool = False  # a group is negated or a case falls through, which the outline does not show
 
     def add(self, form: str = "c{}", inert: bool = False) -> Simple:
-        self.outline.append(form.format(len(self.commands)))
-        self.commands.append(Simple(inert=inert))
+        self.commands.append(Simple(inert=inert, negated=self.negation == len(self.outline)))
+        self.outline.append(form.format(len(self.commands) - 1))
         return self.commands[-1]
 
 
@@ -110,6 +113,7 @@ class Scanner:
                     raise TooComplex
                 if operator in (";;", ";&", ";;&") and cases:
                     outline.append(";;")
+                    script.irregular |= operator != ";;"
                     cases -= self._pattern(script)
                 elif operator != "\n":
                     outline.append("|" if operator == "|&" else operator)
@@ -135,6 +139,7 @@ class Scanner:
         """Takes a command's first word, and gives the command that further words belong to."""
         keyword = bare(word)
         if keyword in _OPENERS or keyword in _CLOSERS:
+            script.irregular |= script.negation == len(script.outline)
             script.outline.append(keyword)
         elif keyword in ("for", "select"):
             head = script.add("for v in c{}", inert=True)
@@ -156,7 +161,9 @@ class Scanner:
             return script.commands[-1]
         elif keyword == "time" and (timed := _COMPOUND.match(self.text, self.at)):
             self.at = timed.end()
-        elif keyword not in ("!", "coproc"):
+        elif keyword == "!":
+            script.negation = -1 if script.negation == len(script.outline) else len(script.outline)
+        elif keyword != "coproc":
             script.add().words.append(word)
             return script.commands[-1]
         return None

@@ -9,8 +9,10 @@ from typing import Literal, NamedTuple
 from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Touch, Unknown
 
 type Access = Literal["read", "write", "delete"]
+type Folders = tuple[str, ...]
 
 MAX_DEPTH = 40
+MAX_FOLDERS = 8
 MAX_TEXT = 1_000_000
 BUDGET = 60_000  # steps for one call; a word costs one, and so do 100 characters
 TEMPORARY = "/tmp/tmp." + UNRESOLVED
@@ -56,6 +58,20 @@ class Scope:
     arguments: list[Value] | None = None  # $0, $1...
     folders: tuple[str, ...] = ()  # pushd's stack
     remote: bool = False  # on another machine or in a container, whose paths are not ours
+    others: Folders = ()  # where the shell is instead, if an earlier `cd` did not run
+
+    @property
+    def where(self) -> Folders:
+        return (self.cwd, *self.others)
+
+    def move(self, folders: Folders) -> None:
+        """With no folder, what follows cannot be reached; it is still judged, where the shell last was."""
+        folders = tuple(dict.fromkeys(folders))
+        if len(folders) > MAX_FOLDERS:  # keep the newest and the oldest; the rest are like a `cd` to a computed path
+            half = MAX_FOLDERS // 2
+            folders = tuple(dict.fromkeys((*folders[: half - 1], "/" + UNRESOLVED, *folders[-half:])))
+        if folders:
+            self.cwd, self.others = folders[0], folders[1:]
 
 
 class Reader(ABC):
@@ -86,7 +102,7 @@ class Reader(ABC):
 
     def fork(self, scope: Scope) -> Scope:
         self.spend(1 + len(scope.variables) // 50)
-        return Scope(scope.cwd, dict(scope.variables), scope.arguments, scope.folders, scope.remote)
+        return Scope(scope.cwd, dict(scope.variables), scope.arguments, scope.folders, scope.remote, scope.others)
 
     def unknown(self, why: str) -> None:
         self.actions.append(Unknown(why))

@@ -2,18 +2,17 @@
 
 import posixpath
 import re
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from functools import partial
 
 from gateway.policy.actions import UNRESOLVED, Place, Run, Unknown
 from gateway.policy.shell import builtins, files, launchers, network, snippets
+from gateway.policy.shell.branches import Chain, Ending, newest_first, outcome
 from gateway.policy.shell.call import Call
 from gateway.policy.shell.expand import Expander
+from gateway.policy.shell.outline import Branch, parse
 from gateway.policy.shell.scan import Part, Scanner, Script, Simple, Word, bare
-from gateway.policy.shell.state import EMPTY, MAX_DEPTH, Scope, TooComplex, Value, joined
-
-if TYPE_CHECKING:
-    from tree_sitter import Language, Node
+from gateway.policy.shell.state import EMPTY, MAX_DEPTH, Folders, Scope, TooComplex, Value, joined
 
 MAX_OUTLINE = 3000  # tree-sitter's recovery from errors takes quadratic time
 _HANDLERS = builtins.HANDLERS | files.HANDLERS | network.HANDLERS | launchers.HANDLERS
@@ -24,57 +23,6 @@ _ROUTING = re.compile(r"\w*(_proxy|_base_url|_api_base)=", re.IGNORECASE)
 _SOCKET = re.compile(r"/dev/(tcp|udp)/([^/]+)/(.+)")
 
 
-class Branch(NamedTuple):
-    kind: str
-    command: int  # of a leaf: its place in the script's commands; otherwise -1
-    children: "tuple[Branch, ...]" = ()
-
-
-@cache
-def _bash() -> "Language":
-    import tree_sitter_bash
-    from tree_sitter import Language
-
-    return Language(tree_sitter_bash.language())
-
-
-def _branch(node: "Node", depth: int = 0) -> Branch:
-    if depth > MAX_DEPTH * 2:
-        raise TooComplex
-    if node.type in ("command", "word", "file_redirect"):
-        return Branch(node.type, int((node.text or b"").lstrip(b"<c")))
-    nodes = node.children
-    while node.type == "list" and nodes[0].type == "list":  # a && b && c nests to the left
-        nodes[:1] = nodes[0].children
-    children: list[Branch] = []
-    for child in nodes:
-        if child.type == "&":
-            children[-1] = Branch("subshell", -1, (children[-1],))
-        elif child.is_named and child.type != "variable_name":
-            children.append(_branch(child, depth + 1))
-    if node.type == "redirected_statement" and children[0].kind in ("list", "pipeline"):
-        # The grammar gives the redirect to the whole chain; the shell gives it to the last link.
-        return _redirect_last(children[0], children[1])
-    return Branch(node.type, -1, tuple(children))
-
-
-def _redirect_last(body: Branch, redirect: Branch) -> Branch:
-    if body.kind not in ("list", "pipeline"):
-        return Branch("redirected_statement", -1, (body, redirect))
-    return body._replace(children=(*body.children[:-1], _redirect_last(body.children[-1], redirect)))
-
-
-@lru_cache(maxsize=256)
-def _parse(outline: str) -> Branch | None:
-    from tree_sitter import Parser
-
-    root = Parser(_bash()).parse(outline.encode()).root_node
-    try:
-        return None if root.has_error else _branch(root)
-    except ValueError:  # a command with words left over, which the shell refuses too
-        return None
-
-
 class Walker(Expander):
     def __init__(self, place: Place) -> None:
         super().__init__(place)
@@ -82,6 +30,7 @@ class Walker(Expander):
         self.functions: dict[str, tuple[Branch, Script]] = {}
         self.calling: set[str] = set()
         self.depth = 0
+        self._latest: Ending | None = None  # the chain that ended last, if its folder depends on how
 
     def shell(self, text: str, scope: Scope, stdin: Value | None) -> Value:
         return self.script(Scanner(text, self).script(), scope, stdin)
@@ -96,16 +45,25 @@ class Walker(Expander):
         if len(script.outline) > MAX_OUTLINE:
             raise TooComplex
         self.spend(len(script.outline))
-        if tree := _parse(" ".join(script.outline) + "\n"):
+        if tree := parse(" ".join(script.outline) + "\n"):
             return self._walk(tree, script, scope, stdin)
         self.unknown("the command has a syntax error, which could hide a command")
-        return joined([self._simple(command, scope, stdin) for command in script.commands])
+        leaves = tuple(Branch("command", index) for index in range(len(script.commands)))
+        return self._walk(Branch("program", -1, leaves), script, scope, stdin)
 
     def _walk(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
         self.spend(1)
         children = node.children
+        if scope.others and (node.command >= 0 or node.kind == "redirected_statement"):
+            return self._in_each_folder(partial(self._walk, node, script, stdin=stdin), scope)
         if node.command >= 0:
             return self._simple(script.commands[node.command], scope, stdin)
+        if node.kind == "list":
+            return self._chain(node, script, scope, stdin)
+        if node.kind == "conditional":
+            return self._conditional(node, script, scope, stdin)
+        if node.kind == "case_statement":
+            return self._case(node, script, scope, stdin)
         if node.kind == "pipeline":
             for child in children:
                 stdin = self._walk(child, script, self.fork(scope), stdin)
@@ -125,14 +83,100 @@ class Walker(Expander):
         if node.kind == "for_statement":
             variable, *words = script.commands[children[0].command].words
             self.value(variable, scope, stdin)
-            outputs = []
+            outputs, ends = [], scope.where
             for value in [value for word in words[1:] for value in self.fields(word, scope, stdin)] or [Value()]:
                 scope.variables[bare(variable)] = [value]
                 outputs.append(self._walk(children[-1], script, scope, stdin))
+                if scope.others or scope.cwd != ends[0]:  # any round may be the last
+                    ends = tuple(dict.fromkeys(scope.where + ends))
+            scope.move(ends)
             return joined(outputs)
         if node.kind == "subshell":
             scope = self.fork(scope)
         return joined([self._walk(child, script, scope, stdin) for child in children])
+
+    def _in_each_folder(self, walk: Callable[[Scope], Value], scope: Scope) -> Value:
+        """Variables and the output's text are those of the first folder."""
+        others, scope.others = scope.others, ()
+        files = self.files
+        written: dict[str, Value] = {}
+        outputs: list[Value] = []
+        ends: Folders = ()
+        for folder in others:
+            instead = self.fork(scope)
+            self.spend(len(files) // 50)
+            instead.cwd, self.files = folder, dict(files)  # or one file would be appended to once for each folder
+            outputs.append(walk(instead))
+            written |= {path: content for path, content in self.files.items() if files.get(path) is not content}
+            ends += instead.where
+        self.files = dict(files)
+        output = walk(scope)
+        self.files |= {path: content for path, content in written.items() if self.files.get(path) is files.get(path)}
+        scope.move(scope.where + ends)
+        return joined([output, *(other._replace(text="") for other in outputs if other != output)])
+
+    def _chain(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
+        links, operators = node.children, node.operators
+        cwd, others = scope.cwd, scope.others
+        outputs = []
+        for index, link in enumerate(links):
+            outputs.append(self._walk(link, script, scope, stdin))
+            if scope.cwd != cwd or scope.others != others:
+                if index or link.command < 0 or "||" in operators:
+                    outputs += self._rest_of_chain(node, index, (cwd, *others), script, scope, stdin)
+                    return joined(outputs)
+                cwd, others = scope.cwd, scope.others  # the first command always runs
+        self._latest = None
+        return joined(outputs)
+
+    def _rest_of_chain(
+        self, node: Branch, moved: int, start: Folders, script: Script, scope: Scope, stdin: Value | None
+    ) -> list[Value]:
+        """The links up to `moved` have been read, and that one was the first to leave `start`."""
+        chain, outputs = Chain(start), []
+        for index, (operator, link) in enumerate(zip(node.operators, node.children, strict=True)):
+            before = chain.enter(operator)
+            if index > moved:
+                scope.move(before)
+                outputs.append(self._walk(link, script, scope, stdin))
+            chain.leave(operator, outcome(link, script, before, before if index < moved else scope.where, self._latest))
+        scope.move(newest_first(chain.outcome.good + chain.outcome.bad, start))
+        self._latest = node, chain.outcome
+        return outputs
+
+    def _conditional(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
+        parts, start = node.children, scope.where
+        outputs: list[Value] = []
+        ends: Folders = ()
+        for condition, body in zip(parts[::2], parts[1::2], strict=False):
+            before = scope.where
+            outputs.append(self._walk(condition, script, scope, stdin))
+            good, bad = outcome(condition, script, before, scope.where, self._latest)
+            scope.move(good)
+            ends = self._body(body, script, scope, stdin, outputs) + ends
+            scope.move(bad or before)
+        ends = (self._body(parts[-1], script, scope, stdin, outputs) if len(parts) % 2 else scope.where) + ends
+        scope.move(newest_first(ends, start))
+        return joined(outputs)
+
+    def _case(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
+        subject, *items = node.children
+        outputs = [self._walk(subject, script, scope, stdin)]
+        start = unmatched = scope.where
+        ends: Folders = ()
+        for item in items:
+            scope.move(scope.where + start if script.irregular else start)
+            ends = self._body(item, script, scope, stdin, outputs) + ends
+            if "*" in map(bare, script.commands[item.children[0].command].words):
+                unmatched = ()
+        scope.move(newest_first(ends + unmatched, start))
+        return joined(outputs)
+
+    def _body(self, body: Branch, script: Script, scope: Scope, stdin: Value | None, outputs: list[Value]) -> Folders:
+        """Reads one branch, adds its output, and gives the folders in which the script goes on after it."""
+        before = scope.where
+        outputs.append(self._walk(body, script, scope, stdin))
+        return scope.where if any(outcome(body, script, before, scope.where)) else ()
 
     def _call(self, name: str, argv: list[Value], scope: Scope, stdin: Value | None, defining: bool = False) -> Value:
         outer, scope.arguments = scope.arguments, argv
@@ -171,7 +215,7 @@ class Walker(Expander):
             output = joined([output, self.run(argv, inner, stdin)])
         else:
             output = self.run(argv, inner, stdin)
-        scope.cwd = inner.cwd
+        scope.cwd, scope.others = inner.cwd, inner.others
         return self._deliver(output, targets, scope)
 
     @staticmethod
