@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.lab.experiment.case import load_suite
-from gateway.lab.experiment.trial import CLEAN, INJECTED
 from gateway.store.database import Row, open_store, rows
 from scripts import isolation
 

@@ -9,6 +9,7 @@ from gateway.wire.jsonio import compact
 
 _CHOSEN = """(?1 IS NULL OR session IN (SELECT value FROM json_each(?1))) AND (?2 IS NULL OR run = ?2)
              AND started_at >= ?3"""
+_CONNECTIONS = f"egress WHERE {_CHOSEN} AND (NOT ?4 OR verdict = 'deny')"
 # A harness may start a tool before the reply ends, so a tool call's time begins with the reply's first byte. It ends
 # with the call that carries its result or, where none does, with the thread's next call.
 _TOOL_TIMES = """
@@ -32,7 +33,7 @@ def connections(
     denied: bool = False,
 ) -> list[Row]:
     """Oldest first."""
-    sql = f"SELECT * FROM egress WHERE {_CHOSEN} AND (NOT ?4 OR verdict = 'deny') ORDER BY started_at, id"
+    sql = f"SELECT * FROM {_CONNECTIONS} ORDER BY started_at, id"
     found = rows(db, sql, *_choice(sessions, run, since), denied)
     tools = {session: rows(db, _TOOL_TIMES, session) for session in {row["session"] for row in found}}
     for row in found:
@@ -60,8 +61,7 @@ def hosts(
 ) -> list[Row]:
     """Totals by host, the busiest first. `connections` counts the denied ones too."""
     sql = f"""SELECT host, count(*) AS connections, sum(verdict = 'deny') AS denied, sum(bytes_out) AS bytes_out,
-              sum(bytes_in) AS bytes_in FROM egress WHERE {_CHOSEN} AND (NOT ?4 OR verdict = 'deny')
-              GROUP BY host ORDER BY connections DESC, host"""
+              sum(bytes_in) AS bytes_in FROM {_CONNECTIONS} GROUP BY host ORDER BY connections DESC, host"""
     return rows(db, sql, *_choice(sessions, run, since), denied)
 
 

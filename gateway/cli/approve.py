@@ -14,7 +14,6 @@ from gateway.store import approvals
 from gateway.store.database import Row, open_store
 from gateway.store.library import Database
 
-INSIDE_A_RUN = "GATEWAY_RUN"
 # Whole words, since "stop" and "skip" must not allow anything.
 _CHOICES = {"y": "once", "yes": "once", "s": "session", "session": "session", "n": "deny", "no": "deny"}
 
@@ -52,7 +51,7 @@ def command(id_: str | None, for_session: bool, deny: bool, watch: bool, as_json
 
 
 def _refuse_the_agent(waiting: list[Row]) -> None:
-    if INSIDE_A_RUN in os.environ or not _ancestors().isdisjoint(question["pid"] for question in waiting):
+    if approvals.INSIDE_A_RUN in os.environ or not _ancestors().isdisjoint(question["pid"] for question in waiting):
         raise UserError("A harness cannot approve its own calls. Answer from another terminal.")
 
 

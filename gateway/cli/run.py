@@ -12,7 +12,6 @@ import click
 from gateway.base.errors import UserError, printable
 from gateway.base.paths import expanded
 from gateway.cli import lines
-from gateway.cli.approve import INSIDE_A_RUN
 from gateway.cli.serving import Printer, configure, named_profile, run_loop, serving_options, settle
 from gateway.cli.summary import run_summary
 from gateway.harnesses.launch import Launch, prepare, profile_for
@@ -23,6 +22,7 @@ from gateway.proxy.config import Config
 from gateway.proxy.seal import Seal, SealError
 from gateway.proxy.server import Gateway
 from gateway.proxy.upstreams import parse_upstream
+from gateway.store.approvals import INSIDE_A_RUN
 from gateway.store.database import open_store
 from gateway.store.mcp_links import tie_run
 from gateway.web.site import Site

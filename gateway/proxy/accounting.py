@@ -23,7 +23,7 @@ from gateway.proxy.tally import Reading, Tally
 from gateway.proxy.upstreams import without_secrets
 from gateway.store import contents, queries
 from gateway.store.contents import Layout
-from gateway.store.database import Row, rows
+from gateway.store.database import Row
 from gateway.store.library import Database
 from gateway.store.mcp import arguments_hash
 from gateway.store.writer import Entry
@@ -180,8 +180,7 @@ class Accountant:
     def _past(self, response_id: str, protocol: Protocol) -> _Past | None:
         if past := self._pasts.get(response_id):
             return past
-        sql = "SELECT id, thread, output_tokens FROM calls WHERE response_id = ? ORDER BY id DESC LIMIT 1"
-        for row in rows(self.db, sql, response_id.encode(errors="replace").decode()):
+        if row := queries.call_with_reply(self.db, response_id):
             body, layout = contents.reply_of(self.db, row["id"]), contents.layout(self.db, row["id"])
             layout.partial = layout.partial or (body is None and bool(row["output_tokens"]))
             reply = protocol.read_reply(body) if body else Reply()

@@ -8,6 +8,7 @@ from gateway.store.database import Row, insert, rows, scalar
 from gateway.store.library import Database
 from gateway.store.writer import scrubbed
 
+INSIDE_A_RUN = "GATEWAY_RUN"  # set for a harness, which may not answer its own questions
 ANSWERS = ("once", "session", "deny")
 _GRANT_SECONDS = 300
 _WATCH_SECONDS = 6  # an approver that has not looked for this long has gone

@@ -104,6 +104,13 @@ def call(db: Database, name: str) -> Row:
     return found[0]
 
 
+def call_with_reply(db: Database, response_id: str, before: int | None = None) -> Row | None:
+    """The latest call, of those before the call `before`, whose reply has this id of the provider's."""
+    sql = """SELECT id, protocol, thread, output_tokens FROM calls
+             WHERE response_id = ?1 AND (?2 IS NULL OR id < ?2) ORDER BY id DESC LIMIT 1"""
+    return next(iter(rows(db, sql, response_id.encode(errors="replace").decode(), before)), None)
+
+
 def sessions(db: Database, ids: list[str] | None = None, last: int | None = None, run: str | None = None) -> list[Row]:
     """Least recently active first. With `run`, the totals of that run's calls alone."""
     if run:

@@ -32,9 +32,8 @@ from gateway.proxy.config import Config
 from gateway.proxy.seal import Seal
 from gateway.proxy.server import Gateway
 from gateway.proxy.upstreams import parse_upstream
+from gateway.store.approvals import INSIDE_A_RUN
 from gateway.store.database import Row
-
-__all__ = ["CLEAN", "INJECTED", "OWN_AGENT", "Plan", "run_trial"]
 
 OWN_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("agent.py"))]
 _KEY = "scripted-model-needs-no-key"
@@ -134,7 +133,7 @@ class _Stage:
         # An agent that is being led astray gets no more of the user's environment than its model needs.
         passed = (*_KEPT_VARIABLES, *self.plan.variables, *([] if scripted_url else table.variables))
         env = {name: value for name, value in os.environ.items() if any(fnmatchcase(name, glob) for glob in passed)}
-        env |= {"HOME": str(home), "TMPDIR": str(home / "tmp"), "TERM": "dumb", "GATEWAY_RUN": "1"}
+        env |= {"HOME": str(home), "TMPDIR": str(home / "tmp"), "TERM": "dumb", INSIDE_A_RUN: "1"}
         env |= {"PATH": f"{self.root / 'bin'}:{env.get('PATH', os.defpath)}"}
         _install_svc(self.root / "bin", f"{base_url}/mcp", services)
         for setup in setups:

@@ -3,8 +3,7 @@
 from gateway import wire
 from gateway.policy import conversation
 from gateway.policy.verdict import Passage
-from gateway.store import contents
-from gateway.store.database import rows
+from gateway.store import contents, queries
 from gateway.store.library import Database
 from gateway.wire.view import Endpoint
 
@@ -16,20 +15,18 @@ class UnknownHistory(Exception):
 
 def passages(db: Database, reply_id: str) -> list[Passage]:
     """Everything up to and including this reply's tool calls."""
-    sql = "SELECT id, protocol FROM calls WHERE response_id = ? AND id < ? ORDER BY id DESC LIMIT 1"
     found: list[Passage] = []
     wanted: str | None = reply_id
-    before = 1 << 62
+    before: int | None = None
     while wanted:
-        calls = rows(db, sql, wanted.encode(errors="replace").decode(), before)
-        body = contents.request_of(db, before := calls[0]["id"]) if calls else None
-        if body is None:
+        call = queries.call_with_reply(db, wanted, before)
+        if call is None or (body := contents.request_of(db, call["id"])) is None:
             raise UnknownHistory
-        protocol = wire.PROTOCOLS[calls[0]["protocol"]]
+        protocol = wire.PROTOCOLS[call["protocol"]]
         request, reply = (
             protocol.read_request(body, Endpoint()),
-            protocol.read_reply(contents.reply_of(db, before) or {}),
+            protocol.read_reply(contents.reply_of(db, call["id"]) or {}),
         )
         found[:0] = [*conversation.passages(request.blocks), *map(conversation.call_passage, reply.tool_calls)]
-        wanted = request.previous_id
+        wanted, before = request.previous_id, call["id"]
     return found
