@@ -65,7 +65,7 @@ def _span(call: Row, resource: Resource) -> ReadableSpan:
     protocol = wire.PROTOCOLS.get(call["protocol"])
     vendor = protocol.vendor if protocol else call["protocol"]
     provider, address = call["upstream"] or vendor, urlsplit(call["url"] or "")
-    operation = "generate_content" if vendor == "gemini" else "chat"
+    operation = protocol.span_operation if protocol else "chat"
     failed = call["outcome"] in ("error", "blocked")
     attributes = {name: call[key] for name, key in _ATTRIBUTES.items()} | {
         "gen_ai.operation.name": operation,

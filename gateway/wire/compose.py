@@ -28,6 +28,13 @@ def write_request(protocol: str, conversation: Conversation) -> tuple[str, Objec
     return COMPOSERS[protocol].write_request(conversation)
 
 
+def path_under(protocol: str, base: str, model: str) -> str:
+    """Where to post a call, given the path of a base URL as SDKs take it: with the version, or empty, or whole."""
+    own, _ = write_request(protocol, Conversation(model))
+    rest = own[own.index("/", 1) :]
+    return base.removesuffix(rest) + rest if base else own
+
+
 def write_reply(protocol: str, reply: Reply, *, created: int = 0, streamed: bool = False) -> Object:
     """The non-streamed body. With `streamed` it keeps what only a stream can carry, for `events` to send."""
     return COMPOSERS[protocol].write_reply(reply, created, streamed)

@@ -36,6 +36,7 @@ class Protocol:
     keeping: Keeping | None = None
     uncached: tuple[str, ...] = ()  # labels of blocks that the vendor, and only it, leaves out of its cache key
     echoed: tuple[str, ...] = ()  # keys of a reply that only repeat the request
+    span_operation: str = "chat"  # what OpenTelemetry's GenAI conventions call a call
 
     @property
     def has_socket(self) -> bool:

@@ -186,3 +186,8 @@ def meaning(reply):
     reasoning = "".join(item.text for item in reply.items if isinstance(item, Reasoning))
     calls = [item for item in reply.items if isinstance(item, ToolCall)]
     return reply.id, reply.model, reply.text, reasoning, calls, reply.usage, reply.stop, reply.limit, reply.error
+
+
+@pytest.mark.parametrize(("base", "prefix"), [("", "/v1"), ("/api/v4", "/api/v4"), ("/a/chat/completions", "/a")])
+def test_a_calls_path_under_a_base_url(base, prefix):
+    assert compose.path_under("openai-chat", base, "m") == prefix + "/chat/completions"

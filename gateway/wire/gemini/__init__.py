@@ -15,4 +15,5 @@ PROTOCOL = Protocol(
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,
     disable_thinking=request.disable_thinking,
+    span_operation="generate_content",
 )
