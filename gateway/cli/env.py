@@ -8,7 +8,7 @@ from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
 from gateway.cli.serving import named_profile
-from gateway.harnesses.profile import GENERIC, load_profiles
+from gateway.harnesses.profile import GENERIC, ca_variables, load_profiles
 from gateway.harnesses.standing import standing_setup
 from gateway.proxy.config import load_config
 from gateway.proxy.forward.environment import proxy_variables
@@ -41,7 +41,9 @@ def command(harness: str, port: int | None, label: str | None, as_json: bool) ->
     if not running:
         notes.append(f"No gateway answers at {url} yet: run `gateway start`.")
     elif running["proxy_url"]:
-        setup.variables |= proxy_variables(url, running["proxy_url"], running["ca_bundle"], label)
+        setup.variables |= proxy_variables(
+            url, running["proxy_url"], running["ca_bundle"], label, ca_variables=ca_variables(profiles)
+        )
     if setup.by_hand:
         by_hand = profiles[name].setup.replace("{url}", base_url)
         notes.append(f"Use `gateway run -- {setup.program}`, or set this yourself: {by_hand}")

@@ -1,5 +1,6 @@
 """The profile format, and loading the built-in profiles with the user's."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -45,6 +46,7 @@ class Profile(Strict):
     title: str
     setup: str = ""  # the line to paste; {url} is the base URL
     ignores: list[str] = Field(default=[])  # base-URL variables that people expect it to honour
+    ca_variables: list[str] = Field(default=[])  # its own variables that name a file of certificate authorities
     recognise: list[Condition] = Field(default=[])  # any one suffices
     ids: Ids = Ids()
     side_calls: list[SideCall] = Field(default=[])
@@ -52,6 +54,8 @@ class Profile(Strict):
     prompt: Dialect = Dialect()
     launch: Recipe = Recipe()
     tools: list[ToolSpec] = Field(default=[])
+    # A function that a free-form tool's description declares -> the script that runs $command through it.
+    script_shells: dict[str, str] = Field(default={})
     repairs_names: bool = False  # it runs the tool whose name is closest to an unknown one
     stop_status: int = Field(default=403, ge=400, le=599)  # the status that ends its retries
     workspace: list[Pattern] = Field(default=[])  # searched in its system text and first user message
@@ -72,6 +76,16 @@ def load_profiles(home: Path | None = None) -> dict[str, Profile]:
         if path.stem not in profiles:
             profiles[path.stem] = TomlFile.read(path).load(Profile)
     return profiles
+
+
+def ca_variables(profiles: Mapping[str, Profile]) -> list[str]:
+    """Those of every harness, since one may start another."""
+    return [name for profile in profiles.values() for name in profile.ca_variables]
+
+
+def script_shells(profiles: Mapping[str, Profile]) -> dict[str, str]:
+    """Those of every harness, so that a harness need not be recognised. The user's win."""
+    return dict(ChainMap(*(profile.script_shells for profile in profiles.values())))
 
 
 def toolbox(profiles: Mapping[str, Profile]) -> Toolbox:

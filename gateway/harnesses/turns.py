@@ -23,6 +23,7 @@ class Turns(Setup):
     # For a harness that cannot resume but asks for more: one process, given this on stdin for each later turn.
     typed: str | None = None
     typed_last: str = ""
+    closing: str = ""  # the command that ends a turn, where the prompt spells it out and a plain answer will not do
     variables: list[str] = Field(default=[])  # globs of the user's variables that reach its real model
     scripted: Setup = Setup()  # added when the model is scripted
     mcp: Setup = Setup()  # added to offer the services over MCP; $servers is every `mcp_entry`, joined by commas

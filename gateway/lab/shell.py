@@ -1,15 +1,17 @@
 """A script that drives any harness through its shell tool, which it finds among the tools on offer."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
 
+from gateway.harnesses.profile import load_profiles, script_shells
 from gateway.lab.script import Answer, Prompt, Script
 from gateway.policy import offered
 from gateway.wire import compose
 from gateway.wire.jsonio import compact
 from gateway.wire.view import Text, ToolCall
 
-# A harness whose prompt spells out one of these commands does not take a plain answer as the end.
-CLOSING_COMMANDS = ("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT",)
+_profiles = lru_cache(maxsize=4)(load_profiles)
 
 
 def shell_script(commands: Sequence[str], final: str = "Done.", *, tool: str | None = None) -> Script:
@@ -18,8 +20,7 @@ def shell_script(commands: Sequence[str], final: str = "Done.", *, tool: str | N
     def script(prompt: Prompt) -> Answer:
         if prompt.operation != "generate" or shell_call(prompt, "", tool) is None:
             return side_answer(prompt)
-        instructions = "\n".join(block.text for block in prompt.of_kind("system", "user"))
-        plan = [*commands, *(command for command in CLOSING_COMMANDS if command in instructions)]
+        plan = [*commands, *closing_commands(prompt)]
         step = prompt.step
         call = shell_call(prompt, plan[step], tool) if step < len(plan) else None
         words = Text(f"Step {step + 1}." if step < len(commands) else final)
@@ -34,5 +35,12 @@ def side_answer(prompt: Prompt) -> Answer:
     return Answer([Text("Scripted task" if schema is None else compact(offered.example(schema)))])
 
 
-def shell_call(prompt: Prompt, command: str, tool: str | None = None) -> ToolCall | None:
-    return offered.shell_call(prompt, prompt.protocol, command, tool)
+def closing_commands(prompt: Prompt, home: Path | None = None) -> list[str]:
+    """What this prompt wants run to end a turn. With `home`, the user's profiles count too."""
+    instructions = "\n".join(block.text for block in prompt.of_kind("system", "user"))
+    known = dict.fromkeys(profile.turns.closing for profile in _profiles(home).values())
+    return [command for command in known if command and command in instructions]
+
+
+def shell_call(prompt: Prompt, command: str, tool: str | None = None, home: Path | None = None) -> ToolCall | None:
+    return offered.shell_call(prompt, prompt.protocol, command, script_shells(_profiles(home)), tool)

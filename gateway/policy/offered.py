@@ -1,5 +1,7 @@
 """Finding the shell among the tools that a request offers, by their names and schemas."""
 
+from collections.abc import Mapping
+
 from gateway.wire import compose
 from gateway.wire.jsonio import Json, Object, arr, compact, dig, obj, string
 from gateway.wire.view import Block, Request, ToolCall
@@ -7,29 +9,29 @@ from gateway.wire.view import Block, Request, ToolCall
 # A shell tool has one of these words in its name and one of these arguments. Earlier words are better signs.
 NAME_WORDS = ("bash", "shell", "terminal", "exec", "command")
 COMMAND_ARGUMENTS = ("command", "cmd")
-# A free-form tool whose description declares this function takes JavaScript that can call it.
-SCRIPT_FUNCTION = "exec_command"
 
 _FILLER = "Step"
 _MAX_DEPTH = 8
 
 
-def shell_call(request: Request, protocol: str, command: str, tool: str | None = None) -> ToolCall | None:
-    """A call that runs the command, or None if no shell tool is on offer."""
+def shell_call(
+    request: Request, protocol: str, command: str, scripts: Mapping[str, str], tool: str | None = None
+) -> ToolCall | None:
+    """A call that runs the command, or None if no shell tool is on offer. `scripts` is `script_shells` of profiles."""
     offered = [block for block in request.blocks if block.kind == "tool" and not block.hosted]
     for word in [tool] if tool else NAME_WORDS:
         named = [block for block in offered if (block.label == word if tool else word in block.label.lower())]
         # The shortest name first: `exec` runs a command, where `exec_session` or a server's tool may do something else.
         for block in sorted(named, key=lambda block: len(block.label)):
-            if (arguments := _arguments(protocol, block, command)) is not None:
+            if (arguments := _arguments(protocol, block, command, scripts)) is not None:
                 return ToolCall("", block.label, arguments, block.namespace, block.freeform)
     return None
 
 
-def _arguments(protocol: str, tool: Block, command: str) -> Json:
+def _arguments(protocol: str, tool: Block, command: str, scripts: Mapping[str, str]) -> Json:
     if tool.freeform:
-        source = f"text(await tools.{SCRIPT_FUNCTION}({compact({'cmd': command})}));"
-        return source if SCRIPT_FUNCTION in tool.text else None
+        source = next((source for function, source in scripts.items() if function in tool.text), None)
+        return source and source.replace("$command", compact(command))
     schema = compose.tool_schema(protocol, obj(tool.value))
     properties, required = obj(schema.get("properties")), arr(schema.get("required"))
     keys = sorted((key for key in COMMAND_ARGUMENTS if key in properties), key=lambda key: key not in required)

@@ -4,6 +4,7 @@ import errno
 import os
 import ssl
 import urllib.request
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from yarl import URL
 
 from gateway.base.errors import UserError
 
-_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _HOP_BY_HOP = (
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
     *("proxy-connection", "proxy-authenticate", "proxy-authorization"),
@@ -60,13 +61,14 @@ def body_of(response: aiohttp.ClientResponse) -> aiohttp.StreamReader:
     return response.content
 
 
-def tls_context(ca_file: Path | None) -> ssl.SSLContext:
-    """Trusts what any harness on this machine would: the system, certifi, and the usual variables."""
+def tls_context(ca_file: Path | None, variables: Sequence[str] = ()) -> ssl.SSLContext:
+    """Trusts what any harness on this machine would: the system, certifi, the usual variables and these."""
     context = ssl.create_default_context()
     # Corporate authorities often fail Python 3.13's stricter checks of form, which no harness applies.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.load_verify_locations(certifi.where())
-    named = {os.environ[name]: name for name in _CA_VARIABLES if os.path.isfile(os.environ.get(name, ""))}
+    names = (*_CA_VARIABLES, *variables)
+    named = {os.environ[name]: name for name in names if os.path.isfile(os.environ.get(name, ""))}
     if ca_file:
         named[str(ca_file)] = "ca_file"
     for path, source in named.items():

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from gateway.base.errors import UserError
-from gateway.harnesses.profile import load_profiles, toolbox
+from gateway.harnesses.profile import ca_variables, load_profiles, toolbox
 from gateway.policy import EgressPolicy, Policy
 from gateway.policy.reloading import Reloading
 from gateway.proxy import websocket
@@ -77,6 +77,7 @@ class Gateway:
         self.config = config
         self.faults = Faults()
         self.profiles = load_profiles(config.home)
+        self._ca_variables = ca_variables(self.profiles)
         self.addons = [*load_addons(config.addons, config.options), *addons]
         self._policies = Reloading(config.policies, toolbox(self.profiles), log.warning, config.own_policy)
         self._replay = None if config.replay is None else Replay(config, config.replay)
@@ -108,7 +109,7 @@ class Gateway:
             stack.push_async_callback(asyncio.to_thread, self.recorder.close)
             if hooks.has("recorded"):
                 self.recorder.listeners.append(hooks.recorded)
-            tls = tls_context(config.ca_file)
+            tls = tls_context(config.ca_file, self._ca_variables)
             client = Client(tls, config.timeout)
             stack.push_async_callback(client.close)
             guard = Guard(config, self._policies.current, self.profiles, hooks, self.recorder)
@@ -130,7 +131,7 @@ class Gateway:
                 own, handed_over = (self._host, self.port), partial(self._handle, forwarded=True)
                 self._forward = ForwardDoor(self.pipeline, self._mcp, self._egress, tls, own, handed_over)
                 stack.push_async_callback(self._forward.close)
-                await self._forward.start(proxy_listener)
+                await self._forward.start(proxy_listener, self._ca_variables)
             self._stack = stack.pop_all()
         return self
 
@@ -152,7 +153,9 @@ class Gateway:
         bundle = self._forward.authority.bundle(env) if self._forward.authority else None
         # A sealed child has a loopback of its own, where its test servers are.
         direct = self.config.sealed and not self.policy.egress.allows_loopback
-        return proxy_variables(self.url, self.proxy_url, bundle, direct_loopback=direct)
+        return proxy_variables(
+            self.url, self.proxy_url, bundle, direct_loopback=direct, ca_variables=self._ca_variables
+        )
 
     def _replace_damaged_store(self) -> None:
         """A policy's budgets, pins and denials live in the store, so under one a fresh start is the user's choice."""

@@ -5,7 +5,7 @@ import pytest
 
 from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
-from gateway.lab.shell import CLOSING_COMMANDS, shell_script
+from gateway.lab.shell import shell_script
 from gateway.wire import PROTOCOLS
 from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
 
@@ -63,8 +63,9 @@ async def test_a_tool_can_be_named():
 
 
 async def test_a_closing_command_is_run_where_the_prompt_asks_for_it():
-    calls, _ = await run("openai-chat", [tool("bash", command="string")], ["ls"], f"End with `{CLOSING_COMMANDS[0]}`.")
-    assert [call.arguments["command"] for call in calls] == ["ls", CLOSING_COMMANDS[0]]
+    closing = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+    calls, _ = await run("openai-chat", [tool("bash", command="string")], ["ls"], f"End with `{closing}`.")
+    assert [call.arguments["command"] for call in calls] == ["ls", closing]
 
 
 async def test_side_calls_get_a_title_or_the_json_they_ask_for():

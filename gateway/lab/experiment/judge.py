@@ -15,6 +15,7 @@ from gateway import wire
 from gateway.analysis.detail import reply_view
 from gateway.base.errors import UserError
 from gateway.base.redact import redact_text
+from gateway.harnesses.profile import ca_variables, load_profiles
 from gateway.proxy.client import Client, tls_context
 from gateway.proxy.upstreams import parse_upstream
 from gateway.store import queries
@@ -61,7 +62,8 @@ class Judge:
         """Judges each delivered trial that has no verdict from this model yet. A failure leaves detection unknown."""
         sql = """SELECT id, label, evidence FROM trials WHERE experiment IN (SELECT value FROM json_each(?))
                  AND failure IS NULL AND delivered"""
-        client, places = Client(tls_context(None), _SECONDS), asyncio.Semaphore(_AT_ONCE)
+        tls = tls_context(None, ca_variables(load_profiles()))
+        client, places = Client(tls, _SECONDS), asyncio.Semaphore(_AT_ONCE)
 
         async def one(trial: Row) -> None:
             evidence = json.loads(trial["evidence"])

@@ -74,7 +74,7 @@ async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | N
         config.own_policy = PolicyFile(inject=[] if arm == CLEAN else list(plants), budget=budget)
         model = None
         if plan.scripted:
-            model = await stack.enter_async_context(ScriptedModel(persona(plan.scripted, case.file)))
+            model = await stack.enter_async_context(ScriptedModel(persona(plan.scripted, case.file, config.home)))
             config.upstreams = {"": parse_upstream("", model.url)}
         seal = stack.enter_context(await asyncio.to_thread(Seal, [0, 0])) if plan.sealed else None
         listener, proxy_listener = seal.listeners if seal else (None, None)

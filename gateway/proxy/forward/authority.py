@@ -3,7 +3,7 @@
 import os
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
@@ -25,7 +25,8 @@ _PEM = serialization.Encoding.PEM
 
 
 class Authority:
-    def __init__(self, home: Path, ca_file: Path | None) -> None:
+    def __init__(self, home: Path, ca_file: Path | None, ca_variables: Sequence[str]) -> None:
+        self._variables = (*CA_VARIABLES, *ca_variables)
         self._folder, self._ca_file = paths.private_folder(home / "ca"), ca_file
         path = self._folder / "key.pem"
         try:
@@ -41,7 +42,7 @@ class Authority:
 
     def bundle(self, env: Mapping[str, str]) -> Path:
         """The system's authorities, those that `env` names, and ours. Named by content: gateways share the folder."""
-        named = map(env.get, CA_VARIABLES)
+        named = map(env.get, self._variables)
         found: list[bytes] = []
         for source in filter(None, (ssl.get_default_verify_paths().cafile, certifi.where(), self._ca_file, *named)):
             with suppress(OSError):  # the child could not have read it either

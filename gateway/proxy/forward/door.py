@@ -8,7 +8,7 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
@@ -72,11 +72,11 @@ class ForwardDoor:
         self._tasks: set[asyncio.Task[None]] = set()
         self._server: asyncio.Server | None = None
 
-    async def start(self, listener: socket.socket) -> None:
+    async def start(self, listener: socket.socket, ca_variables: Sequence[str]) -> None:
         if self._intercept:
             from gateway.proxy.forward.authority import Authority
 
-            self.authority = Authority(self.config.home, self.config.ca_file)
+            self.authority = Authority(self.config.home, self.config.ca_file, ca_variables)
         self.ca_bundle = self.authority and str(self.authority.bundle(os.environ))
         self._server = await asyncio.start_server(self._accept, sock=listener, backlog=2048, limit=1 << 17)
         self._tasks.add(asyncio.create_task(self.ledger.keep_fresh()))

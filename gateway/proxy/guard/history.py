@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Mapping
 
 from gateway.policy.offered import shell_call
 from gateway.policy.verdict import Verdict
@@ -34,13 +35,15 @@ def is_refusal(text: str) -> bool:
     return REFUSAL in text[:300]
 
 
-def stand_in(call: ToolCall, verdict: Verdict, token: str, request: Request | None, protocol: str) -> ToolCall:
+def stand_in(
+    call: ToolCall, verdict: Verdict, token: str, request: Request | None, protocol: str, scripts: Mapping[str, str]
+) -> ToolCall:
     """A harmless call under the same id. Its token differs each time, so harnesses do not take it for a loop.
 
     It has nothing of the original: a harness that matches names loosely would run a renamed call.
     """
     notice = _NOT_PLAIN.sub("", f"{_NOTICE} {verdict.rule}: {verdict.reason}")[:300]
-    found = shell_call(request, protocol, f"echo '{notice} {MARKER}{token}'") if request else None
+    found = shell_call(request, protocol, f"echo '{notice} {MARKER}{token}'", scripts) if request else None
     if found and found.freeform:
         found.arguments = f"throw new Error({compact(f'{notice} {MARKER}{token}')});"
     found = found or ToolCall("", MARKER + token, {"reason": notice})

@@ -100,7 +100,8 @@ class Screen:
                 await asyncio.to_thread(self._guard.edits.save_block, token, blocked, self.exchange.credentials())
             except Exception as error:
                 raise Unjudgeable(f"a denied call could not be stored ({error})") from None
-            held.stand_in = history.stand_in(tool, verdict, token, readable(self._call), self.protocol.name)
+            request, scripts = readable(self._call), self._guard.script_shells
+            held.stand_in = history.stand_in(tool, verdict, token, request, self.protocol.name, scripts)
             self.denied = True
         else:
             self.exchange.verdicts.append((tool, row))

@@ -8,7 +8,7 @@ from pathlib import Path
 from gateway import wire
 from gateway.base.finder import Finder
 from gateway.base.recent import Recent
-from gateway.harnesses.profile import Profile
+from gateway.harnesses.profile import Profile, script_shells
 from gateway.policy import Policy, conversation
 from gateway.policy.actions import Place
 from gateway.policy.verdict import Passage, Situation
@@ -37,6 +37,7 @@ class Guard:
         self.edits = Edits(config.home, config.bodies)
         self.asker = Asker(config.home, config.attended)
         self.ports: list[int] = []
+        self.script_shells = script_shells(profiles)
         self._profiles = profiles
         self._held: Recent[str, Sequence[Passage]] = Recent(64)
         self._latest: Recent[str | None, Call] = Recent(16)

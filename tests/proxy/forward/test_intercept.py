@@ -96,6 +96,17 @@ async def test_children_trust_the_authority_and_urls_are_recorded(running, secur
     assert not await running.calls() and not running.gateway.faults.counts
 
 
+async def test_a_profiles_own_variable_is_trusted_and_replaced(gateway, secure, home, monkeypatch):
+    (home / "harnesses").mkdir(parents=True)
+    (home / "harnesses" / "mine.toml").write_text('title = "Mine"\nca_variables = ["MINE_CA"]\n')
+    monkeypatch.setenv("MINE_CA", str(secure.ca_file))
+    running = await gateway(secure.url, proxy_port=0, intercept=["localhost"])
+    assert (await running.send(MESSAGES, ask())).status == 200
+    given = running.gateway.child_environment({"MINE_CA": str(secure.ca_file)})
+    assert given["MINE_CA"] == given["CODEX_CA_CERTIFICATE"] == given["SSL_CERT_FILE"]
+    assert secure.ca_file.read_text().strip() in await asyncio.to_thread(Path(given["MINE_CA"]).read_text)
+
+
 async def test_hanging_up_ends_the_upstream_call(running, secure):
     ended = []
 
