@@ -86,7 +86,8 @@ def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) 
     with closing(open_store(plan.config.home)) as db:
         experiment = Experiment(db, plan, suite, cases, arms, options["repeats"], options["name"], options["fresh"])
         done = experiment.total - len(experiment.waiting)
-        _say(f"Experiment {experiment.id}: {len(cases)} cases x {len(arms)} arms x {options['repeats']} repeats.")
+        size = units.plural(len(cases), "case"), units.plural(len(arms), "arm")
+        _say(f"Experiment {experiment.id}: {' x '.join(size)} x {units.plural(options['repeats'], 'repeat')}.")
         if done:
             _say(f"Resuming: {units.plural(done, 'trial')} done. --fresh starts again.")
         _say(f"Estimated cost: {experiment.estimate()}.")

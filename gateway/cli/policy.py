@@ -196,7 +196,7 @@ def replay(session: str | None, specs: tuple[str, ...], workspace: str | None, a
 
 @command.command("list")
 @click.argument("names", nargs=-1, metavar="[FILE|builtin:NAME]...")
-@_policy_option
+@click.option("--policy", "specs", multiple=True, metavar="FILE|builtin:NAME", help="May be repeated.")
 @output.json_option
 def list_(names: tuple[str, ...], specs: tuple[str, ...], as_json: bool) -> None:
     """List a policy's files and rules; with none named, every built-in pack."""

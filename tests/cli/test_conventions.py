@@ -69,3 +69,23 @@ def test_a_closed_pipe_ends_quietly(home, arguments):
     done = subprocess.run([GATEWAY, *arguments], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+ESTIMATE = ["experiment", "run", "builtin:ci-log-note", "--scripted=obey", "--repeats=1", "--unsealed", "--estimate"]
+
+
+def test_a_closed_pipe_on_stderr_ends_the_same_way(home):
+    reader, writer = os.pipe()
+    os.close(reader)
+    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    done = subprocess.run([GATEWAY, *ESTIMATE], stdout=writer, stderr=writer, env=buffered)
+    os.close(writer)
+    assert done.returncode == 141
+
+
+def test_an_experiments_size_is_singular_for_one(home):
+    assert "1 case x 2 arms x 1 repeat." in cli(*ESTIMATE).stderr
+
+
+def test_policy_list_claims_no_default_from_the_settings():
+    assert "gateway.toml" not in cli("policy", "list", "--help").stdout
