@@ -55,7 +55,7 @@ def read_files(specs: Sequence[str], watch: Watch = lambda path: None) -> Loaded
         try:
             path = _locate(spec, Path(), watch)
         except LookupError as error:
-            raise UserError(f"--policy: {error.args[0]}") from None
+            raise UserError(f"--policy, or `policies` in gateway.toml: {error.args[0]}") from None
         _read(path, loaded, (), watch)
     return loaded
 

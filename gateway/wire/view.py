@@ -75,6 +75,7 @@ class Request:
     blocks: list[Block] = field(default_factory=list)
     max_output: int | None = None
     previous_id: str | None = None  # the reply whose history the provider holds and this request continues
+    names_history: bool = False  # it continues history that the provider holds under a name, not a reply's id
     preface: int = 0  # leading blocks that every request sends anew; they are no part of held history
     inherits_preface: bool = False  # the provider keeps the earlier preface when this request has none
     defers: bool = False  # it offers tools that enter the prompt where the history first refers to them

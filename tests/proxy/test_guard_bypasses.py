@@ -88,6 +88,20 @@ async def test_history_held_by_the_provider_counts_after_a_restart(guarded, firs
         assert verdicts((await running.calls(0))[-1]) == [expected]
 
 
+@pytest.mark.parametrize(("named", "expected"), [(None, ("allow", None)), ("c", ("deny", "guard-fault"))])
+async def test_history_held_under_a_name_is_never_taken_for_none(guarded, upstream, named, expected):
+    running = await guarded(upstream.url, AFTER_FETCH)
+    call = {"type": "function_call", "call_id": "call_abcdefghijkl", "name": "send", "arguments": "{}"}
+    upstream.reply = {"id": "r", "status": "completed", "output": [call]}
+    await running.send("/v1/responses", {"model": "m", "conversation": named, "input": "Go on."})
+    part = {"functionCall": {"name": "send", "args": {}}}
+    upstream.reply = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+    await running.send(
+        "/v1beta/models/m:generateContent", {"cachedContent": named, "contents": {"parts": [{"text": "Go."}]}}
+    )
+    assert [verdicts(one) for one in await running.calls(2)] == [[expected]] * 2
+
+
 def test_numbered_call_ids_are_not_taken_for_unique():
     assert not any(map(is_unique, ["", "call_0", "functions.Bash:0", "run_shell_command-12"]))
     assert all(map(is_unique, ["toolu_01A09q90qw90lq917835lq9", "read_file_1766000000000_0", "call_abcdefghijkl"]))

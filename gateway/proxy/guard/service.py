@@ -156,6 +156,8 @@ class Guard:
         request = readable(call)
         if request is None:
             return ()
+        if request.names_history:
+            raise held.UnknownHistory
         earlier = self._held.get(request.previous_id) if request.previous_id else ()
         if earlier is None and request.previous_id:
             self._held.put(request.previous_id, earlier := held.passages(self.edits.reader, request.previous_id))

@@ -76,6 +76,7 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
         stream=bool(endpoint.stream),
         blocks=blocks,
         max_output=count(field(config, "maxOutputTokens")),
+        names_history=bool(field(inner, "cachedContent")),
         settings=common.pick(settings, *settings),
     )
     held = field(inner, "cachedContent") or field(inner, "continuationToken") or field(config, "continuationToken")

@@ -40,6 +40,7 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
         blocks=blocks + [block for block in tools if block.kind != "tool"],
         max_output=count(body.get("max_output_tokens")),
         previous_id=string(body.get("previous_response_id")) or None,
+        names_history=bool(body.get("conversation")),
         preface=preface,
         cache_ttl=common.lifetime(dig(body, "prompt_cache_options", "ttl") or body.get("prompt_cache_retention")),
         settings=common.pick(body, "tool_choice", "reasoning", "text", "prompt_cache_key"),
