@@ -107,7 +107,8 @@ def already_read(path: Path, entries: Json, earlier: Sequence[Request]) -> tuple
     if best is None:
         return 0, []
     end = (*path, most)
-    return most, [block for block in best.blocks if path < block.path < end]
+    blocks = [block for block in best.blocks if path < block.path < end]
+    return (most if blocks else 0), blocks  # a list beside an envelope was never read
 
 
 def calls_in(blocks: list[Block]) -> dict[str, Block]:

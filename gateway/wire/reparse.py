@@ -16,6 +16,7 @@ _KEPT_VALUES = 64
 _SMALLEST_DOCUMENT, _SMALLEST_VALUE = 8000, 1000
 _WINDOW = 1 << 14
 _MAX_PIECES = 20_000  # beyond this, parsing them one by one is too slow
+_MAX_MEMBERS = 500  # each is compared with all that are known
 
 _SPACE = rb"[ \t\r\n]*+"
 _OPEN = re.compile(_SPACE + rb"\{")
@@ -24,11 +25,14 @@ _FIRST_ENTRY = re.compile(rb"\[" + _SPACE + rb"(?=[^\]])")
 _AFTER = re.compile(_SPACE + rb"([,\]}])" + _SPACE)
 _SCANNER = json.JSONDecoder()
 
+# The envelope's key, the member's, and whether it is a list. So no object stands twice in one document.
+type _Place = tuple[bytes | None, bytes, bool]
+
 
 class _Known(NamedTuple):
     """The entries of a list, or a single other value."""
 
-    place: tuple[bytes, bool]  # its key, and whether it is a list
+    place: _Place
     raw: memoryview  # of the document that it was last seen in
     held: int  # that document's size
     ends: list[int]  # in `raw`, of each entry
@@ -57,7 +61,7 @@ class Reparser:
         if not _SMALLEST_DOCUMENT <= len(data) <= KEPT_BYTES:
             return loads(data)
         try:
-            value, end = _Pass(data, self._known).object(0, nested=False)
+            value, end = _Pass(data, self._known).object(0, envelope=None)
         except (ValueError, RecursionError):  # invalid, or only unusual
             return loads(data)
         finally:
@@ -73,20 +77,23 @@ class _Pass:
     def __init__(self, data: bytes, known: list[_Known]) -> None:
         self._data, self._known = data, known
         self._window, self._window_at = "", 0
-        self._pieces = 0
+        self._pieces = self._members = 0
 
-    def object(self, at: int, nested: bool) -> tuple[Object, int]:
+    def object(self, at: int, envelope: bytes | None) -> tuple[Object, int]:
         found: Object = {}
         at, mark = self._expect(_OPEN, at).end(), b","
         while mark == b",":
+            self._members += 1
+            if self._members > _MAX_MEMBERS:
+                raise ValueError("too many members")
             key = self._expect(_KEY, at)
             at = key.end()
-            if not nested and self._data.startswith(b"{", at) and _KEY.match(self._data, at + 1):
-                value, at = self._envelope(at)
+            if envelope is None and self._data.startswith(b"{", at) and _KEY.match(self._data, at + 1):
+                value, at = self._envelope(key[1], at)
             elif first := _FIRST_ENTRY.match(self._data, at):
-                value, at = self._entries((key[1], True), first.end())
+                value, at = self._entries((envelope, key[1], True), first.end())
             else:
-                (value,), at = self._entries((key[1], False), at)
+                (value,), at = self._entries((envelope, key[1], False), at)
             found[key[1].decode()] = value
             after = self._expect(_AFTER, at)
             at, mark = after.end(), after[1]
@@ -94,14 +101,14 @@ class _Pass:
             raise ValueError("not the end of an object")
         return found, after.end(1)
 
-    def _envelope(self, at: int) -> tuple[Json, int]:
+    def _envelope(self, key: bytes, at: int) -> tuple[Json, int]:
         """Some APIs wrap the whole request in an object."""
         try:
-            return self.object(at, nested=True)
+            return self.object(at, envelope=key)
         except ValueError:
             return self._fresh(at)
 
-    def _entries(self, place: tuple[bytes, bool], start: int) -> tuple[list[Json], int]:
+    def _entries(self, place: _Place, start: int) -> tuple[list[Json], int]:
         known, count = self._longest(place, start)
         if known:
             ends, values = known.ends[:count], known.values[:count]
@@ -109,7 +116,7 @@ class _Pass:
             value, end = self._fresh(start)
             ends, values = [end - start], [value]
         at = start + ends[-1]
-        if place[1]:
+        if place[2]:
             while (after := self._expect(_AFTER, at))[1] == b",":
                 value, at = self._fresh(after.end())
                 ends.append(at - start)
@@ -124,7 +131,7 @@ class _Pass:
             self._known.insert(0, _Known(place, raw, len(self._data), ends, values[:]))
         return values, at
 
-    def _longest(self, place: tuple[bytes, bool], start: int) -> tuple[_Known | None, int]:
+    def _longest(self, place: _Place, start: int) -> tuple[_Known | None, int]:
         best, most = None, 0
         for known in self._known:
             if known.place == place and len(known.ends) > most and (count := known.shared(self._data, start)) > most:

@@ -88,3 +88,14 @@ def test_real_requests_as_their_history_grows(check):
         key = next((key for key in ("messages", "input", "contents") if isinstance(body.get(key), list)), None)
         for length in (-2, -1, None, None) if key else ():
             check(wire.PROTOCOLS[row["protocol"]], body | {key: body[key][:length]})
+
+
+def test_a_list_that_a_request_holds_twice_is_kept_in_both_places(check):
+    messages = [{"role": "user", "content": "Go. " * 3000}]
+    check(wire.PROTOCOLS["openai-chat"], {"messages": messages, "metadata": {"messages": messages}})
+
+
+def test_contents_that_an_earlier_request_held_beside_its_envelope_are_read(check):
+    body = {"contents": [{"parts": [{"text": "Go. " * 3000}]}]}
+    check(wire.PROTOCOLS["gemini"], body | {"generateContentRequest": {"contents": [{"parts": [{"text": "Hi."}]}]}})
+    assert len(check(wire.PROTOCOLS["gemini"], body).blocks) == 1

@@ -58,3 +58,11 @@ def test_a_repeated_key_and_a_number_that_grew_are_read_as_a_plain_parse_reads_t
     reparser, start = Reparser(), b'{"a":["' + b"x" * 9000 + b'",1'
     for rest in (b"]}", b"2]}", b'2],"b":1,"a":[3]}', b"2.5]}", b"2.5]} x"):
         assert outcome(reparser.loads, start + rest) == outcome(jsonio.loads, start + rest)
+
+
+def test_a_document_of_very_many_members_is_parsed_whole():
+    """Each member is compared with all that are known, which would take the square of their number."""
+    reparser, body = Reparser(), {f"k{n}": "x" * 1000 for n in range(2000)}
+    first, second = (reparser.loads(jsonio.dumps(body)) for _ in range(2))
+    assert first == second == body
+    assert not any(first[key] is second[key] for key in body)
