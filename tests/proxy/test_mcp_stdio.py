@@ -166,3 +166,22 @@ def test_a_change_is_held_back_until_it_is_accepted(talk):
     assert talk(call("add"), policy=policy)[0][0].get("isError") is None
     assert "Accepted 3 changes" in cli("pins", "accept").stdout
     assert not json.loads(cli("pins", "--json").stdout)[0]["changes"]
+
+
+SLOW_TO_LOAD = """
+import sys, time, types
+from gateway.proxy.mcp import opening, stdio
+
+def make():
+    time.sleep(2)  # longer than the wrapper waits for a pipe that a dead server left open
+    return types.SimpleNamespace(from_server=lambda line: time.sleep(0.1) or line)
+
+guard = opening.Guard(make)
+stdio.wrap([sys.executable, "-c", "print('x' * (5 << 20))"], {}, guard, None)
+guard.inspector()
+"""
+
+
+def test_the_last_message_of_a_server_that_ends_while_the_guard_loads_is_delivered():
+    done = subprocess.run([sys.executable, "-c", SLOW_TO_LOAD], input=b"", capture_output=True, timeout=60)
+    assert (len(done.stdout), done.returncode) == ((5 << 20) + 1, 0)

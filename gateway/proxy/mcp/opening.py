@@ -43,6 +43,10 @@ class Guard:
         self._kept_bytes = 0
         self.answered = threading.Event()
 
+    @property
+    def is_loading(self) -> bool:
+        return not (self._inspector or self.failure)
+
     def keeps(self, from_client: bool, line: bytes) -> bool:
         """Whether this message may pass as it is, to be inspected later."""
         if self._inspector or self._kept_bytes + len(line) > _MAX_WAITING or (from_client and not _opens(line)):
@@ -57,7 +61,7 @@ class Guard:
     def inspector(self) -> "Inspector | None":
         """Waits for the loading. None if that failed."""
         with self._loading:
-            if not (self._inspector or self.failure):
+            if self.is_loading:
                 try:
                     self._load()
                 except Exception as error:

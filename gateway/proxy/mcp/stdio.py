@@ -147,6 +147,9 @@ def wrap(command: Sequence[str], env: Mapping[str, str], guard: Guard | None, wa
     reader = threading.Thread(target=from_server, args=[child.stdout.fileno()], daemon=True)
     reader.start()
     status = child.wait()
+    if guard and guard.is_loading:  # the server's last message may be waiting for it
+        guard.inspector()
+        to_client.last = time.monotonic()
     # A process that the server left behind may hold the pipe open, but what the server wrote must all be delivered.
     while reader.is_alive() and (to_client.busy or time.monotonic() - to_client.last < 1):
         reader.join(0.05)
