@@ -56,7 +56,8 @@ class _Unchunked(aiohttp.StreamReader):
 
 def body_of(response: aiohttp.ClientResponse) -> aiohttp.StreamReader:
     """For `readany` alone."""
-    if type(response.content) is aiohttp.StreamReader and hasattr(response.content, "_buffer"):
+    # It rests on aiohttp's internals, so it is used only with the series that it is tested with.
+    if type(response.content) is aiohttp.StreamReader and aiohttp.__version__.startswith("3.14."):
         response.content.__class__ = _Unchunked
     return response.content
 

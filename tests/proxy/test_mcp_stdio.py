@@ -98,6 +98,14 @@ def test_a_guard_that_cannot_load_passes_no_call(talk, home, opening):
     assert "mine.toml" in errors and "Traceback" not in errors and status == 1
 
 
+def test_a_workspace_may_be_given_with_two_dots(talk, tmp_path):
+    options = ["--policy", "builtin:default", "--workspace", f"{tmp_path}/other/../project"]
+    policy = '[[rule]]\nid = "out"\naction = "deny"\npath = { access = "read", outside_workspace = true }'
+    calls = [call("bash", command=f"cat {tmp_path}/{folder}/a") for folder in ("project", "other")]
+    (inside, outside), _, _ = talk(*calls, options=options, policy=policy)
+    assert "Blocked" not in str(inside) and "Blocked" in str(outside)
+
+
 def test_a_denied_or_hidden_call_never_reaches_the_server_and_a_large_result_is_cut(talk, home):
     policy = """
         [[rule]]
