@@ -15,6 +15,7 @@ import aiohttp
 
 from benchmarks import bigstore
 from gateway.lab.model import ScriptedModel
+from scripts.isolation import GATEWAY_ENVIRONMENT
 
 RUNS = 5
 COMMANDS = {
@@ -32,21 +33,21 @@ def main() -> None:
             seconds = []
             for _ in range(RUNS):
                 start = time.perf_counter()
-                subprocess.check_output(
-                    [sys.executable, "-m", "gateway", *words], env=os.environ | {"GATEWAY_HOME": home}
-                )
+                subprocess.check_output([sys.executable, "-m", "gateway", *words], env=_environment(home))
                 seconds.append(time.perf_counter() - start)
             print(f"| {name} | `gateway {' '.join(words)}` | {statistics.median(seconds):.2f} |")
         asyncio.run(_dashboard(home))
+
+
+def _environment(home: str) -> dict[str, str]:
+    return {**os.environ, **GATEWAY_ENVIRONMENT, "GATEWAY_HOME": home}
 
 
 async def _dashboard(home: str) -> None:
     """Pages through a real `gateway start`, and a small relayed call while idle and while pages load without pause."""
     async with ScriptedModel() as model, aiohttp.ClientSession() as http:
         command = [sys.executable, "-m", "gateway", "start", "--port", "0", "--upstream", model.url]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, text=True, env=os.environ | {"GATEWAY_HOME": home}
-        ) as process:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=_environment(home)) as process:
             line = await asyncio.to_thread(next, (line for line in process.stdout or () if "token=" in line))
             url, _, token = line.split()[-1].partition("/_gateway/?token=")
 

@@ -62,7 +62,7 @@ def measure(folder: Path, upstream: str, size: int) -> report.Part:
     env = _environment(home)
     compileall.compile_dir(isolation.ROOT / "gateway", quiet=2)
 
-    def seconds(command: list[str]) -> float:
+    def seconds(command: list[str], calls: bool = False) -> float:
         start = time.monotonic()
         if command in (bare, help_):
             # No timeout: a wait with one polls, which would blur the figure.
@@ -71,17 +71,23 @@ def measure(folder: Path, upstream: str, size: int) -> report.Part:
         with stdio(command, home) as ask:
             if json.loads(ask(INITIALIZE)) != json.loads(echo_server.answer(INITIALIZE)):
                 raise ValueError(f"`{' '.join(command)}` did not pass on the server's answer.")
+            if calls and "result" not in json.loads(
+                ask(message(1, "tools/call", name="echo", arguments={"text": "a"}))
+            ):
+                raise ValueError(f"`{' '.join(command)}` did not pass on a call.")
             return time.monotonic() - start
 
     # The first round makes the store, and is left out.
-    rounds = [[seconds(command) for command in (bare, help_, SERVER, WRAPPED, GUARDED)] for _ in range(size + 1)][1:]
-    base, helped, server, wrapped, guarded = (median(column) for column in zip(*rounds, strict=True))
+    commands = (bare, help_, SERVER, WRAPPED, GUARDED)
+    rounds = [[*map(seconds, commands), seconds(GUARDED, calls=True)] for _ in range(size + 1)][1:]
+    base, helped, server, wrapped, guarded, judged = (median(column) for column in zip(*rounds, strict=True))
     targets = [
         ("`gateway --help`", helped, 5),
         ("`gateway mcp`", wrapped - server, 10),
         ("`gateway mcp --policy builtin:default`", guarded - server, 10),
     ]
-    rows = [[name, f"{took * 1e3:.0f}", f"{took / base:.1f}"] for name, took, _ in [("bare Python", base, 1), *targets]]
+    shown = [("bare Python", base, 0), *targets, ("the same, to the answer of a call made at once", judged - server, 0)]
+    rows = [[name, f"{took * 1e3:.0f}", f"{took / base:.1f}"] for name, took, _ in shown]
     profile = subprocess.run(help_, env=env | {"PYTHONPROFILEIMPORTTIME": "1"}, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in profile.stderr.splitlines()}
     heavy = ", ".join(sorted(imported & HEAVY))
