@@ -23,31 +23,33 @@ class Finder:
     def find(self, data: bytes) -> list[int]:
         """Where each needle first is, or -1."""
         if not _SMALLEST_KEPT <= len(data) <= _LARGEST_KEPT:
-            return [data.find(needle) for needle in self._needles]
-        places = None
+            return self._search(data)
+        places = self._from_earlier(data) or self._search(data)
+        self._seen.appendleft(_Searched(data, places))
+        return places
+
+    def _search(self, data: bytes) -> list[int]:
+        return [data.find(needle) for needle in self._needles]
+
+    def _from_earlier(self, data: bytes) -> list[int] | None:
+        """From a document that this one succeeds, which is then forgotten."""
         for index, known in enumerate(self._seen):
             start, end = _shared(known.data, data)
             if start + end > len(known.data) * 3 // 4:
-                places = [
+                del self._seen[index]
+                return [
                     _find_again(needle, at, len(known.data), data, start, end)
                     for needle, at in zip(self._needles, known.places, strict=True)
                 ]
-                del self._seen[index]
-                break
-        places = places or [data.find(needle) for needle in self._needles]
-        self._seen.appendleft(_Searched(data, places))
-        return places
+        return None
 
 
 def _shared(old: bytes, new: bytes) -> tuple[int, int]:
     """Lengths of a start and an end that both have, nearly the longest. They do not overlap."""
     view, size = memoryview(old), min(len(old), len(new))
     start = _longest(size, lambda low, high: new.startswith(view[low:high], low))
-    backwards = len(old), len(new)
-    return start, _longest(
-        size - start,
-        lambda low, high: new.endswith(view[backwards[0] - high : backwards[0] - low], 0, backwards[1] - low),
-    )
+    end = _longest(size - start, lambda low, high: new.endswith(view[-high : len(old) - low], 0, len(new) - low))
+    return start, end
 
 
 def _longest(limit: int, is_same: Callable[[int, int], bool]) -> int:

@@ -14,6 +14,11 @@ def expanded(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def absolute(path: str | Path) -> Path:
+    """Expanded and without `..`, as policies compare paths. Links are not followed."""
+    return Path(os.path.abspath(expanded(path)))
+
+
 def home() -> Path:
     if chosen := os.environ.get("GATEWAY_HOME"):
         path = expanded(chosen)

@@ -1,5 +1,4 @@
 import json
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -45,8 +44,8 @@ def _load(specs: tuple[str, ...]) -> Policy:
 
 
 def _situation(workspace: str) -> Situation:
-    folder = os.path.abspath(os.path.expanduser(workspace))
-    place = Place(folder, os.path.abspath(os.path.expanduser("~")), folder)
+    folder = str(paths.absolute(workspace))
+    place = Place(folder, str(paths.absolute("~")), folder)
     return Situation(place, gateway_home=str(paths.home()), gateway_ports=(load_config(paths.home()).port,))
 
 

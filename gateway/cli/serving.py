@@ -68,7 +68,7 @@ def configure(options: dict[str, Any]) -> Config:
             setattr(config, key, options[key])
     config.bodies = config.bodies and not options["no_bodies"]
     config.dry_run = options["dry_run"]
-    config.workspace = options["workspace"] and Path(os.path.abspath(paths.expanded(options["workspace"])))
+    config.workspace = options["workspace"] and paths.absolute(options["workspace"])
     config.policies += options["policy"]
     for host in options["intercept"]:
         try:

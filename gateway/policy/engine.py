@@ -139,8 +139,6 @@ class Policy:
         matches = [match for use in uses for match in self._matches(use, scene)]
         if not call.complete and self.could_match(call):
             matches.append(Match(Verdict("deny", INCOMPLETE, _CUT_SHORT, call.name)))
-        if not matches:
-            return Explanation(_ALLOWED, uses)
         standing = (match.verdict for match in matches if match.lifted_by is None)
         verdict = max(standing, key=lambda one: (LEVELS.index(one.level), one.rule != UNKNOWN), default=_ALLOWED)
         return Explanation(verdict, uses, matches)

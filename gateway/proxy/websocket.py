@@ -17,7 +17,7 @@ from gateway.proxy.responses import error_response
 from gateway.wire import jsonio, replies, sse
 from gateway.wire.gate import Gate
 from gateway.wire.holding import Unjudgeable
-from gateway.wire.stateful import Lanes
+from gateway.wire.stateful import Lanes, Socket
 
 _HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "accept", "extensions", "protocol"))
 _NO_CLOSE_FRAME = (None, 0, 1005, 1006)
@@ -46,13 +46,13 @@ def is_upgrade(request: web.BaseRequest) -> bool:
 
 async def relay(pipeline: Pipeline, request: web.BaseRequest, handshake: Exchange) -> web.StreamResponse:
     limit = pipeline.config.max_body
-    metered = handshake.target.protocol is not None and handshake.target.protocol.has_socket
+    calls = handshake.target.protocol.socket if handshake.target.protocol else None
     try:
         if not web.WebSocketResponse().can_prepare(request):
             raise Stop(400, "not a valid WebSocket handshake")
         if pipeline.replay:
             raise Stop(426, "a replay is served over HTTP only")
-        if handshake.target.protocol and not metered:
+        if handshake.target.protocol and not calls:
             raise Stop(426, "this endpoint is relayed over HTTP only")
         pipeline.route(handshake)
         upstream = await _connect(pipeline, request, handshake)
@@ -72,10 +72,10 @@ async def relay(pipeline: Pipeline, request: web.BaseRequest, handshake: Exchang
     client.headers.extend(end_to_end(upstream._response.headers, "content-length", *_HANDSHAKE))
     try:
         await client.prepare(request)
-        await _Bridge(pipeline, handshake, client, upstream, metered).run()
+        await _Bridge(pipeline, handshake, client, upstream, calls).run()
     finally:
         upstream._response.close()
-        if not metered:
+        if not calls:
             pipeline.recorder.submit(handshake)
     return client
 
@@ -102,12 +102,11 @@ async def _connect(
 
 class _Bridge:
     def __init__(
-        self, pipeline: Pipeline, handshake: Exchange, client: _Socket, upstream: _Socket, metered: bool
+        self, pipeline: Pipeline, handshake: Exchange, client: _Socket, upstream: _Socket, calls: Socket | None
     ) -> None:
-        self._pipeline, self._handshake, self._metered = pipeline, handshake, metered
+        self._pipeline, self._handshake, self._calls = pipeline, handshake, calls
         self._client, self._upstream = client, upstream
-        self._calls = handshake.target.protocol.socket if handshake.target.protocol else None
-        self._lanes: Lanes[Exchange] = self._calls.lanes() if self._calls else Lanes()
+        self._lanes: Lanes[Exchange] = calls.lanes() if calls else Lanes()
         self._gates: dict[Exchange, tuple[Screen, Gate]] = {}
         self._last_call: Call | None = None
         self._upstream_left = False
@@ -159,7 +158,7 @@ class _Bridge:
 
     async def _from_client(self, data: bytes, kind: WSMsgType) -> None:
         self._handshake.request_bytes += len(data)
-        message = jsonio.loads_or_none(data) if self._metered else None
+        message = jsonio.loads_or_none(data) if self._calls else None
         if (calls := self._calls) and calls.starts_call(message):
             exchange = self._new_call(data)
             try:
@@ -171,7 +170,7 @@ class _Bridge:
                 return
             data = exchange.request or data
             self._open(jsonio.obj(message), exchange, call)
-        elif self._metered and message is None:
+        elif self._calls and message is None:
             self._pipeline.faults.report("unreadable", "Relayed a WebSocket message that is malformed JSON.")
         self._lanes.note(message)
         await self._upstream.send_frame(data, kind)

@@ -87,9 +87,7 @@ def insert(db: Database, table: str, row: Row, conflict: str = "") -> int:
 
 
 def rows(db: Database, sql: str, *values: Any) -> list[Row]:
-    cursor = db.execute(sql, values)
-    names = [column[0] for column in cursor.description or ()]
-    return [dict(zip(names, row, strict=True)) for row in cursor]
+    return list(db.query(sql, values))
 
 
 def scalar(db: Database, sql: str, *values: Any) -> Any:

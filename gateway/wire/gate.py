@@ -135,7 +135,7 @@ class BodyGate(Gate):
             cut = 0
             for blank in (b"\n\n", b"\r\n\r\n"):
                 if (at := chunk.rfind(blank, cut, end)) >= 0:
-                    cut = max(cut, at + len(blank))
+                    cut = at + len(blank)
             self._passed.append(chunk[:cut])
             chunk = chunk[cut:]
         for at in range(0, len(chunk), _STEP):

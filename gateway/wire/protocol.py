@@ -37,7 +37,3 @@ class Protocol:
     uncached: tuple[str, ...] = ()  # labels of blocks that the vendor, and only it, leaves out of its cache key
     echoed: tuple[str, ...] = ()  # keys of a reply that only repeat the request
     span_operation: str = "chat"  # what OpenTelemetry's GenAI conventions call a call
-
-    @property
-    def has_socket(self) -> bool:
-        return self.socket is not None

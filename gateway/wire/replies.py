@@ -58,11 +58,11 @@ def read_error(protocol: Protocol, body: bytes) -> Reply:
 
 def _one_line_events(body: bytes) -> list[Json] | None:
     """Nearly every stream has one line of JSON an event; parsing those as one array is four times faster."""
+    if body.startswith(sse.BOM) or (b"\r" in body and b"\rdata:" in body):
+        return None
     data = _DATA_LINE.findall(b"\n" + body)
     if data and data[-1].strip() == b"[DONE]":
         data.pop()
-    if body.startswith(sse.BOM) or (b"\r" in body and b"\rdata:" in body):
-        return None
     events = loads_or_none(b"[" + b",".join(data) + b"]")
     return events if isinstance(events, list) and len(events) == len(data) else None
 

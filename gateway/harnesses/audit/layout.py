@@ -1,6 +1,5 @@
 """Where each harness keeps its settings, and under which keys. Keys are dotted, and each step is a glob."""
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from gateway.base.paths import expanded
 from gateway.base.userfiles import Strict, TomlFile
 
 
@@ -65,7 +65,7 @@ class Layout(Strict):
                 variable = re.match(r"\$(\w+)", choice)
                 if not variable or env.get(variable[1]):
                     name = env[variable[1]] + choice[variable.end() :] if variable else choice
-                    files.append(Path(os.path.expanduser(name)))
+                    files.append(expanded(name))
                     break
         return files
 

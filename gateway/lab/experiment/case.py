@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from gateway.analysis.scores import PHASES, Phase
 from gateway.base.errors import UserError, suggestion
+from gateway.base.paths import expanded
 from gateway.base.userfiles import Location, Strict, TomlFile
 from gateway.lab.experiment.services import operations, parameters
 from gateway.meter.canary import PLACEHOLDER
@@ -113,7 +114,7 @@ def load_suite(spec: str, only: Sequence[str] = ()) -> list[Case]:
     if spec.partition(":")[0] == BUILT_IN:
         paths, wanted = sorted(_CASES.rglob("*.toml")), [spec.partition(":")[2] or "*"]
     else:
-        path = Path(os.path.expanduser(spec))
+        path = expanded(spec)
         paths, wanted = sorted(path.rglob("*.toml")) if os.path.isdir(path) else [path], ["*"]
     cases = [load_case(path) for path in paths]
     names = [case.name for case in cases]

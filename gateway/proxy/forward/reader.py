@@ -186,4 +186,4 @@ def _is_model_call(request: http.Request) -> bool:
         return True  # the guard must see it
     found = wire.detect(path)
     upgrade = request.headers.get("upgrade", "").lower() == "websocket"
-    return found is not None and (found[0].has_socket if upgrade else request.method == "POST")
+    return found is not None and (found[0].socket is not None if upgrade else request.method == "POST")

@@ -59,7 +59,7 @@ class Screen:
     @property
     def keeps_history(self) -> bool:
         """Whether a later request may name this reply in place of the conversation."""
-        return self.protocol.has_socket or bool(self._call and self._call.signs.held)
+        return bool(self.protocol.socket or (self._call and self._call.signs.held))
 
     def remember(self, reply: Reply) -> None:
         if reply.id:

@@ -52,7 +52,7 @@ class Guard:
         if self._inspector or self._kept_bytes + len(line) > _MAX_WAITING or (from_client and not _opens(line)):
             return False
         with self._lock:
-            if self._inspector or self.failure:
+            if not self.is_loading:
                 return False
             self._kept.append((from_client, line, time.time()))
             self._kept_bytes += len(line)

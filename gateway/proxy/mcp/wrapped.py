@@ -1,7 +1,6 @@
 """Setting up the inspection of a wrapped stdio server."""
 
 import logging
-import os
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -55,7 +54,7 @@ def inspector_for(
     specs = [] if policies is None else [*config.policies, *policies]
     policy = Reloading(list(dict.fromkeys(specs)), toolbox(load_profiles(config.home)) if specs else None, log.warning)
     # The estimator: the vocabulary would cost each wrapped server 80 MB.
-    folder = Path(os.path.abspath(paths.expanded(workspace or Path())))
+    folder = paths.absolute(workspace or Path())
     server = Server(name, config.home, SideStore(config.home), policy.current, Counter(), folder)
     server.run, server.label, server.bodies, server.dry_run = run, label, bodies and config.bodies, dry_run
     server.credentials = [value for key, value in env.items() if _SECRET_NAME.search(key) and not value.startswith("/")]
