@@ -1,9 +1,11 @@
 """Claude Code's terminal interface under `gateway run`, driven through tmux."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
+import termios
 import time
 
 import psutil
@@ -16,6 +18,24 @@ from tests.harnesses.real import rig
 
 pytestmark = pytest.mark.harness
 ENDING = "The marker is written."
+
+
+def soon(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def is_raw(terminal):
+    """Whether Ctrl-C is passed on as a key. A shell's prompt leaves it a signal."""
+    descriptor = os.open(terminal, os.O_RDONLY | os.O_NOCTTY)
+    try:
+        return not termios.tcgetattr(descriptor)[3] & termios.ISIG
+    finally:
+        os.close(descriptor)
 
 
 def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path):
@@ -32,12 +52,22 @@ def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path):
         command = ["tmux", "-S", tmp_path / "s", *words]
         return subprocess.run(command, env=env, cwd=work, capture_output=True, text=True, check=True).stdout
 
+    def screen():
+        return tmux("capture-pane", "-p", "-J")
+
     def wait_for(text):
-        deadline = time.monotonic() + 90
-        while text not in (screen := tmux("capture-pane", "-p", "-J")):
-            assert time.monotonic() < deadline, screen
-            time.sleep(0.1)
-        return screen
+        assert soon(lambda: text in screen()), screen()
+        return screen()
+
+    def claude_reads_keys():
+        return is_raw(tmux("display-message", "-p", "#{pane_tty}").strip())
+
+    def quit_with_ctrl_c():
+        """The second press counts only within a second of the first, which a busy machine can miss."""
+        tmux("send-keys", "C-c")
+        if soon(lambda: "again to exit" in screen(), 3):
+            tmux("send-keys", "C-c")
+        return soon(lambda: not claude_reads_keys(), 10)
 
     with ScriptedModel(shell_script(rig.COMMANDS, ENDING)) as model:
         env |= {
@@ -51,6 +81,7 @@ def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path):
             claude = [isolation.tool_command("claude-code", "claude"), "--allowedTools", "Bash"]
             tmux("send-keys", shlex.join([isolation.GATEWAY, "run", "--", *claude]), "Enter")
             wait_for("Claude Code")
+            assert soon(claude_reads_keys), screen()
             time.sleep(1)
             tmux("send-keys", rig.TASK)
             wait_for(rig.TASK)
@@ -61,11 +92,10 @@ def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path):
             tmux("send-keys", "C-z")
             wait_for("Stopped")
             tmux("send-keys", "clear; fg", "Enter")
+            assert soon(claude_reads_keys), screen()  # the old screen stays until then, and Ctrl-C is a signal
             wait_for(ENDING)
 
-            tmux("send-keys", "C-c")
-            wait_for("again to exit")
-            tmux("send-keys", "C-c")
+            assert any(quit_with_ctrl_c() for _ in range(5)), screen()
             assert "gateway: claude-code session" in wait_for("other hosts contacted")
             tmux("send-keys", "echo status=$?", "Enter")
             wait_for("status=0")
