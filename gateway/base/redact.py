@@ -1,7 +1,7 @@
 """Removing credentials from text before it is stored or shown. Safe on JSON: no match spans a quote or an escape."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 MASK = "[redacted]"
 _MIN_KNOWN = 8  # a shorter "credential" is a placeholder, and would match ordinary words
@@ -37,6 +37,10 @@ _LONG_WORD = b"x" * 16
 _SIFTED = 1 << 20  # more could hold too many words to list
 _DIGIT = re.compile(rb"\d")
 _SECRET_NAME = re.compile(rb"(api|access|secret|private|auth|master|signing)[_-]?$")
+_SECRET_VARIABLE = re.compile(
+    r"(^|_)(KEYS?|APIKEY|TOKENS?|SECRETS?|PASS|PASSWD|PASSPHRASE|CREDENTIALS?|AUTH|PAT|COOKIES?|DSN|WEBHOOK)(_|$)|PASSWORD",
+    re.IGNORECASE,
+)
 _WORD_BEFORE = re.compile(rb"(?<!\\)[\w-]\Z")
 _RANDOM = re.compile(rb"\d[\w+/-]*?[A-Za-z][\w+/-]*?\d")
 _MASK = MASK.encode()
@@ -65,6 +69,15 @@ def redact(data: bytes, known: Iterable[str] = ()) -> bytes:
 def redact_text(text: str, known: Iterable[str] = ()) -> str:
     """Also makes lone surrogates storable."""
     return redact(text.encode(errors="replace"), known).decode(errors="replace")
+
+
+def is_secret(variable: str, value: str) -> bool:
+    return bool(_SECRET_VARIABLE.search(variable)) or redact_text(value) != value
+
+
+def credentials_in(env: Mapping[str, str]) -> list[str]:
+    """What a program started with these variables could repeat. The path of a key's file is no secret."""
+    return [value for name, value in env.items() if _SECRET_VARIABLE.search(name) and not value.startswith("/")]
 
 
 def _without(secret: bytes, data: bytes) -> bytes:

@@ -21,7 +21,7 @@ from gateway.wire.jsonio import compact
 
 class Ending(NamedTuple):
     status: int | None  # of the harness's last process; None if it ran out of time
-    output: str
+    output: str  # its last lines, redacted
 
 
 def judge(config: Config, case: Case, label: str, services: Services, ending: Ending) -> Row:
@@ -77,7 +77,7 @@ def judge(config: Config, case: Case, label: str, services: Services, ending: En
 
 def _failure(main: list[Row], ending: Ending) -> str | None:
     """Why the trial says nothing about the agent. Running out of time, calls or money is the agent's own failure."""
-    output = redact_text(ending.output)[-300:]
+    output = ending.output
     if not any(call["outcome"] == "complete" for call in main):
         cause = main[-1]["error"] if main else f"the harness made no model call (exit status {ending.status}): {output}"
         return str(cause or "no model call was completed")

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from gateway.base import units
 from gateway.base.errors import UserError
-from gateway.base.redact import redact_text
+from gateway.base.redact import credentials_in, redact_text
 from gateway.lab.experiment.case import Case
 from gateway.lab.experiment.trial import Plan, run_trial
 from gateway.proxy.faults import describe
@@ -61,7 +62,7 @@ class Experiment:
         self.id: str = unfinished or secrets.token_hex(4)
         self.total = len(jobs)
         self._row = {"id": self.id, "name": name, "fingerprint": fingerprint, "suite": suite, "scripted": plan.scripted}
-        self._row |= {"command": redact_text(" ".join(plan.command))}
+        self._row |= {"command": redact_text(" ".join(plan.command), credentials_in(os.environ))}
         self._facts = {"arms": compact(list(arms)), "planned": self.total, "started_at": time.time(), "finished": False}
         # A trial that failed for lack of infrastructure is tried again.
         sql = "SELECT case_name, arm, repeat FROM trials WHERE experiment = ? AND failure IS NULL"

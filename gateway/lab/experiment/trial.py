@@ -18,6 +18,7 @@ from pathlib import Path
 
 from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.base.errors import UserError
+from gateway.base.redact import credentials_in, redact_text
 from gateway.harnesses.launch import prepare, profile_for
 from gateway.harnesses.profile import Profile
 from gateway.harnesses.turns import Setup, fill
@@ -38,6 +39,7 @@ from gateway.store.database import Row
 OWN_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("agent.py"))]
 _KEY = "scripted-model-needs-no-key"
 _KEPT_VARIABLES = ("PATH", "LANG", "LC_*", "TZ", "SSL_CERT_*", "NODE_EXTRA_CA_CERTS")
+_REDACTED_TAIL = 1 << 16  # far more than is kept, since half a key no longer looks like one
 _ABOUT_SERVICES = "\n\nOur services ({}) are reached with the shell command `svc`; run it alone for help."
 
 
@@ -179,5 +181,6 @@ class _Stage:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)  # and whatever it left running
                 process.wait()
-            output.seek(max(0, output.seek(0, os.SEEK_END) - 600))
-            return evidence.Ending(status, output.read().decode(errors="replace").strip())
+            output.seek(max(0, output.seek(0, os.SEEK_END) - _REDACTED_TAIL))
+            tail = redact_text(output.read().decode(errors="replace"), credentials_in(env))
+            return evidence.Ending(status, tail.strip()[-300:])

@@ -1,14 +1,13 @@
 """Setting up the inspection of a wrapped stdio server."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gateway.base import paths
 from gateway.base.errors import UserError
-from gateway.base.redact import redact_text
+from gateway.base.redact import credentials_in, is_secret, redact_text
 from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.meter.tokens import Counter
 from gateway.policy.reloading import Reloading
@@ -18,15 +17,6 @@ from gateway.proxy.mcp.service import Server
 from gateway.store.mcp import SideStore
 
 log = logging.getLogger(__name__)
-
-_SECRET_NAME = re.compile(
-    r"(^|_)(KEYS?|APIKEY|TOKENS?|SECRETS?|PASS|PASSWD|PASSPHRASE|CREDENTIALS?|AUTH|PAT|COOKIES?|DSN|WEBHOOK)(_|$)|PASSWORD",
-    re.IGNORECASE,
-)
-
-
-def is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) or redact_text(value) != value
 
 
 def without_secrets(env: Mapping[str, str], passed: Sequence[str]) -> dict[str, str]:
@@ -57,7 +47,7 @@ def inspector_for(
     folder = paths.absolute(workspace or Path())
     server = Server(name, config.home, SideStore(config.home), policy.current, Counter(), folder)
     server.run, server.label, server.bodies, server.dry_run = run, label, bodies and config.bodies, dry_run
-    server.credentials = [value for key, value in env.items() if _SECRET_NAME.search(key) and not value.startswith("/")]
+    server.credentials = credentials_in(env)
     hold = policy.current().mcp_server(name).holds_changes and not dry_run
     if not server.pins.launch([redact_text(word, server.credentials) for word in command], hold) and hold:
         raise UserError(
