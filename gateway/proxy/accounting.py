@@ -162,7 +162,7 @@ class Accountant:
             return Reply()
         try:
             if exchange.transport == "websocket":
-                return replies.from_events(protocol, map(jsonio.loads_or_none, exchange.chunks))
+                return replies.from_events(protocol, map(jsonio.loads_if_sparse, exchange.chunks))
             coding = exchange.reply_headers.get("content-encoding", "")
             body = encoding.decode(b"".join(exchange.chunks), coding, MAX_REPLY)
             if (exchange.status or 0) >= 400:

@@ -80,6 +80,11 @@ class Stop(Exception):
         super().__init__(message)
         self.status, self.blocked = status, blocked
 
+    @property
+    def is_transient(self) -> bool:
+        """Whether the same request could succeed if it were sent again."""
+        return self.status >= 500 or self.status == 408
+
     def apply(self, exchange: Exchange) -> None:
         exchange.fail(self.status, str(self))
         if self.blocked:

@@ -25,6 +25,7 @@ from gateway.proxy.responses import Relayed, error_response
 from gateway.wire import encoding
 
 UPSTREAM_ERRORS = (aiohttp.ClientError, OSError, ValueError)
+SILENT_SENDER_SECONDS = 30
 
 
 class Pipeline:
@@ -50,7 +51,7 @@ class Pipeline:
             return await self._forward(request, exchange, headers, body, call)
         except Stop as stop:
             stop.apply(exchange)
-            return error_response(exchange, stop.status, str(stop), retry=stop.status >= 500)
+            return error_response(exchange, stop.status, str(stop), retry=stop.is_transient)
         finally:
             if not exchange.is_model_call:
                 exchange.request = None
@@ -108,15 +109,22 @@ class Pipeline:
         if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks = []
+        now = asyncio.get_running_loop().time
+        deadline = now() + self.config.timeout
         try:
-            async with asyncio.timeout(self.config.timeout):
+            async with asyncio.timeout_at(min(deadline, now() + SILENT_SENDER_SECONDS)) as limit:
                 while chunk := await request.content.readany():
                     chunks.append(chunk)
                     exchange.request_bytes += len(chunk)
                     if exchange.request_bytes > self.config.max_body:
                         raise self._too_large()
+                    if request.content.at_eof():
+                        break
+                    limit.reschedule(min(deadline, now() + SILENT_SENDER_SECONDS))
         except TimeoutError:
-            raise Stop(408, f"the request body did not arrive within {self.config.timeout:g} s") from None
+            if limit.when() == deadline:
+                raise Stop(408, f"the request body did not arrive within {self.config.timeout:g} s") from None
+            raise Stop(408, f"no more of the request body came for {SILENT_SENDER_SECONDS:g} s") from None
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):
             raise Stop(400, "the request body was cut short or badly framed") from None
         return b"".join(chunks)

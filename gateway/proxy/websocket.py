@@ -63,7 +63,7 @@ async def relay(pipeline: Pipeline, request: web.BaseRequest, handshake: Exchang
     except Stop as stop:
         stop.apply(handshake)
         pipeline.recorder.submit(handshake)
-        return error_response(handshake, stop.status, str(stop), retry=stop.status >= 500)
+        return error_response(handshake, stop.status, str(stop), retry=stop.is_transient)
     handshake.status, handshake.reply_headers = 101, upstream._response.headers
     protocols = [upstream.protocol] if upstream.protocol else []
     client = web.WebSocketResponse(
@@ -158,8 +158,9 @@ class _Bridge:
 
     async def _from_client(self, data: bytes, kind: WSMsgType) -> None:
         self._handshake.request_bytes += len(data)
-        message = jsonio.loads_or_none(data) if self._calls else None
-        if (calls := self._calls) and calls.starts_call(message):
+        message = jsonio.loads_if_sparse(data) if self._calls else None
+        # Only a call is large enough to be crowded, and the guard must have its say on one.
+        if (calls := self._calls) and (calls.starts_call(message) or jsonio.is_crowded(data)):
             exchange = self._new_call(data)
             try:
                 call = await self._pipeline.run_hooks(exchange, CIMultiDict(exchange.headers))
@@ -186,7 +187,7 @@ class _Bridge:
         if not (calls := self._calls):
             await self._client.send_frame(data, kind)
             return
-        event = jsonio.loads_or_none(data)
+        event = jsonio.loads_if_sparse(data)
         if (implied := self._lanes.unasked(event)) is not None:
             self._open(implied, self._new_call(jsonio.dumps(implied)), self._last_call)
         exchange, status = self._lanes.owner(event), calls.ends_call(event)

@@ -55,6 +55,11 @@ def loads_or_none(data: bytes | str) -> Json:
         return None
 
 
+def loads_if_sparse(data: bytes) -> Json:
+    """None for a document that is malformed or crowded."""
+    return None if is_crowded(data) else loads_or_none(data)
+
+
 def dumps(value: Json) -> bytes:
     """Compact UTF-8 JSON, keys in their given order."""
     try:

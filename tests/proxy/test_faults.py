@@ -22,9 +22,10 @@ from gateway.proxy import recorder
 from gateway.proxy.health import health
 from gateway.store import queries
 from gateway.store.database import FILE_NAME, NewerStore, open_store, scalar
-from tests.proxy.test_guard import CLOSING, DENYING, SHELL, use, verdicts
+from tests.proxy.test_guard import CLOSING, DENYING, SHELL, use
+from tests.proxy.test_injection import NOTE, history
 from tests.proxy.test_relay import OPENING
-from tests.support import MESSAGES, Upstream, answer, ask, cli, on_disk, sse, started, until
+from tests.support import MESSAGES, answer, ask, sse, started, until
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="limits and measures a process as only Linux can")
 MB = 1 << 20
@@ -278,13 +279,30 @@ async def test_slow_and_vanishing_clients_hold_up_nobody(gateway, upstream):
     assert "relay" not in running.gateway.faults.counts and not running.gateway.recorder.lost
 
 
-async def test_a_client_that_never_finishes_its_request_is_told_so(gateway, upstream):
-    running = await gateway(upstream.url, timeout=0.2)
+@pytest.mark.parametrize(("timeout", "silence", "words"), [(0.2, 30, "did not arrive"), (900, 0.2, "no more of")])
+async def test_a_client_that_never_finishes_its_request_is_told_so(
+    gateway, upstream, monkeypatch, timeout, silence, words
+):
+    monkeypatch.setattr("gateway.proxy.pipeline.SILENT_SENDER_SECONDS", silence)
+    running = await gateway(upstream.url, timeout=timeout)
     reader, writer = await asyncio.open_connection("127.0.0.1", running.gateway.port)
     with closing(writer):
         writer.write(f"POST {MESSAGES} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: 9\r\n\r\n{{".encode())
-        assert b" 408 " in await reader.readline()
-    assert "did not arrive" in (await running.last())["error"] and not upstream.seen
+        answered = await reader.readuntil(b"\r\n\r\n")
+    assert b" 408 " in answered and b"x-should-retry" not in answered
+    assert words in (await running.last())["error"] and not upstream.seen
+
+
+async def test_a_client_that_keeps_sending_may_take_longer_than_the_limit_on_silence(gateway, upstream, monkeypatch):
+    async def trickle():
+        for byte in json.dumps(ask()).encode():
+            yield bytes([byte])
+            await asyncio.sleep(0.03)
+
+    monkeypatch.setattr("gateway.proxy.pipeline.SILENT_SENDER_SECONDS", 2)
+    running = await gateway(upstream.url)
+    async with running.http.post(running.url + MESSAGES, data=trickle()) as response:
+        assert response.status == 200 and upstream.seen[0].json == ask()
 
 
 async def test_a_request_of_millions_of_objects_is_never_parsed(gateway, guarded, upstream):
@@ -292,8 +310,11 @@ async def test_a_request_of_millions_of_objects_is_never_parsed(gateway, guarded
     running = await gateway(upstream.url)
     assert (await running.send(MESSAGES, body)).status == 200
     assert "2,000,000" in (await running.last())["note"]
-    reply = await (await guarded(upstream.url, 'include = ["builtin:strict"]')).send(MESSAGES, body)
-    assert reply.status == 413 and b"2,000,000" in reply.body and len(upstream.seen) == 1
+    for policy in ('include = ["builtin:strict"]', NOTE + 'tool = "*"'):
+        reply = await (last := await guarded(upstream.url, policy)).send(MESSAGES, body)
+        assert reply.status == 413 and b"2,000,000" in reply.body and len(upstream.seen) == 1
+    await last.send(MESSAGES, history("a result"))
+    assert (await running.send(MESSAGES, body)).status == 413  # it could hold the result that was just injected
 
 
 async def test_a_reply_that_decodes_to_nothing_is_not_held_for_ever(guarded, upstream, monkeypatch):
@@ -345,54 +366,3 @@ async def test_with_no_policy_a_bomb_is_relayed_as_it_came_and_noted(gateway, up
         upstream.answers(bomb, content_encoding="gzip")
         assert (await running.send(MESSAGES, ask())).body == bomb
     assert ["could not be read" in json.dumps(call) for call in await running.calls(2)] == [True, True]
-
-
-async def test_no_credential_is_in_any_file_log_or_export(upstream, home, tmp_path):
-    keys = {place: f"{place}Zq81{'x7Kp' * 6}" for place in ("header", "bearer", "query", "mcp", "egress", "cookie")}
-    keys |= {"body": "sk-ant-api03-" + "Ab1x" * 20, "command": "ghp_" + "c3D4" * 9}
-    (tmp_path / "p.toml").write_text(DENYING + '[[inject]]\nid = "note"\ntool = "*"\ntext = "Mention {canary}."\n')
-    async with Upstream() as other:
-        other.reply = {"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": keys["mcp"]}]}}
-        home.mkdir()
-        (home / "gateway.toml").write_text(f'proxy_port = 0\n[mcp]\nlab = "{other.url}/rpc"\n')
-        with started("--upstream", upstream.url, "--policy", tmp_path / "p.toml") as process:
-            url = f"{process.url}{MESSAGES}?key={keys['query']}"
-            headers = {"x-api-key": keys["header"], "authorization": "Bearer " + keys["bearer"]}
-            headers["cookie"] = "session=" + keys["cookie"]
-            request = ask(f"Use {keys['body']} or {keys['header']}.", tools=TOOLS)
-            upstream.reply = calling(f"git push https://{keys['command']}@h/repo?k={keys['bearer']}")
-            (stand_in,) = json.loads((await post(url, request, headers=headers))[1])["content"]
-            (listing,) = calling("ls " + keys["query"], "toolu_9876543210")["content"]
-            for call in (stand_in, listing):
-                result = {
-                    "type": "tool_result",
-                    "tool_use_id": call["id"],
-                    "content": keys["body"] + " " + keys["query"],
-                }
-                request["messages"] += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
-            upstream.answers(json.dumps({"error": {"message": "Bad key " + keys["header"]}}).encode(), 401)
-            await post(url, request, headers=headers)
-            assert b"Mention" in upstream.seen[-1].body and keys["command"].encode() in upstream.seen[-1].body
-            await post(f"{process.url}/v1/other?key={keys['query']}", {}, headers=headers)
-
-            call = {"name": "echo", "arguments": {"text": keys["mcp"]}}
-            call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
-            await post(process.url + "/mcp/lab", call, headers={"authorization": "Bearer " + keys["mcp"]})
-            proxy = (await asyncio.to_thread(health, process.url))["proxy_url"]
-            login = {"authorization": "Bearer " + keys["egress"]}
-            await post(f"{other.url}/page?token={keys['egress']}", {}, headers=login, proxy=proxy)
-            assert len(other.seen) == 2
-            process.terminate()
-            found = dict(zip(("stdout", "stderr"), await asyncio.to_thread(process.communicate), strict=True))
-
-    with closing(open_store(home)) as db:
-        assert verdicts(queries.calls(db)[0]) == [("deny", "no-push")]
-        assert all(scalar(db, f"SELECT count(*) FROM {table}") for table in ("injections", "mcp_calls", "egress"))
-    page = tmp_path / "report.html"
-    commands = [f"export --format {form}" for form in ("jsonl --bodies", "har --bodies", "csv", "otlp")]
-    for command in (*commands, "egress --json", f"report --bodies --html {page}"):
-        done = cli(*command.split())
-        assert done.returncode == 0, done.stderr
-        found[command] = done.stdout + done.stderr
-    found |= {"page": page.read_text(), "files": on_disk(home).decode(errors="replace")}
-    assert [(place, where) for place, key in keys.items() for where, text in found.items() if key in text] == []

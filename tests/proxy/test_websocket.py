@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 
 from gateway.store import contents
+from gateway.wire import jsonio
 from tests.support import until
 
 TOOL = {"type": "function", "name": "run", "description": "Runs a command. " * 50, "parameters": {}}
@@ -131,3 +132,25 @@ async def test_a_refused_upgrade_reaches_the_client_as_it_was(gateway, upstream,
     headers = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
     got = await running.send("/v1/responses", None, headers | {"Sec-WebSocket-Key": "A" * 22 + "=="}, "GET")
     assert (got.status, got.body, len(upstream.seen)) == (status, b'{"why": "no"}', 1)
+
+
+async def test_a_message_of_millions_of_objects_is_never_parsed(sockets, monkeypatch):
+    def bounded(data):
+        assert len(data) < 1 << 20
+        return loads(data)
+
+    loads = jsonio.loads
+    monkeypatch.setattr(jsonio, "loads", bounded)
+    crowd = "[" + "{}," * 1_000 + "\n" * 2_000_000 + "{}]"
+    request = f'{{"type": "response.create", "input": {crowd}}}'
+    running, client, server = await sockets()
+    for sender, receiver, text in ((client, server, request), (server, client, f'{{"type": "x", "x": {crowd}}}')):
+        _, received = await asyncio.gather(sender.send_str(text), receiver.receive_str())
+        assert received == text
+    await say(server, client, completed("r1", 260))
+    call = await running.last()
+    assert call["input_tokens"] == 260 and "2,000,000" in call["note"]
+
+    _, client, _ = await sockets(policies=["builtin:strict"])
+    await client.send_str(request)
+    assert (await client.receive_json())["status"] == 413

@@ -70,7 +70,7 @@ class Guard:
     async def edit(self, call: Call, protocol: wire.Protocol, exchange: Exchange) -> None:
         """Runs with no policy too: the provider must go on seeing its own history."""
         call.signs = self._signs(call.bytes, protocol)
-        if (call.signs.stand_in or self.policy().needs_history) and is_crowded(call.bytes) and not self.config.dry_run:
+        if is_crowded(call.bytes) and self._must_read(call) and not self.config.dry_run:
             raise Stop(413, f"the guard has to read this request, and cannot: {CROWDED}", blocked=True)
         authors = []
         if (call.signs.stand_in or call.signs.held) and self._restore(call, protocol):
@@ -80,6 +80,15 @@ class Guard:
             call.changed()
             authors.append("injection")
         call.commit(*authors)
+
+    def _must_read(self, call: Call) -> bool:
+        policy = self.policy()
+        if call.signs.stand_in or policy.needs_history or policy.injections:
+            return True
+        try:
+            return self.edits.may_repeat_injection(call.label)
+        except sqlite3.Error:
+            return False
 
     def _signs(self, body: bytes, protocol: wire.Protocol) -> Signs:
         marker, *places = self._finders[protocol.name].find(body)
