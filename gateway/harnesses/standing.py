@@ -43,7 +43,7 @@ def standing_setup(
         if not found.by_hand:
             # A flag that takes a file takes the same settings as JSON text.
             found.arguments = [Path(word).read_text() if os.path.isfile(word) else word for word in launch.argv[1:]]
-    if temporary:
+    if found.by_hand:  # these serve only the substitute file, which is gone
         found.variables = {
             key: value
             for key, value in found.variables.items()

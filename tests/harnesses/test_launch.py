@@ -221,3 +221,24 @@ def test_only_the_gateways_own_port_is_taken_for_an_earlier_setup(tmp_path, monk
     env = {"HOME": str(tmp_path), "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}"}
     found = standing_setup("claude-code", load_profiles()["claude-code"], env, "http://127.0.0.1:5000/s/a", ())
     assert found.upstreams == ({"anthropic": env["ANTHROPIC_BASE_URL"]} if own else {})
+
+
+@pytest.fixture
+def standing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def standing(name, files=None, known=(), **env):
+        for path, content in (files or {}).items():
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / path).write_text(json.dumps(content))
+        return standing_setup(name, PROFILES[name], {"HOME": str(tmp_path), **env}, BASE, known)
+
+    return standing
+
+
+def nanobot(url):
+    return {".nanobot/config.json": {"providers": {"custom": {"apiBase": url, "apiKey": "hush"}}}}
+
+
+def test_a_standing_setup_holds_no_key(standing):
+    assert "hush" not in repr(standing("nanobot", nanobot(MINE), known=["custom"]))
