@@ -242,3 +242,8 @@ def nanobot(url):
 
 def test_a_standing_setup_holds_no_key(standing):
     assert "hush" not in repr(standing("nanobot", nanobot(MINE), known=["custom"]))
+
+
+@pytest.mark.parametrize("name", ["codex", "hermes", "nanobot", "openclaw", "opencode"])
+def test_a_standing_setup_names_the_command_and_not_its_package(standing, name):
+    assert standing(name).program == name
