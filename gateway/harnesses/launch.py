@@ -24,6 +24,7 @@ class Launch:
     env: dict[str, str]
     upstreams: dict[str, str] = field(default_factory=dict)  # NAME -> the URL that the user had configured
     servers: dict[str, str] = field(default_factory=dict)  # the same for HTTP MCP servers
+    settings: dict[tuple[str, ...], Any] = field(default_factory=dict)  # those of the harness that the overlay sets
     notes: list[str] = field(default_factory=list)  # warnings for the user; more may be added on leaving `prepare`
     hints: list[str] = field(default_factory=list)  # likely causes, should the run record no call
 
@@ -42,12 +43,16 @@ def prepare(
     cwd: Path,
     overridden: Collection[str] = (),
     mcp: Routing | None = None,
+    standing: bool = False,
 ) -> Iterator[Launch]:
-    """`overridden` names the upstreams that the gateway was given; the unnamed one, "", takes every call."""
+    """`overridden` names the upstreams that the gateway was given; the unnamed one, "", takes every call.
+
+    A `standing` gateway outlasts the harness, so the user's set-up may point at it already.
+    """
     recipe = profile.launch
     settings = Settings(recipe, command, env, cwd)
     launch = Launch(list(command), dict(env), notes=list(settings.problems), hints=list(recipe.hints))
-    router = _Router(settings, launch, base_url, overridden)
+    router = _Router(settings, launch, base_url, overridden, standing)
     for route in recipe.routes or load_profiles()[GENERIC].launch.routes:
         router.follow(route)
     settings.values["gateway"] = base_url if "" in overridden else ""
@@ -58,6 +63,7 @@ def prepare(
             }
             router.changes |= {tuple(settings.steps(key)): settings.fill(value) for key, value in rule.settings.items()}
             launch.notes += filter(None, [settings.fill(rule.note)])
+    launch.settings = dict(router.changes)
     overlays = [(recipe.overlay, router.changes)]
     if mcp:
         routed = route_servers(recipe.mcp, settings, base_url, mcp)
@@ -80,6 +86,7 @@ class _Router:
     launch: Launch
     base_url: str
     overridden: Collection[str]
+    standing: bool
     changes: dict[tuple[str, ...], Any] = field(default_factory=dict)
     taken: dict[str, str] = field(default_factory=dict)
 
@@ -131,6 +138,8 @@ class _Router:
             )
             return None
         url = url.rstrip("/")
+        if self.standing and (parts := urlsplit(url))[:2] == urlsplit(self.base_url)[:2]:
+            return self.base_url + re.sub(r"^/s/[^/]+", "", parts.path)
         while self.taken.setdefault(name, url) != url:
             name += "-2"
         if name not in VENDORS or VENDORS[name].url != url:

@@ -247,3 +247,22 @@ def test_a_standing_setup_holds_no_key(standing):
 @pytest.mark.parametrize("name", ["codex", "hermes", "nanobot", "openclaw", "opencode"])
 def test_a_standing_setup_names_the_command_and_not_its_package(standing, name):
     assert standing(name).program == name
+
+
+def test_the_edit_that_a_standing_setup_asks_for_keeps_the_users_upstream(standing):
+    for url in (MINE, BASE + "/to/custom/v1"):
+        found = standing("nanobot", nanobot(url), known=["custom"])
+        assert found.notes[-1].endswith(f'providers.custom.apiBase = "{BASE}/to/custom/v1"') and not found.by_hand
+    assert 'selectedType = "gemini-api-key"' in standing("gemini-cli", GEMINI_API_KEY="k").notes[-1]
+
+
+@pytest.mark.parametrize("name", ["hermes", "nanobot", "openclaw"])
+def test_with_nothing_to_go_on_a_standing_setup_is_by_hand(standing, name):
+    assert standing(name).by_hand
+
+
+def test_a_second_standing_setup_changes_nothing(standing):
+    first = standing("opencode", ANTHROPIC_API_KEY="k")
+    assert "--upstream opencode=" in first.notes[0] and "anthropic" not in first.notes[0]
+    second = standing("opencode", ANTHROPIC_API_KEY="k", **first.variables)
+    assert not (second.variables or second.upstreams or second.by_hand)
