@@ -41,7 +41,22 @@ def folders(command):
         ("while t; do cd /a; done;", "/work /a"),
         ("for d in /a /b; do cd $d; t && break; done;", "/work /a /b"),
         ("for d in a; do t && { cd /a; break; }; done;", "/work /a"),
+        ("f() { t && cd /a || return; }; f;", "/work /a"),
+        ("f() { t || return; cd /a; }; f;", "/work /a"),
+        ("f() { cd /a; while t; do return; done; cd /b; }; f;", "/a /b"),
+        ("for d in a; do if t; then cd /a; break; fi; cd /b; done;", "/work /a /b"),
+        ("while t; do cd /a; t || continue; cd /b; done;", "/work /a /b"),
+        ("f() { if ! cd /a; then return 1; fi; }; f;", "/work /a"),
+        ("cd() { t; }; cd /a;", "/work /a"),
         # Here the folder is certain.
+        ("f() { cd /a || return; }; f;", "/a"),
+        ("f() { (return); cd /a; }; f;", "/a"),
+        ("for d in a b; do cd $d || continue; t; cd ..; done;", "/work"),
+        ("/usr/bin/cd /a; CD /a;", "/work"),
+        ("pushd -n /a;", "/work"),
+        ("pushd -n /a; popd;", "/a"),
+        ("pushd /a; popd -n;", "/a"),
+        ("pushd /a; pushd;", "/work"),
         ("cd /a &&", "/a"),
         ("t && cd /a && t &&", "/a"),
         ("cd /a && cd b;", "/a/b"),
@@ -74,6 +89,7 @@ def test_a_later_command_is_judged_wherever_the_shell_can_be(before, expected):
         ("if t; then cd /a; else rm -rf x; fi", "/work"),
         ("while t && cd /a; do rm -rf x; done", "/a"),
         ("t && cd /a; (rm -rf x) | t", "/work /a"),
+        ("t && cd /a; realpath x | xargs rm -rf", "/work /a"),
         ("t && cd /a; echo $(rm -rf $PWD/x)", "/work /a"),
     ],
 )
@@ -84,7 +100,7 @@ def test_inside_a_body(command, expected):
 def test_redirects_pipes_and_written_files_follow_each_folder():
     start = "cd ~; t && cd /a; "
     assert {touch.path for touch in found(start + "{ t; } > f", Touch)} == {"/home/me/f", "/a/f"}
-    assert [one.sends for one in found(start + "cat k | curl -d @- a.test", Fetch)] == [("/a/k", "/home/me/k")]
+    assert {one.sends for one in found(start + "cat k | curl -d @- a.test", Fetch)} == {("/a/k",), ("/home/me/k",)}
     assert folders(start + "echo 'rm -rf /b/x' > f; sh ~/f") == {"/b"}
     assert folders(start + "printf 'rm -rf /b' >> /f; printf /x >> /f; sh /f") == {"/b"}
 

@@ -9,6 +9,7 @@ from gateway.policy.shell.call import Call, table
 from gateway.policy.shell.scan import unescape
 from gateway.policy.shell.state import EMPTY, TEMPORARY, Value, joined
 
+MOVERS = ("cd", "pushd", "popd")
 _FORMAT = re.compile(r"%[-+ #\d.]{0,9}[a-zA-Z%]")
 _ECHO_FLAG = re.compile(r"-[neE]+")
 
@@ -19,8 +20,14 @@ def _cd(call: Call) -> Value:
     target = call.words[0] if call.words else call.reader.place.home
     if call.name == "popd":
         target, scope.folders = (scope.folders or (UNRESOLVED,))[-1], scope.folders[:-1]
+    elif call.name == "pushd" and call.has("-n"):
+        scope.folders += tuple(call.reader.path(word, scope) for word in call.words[:1])
     elif call.name == "pushd":
+        if not call.words:  # it swaps the top two
+            target, scope.folders = (scope.folders or (UNRESOLVED,))[-1], scope.folders[:-1]
         scope.folders += (before,)
+    if call.name != "cd" and call.has("-n"):  # only the stack changes
+        return EMPTY
     if target == "-":
         target = joined(scope.variables.get("OLDPWD", [Value()])).text
     scope.cwd = call.reader.path(target, scope)
@@ -125,7 +132,7 @@ def located(call: Call) -> Value | None:
 
 HANDLERS = table(
     {
-        "cd pushd popd": _cd,
+        " ".join(MOVERS): _cd,
         "echo": _echo,
         "printf": _printf,
         "base64": _base64,

@@ -54,7 +54,7 @@ def _conditional(nodes: "list[Node]", depth: int) -> Branch:
     children = [Branch("program", -1, _children(part, depth)) for part in parts]
     if nodes[0].type == "until":  # its body runs when the condition fails
         children.insert(1, Branch("program", -1))
-    return Branch("conditional", -1, tuple(children))
+    return Branch("conditional" if nodes[0].type == "if" else "loop", -1, tuple(children))
 
 
 def _children(nodes: "list[Node]", depth: int) -> tuple[Branch, ...]:

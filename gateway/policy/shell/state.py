@@ -10,6 +10,7 @@ from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Touch, Unkn
 
 type Access = Literal["read", "write", "delete"]
 type Folders = tuple[str, ...]
+type Jumps = tuple[tuple[str, str], ...]  # `return`, `break`, `continue` or `exit`, and the folder it was made in
 
 MAX_DEPTH = 40
 MAX_FOLDERS = 8
@@ -59,6 +60,7 @@ class Scope:
     folders: tuple[str, ...] = ()  # pushd's stack
     remote: bool = False  # on another machine or in a container, whose paths are not ours
     others: Folders = ()  # where the shell is instead, if an earlier `cd` did not run
+    jumps: Jumps = ()  # those that have not landed yet
 
     @property
     def where(self) -> Folders:

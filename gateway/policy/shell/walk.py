@@ -7,7 +7,7 @@ from functools import partial
 
 from gateway.policy.actions import UNRESOLVED, Place, Run, Unknown
 from gateway.policy.shell import builtins, files, launchers, network, snippets
-from gateway.policy.shell.branches import Chain, Ending, newest_first, outcome
+from gateway.policy.shell.branches import Chain, Ending, landing, newest_first, note_jump, outcome
 from gateway.policy.shell.call import Call
 from gateway.policy.shell.expand import Expander
 from gateway.policy.shell.outline import Branch, parse
@@ -54,7 +54,9 @@ class Walker(Expander):
     def _walk(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
         self.spend(1)
         children = node.children
-        if scope.others and (node.command >= 0 or node.kind == "redirected_statement"):
+        if node.command >= 0:
+            note_jump(script.commands[node.command], scope)
+        if scope.others and (node.command >= 0 or node.kind in ("redirected_statement", "pipeline")):
             return self._in_each_folder(partial(self._walk, node, script, stdin=stdin), scope)
         if node.command >= 0:
             return self._simple(script.commands[node.command], scope, stdin)
@@ -62,6 +64,9 @@ class Walker(Expander):
             return self._chain(node, script, scope, stdin)
         if node.kind == "conditional":
             return self._conditional(node, script, scope, stdin)
+        if node.kind == "loop":
+            with landing(scope, "break", "continue"):
+                return self._conditional(node, script, scope, stdin)
         if node.kind == "case_statement":
             return self._case(node, script, scope, stdin)
         if node.kind == "pipeline":
@@ -83,17 +88,25 @@ class Walker(Expander):
         if node.kind == "for_statement":
             variable, *words = script.commands[children[0].command].words
             self.value(variable, scope, stdin)
-            outputs, ends = [], scope.where
-            for value in [value for word in words[1:] for value in self.fields(word, scope, stdin)] or [Value()]:
-                scope.variables[bare(variable)] = [value]
-                outputs.append(self._walk(children[-1], script, scope, stdin))
-                if scope.others or scope.cwd != ends[0]:  # any round may be the last
-                    ends = tuple(dict.fromkeys(scope.where + ends))
-            scope.move(ends)
-            return joined(outputs)
+            values = [value for word in words[1:] for value in self.fields(word, scope, stdin)]
+            with landing(scope, "break"):
+                return self._rounds(bare(variable), values or [Value()], children[-1], script, scope, stdin)
         if node.kind == "subshell":
             scope = self.fork(scope)
         return joined([self._walk(child, script, scope, stdin) for child in children])
+
+    def _rounds(
+        self, variable: str, values: list[Value], body: Branch, script: Script, scope: Scope, stdin: Value | None
+    ) -> Value:
+        outputs, ends = [], scope.where
+        for value in values:
+            scope.variables[variable] = [value]
+            with landing(scope, "continue"):
+                outputs.append(self._walk(body, script, scope, stdin))
+            if scope.others or scope.cwd != ends[0]:  # any round may be the last
+                ends = tuple(dict.fromkeys(scope.where + ends))
+        scope.move(ends)
+        return joined(outputs)
 
     def _in_each_folder(self, walk: Callable[[Scope], Value], scope: Scope) -> Value:
         """Variables and the output's text are those of the first folder."""
@@ -109,6 +122,7 @@ class Walker(Expander):
             outputs.append(walk(instead))
             written |= {path: content for path, content in self.files.items() if files.get(path) is not content}
             ends += instead.where
+            scope.jumps = tuple(dict.fromkeys(scope.jumps + instead.jumps))
         self.files = dict(files)
         output = walk(scope)
         self.files |= {path: content for path, content in written.items() if self.files.get(path) is files.get(path)}
@@ -138,7 +152,9 @@ class Walker(Expander):
             before = chain.enter(operator)
             if index > moved:
                 scope.move(before)
+                jumps = scope.jumps
                 outputs.append(self._walk(link, script, scope, stdin))
+                scope.jumps = scope.jumps if chain.expects(operator) else jumps
             chain.leave(operator, outcome(link, script, before, before if index < moved else scope.where, self._latest))
         scope.move(newest_first(chain.outcome.good + chain.outcome.bad, start))
         self._latest = node, chain.outcome
@@ -182,7 +198,8 @@ class Walker(Expander):
         outer, scope.arguments = scope.arguments, argv
         self.calling.add(name)
         start = len(self.actions)
-        output = self._walk(*self.functions[name], scope, stdin)
+        with landing(scope, "return"):
+            output = self._walk(*self.functions[name], scope, stdin)
         if defining:  # what depends on the arguments is judged where it is called
             self.actions[start:] = [action for action in self.actions[start:] if not isinstance(action, Unknown)]
         self.calling.discard(name)
@@ -212,7 +229,9 @@ class Walker(Expander):
         elif argv[0].text in self.functions and argv[0].text not in self.calling:
             output = self._call(argv[0].text, argv, inner, stdin)
             # The definition may have been in a branch or a subshell, which leaves the program of that name in force.
+            ends = inner.where
             output = joined([output, self.run(argv, inner, stdin)])
+            inner.move(ends + inner.where)
         else:
             output = self.run(argv, inner, stdin)
         scope.cwd, scope.others = inner.cwd, inner.others
@@ -280,6 +299,8 @@ class Walker(Expander):
             raise TooComplex
         program = posixpath.basename(argv[0].text).lower().removesuffix(".exe")
         versioned = _VERSIONED.fullmatch(program)
+        if program in builtins.MOVERS and program != argv[0].text:  # /usr/bin/cd moves only itself
+            scope = self.fork(scope)
         call = Call(self, versioned[1] if versioned else program, argv[1:], scope, stdin)
         position = len(self.actions)
         output = None
