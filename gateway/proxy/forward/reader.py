@@ -42,6 +42,7 @@ class HttpReader(server.ConnectionHandler):
         self._scanner: Scanner | None = None
         self._ways: dict[str, Callable[[], Awaitable[Stream]]] = {}
         self._inner_doors: list[web.Server] = []
+        self._labels: dict[str | None, int] = {}
         if tunnel:
             stack.server.address = (tunnel.host, tunnel.port)
         if tls:
@@ -133,10 +134,12 @@ class HttpReader(server.ConnectionHandler):
             self._scanner = Scanner(canaries)
             self._scan(request.data.path + bytes(request.headers))
         route = await door.dialer.judge(row, scheme)
+        # An inner door keeps the label that it was made with, so another label needs another connection.
+        inner = f"{self._labels.setdefault(label, len(self._labels))}.{scheme}.{host}"
         if door.is_mcp_server(url):
-            return f"mcp.{scheme}.{host}", partial(self._open_inner, partial(door.mcp_door, route, scheme, label))
+            return f"mcp.{inner}", partial(self._open_inner, partial(door.mcp_door, route, scheme, label))
         if door.intercepts(host, port) and _is_model_call(request):
-            return f"model.{scheme}.{host}", partial(self._open_inner, partial(door.model_door, route, scheme, label))
+            return f"model.{inner}", partial(self._open_inner, partial(door.model_door, route, scheme, label))
         relayed = scheme == "http" and not route.addresses and "upgrade" not in request.headers
         if route.proxy and relayed:  # many proxies refuse to tunnel to any port but 443
             request.path = url

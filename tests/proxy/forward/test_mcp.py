@@ -1,11 +1,13 @@
 """A configured MCP server that a client dials by its own address, through the forward door."""
 
 import asyncio
+import base64
 import json
 
 import aiohttp
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from tests.proxy.forward.rig import rows, tls_upstream
 from tests.proxy.forward.test_intercept import client
@@ -108,3 +110,18 @@ async def test_messages_for_a_legacy_stream_are_guarded(front, server):
         await http.post(address, json=call())
         assert json.loads(await data(stream)) == result()
     assert [seen.path for seen in server.seen] == ["/sse", "/messages?s=1"]
+
+
+@pytest.mark.parametrize("server", ["http"], indirect=True)
+async def test_each_request_on_a_connection_has_its_own_label(front, server):
+    running, http = await front(lab="/rpc")
+    await http.close()
+    proxy, body = URL(running.gateway.proxy_url), json.dumps(call())
+    reader, writer = await asyncio.open_connection(proxy.host, proxy.port)
+    for label in "aba":
+        login = base64.b64encode(f"{label}:x".encode()).decode()
+        head = f"Host: lab\r\nProxy-Authorization: Basic {login}\r\nContent-Length: {len(body)}"
+        writer.write(f"POST {server.url}/rpc HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+        await asyncio.wait_for(reader.readuntil(json.dumps(result()).encode()), 30)
+    writer.close()
+    assert [row["label"] for row in await recorded(running)] == list("aba")
