@@ -116,3 +116,9 @@ def test_each_command_is_read_once_where_the_folder_is_certain(command):
     walker = Walker(PLACE)
     walker.shell(command, Scope(PLACE.cwd), None)
     assert sum(action.program == "z" for action in walker.actions if isinstance(action, Run)) == command.count("z")
+
+
+def test_the_computed_folder_is_beneath_what_the_rest_have_in_common():
+    start = "b() { cd $1; t || return; cd ..; }; b a; b c; b d; b e; b f; "
+    assert all(f"{folder}/".startswith("/work/") for folder in folders(start + "rm -rf x"))
+    assert "/?" in folders("".join(f"t && cd /d{number}; " for number in range(12)) + "rm -rf x")

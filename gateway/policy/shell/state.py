@@ -71,7 +71,11 @@ class Scope:
         folders = tuple(dict.fromkeys(folders))
         if len(folders) > MAX_FOLDERS:  # keep the newest and the oldest; the rest are like a `cd` to a computed path
             half = MAX_FOLDERS // 2
-            folders = tuple(dict.fromkeys((*folders[: half - 1], "/" + UNRESOLVED, *folders[-half:])))
+            rest = folders[half - 2 : -half]
+            top = posixpath.commonpath(rest).partition(UNRESOLVED)[0].rstrip("/")
+            top = top if all(f"{one}/".startswith(top + "/") for one in rest) else top.rpartition("/")[0]
+            kept = [top] if top in rest else []
+            folders = tuple(dict.fromkeys((*folders[: half - 2], *kept, f"{top}/{UNRESOLVED}", *folders[-half:])))
         if folders:
             self.cwd, self.others = folders[0], folders[1:]
 
