@@ -1,5 +1,6 @@
 import os
 import shlex
+import sys
 from urllib.parse import quote
 
 import click
@@ -64,3 +65,5 @@ def command(harness: str, port: int | None, label: str | None, as_json: bool) ->
         click.echo(f'{setup.program}() {{ command {shlex.join([setup.program, *setup.arguments])} "$@"; }}')
     for note in notes:
         click.echo(f"# {printable(note)}")
+        if sys.stderr.isatty() and not sys.stdout.isatty():  # under eval, which would hide it
+            click.echo(f"gateway: {printable(note)}", err=True)

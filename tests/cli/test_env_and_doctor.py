@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import subprocess
 import sys
 
@@ -51,3 +52,13 @@ def test_doctor_finds_what_bypasses_the_gateway_and_env_will_not_misroute_a_key(
     assert result.returncode == 1 and "beats the variable" in problems and "add 127.0.0.1 to NO_PROXY" in problems
     assert "ignores OPENAI_BASE_URL" in cli("doctor", "codex", "--port", 1, env=variables).stdout
     assert "--upstream anthropic=https://llm.corp.test" in cli("env", "claude", "--port", 1).stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_advice_reaches_the_terminal_when_the_lines_go_to_eval():
+    screen, terminal = os.openpty()
+    with open(screen, "rb", 0) as shown, open(terminal, "wb", 0) as errors:
+        command = [sys.executable, "-m", "gateway", "env", "claude", "--port", "1"]
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=errors, check=True)
+        errors.write(b".")
+        assert b"gateway: No gateway answers" in shown.read(4096)
