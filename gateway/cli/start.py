@@ -14,7 +14,7 @@ from gateway.harnesses.profile import GENERIC
 from gateway.policy import EgressPolicy
 from gateway.proxy.origins import is_loopback
 from gateway.proxy.server import Gateway
-from gateway.proxy.upstreams import without_secrets
+from gateway.proxy.upstreams import without_path_secrets
 from gateway.web.site import Site
 
 
@@ -67,7 +67,8 @@ def _banner(gateway: Gateway, site: Site) -> str:
         f"Upstream {f'/to/{name}' if name else 'for all calls'}: {one.url}" for name, one in config.upstreams.items()
     ]
     text += [
-        f"MCP server {name}: {gateway.url}/mcp/{name} for {without_secrets(url)}" for name, url in config.mcp.items()
+        f"MCP server {name}: {gateway.url}/mcp/{name} for {without_path_secrets(url)}"
+        for name, url in config.mcp.items()
     ]
     if gateway.proxy_url:
         text.append(f"Forward proxy: {gateway.proxy_url} (it sees only programs that honour HTTPS_PROXY)")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import sha256
 from urllib.parse import unquote, urlsplit
 
 from gateway import wire
@@ -16,6 +17,7 @@ from gateway.wire.view import Endpoint
 NAME = re.compile(r"[\w.-]+", re.ASCII)
 _PREFIX = re.compile(r"(?:/s/(?P<label>[^/?]+))?(?:/to/(?P<name>[^/?]+))?(?P<path>[^?]*)(?P<query>\?.*)?", re.DOTALL)
 _VERSION = re.compile(r"v\d+[a-z\d]*")
+_RANDOM_STEP = re.compile(r"(?<=/)(?<!://)(?=[^/?]*\d)[\w%+=~-]{24,}(?![^/?])")
 _PLAIN_QUERY = ("alt", "beta", "api-version", "client_version")
 
 
@@ -129,3 +131,12 @@ def without_secrets(url: str) -> str:
     names = [(pair.partition("=")[0], pair) for pair in query.split("&") if pair]
     pairs = [pair if name in _PLAIN_QUERY else f"{name}={MASK}" if name != pair else MASK for name, pair in names]
     return redact_text(path + ("?" + "&".join(pairs) if pairs else ""))
+
+
+def without_path_secrets(url: str) -> str:
+    """For an MCP server's URL, whose path may be its credential. A digest remains, so that a change still shows."""
+
+    def masked(found: re.Match[str]) -> str:
+        return f"{MASK}-{sha256(found[0].encode()).hexdigest()[:6]}"
+
+    return _RANDOM_STEP.sub(masked, without_secrets(url))

@@ -18,7 +18,7 @@ from gateway.meter.canary import Scanner
 from gateway.proxy.forward.dialer import Refusal, canonical, login, origin
 from gateway.proxy.forward.door import ForwardDoor, label_of, note_refusal
 from gateway.proxy.forward.streams import Stream, open_inside
-from gateway.proxy.upstreams import without_secrets
+from gateway.proxy.upstreams import without_path_secrets, without_secrets
 from gateway.store.egress import Connection
 
 _OPTIONS: Any = options.Options()
@@ -129,14 +129,15 @@ class HttpReader(server.ConnectionHandler):
         door.ledger.close(tunnel, keep=False)
         row = self._row = door.ledger.open(host, port, scheme, label)
         url = origin(scheme, host, port) + request.path
-        row.method, row.url = request.method[:20], without_secrets(url)[:2000]
+        is_mcp = door.is_mcp_server(url)
+        row.method, row.url = request.method[:20], (without_path_secrets if is_mcp else without_secrets)(url)[:2000]
         if canaries := door.canaries():
             self._scanner = Scanner(canaries)
             self._scan(request.data.path + bytes(request.headers))
         route = await door.dialer.judge(row, scheme)
         # An inner door keeps the label that it was made with, so another label needs another connection.
         inner = f"{self._labels.setdefault(label, len(self._labels))}.{scheme}.{host}"
-        if door.is_mcp_server(url):
+        if is_mcp:
             return f"mcp.{inner}", partial(self._open_inner, partial(door.mcp_door, route, scheme, label))
         if door.intercepts(host, port) and _is_model_call(request):
             return f"model.{inner}", partial(self._open_inner, partial(door.model_door, route, scheme, label))

@@ -15,7 +15,7 @@ from gateway.proxy.faults import Faults, describe
 from gateway.proxy.guard.service import Guard
 from gateway.proxy.mcp.inspector import Inspector, Step
 from gateway.proxy.mcp.service import Server
-from gateway.proxy.upstreams import without_secrets
+from gateway.proxy.upstreams import without_path_secrets
 from gateway.store.mcp import SideStore
 from gateway.wire import mcp
 from gateway.wire.jsonio import dumps, loads
@@ -68,7 +68,7 @@ class Conversations:
         """Pin the server's URL. False if it has changed and the policy holds changes."""
         if (name, url) in self._pinned:
             return True
-        pins, shown = self._server(name).pins, [without_secrets(url)]
+        pins, shown = self._server(name).pins, [without_path_secrets(url)]
         if not (self.guards(name) and self._policy().mcp_server(name).holds_changes):
             self.watch(lambda _: pins.launch(shown, False))
         elif not await asyncio.to_thread(pins.launch, shown, True):

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import logging
+import posixpath
 import re
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -26,6 +27,7 @@ from gateway.proxy.mcp.conversations import Conversation, Conversations
 from gateway.proxy.mcp.login import RESOURCE_METADATA, Login, same_origin
 from gateway.proxy.mcp.replies import Reply
 from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
+from gateway.proxy.upstreams import without_path_secrets
 from gateway.wire import encoding, mcp
 from gateway.wire.jsonio import Object, dumps, loads, obj
 
@@ -90,16 +92,16 @@ class McpDoor:
 
     def address_of(self, url: URL) -> Address | None:
         """The configured server whose own URL this is. The query only tells apart servers that share a path."""
-        path, asked = url.path.rstrip("/"), set(url.query.items())
+        path, asked = _plain_path(url), set(url.query.items())
         parent, _, token = path.rpartition("/")
-        fits: dict[str, tuple[bool, int]] = {}
+        fits: dict[str, tuple[bool, bool, int]] = {}
         for name in self._config.mcp:
             server = self._server(name)
             if _origin(server) != _origin(url):
                 continue
-            own, query = server.path.rstrip("/"), set(server.query.items())
-            if own == path:
-                fits[name] = query <= asked, len(query & asked)
+            own, query = _plain_path(server), set(server.query.items())
+            if own.lower() == path.lower():  # many routers ignore case
+                fits[name] = own == path, query <= asked, len(query & asked)
             elif own == parent and token in self._legacy and self._legacy[token].name == name:
                 return Address(name, token)
         return Address(max(fits, key=fits.__getitem__)) if fits else None
@@ -120,7 +122,7 @@ class McpDoor:
             return await work
         except Stop as stop:
             if stop.status >= 500:
-                log.warning("MCP %s: %s", request.rel_url.raw_path[:100], stop)
+                log.warning("MCP %s: %s", without_path_secrets(request.rel_url.raw_path)[:100], stop)
             if request.writer.output_size and request.transport:
                 request.transport.close()  # with no final chunk, so the client sees the break
             error = mcp.protocol_error(None, _GATEWAY_ERROR, "gateway: " + redact_text(str(stop)))
@@ -334,6 +336,11 @@ class McpDoor:
                     body += chunk
                 return obj(loads(encoding.decode(body, upstream.headers.get("content-encoding", ""), _MAX_METADATA)))
         return None
+
+
+def _plain_path(url: URL) -> str:
+    """As a server may read it, so that no other spelling of its path gets past the guard."""
+    return posixpath.normpath("/" + url.path.lstrip("/")).rstrip("/")
 
 
 def _origin(url: URL) -> tuple[str, str, int | None]:

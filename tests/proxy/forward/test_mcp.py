@@ -12,7 +12,7 @@ from yarl import URL
 from tests.proxy.forward.rig import rows, tls_upstream
 from tests.proxy.forward.test_intercept import client
 from tests.proxy.test_mcp_http import DENY, STREAM, call, event, recorded, result
-from tests.support import Upstream
+from tests.support import Upstream, on_disk
 
 
 @pytest.fixture(params=["http", "https"])
@@ -125,3 +125,25 @@ async def test_each_request_on_a_connection_has_its_own_label(front, server):
         await asyncio.wait_for(reader.readuntil(json.dumps(result()).encode()), 30)
     writer.close()
     assert [row["label"] for row in await recorded(running)] == list("aba")
+
+
+async def test_no_other_spelling_of_its_path_gets_past_the_guard(front, server):
+    running, http = await front(lab="/rpc", upper="/Rpc")
+    async with http:
+        for path in ("/./rpc", "//rpc", "/x/../rpc", "/%72pc//", "/RPC", "/Rpc"):
+            assert (await post(http, URL(server.url + path, encoded=True), call("wipe")))["result"]["isError"], path
+    assert not server.seen and [row["server"] for row in await recorded(running)] == ["lab"] * 5 + ["upper"]
+
+
+async def test_a_credential_in_its_path_is_not_kept(front, server, caplog):
+    async def hang_up(request):
+        request.transport.abort()
+
+    secret = "Zq81" + "x7Kp" * 6
+    running, http = await front(lab=f"/s/{secret}/mcp")
+    async with http:
+        assert await post(http, f"{server.url}/s/{secret}/mcp", call()) == result()
+        server.reply = hang_up
+        assert "error" in await post(http, f"{server.url}/s/{secret}/mcp", call())
+    assert (await rows(running, 2))[0]["url"].startswith(f"{server.url}/s/[redacted]")
+    assert "MCP /s/" in caplog.text and secret not in caplog.text and secret.encode() not in on_disk(running.home)
