@@ -80,7 +80,11 @@ SETUPS = {
         "hermes",
         "hermes chat -Q --yolo -q $task",
         {},
-        (".hermes/config.yaml", 'model: {provider: custom, default: m1, base_url: "$url/v1", api_key: "$key"}'),
+        (
+            ".hermes/config.yaml",
+            'model: {provider: custom, default: m1, base_url: "$url/v1", api_key: "$key"}\n'
+            "agent: {disabled_toolsets: [browser]}\n",  # or its preamble depends on whether Chromium is installed
+        ),
     ),
     "openclaw": Setup(
         "openclaw",
