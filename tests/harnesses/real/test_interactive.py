@@ -65,8 +65,9 @@ def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path):
     def quit_with_ctrl_c():
         """The second press counts only within a second of the first, which a busy machine can miss."""
         tmux("send-keys", "C-c")
-        if soon(lambda: "again to exit" in screen(), 3):
-            tmux("send-keys", "C-c")
+        if not soon(lambda: "again to exit" in screen(), 3):
+            return False
+        tmux("send-keys", "C-c")
         return soon(lambda: not claude_reads_keys(), 10)
 
     with ScriptedModel(shell_script(rig.COMMANDS, ENDING)) as model:

@@ -54,8 +54,11 @@ VARYING = [
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|ses_\w+",  # ids
     r"(?<=Chunk ID: )\w+|(?<=chunk_id\\\":\\\")\w+|(?<=PGID: )\d+|(?<=_)\d{13}_\d+",
     r"\d\d:\d\d(:\d\d)?|\d+\.\d+(e-\d+)?(?= seconds)|(?<=_seconds\\\":)[\d.e-]+|\b1\d{9}(\d{3}|\.\d+)?\b",  # times
-    # Gemini CLI lists its two built-in skills in the order in which they finish loading.
-    r"<skill>\\n *<name>(skill-creator|antigravity-support)<.*?</skill>|(?<=['\"])(skill-creator|antigravity-support)",
+]
+# Gemini CLI lists its two built-in skills in the order in which they finish loading. Each of these is a swapped pair.
+SWAPPED = [
+    r"(<skill>\\n *<name>antigravity-support<.*?</skill>)(\\n *)(<skill>.*?</skill>)",
+    r"(antigravity-support)(['\"],\s+['\"])(skill-creator)",
 ]
 
 
@@ -73,6 +76,8 @@ def normalised(requests):
     calls = [request for request in requests if request.body and "/api/show" not in request.path]
     texts = [f"{call.method} {call.path}\n{json.dumps(call.json, indent=1, sort_keys=True)}" for call in calls]
     texts = [re.sub("|".join(VARYING), "*", text) for text in texts]
+    for pair in SWAPPED:
+        texts = [re.sub(pair, r"\3\2\1", text) for text in texts]
     return "\n".join(sorted(texts, key=len)).replace("\\n", "\n").splitlines()
 
 
