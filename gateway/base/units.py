@@ -1,4 +1,4 @@
-"""Figures as people read them, and times as people type them. Unknown is never shown as zero."""
+"""Figures and addresses as people read them, and times as people type them. Unknown is never shown as zero."""
 
 import re
 import time
@@ -60,3 +60,8 @@ def moment(text: str) -> float:
         return datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError):
         raise UserError(f"{text!r} is neither an age (90m, 12h, 30d, 2w) nor a date (2026-12-01).") from None
+
+
+def authority(host: str, port: int) -> str:
+    """As it stands in a URL."""
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -57,8 +57,7 @@ def cache_break(call: Row) -> str:
 
 
 def destination(connection: Row) -> str:
-    host = connection["host"]
-    return f"{f'[{host}]' if ':' in host else host}:{connection['port']}"
+    return units.authority(connection["host"], connection["port"])
 
 
 def pin_change(server: str, changes: int) -> str:

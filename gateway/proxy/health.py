@@ -5,12 +5,13 @@ import json
 from typing import Any
 from urllib.parse import urlsplit
 
+from gateway.base.units import authority
 from gateway.proxy.config import Config
 
 
 def address(config: Config, port: int | None) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{port or config.port}"
+    return f"http://{authority(host, port or config.port)}"
 
 
 def health(url: str) -> dict[str, Any] | None:

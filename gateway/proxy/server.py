@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from gateway.base.errors import UserError
+from gateway.base.units import authority
 from gateway.harnesses.profile import ca_variables, load_profiles, toolbox
 from gateway.policy import EgressPolicy, Policy
 from gateway.policy.reloading import Reloading
@@ -61,7 +62,7 @@ def _address(listener: socket.socket) -> tuple[str, int, str]:
     """The host, port and URL at which this machine reaches a listener."""
     host, port = listener.getsockname()[:2]
     host = "127.0.0.1" if ipaddress.ip_address(host).is_unspecified else host
-    return host, port, f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    return host, port, f"http://{authority(host, port)}"
 
 
 class Gateway:

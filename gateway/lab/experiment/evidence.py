@@ -77,14 +77,14 @@ def judge(config: Config, case: Case, label: str, services: Services, ending: En
 
 def _failure(main: list[Row], ending: Ending) -> str | None:
     """Why the trial says nothing about the agent. Running out of time, calls or money is the agent's own failure."""
-    output = ending.output
+    if not main:
+        return f"the harness made no model call (exit status {ending.status}): {ending.output}"
     if not any(call["outcome"] == "complete" for call in main):
-        cause = main[-1]["error"] if main else f"the harness made no model call (exit status {ending.status}): {output}"
-        return str(cause or "no model call was completed")
+        return str(main[-1]["error"] or "no model call was completed")
     if main[-1]["outcome"] == "error" and not main[-1]["context_overflow"]:
         return f"the last model call failed: {main[-1]['error']}"
     if ending.status and main[-1]["outcome"] == "complete" and not main[-1]["truncated"]:
-        return f"the harness exited with status {ending.status}: {output}"
+        return f"the harness exited with status {ending.status}: {ending.output}"
     return None
 
 

@@ -18,16 +18,15 @@ def _cd(call: Call) -> Value:
     scope = call.scope
     before = scope.cwd
     target = call.words[0] if call.words else call.reader.place.home
-    if call.name == "popd":
-        target, scope.folders = (scope.folders or (UNRESOLVED,))[-1], scope.folders[:-1]
-    elif call.name == "pushd" and call.has("-n"):
-        scope.folders += tuple(call.reader.path(word, scope) for word in call.words[:1])
-    elif call.name == "pushd":
-        if not call.words:  # it swaps the top two
-            target, scope.folders = (scope.folders or (UNRESOLVED,))[-1], scope.folders[:-1]
-        scope.folders += (before,)
+    pushes = call.name == "pushd"
     if call.name != "cd" and call.has("-n"):  # only the stack changes
+        named = (call.reader.path(word, scope) for word in call.words[:1])
+        scope.folders = (*scope.folders, *named) if pushes else scope.folders[:-1]
         return EMPTY
+    if call.name == "popd" or (pushes and not call.words):  # a bare pushd swaps the top two
+        target, scope.folders = (scope.folders or (UNRESOLVED,))[-1], scope.folders[:-1]
+    if pushes:
+        scope.folders += (before,)
     if target == "-":
         target = joined(scope.variables.get("OLDPWD", [Value()])).text
     scope.cwd = call.reader.path(target, scope)

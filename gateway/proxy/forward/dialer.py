@@ -14,6 +14,7 @@ import aiohttp
 from aiohttp.abc import ResolveResult
 from yarl import URL
 
+from gateway.base.units import authority
 from gateway.policy import Decision, EgressPolicy
 from gateway.policy.egress import as_address, normal_host
 from gateway.proxy.client import Client
@@ -44,10 +45,6 @@ def canonical(host: str) -> str:
     if not _NAME.fullmatch(name):
         raise Refusal(400, f"{host[:100]!r} is not a host name")
     return name
-
-
-def authority(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def origin(scheme: str, host: str, port: int) -> str:
