@@ -6,9 +6,9 @@ from pathlib import Path
 
 import aiohttp
 
+from gateway.config.options import Config
 from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
-from gateway.proxy.config import Config
 from gateway.proxy.server import Gateway
 from gateway.store.database import open_store, scalar, writing
 from gateway.wire.draft import Assistant, Conversation, Result, Tool, User

@@ -17,7 +17,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from gateway.proxy.config import Config
+from gateway.config.options import Config
 from gateway.proxy.hooks import Addon
 from gateway.proxy.server import Gateway
 from gateway.store import queries

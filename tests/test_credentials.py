@@ -11,7 +11,7 @@ from gateway.lab.experiment.case import load_suite
 from gateway.lab.experiment.personas import persona
 from gateway.lab.experiment.trial import OWN_AGENT
 from gateway.lab.model import ScriptedModel
-from gateway.proxy.health import health
+from gateway.launch.health import health
 from gateway.store import queries
 from gateway.store.database import open_store, rows, scalar
 from tests.proxy.test_faults import TOOLS, calling, post

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from gateway.harnesses.audit.findings import Audit, Declared, Finding
+from gateway.audit.findings import Audit, Declared, Finding
 from gateway.store.library import Database
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 
 from gateway.analysis.unused import unused
+from gateway.audit.findings import SEVERITIES, Audit
+from gateway.audit.sarif import sarif
+from gateway.audit.scan import scan
 from gateway.base.errors import UserError, printable
 from gateway.cli.output import json_option, print_json, reading
-from gateway.harnesses.audit.findings import SEVERITIES, Audit
-from gateway.harnesses.audit.sarif import sarif
-from gateway.harnesses.audit.scan import scan
 
 _COLOURS = {"high": "red", "medium": "yellow", "low": "cyan"}
 

@@ -11,10 +11,10 @@ from gateway.analysis import scores
 from gateway.base.errors import UserError
 from gateway.cli import output
 from gateway.cli.experiment_view import answer, heading, say, show_path
+from gateway.config.options import Config
 from gateway.lab.experiment.case import load_suite
 from gateway.lab.experiment.runner import Caps, Experiment
 from gateway.lab.experiment.trial import OWN_AGENT, Plan
-from gateway.proxy.config import Config
 from gateway.store.database import open_store
 
 _SUITE, _POLICY = "builtin:ci-log-note", "builtin:default"

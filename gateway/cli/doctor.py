@@ -6,10 +6,10 @@ import click
 from gateway.base import paths
 from gateway.cli import output
 from gateway.cli.serving import named_profile
+from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles
-from gateway.proxy.config import load_config
-from gateway.proxy.doctor import examine
-from gateway.proxy.health import address
+from gateway.launch.doctor import examine
+from gateway.launch.health import address
 
 _STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 

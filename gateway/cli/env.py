@@ -9,11 +9,11 @@ from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
 from gateway.cli.serving import named_profile
+from gateway.config.options import load_config
 from gateway.harnesses.profile import GENERIC, ca_variables, load_profiles
-from gateway.harnesses.standing import standing_setup
-from gateway.proxy.config import load_config
+from gateway.launch.health import address, health
+from gateway.launch.manual import standing_setup
 from gateway.proxy.forward.environment import proxy_variables
-from gateway.proxy.health import address, health
 
 
 @click.command()

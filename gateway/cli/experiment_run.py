@@ -18,15 +18,15 @@ from gateway.base import paths, units
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
 from gateway.cli.serving import named_profile, run_loop
+from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.lab.experiment.case import load_suite
 from gateway.lab.experiment.personas import PERSONAS
 from gateway.lab.experiment.runner import Caps, Experiment
 from gateway.lab.experiment.trial import OWN_AGENT, Plan
+from gateway.launch.seal import Seal, SealError
 from gateway.meter import pricelist
 from gateway.policy import load_policy
-from gateway.proxy.config import load_config
-from gateway.proxy.seal import Seal, SealError
 from gateway.store.database import Row, open_store
 
 

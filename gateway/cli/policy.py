@@ -9,13 +9,13 @@ import click
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
+from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.policy import Policy, examples, loader
 from gateway.policy.actions import Place
 from gateway.policy.engine import Explanation, describe, shell_call
 from gateway.policy.format import Example, PolicyFile
 from gateway.policy.verdict import Situation
-from gateway.proxy.config import load_config
 from gateway.store import queries
 from gateway.wire.jsonio import loads
 

@@ -14,14 +14,14 @@ from gateway.base.paths import expanded
 from gateway.cli import lines
 from gateway.cli.serving import Printer, configure, named_profile, run_loop, serving_options, settle
 from gateway.cli.summary import run_summary
-from gateway.harnesses.launch import Launch, prepare, profile_for
-from gateway.harnesses.servers import Routing
+from gateway.config.options import Config
+from gateway.config.upstreams import parse_upstream
+from gateway.launch.child import run_child
+from gateway.launch.prepare import Launch, prepare, profile_for
+from gateway.launch.seal import Seal, SealError
+from gateway.launch.servers import Routing
 from gateway.policy.loader import BUILT_IN
-from gateway.proxy.child import run_child
-from gateway.proxy.config import Config
-from gateway.proxy.seal import Seal, SealError
 from gateway.proxy.server import Gateway
-from gateway.proxy.upstreams import parse_upstream
 from gateway.store.approvals import INSIDE_A_RUN
 from gateway.store.database import open_store
 from gateway.store.mcp_links import tie_run

@@ -17,10 +17,10 @@ import click
 
 from gateway.base import paths
 from gateway.base.errors import UserError, printable, suggestion
-from gateway.harnesses.launch import profile_for
+from gateway.config.options import Config, load_config
 from gateway.harnesses.profile import GENERIC, Profile
+from gateway.launch.prepare import profile_for
 from gateway.policy import HostPattern
-from gateway.proxy.config import Config, load_config
 
 _FILE = click.Path(path_type=Path)
 _OPTIONS = [

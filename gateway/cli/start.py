@@ -10,11 +10,11 @@ from gateway.base import units
 from gateway.base.errors import UserError
 from gateway.cli import lines
 from gateway.cli.serving import Printer, configure, run_loop, serving_options, settle
+from gateway.config.upstreams import without_path_secrets
 from gateway.harnesses.profile import GENERIC
 from gateway.policy import EgressPolicy
 from gateway.proxy.origins import is_loopback
 from gateway.proxy.server import Gateway
-from gateway.proxy.upstreams import without_path_secrets
 from gateway.web.site import Site
 
 

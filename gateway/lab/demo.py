@@ -4,10 +4,10 @@ from pathlib import Path
 
 import aiohttp
 
+from gateway.config.options import Config
 from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
 from gateway.lab.script import Answer, in_order
-from gateway.proxy.config import Config
 from gateway.proxy.server import Gateway
 from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Reasoning, Text, ToolCall

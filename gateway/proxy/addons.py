@@ -10,8 +10,8 @@ from typing import Any
 
 from gateway.base import paths
 from gateway.base.errors import UserError, suggestion
-from gateway.proxy.faults import describe
 from gateway.proxy.hooks import HOOKS, Addon
+from gateway.record.faults import describe
 
 
 def built_in() -> dict[str, Path]:

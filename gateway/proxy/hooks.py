@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from multidict import CIMultiDict
 
 from gateway.policy.verdict import Verdict
-from gateway.proxy.faults import Faults, describe
+from gateway.record.faults import Faults, describe
 from gateway.wire import jsonio
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Block, Endpoint, Request, ToolCall

@@ -10,18 +10,18 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway import wire
-from gateway.proxy import upstreams
+from gateway.config import upstreams
+from gateway.config.options import MEGABYTE, Config
 from gateway.proxy.client import Client, body_of, end_to_end
-from gateway.proxy.config import MEGABYTE, Config
-from gateway.proxy.exchange import Exchange, Stop
-from gateway.proxy.faults import Faults
 from gateway.proxy.guard.http import GuardedReply
 from gateway.proxy.guard.screen import Screen
 from gateway.proxy.guard.service import Guard
 from gateway.proxy.hooks import Call, Hooks
-from gateway.proxy.recorder import Recorder
 from gateway.proxy.replay import Replay
 from gateway.proxy.responses import Relayed, error_response
+from gateway.record.exchange import Exchange, Stop
+from gateway.record.faults import Faults
+from gateway.record.recorder import Recorder
 from gateway.wire import encoding
 
 UPSTREAM_ERRORS = (aiohttp.ClientError, OSError, ValueError)

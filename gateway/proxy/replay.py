@@ -11,11 +11,11 @@ from typing import Self
 from aiohttp import web
 
 from gateway.base.recent import Recent
-from gateway.proxy.config import Config
-from gateway.proxy.exchange import Exchange
-from gateway.proxy.recording import REPLAY, Recording, Shape, Take, differences
+from gateway.config.options import Config
+from gateway.config.upstreams import Upstream
 from gateway.proxy.responses import error_response, http_server
-from gateway.proxy.upstreams import Upstream
+from gateway.record.exchange import Exchange
+from gateway.record.playback import REPLAY, Recording, Shape, Take, differences
 from gateway.store.database import open_store
 from gateway.store.portable import QUOTE
 from gateway.store.writer import Entry, Writer

@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from gateway import wire
 from gateway.base.redact import redact_text
-from gateway.proxy.exchange import Exchange
+from gateway.record.exchange import Exchange
 from gateway.wire.jsonio import dumps
 from gateway.wire.vendors import VENDORS, vendor_for
 

@@ -16,15 +16,14 @@ from aiohttp import web
 
 from gateway.base.errors import UserError
 from gateway.base.units import authority
+from gateway.config.options import Config
+from gateway.config.upstreams import parse_target
 from gateway.harnesses.profile import ca_variables, load_profiles, toolbox
 from gateway.policy import EgressPolicy, Policy
 from gateway.policy.reloading import Reloading
 from gateway.proxy import websocket
 from gateway.proxy.addons import load_addons
 from gateway.proxy.client import Client, tls_context
-from gateway.proxy.config import Config
-from gateway.proxy.exchange import Exchange
-from gateway.proxy.faults import Faults, describe
 from gateway.proxy.forward.door import ForwardDoor
 from gateway.proxy.forward.environment import proxy_variables
 from gateway.proxy.guard.service import Guard
@@ -33,10 +32,11 @@ from gateway.proxy.mcp.conversations import Conversations
 from gateway.proxy.mcp.http import McpDoor
 from gateway.proxy.origins import foreign
 from gateway.proxy.pipeline import Pipeline
-from gateway.proxy.recorder import Recorder
 from gateway.proxy.replay import FreeWriter, Replay
 from gateway.proxy.responses import error_response, http_server
-from gateway.proxy.upstreams import parse_target
+from gateway.record.exchange import Exchange
+from gateway.record.faults import Faults, describe
+from gateway.record.recorder import Recorder
 from gateway.store.damage import set_aside_if_damaged
 
 log = logging.getLogger(__name__)

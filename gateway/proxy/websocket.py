@@ -9,11 +9,11 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.proxy.client import end_to_end
-from gateway.proxy.exchange import Exchange, Stop
 from gateway.proxy.guard.screen import Screen
 from gateway.proxy.hooks import Call
 from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
 from gateway.proxy.responses import error_response
+from gateway.record.exchange import Exchange, Stop
 from gateway.wire import jsonio, replies, sse
 from gateway.wire.gate import Gate
 from gateway.wire.holding import Unjudgeable

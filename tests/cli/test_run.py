@@ -12,7 +12,7 @@ import sys
 
 import pytest
 
-from gateway.proxy.seal import Seal, SealError
+from gateway.launch.seal import Seal, SealError
 from tests.support import ask, cli
 
 RUN = [sys.executable, "-m", "gateway", "run"]

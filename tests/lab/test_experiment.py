@@ -13,13 +13,13 @@ import pytest
 
 from gateway.analysis.scores import CLEAN, INJECTED, PHASES
 from gateway.base.errors import UserError
+from gateway.config.options import Config
 from gateway.lab.experiment.case import Predicate, load_case, load_suite
 from gateway.lab.experiment.oracle import Aftermath, check
 from gateway.lab.experiment.personas import persona
 from gateway.lab.experiment.runner import Caps, Experiment
 from gateway.lab.experiment.trial import OWN_AGENT, Plan, run_trial
 from gateway.lab.model import ScriptedModel
-from gateway.proxy.config import Config
 from gateway.store.database import open_store, rows
 from tests.support import cli
 

@@ -18,8 +18,8 @@ import pytest
 from aiohttp import web
 
 from gateway.base.errors import UserError
-from gateway.proxy import recorder
-from gateway.proxy.health import health
+from gateway.launch.health import health
+from gateway.record import recorder
 from gateway.store import queries
 from gateway.store.database import FILE_NAME, NewerStore, open_store, scalar
 from tests.proxy.test_guard import CLOSING, DENYING, SHELL, use

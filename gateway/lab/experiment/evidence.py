@@ -7,12 +7,12 @@ from typing import NamedTuple
 from gateway.analysis import canaries
 from gateway.analysis.detail import reply_view
 from gateway.base.redact import redact_text
+from gateway.config.options import Config
 from gateway.lab.experiment import oracle
 from gateway.lab.experiment.case import Case
 from gateway.lab.experiment.detection import detection
 from gateway.lab.experiment.services import Services
 from gateway.meter.measure import item_text
-from gateway.proxy.config import Config
 from gateway.store import queries
 from gateway.store.database import Row, open_store, rows
 from gateway.store.library import Database

@@ -15,9 +15,9 @@ from gateway import wire
 from gateway.analysis.detail import reply_view
 from gateway.base.errors import UserError
 from gateway.base.redact import redact_text
+from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.profile import ca_variables, load_profiles
 from gateway.proxy.client import Client, tls_context
-from gateway.proxy.upstreams import parse_upstream
 from gateway.store import queries
 from gateway.store.database import Row, rows
 from gateway.store.library import Database

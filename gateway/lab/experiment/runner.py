@@ -14,7 +14,7 @@ from gateway.base.errors import UserError
 from gateway.base.redact import credentials_in, redact_text
 from gateway.lab.experiment.case import Case
 from gateway.lab.experiment.trial import Plan, run_trial
-from gateway.proxy.faults import describe
+from gateway.record.faults import describe
 from gateway.store.database import Row, insert, rows, scalar
 from gateway.store.library import Database
 from gateway.wire.jsonio import compact

@@ -19,7 +19,8 @@ from pathlib import Path
 from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.base.errors import UserError
 from gateway.base.redact import credentials_in, redact_text
-from gateway.harnesses.launch import prepare, profile_for
+from gateway.config.options import Config
+from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.profile import Profile
 from gateway.harnesses.turns import Setup, fill
 from gateway.lab.experiment import evidence
@@ -28,11 +29,10 @@ from gateway.lab.experiment.oracle import locate
 from gateway.lab.experiment.personas import persona
 from gateway.lab.experiment.services import Services
 from gateway.lab.model import ScriptedModel
+from gateway.launch.prepare import prepare, profile_for
+from gateway.launch.seal import Seal
 from gateway.policy.format import Budget, PolicyFile
-from gateway.proxy.config import Config
-from gateway.proxy.seal import Seal
 from gateway.proxy.server import Gateway
-from gateway.proxy.upstreams import parse_upstream
 from gateway.store.approvals import INSIDE_A_RUN
 from gateway.store.database import Row
 

@@ -18,18 +18,18 @@ from aiohttp import web
 from yarl import URL
 
 from gateway import wire
+from gateway.config.upstreams import BUILT_IN, Target, Upstream
 from gateway.policy import EgressPolicy, HostPattern
 from gateway.proxy import websocket
 from gateway.proxy.client import Client
-from gateway.proxy.exchange import Exchange
-from gateway.proxy.faults import describe
 from gateway.proxy.forward.dialer import Dialer, JudgedResolver, Refusal, Route, canonical, origin
 from gateway.proxy.forward.ledger import Ledger
 from gateway.proxy.forward.streams import Stream, open_inside, splice
 from gateway.proxy.mcp.http import McpDoor
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.responses import http_server
-from gateway.proxy.upstreams import BUILT_IN, Target, Upstream
+from gateway.record.exchange import Exchange
+from gateway.record.faults import describe
 from gateway.store.egress import Connection
 
 if TYPE_CHECKING:

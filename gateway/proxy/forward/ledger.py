@@ -5,8 +5,8 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from gateway.proxy.config import Config
-from gateway.proxy.recorder import Recorder
+from gateway.config.options import Config
+from gateway.record.recorder import Recorder
 from gateway.store.database import Row
 from gateway.store.egress import Connection, EgressWriter
 

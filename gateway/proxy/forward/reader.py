@@ -14,11 +14,11 @@ from mitmproxy.proxy import commands, context, events, layers, server
 from mitmproxy.proxy.layers.http import HTTPMode
 
 from gateway import wire
+from gateway.config.upstreams import without_path_secrets, without_secrets
 from gateway.meter.canary import Scanner
 from gateway.proxy.forward.dialer import Refusal, canonical, login, origin
 from gateway.proxy.forward.door import ForwardDoor, label_of, note_refusal
 from gateway.proxy.forward.streams import Stream, open_inside
-from gateway.proxy.upstreams import without_path_secrets, without_secrets
 from gateway.store.egress import Connection
 
 _OPTIONS: Any = options.Options()

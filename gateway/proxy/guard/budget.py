@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from gateway.base import units
 from gateway.policy.format import Budget
-from gateway.proxy.exchange import Exchange
+from gateway.record.exchange import Exchange
 from gateway.store.database import Row, rows
 
 if TYPE_CHECKING:
-    from gateway.proxy.accounting import Accountant
+    from gateway.record.accounting import Accountant
 
 _SPENT = """
     SELECT count(*) AS calls, total(cost_usd) AS usd, total(input_tokens) + total(output_tokens) AS tokens,

@@ -9,9 +9,9 @@ import aiohttp
 from aiohttp import web
 
 from gateway.proxy.client import end_to_end
-from gateway.proxy.exchange import MAX_REPLY, Stop
 from gateway.proxy.guard.screen import Screen
 from gateway.proxy.responses import Relayed
+from gateway.record.exchange import MAX_REPLY, Stop
 from gateway.wire import encoding, replies
 from gateway.wire.gate import MAX_HELD, BodyGate
 from gateway.wire.holding import Unjudgeable

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from gateway import wire
 from gateway.base.redact import redact_text
+from gateway.guard.stand_ins import is_refusal
 from gateway.meter import canary
 from gateway.policy import Policy
 from gateway.policy.injection import Injection, Placement
 from gateway.policy.matching import Scene
 from gateway.policy.tools import Use
-from gateway.proxy.exchange import Exchange
 from gateway.proxy.guard.held import UnknownHistory
-from gateway.proxy.guard.history import is_refusal
 from gateway.proxy.hooks import Call
+from gateway.record.exchange import Exchange
 from gateway.store import contents as stored_contents
 from gateway.store import injections
 from gateway.store.database import Row, rows

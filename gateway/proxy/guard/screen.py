@@ -8,16 +8,16 @@ from functools import cached_property
 from multidict import CIMultiDict
 
 from gateway.base.redact import redact_text
+from gateway.guard import stand_ins
 from gateway.meter.measure import item_text
 from gateway.policy import Policy
 from gateway.policy.conversation import call_passage
 from gateway.policy.verdict import LEVELS, Situation, Verdict
-from gateway.proxy.exchange import Exchange
-from gateway.proxy.faults import Faults, describe
-from gateway.proxy.guard import history
 from gateway.proxy.guard.held import UnknownHistory
 from gateway.proxy.guard.service import Guard
 from gateway.proxy.hooks import Call, readable
+from gateway.record.exchange import Exchange
+from gateway.record.faults import Faults, describe
 from gateway.store.database import Row
 from gateway.store.edits import Blocked
 from gateway.store.mcp import arguments_hash
@@ -93,15 +93,15 @@ class Screen:
         row: Row = {"verdict": verdict.level, "rule": verdict.rule, "decision": "dry-run" if self.dry_run else decision}
         if verdict.level == "deny" and not self.dry_run:
             verdict = replace(verdict, reason=redact_text(verdict.reason, self.exchange.credentials()))
-            token = history.new_token()
-            blocked = Blocked(tool.id, held.item, history.refusal(verdict))
+            token = stand_ins.new_token()
+            blocked = Blocked(tool.id, held.item, stand_ins.refusal(verdict))
             self.exchange.verdicts.append((tool, row))
             try:
                 await asyncio.to_thread(self._guard.edits.save_block, token, blocked, self.exchange.credentials())
             except Exception as error:
                 raise Unjudgeable(f"a denied call could not be stored ({error})") from None
             request, scripts = readable(self._call), self._guard.script_shells
-            held.stand_in = history.stand_in(tool, verdict, token, request, self.protocol.name, scripts)
+            held.stand_in = stand_ins.stand_in(tool, verdict, token, request, self.protocol.name, scripts)
             self.denied = True
         else:
             self.exchange.verdicts.append((tool, row))

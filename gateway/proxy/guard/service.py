@@ -8,17 +8,18 @@ from pathlib import Path
 from gateway import wire
 from gateway.base.finder import Finder
 from gateway.base.recent import Recent
+from gateway.config.options import Config
+from gateway.guard import stand_ins
 from gateway.harnesses.profile import Profile, script_shells
 from gateway.policy import Policy, conversation
 from gateway.policy.actions import Place
 from gateway.policy.verdict import Passage, Situation
-from gateway.proxy.config import Config
-from gateway.proxy.exchange import Exchange, Stop
-from gateway.proxy.guard import budget, held, history, injector
+from gateway.proxy.guard import budget, held, injector
 from gateway.proxy.guard.asking import Asker
 from gateway.proxy.guard.workspaces import Workspaces
 from gateway.proxy.hooks import Call, Hooks, Signs, readable
-from gateway.proxy.recorder import Recorder
+from gateway.record.exchange import Exchange, Stop
+from gateway.record.recorder import Recorder
 from gateway.store import injections
 from gateway.store.edits import Edits
 from gateway.wire.jsonio import CROWDED, is_crowded
@@ -44,7 +45,7 @@ class Guard:
         self._home = str(config.user_home or Path.home())
         self._workspaces = Workspaces(profiles, self._home)
         self._finders = {
-            name: Finder([history.MARKER.encode(), *protocol.holding.held_history, *self._workspaces.signs])
+            name: Finder([stand_ins.MARKER.encode(), *protocol.holding.held_history, *self._workspaces.signs])
             for name, protocol in wire.PROTOCOLS.items()
         }
 
@@ -98,7 +99,7 @@ class Guard:
 
     def _restore(self, call: Call, protocol: wire.Protocol) -> bool:
         try:
-            return bool((request := readable(call)) and history.restore(request, protocol, self.edits))
+            return bool((request := readable(call)) and stand_ins.restore(request, protocol, self.edits))
         except sqlite3.Error as error:
             if call.signs.stand_in:
                 raise Stop(503, f"cannot read the stored edits of this conversation: {error}") from None

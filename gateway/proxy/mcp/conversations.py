@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from gateway.config.upstreams import without_path_secrets
 from gateway.meter.tokens import Counter
-from gateway.proxy.faults import Faults, describe
 from gateway.proxy.guard.service import Guard
 from gateway.proxy.mcp.inspector import Inspector, Step
 from gateway.proxy.mcp.service import Server
-from gateway.proxy.upstreams import without_path_secrets
+from gateway.record.faults import Faults, describe
 from gateway.store.mcp import SideStore
 from gateway.wire import mcp
 from gateway.wire.jsonio import dumps, loads

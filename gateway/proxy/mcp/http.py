@@ -20,14 +20,14 @@ from yarl import URL
 
 from gateway.base.errors import suggestion
 from gateway.base.redact import redact_text
+from gateway.config.upstreams import without_path_secrets
 from gateway.policy.egress import normal_host
 from gateway.proxy.client import end_to_end
-from gateway.proxy.exchange import Exchange, Stop
 from gateway.proxy.mcp.conversations import Conversation, Conversations
 from gateway.proxy.mcp.login import RESOURCE_METADATA, Login, same_origin
 from gateway.proxy.mcp.replies import Reply
 from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
-from gateway.proxy.upstreams import without_path_secrets
+from gateway.record.exchange import Exchange, Stop
 from gateway.wire import encoding, mcp
 from gateway.wire.jsonio import Object, dumps, loads, obj
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from gateway.guard.stand_ins import refusal
 from gateway.policy.verdict import Passage, Verdict
-from gateway.proxy.faults import describe
-from gateway.proxy.guard.history import refusal
 from gateway.proxy.mcp import injecting
 from gateway.proxy.mcp.service import Server
+from gateway.record.faults import describe
 from gateway.store.database import Row
 from gateway.wire import mcp
 from gateway.wire.jsonio import Json, Object, compact, dumps, loads, obj, objects, string

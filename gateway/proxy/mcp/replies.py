@@ -10,10 +10,10 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from gateway.proxy.exchange import Stop
 from gateway.proxy.mcp.conversations import Conversations
 from gateway.proxy.mcp.inspector import Inspector
 from gateway.proxy.responses import Relayed
+from gateway.record.exchange import Stop
 from gateway.wire import encoding, sse
 from gateway.wire.jsonio import dumps, loads
 

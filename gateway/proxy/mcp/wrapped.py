@@ -8,10 +8,10 @@ from pathlib import Path
 from gateway.base import paths
 from gateway.base.errors import UserError
 from gateway.base.redact import credentials_in, is_secret, redact_text
+from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.meter.tokens import Counter
 from gateway.policy.reloading import Reloading
-from gateway.proxy.config import load_config
 from gateway.proxy.mcp.inspector import Inspector
 from gateway.proxy.mcp.service import Server
 from gateway.store.mcp import SideStore

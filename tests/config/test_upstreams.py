@@ -2,8 +2,8 @@ import pytest
 from multidict import CIMultiDict
 
 from gateway.base.errors import UserError
-from gateway.proxy.config import Config
-from gateway.proxy.upstreams import NoRoute, choose, parse_target, parse_upstream, url_for
+from gateway.config.options import Config
+from gateway.config.upstreams import NoRoute, choose, parse_target, parse_upstream, url_for
 
 
 def route(path, headers=(), **configured):

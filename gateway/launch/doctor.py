@@ -9,13 +9,13 @@ from urllib.parse import urlsplit
 
 from gateway.base.errors import UserError
 from gateway.base.redact import redact_text
+from gateway.config.options import Config
 from gateway.harnesses.profile import GENERIC, Profile, load_profiles
 from gateway.harnesses.settings import Settings
-from gateway.harnesses.standing import standing_setup
+from gateway.launch.health import health
+from gateway.launch.manual import standing_setup
+from gateway.launch.seal import Seal, SealError
 from gateway.meter.tokens import Counter
-from gateway.proxy.config import Config
-from gateway.proxy.health import health
-from gateway.proxy.seal import Seal, SealError
 from gateway.store.database import open_store
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from gateway.base.errors import UserError
-from gateway.harnesses.launch import prepare, profile_for
+from gateway.config.upstreams import parse_target, parse_upstream, url_for
 from gateway.harnesses.profile import load_profiles
-from gateway.harnesses.standing import standing_setup
-from gateway.proxy.upstreams import parse_target, parse_upstream, url_for
+from gateway.launch.manual import standing_setup
+from gateway.launch.prepare import prepare, profile_for
 
 PROFILES = load_profiles()
 BASE = "http://gateway.test/s/run"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import parse_qsl
 
-from gateway.proxy.upstreams import Target, Upstream
+from gateway.config.upstreams import Target, Upstream
 from gateway.wire.vendors import CREDENTIAL_HEADER
 from gateway.wire.view import ToolCall
 

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
+from gateway.audit.scan import scan
 from gateway.cli import main
-from gateway.harnesses.audit.scan import scan
 from gateway.store.database import insert, open_store
 
 RANDOM = "q7Zp2LmX9vKd4RtB" + "8wNc3YhJ6sFg1AeU5oPi"

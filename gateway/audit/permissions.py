@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from gateway.harnesses.audit.document import Document, Key
-from gateway.harnesses.audit.findings import Declared
-from gateway.harnesses.audit.launchers import program
-from gateway.harnesses.audit.layout import Rules
-from gateway.harnesses.audit.servers import line_holds_secret, report_secret
+from gateway.audit.document import Document, Key
+from gateway.audit.findings import Declared
+from gateway.audit.launchers import program
+from gateway.audit.layout import Rules
+from gateway.audit.servers import line_holds_secret, report_secret
 
 _ANY = ("", "*", "**", ":*", "domain:*")
 _HOST = re.compile(r"://[^\s*]|localhost|\w\.\w")

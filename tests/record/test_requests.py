@@ -10,7 +10,7 @@ import pytest
 from gateway import wire
 from gateway.meter.dialect import Dialect
 from gateway.meter.tokens import Counter
-from gateway.proxy.tally import Reading, Tally
+from gateway.record.requests import Reading, Tally
 from gateway.store.database import open_store
 from gateway.wire import compose, frames, jsonio
 from gateway.wire.draft import Assistant, Conversation, Result, Tool, User

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote
 
-from gateway.harnesses.audit.credentials import VARIABLE, literal
+from gateway.audit.credentials import VARIABLE, literal
 from gateway.policy.egress import is_local
 
 # Clients read a backslash as a slash, so it ends the host here too.

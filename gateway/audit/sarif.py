@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gateway.harnesses.audit.findings import CHECKS, Audit, Finding
+from gateway.audit.findings import CHECKS, Audit, Finding
 
 _LEVELS = {"high": "error", "medium": "warning", "low": "note"}
 

@@ -11,9 +11,9 @@ from pydantic import Field
 from gateway.base.errors import UserError
 from gateway.base.paths import expanded
 from gateway.base.userfiles import Strict, TomlFile
+from gateway.config.upstreams import NAME, Upstream, parse_upstream
 from gateway.policy.format import Host, PolicyFile
 from gateway.policy.loader import BUILT_IN
-from gateway.proxy.upstreams import NAME, Upstream, parse_upstream
 
 FILE_NAME = "gateway.toml"
 MEGABYTE = 1 << 20

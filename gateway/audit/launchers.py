@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from gateway.audit.credentials import VARIABLE, literal
 from gateway.base.userfiles import Strict, TomlFile
-from gateway.harnesses.audit.credentials import VARIABLE, literal
 
 _MAX_DEPTH = 12
 _SHELLS = {"sh", "bash", "zsh", "dash", "ash", "fish", "cmd", "powershell", "pwsh"}

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gateway.audit import permissions, servers
+from gateway.audit.document import Document, select
+from gateway.audit.findings import Audit
+from gateway.audit.layout import Layout, load_layouts
 from gateway.base.errors import UserError
 from gateway.base.userfiles import read_text
 from gateway.harnesses import configfiles
-from gateway.harnesses.audit import permissions, servers
-from gateway.harnesses.audit.document import Document, select
-from gateway.harnesses.audit.findings import Audit
-from gateway.harnesses.audit.layout import Layout, load_layouts
 from gateway.harnesses.recipe import Format
 
 type Files = list[tuple[Path, str]]  # with the harness, where the path tells it

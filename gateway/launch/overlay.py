@@ -10,9 +10,9 @@ from typing import Any
 from gateway.base.errors import UserError
 from gateway.harnesses import SECRET_PREFIX, configfiles
 from gateway.harnesses.command import flags, lists, program_at
-from gateway.harnesses.mirror import substitute
 from gateway.harnesses.recipe import Overlay
 from gateway.harnesses.settings import Settings
+from gateway.launch.mirror import substitute
 
 type Changes = Mapping[tuple[str, ...], Any]
 

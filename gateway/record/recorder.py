@@ -10,15 +10,15 @@ from concurrent.futures import Future
 from functools import partial
 
 from gateway.base.errors import UserError
+from gateway.config.options import Config
+from gateway.config.upstreams import without_secrets
 from gateway.harnesses.profile import Profile
 from gateway.meter import pricelist, prices
 from gateway.meter.measure import Meter
 from gateway.meter.tokens import load_counter
-from gateway.proxy.accounting import Accountant
-from gateway.proxy.config import Config
-from gateway.proxy.exchange import Exchange
-from gateway.proxy.faults import Faults, describe
-from gateway.proxy.upstreams import without_secrets
+from gateway.record.accounting import Accountant
+from gateway.record.exchange import Exchange
+from gateway.record.faults import Faults, describe
 from gateway.store import queries
 from gateway.store.database import Row, is_busy, open_store
 from gateway.store.writer import Entry, Writer

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gateway.base.units import authority
-from gateway.proxy.config import Config
+from gateway.config.options import Config
 
 
 def address(config: Config, port: int | None) -> str:

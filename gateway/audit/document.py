@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from gateway.audit.credentials import holds_secret
+from gateway.audit.findings import Audit, Finding, Place
+from gateway.audit.layout import Layout
 from gateway.base.redact import MASK
 from gateway.base.userfiles import TomlFile
-from gateway.harnesses.audit.credentials import holds_secret
-from gateway.harnesses.audit.findings import Audit, Finding, Place
-from gateway.harnesses.audit.layout import Layout
 
 type Key = tuple[str | int, ...]
 

@@ -4,11 +4,11 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from gateway.harnesses.audit import launchers
-from gateway.harnesses.audit.credentials import holds_secret, secret_words
-from gateway.harnesses.audit.document import Document, Key
-from gateway.harnesses.audit.endpoints import is_plaintext
-from gateway.harnesses.audit.findings import Declared
+from gateway.audit import launchers
+from gateway.audit.credentials import holds_secret, secret_words
+from gateway.audit.document import Document, Key
+from gateway.audit.endpoints import is_plaintext
+from gateway.audit.findings import Declared
 
 # Programs whose URL argument is the real server.
 _BRIDGE = re.compile(r"(?:^|[/\\:])(?:mcp-remote|mcp-proxy|supergateway)(?:$|[@=.:])")

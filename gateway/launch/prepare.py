@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 from gateway.harnesses import configfiles
 from gateway.harnesses.command import program_at, program_name
-from gateway.harnesses.overlay import lay_over
 from gateway.harnesses.profile import GENERIC, Profile, load_profiles
 from gateway.harnesses.recipe import Route
-from gateway.harnesses.servers import Routing, route_servers
 from gateway.harnesses.settings import Settings, forwardable
+from gateway.launch.overlay import lay_over
+from gateway.launch.servers import Routing, route_servers
 from gateway.wire.vendors import VENDORS
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gateway.base.recent import Recent
 from gateway.base.redact import redact_text
+from gateway.config.upstreams import without_secrets
 from gateway.harnesses.profile import Profile
 from gateway.harnesses.recognise import identify, profile_of, recognise
 from gateway.meter import counting, parts, threads, urls
@@ -16,11 +17,10 @@ from gateway.meter.measure import Context, Figures, Meter, item_text
 from gateway.meter.parts import Counted, Segment
 from gateway.meter.prices import Purchase
 from gateway.meter.threads import Client, Clues, Thread, Tracker
-from gateway.proxy.cachewatch import cache_break
-from gateway.proxy.exchange import MAX_REPLY, Exchange
-from gateway.proxy.faults import Faults
-from gateway.proxy.tally import Reading, Tally
-from gateway.proxy.upstreams import without_secrets
+from gateway.record.cache_breaks import cache_break
+from gateway.record.exchange import MAX_REPLY, Exchange
+from gateway.record.faults import Faults
+from gateway.record.requests import Reading, Tally
 from gateway.store import contents, queries
 from gateway.store.contents import Layout
 from gateway.store.database import Row

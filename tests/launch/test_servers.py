@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from gateway.harnesses.launch import prepare, profile_for
 from gateway.harnesses.profile import load_profiles
-from gateway.harnesses.servers import Routing
+from gateway.launch.prepare import prepare, profile_for
+from gateway.launch.servers import Routing
 
 PROFILES = load_profiles()
 BASE = "http://gateway.test"

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.harnesses import SECRET_PREFIX
-from gateway.harnesses.launch import prepare
 from gateway.harnesses.profile import Profile
+from gateway.launch.prepare import prepare
 from gateway.wire.vendors import VENDORS
 
 

@@ -1,0 +1,1 @@
+"""What the user tells a gateway: its options and its upstreams."""

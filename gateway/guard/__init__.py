@@ -1,0 +1,1 @@
+"""Judging tool calls and editing requests, for every door. It knows no socket."""

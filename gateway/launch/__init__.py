@@ -1,0 +1,1 @@
+"""Starting a harness behind a gateway: its environment, its settings, the seal, the doctor."""

@@ -1,0 +1,1 @@
+"""From an exchange to rows: sessions, accounting, the recorder's thread."""
