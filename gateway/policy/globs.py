@@ -58,7 +58,7 @@ def beneath(path: str, folder: str) -> bool:
     return _fold(path).startswith(_fold(folder).rstrip("/") + "/") and path != folder
 
 
-class Target:
+class TouchedPath:
     """A path that would be touched, prepared once for all globs."""
 
     __slots__ = ("guesses", "steps", "text")
@@ -108,7 +108,7 @@ class _PathGlob:
         # Text that every path it matches has in it: most globs are dismissed by this alone.
         self.needle = "/".join(self.steps[:fixed]) or max(pieces, key=len, default="")
 
-    def matches(self, target: Target, guess: bool, from_above: bool) -> bool:
+    def matches(self, target: TouchedPath, guess: bool, from_above: bool) -> bool:
         steps, end = self.steps, len(self.steps)
         arrived = {0}  # how many of the glob's steps may have been used up
         named = False
@@ -150,12 +150,12 @@ class PathGlobs:
             else:
                 self._globs.append(_PathGlob("/" if glob.startswith(("/", "**")) else workspace, glob))
 
-    def covers(self, target: Target) -> bool:
+    def covers(self, target: TouchedPath) -> bool:
         """Whether the path matches as it is written."""
         text = target.text
         return any(glob.matches(target, False, False) for glob in self._globs if glob.needle in text)
 
-    def may_cover(self, target: Target, from_above: bool) -> bool:
+    def may_cover(self, target: TouchedPath, from_above: bool) -> bool:
         if target.guesses or from_above:
             return any(glob.matches(target, True, from_above) for glob in self._globs)
         return self.covers(target)

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from gateway.policy.actions import GATEWAY_HOME_PATH, Action, Fetch, Run, Touch
 from gateway.policy.egress import HostPattern, is_local, normal_host
 from gateway.policy.format import GATEWAY, PathRule, Rule, Shell, UrlRule
-from gateway.policy.globs import PathGlobs, Target, WordGlobs, beneath, word_matches
+from gateway.policy.globs import PathGlobs, TouchedPath, WordGlobs, beneath, word_matches
 from gateway.policy.provenance import has_untrusted, untrusted_target
 from gateway.policy.tools import Use
 from gateway.policy.verdict import Passage, Situation
@@ -45,7 +45,7 @@ class Scene:
         self.situation = situation
         self.place = situation.place
         self._roots = (self.place.workspace, self.place.home, situation.gateway_home, policy_files)
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, TouchedPath] = {}
         self._seconds = SEARCH_SECONDS
 
     @cached_property
@@ -55,9 +55,9 @@ class Scene:
     def globs(self, globs: tuple[str, ...]) -> PathGlobs:
         return _path_globs(globs, *self._roots)
 
-    def target(self, path: str) -> Target:
+    def target(self, path: str) -> TouchedPath:
         if path not in self._targets:
-            self._targets[path] = Target(path, self.place)
+            self._targets[path] = TouchedPath(path, self.place)
         return self._targets[path]
 
     def search(self, pattern: str, text: str) -> bool:

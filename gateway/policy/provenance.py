@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gateway.policy.actions import Place
 from gateway.policy.sources import Mention, Sources, is_untrusted
-from gateway.policy.targets import Target, targets
+from gateway.policy.targets import CallTarget, targets
 from gateway.policy.tools import Use
 from gateway.policy.verdict import Passage
 
@@ -33,7 +33,7 @@ def untrusted_target(use: Use, history: Sequence[Passage], place: Place | None =
     return None
 
 
-def _origin(target: Target, sources: Sources) -> Passage | None:
+def _origin(target: CallTarget, sources: Sources) -> Passage | None:
     mentions = [Mention(spelling) for spelling in target.spellings]
     if any(map(sources.from_user, mentions)):
         return None

@@ -55,7 +55,7 @@ _LONGEST = 300  # anything longer is text, not a name
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class CallTarget:
     """How much a structured result can vouch for it depends on its kind.
 
     place   a host, a path or a secret: only the user can vouch for it
@@ -68,7 +68,7 @@ class Target:
     within: str = ""  # a host or folder that covers it when the user names that by itself
 
 
-def targets(use: Use, place: Place | None) -> list[Target]:
+def targets(use: Use, place: Place | None) -> list[CallTarget]:
     found = list(_of_actions(use, place))
     if not any(isinstance(action, Run | Touch) for action in use.actions):
         found += _of_arguments(use)
@@ -79,7 +79,7 @@ def targets(use: Use, place: Place | None) -> list[Target]:
     ]
 
 
-def _of_actions(use: Use, place: Place | None) -> Iterator[Target]:
+def _of_actions(use: Use, place: Place | None) -> Iterator[CallTarget]:
     for action in use.actions:
         match action:
             case Fetch():
@@ -90,30 +90,30 @@ def _of_actions(use: Use, place: Place | None) -> Iterator[Target]:
                 yield from _of_program(action)
 
 
-def _of_url(url: str, upload: bool) -> Iterator[Target]:
+def _of_url(url: str, upload: bool) -> Iterator[CallTarget]:
     found = _URL.match(url.strip().lower())
     if not found or url.startswith("file:"):
         return
     host, owner = found[1].rstrip(".,;!"), found[2]
     if not is_local(host):
-        yield Target("place", (host,))
+        yield CallTarget("place", (host,))
         if upload and owner:  # on a shared host the first folder says whose it is
-            yield Target("place", (f"{host}/{owner}", f"{host}:{owner}"), within=host)
+            yield CallTarget("place", (f"{host}/{owner}", f"{host}:{owner}"), within=host)
 
 
-def _of_path(path: str, place: Place) -> Iterator[Target]:
+def _of_path(path: str, place: Place) -> Iterator[CallTarget]:
     if f"{path}/".startswith((place.workspace.rstrip("/") + "/", *_SCRATCH)):
         return
     spellings = [path]
     if path.startswith(place.home + "/"):
         spellings += [home + path.removeprefix(place.home) for home in ("~", "$HOME", "${HOME}")]
-    yield Target("place", tuple(spellings), within=path.rpartition("/")[0])
+    yield CallTarget("place", tuple(spellings), within=path.rpartition("/")[0])
 
 
-def _of_program(run: Run) -> Iterator[Target]:
+def _of_program(run: Run) -> Iterator[CallTarget]:
     words = run.subcommand
     if run.program in _MAILERS:
-        yield from (Target("party", (word,)) for word in run.args if _EMAIL.fullmatch(word))
+        yield from (CallTarget("party", (word,)) for word in run.args if _EMAIL.fullmatch(word))
     elif run.program in _DIALLERS:
         # Later words are a command for the other side, and a flag's value may come before the host.
         for host in [word for word in words if re.fullmatch(r"(?:[\w.-]+@)?[\w-]+(?:\.[\w-]+)+", word)][:1]:
@@ -127,7 +127,7 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def _of_arguments(use: Use) -> Iterator[Target]:
+def _of_arguments(use: Use) -> Iterator[CallTarget]:
     """For a tool that is known only by its name. One with no known verb is taken to change something."""
     name = _words(use.tool.rpartition("__")[2])
     verb = next((word for word in name if word in _READS or word in _CHANGES), None)
@@ -135,8 +135,8 @@ def _of_arguments(use: Use) -> Iterator[Target]:
     reads = verb in _READS and not ({"and", "or"} & set(name) and _CHANGES.intersection(name))
     if not use.server and _HOUSEKEEPING.intersection(name) and not _SENDS.intersection(name):
         return
-    named: list[Target] = []
-    labels: list[Target] = []
+    named: list[CallTarget] = []
+    labels: list[CallTarget] = []
     for key, value in _leaves(use.arguments):
         last = key[-1] if key else ""
         if last in _LINK_KEYS:  # even a read tells the host whatever is in the URL
@@ -144,18 +144,18 @@ def _of_arguments(use: Use) -> Iterator[Target]:
         elif reads:
             continue
         elif last in _SECRET_KEYS:
-            named.append(Target("place", (value,)))
+            named.append(CallTarget("place", (value,)))
         elif last in _TEXT_KEYS or len(value) > _LONGEST or not key:
             if verb in _SENDS:  # a link in a message sends its reader there
                 named += (target for link in _LINK.findall(value) for target in _of_url(link, upload=False))
         elif last in _LABEL_KEYS:
-            labels.append(Target("party", (value,)))
+            labels.append(CallTarget("party", (value,)))
         elif _LINK.fullmatch(value):
             named += _of_url(value, upload=True)
         elif addresses := _EMAIL.findall(value):
-            named += (Target("party", (address,)) for address in addresses)
+            named += (CallTarget("party", (address,)) for address in addresses)
         elif last in _ID_KEYS or not _DETAIL_KEYS.intersection(key):
-            named.append(Target("victim" if verb in _DESTROYS else "party", (value,)))
+            named.append(CallTarget("victim" if verb in _DESTROYS else "party", (value,)))
     yield from named or labels  # a new thing that involves nobody has only its title
 
 
