@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from gateway.meter.parts import PARTS
 from gateway.store.library import Database
 
 
@@ -13,7 +12,8 @@ def _run(db: Database, script: str) -> None:
 
 
 def _calls(db: Database) -> None:
-    parts = ", ".join(f"part_{part} INTEGER" for part in PARTS)
+    released_parts = "system tools wrappers user assistant reasoning tool_calls tool_results media unseen"
+    parts = ", ".join(f"part_{part} INTEGER" for part in released_parts.split())
     _run(
         db,
         f"""
@@ -169,4 +169,15 @@ def _experiments(db: Database) -> None:
     )
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress, _guard, _mcp, _experiments]
+def _denials_by_session(db: Database) -> None:
+    """No foreign key, since a denial is stored before its session's row exists."""
+    _run(
+        db,
+        """
+        ALTER TABLE blocked_calls ADD COLUMN session TEXT;
+        CREATE INDEX blocked_calls_by_session ON blocked_calls (session)
+        """,
+    )
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress, _guard, _mcp, _experiments, _denials_by_session]
