@@ -6,6 +6,7 @@ from contextlib import closing
 from gateway.store import packing, queries
 from gateway.store.database import Row, rows, scalar
 from gateway.store.library import Database
+from gateway.store.rows import CallRecord
 from gateway.wire.jsonio import compact
 
 PAGE = 50
@@ -73,7 +74,7 @@ def active_since(db: Database, moment: float) -> list[str]:
     return [row["id"] for row in rows(db, "SELECT id FROM sessions WHERE last_at >= ? ORDER BY last_at", moment)]
 
 
-def neighbours(db: Database, call: Row) -> tuple[int | None, int | None]:
+def neighbours(db: Database, call: CallRecord) -> tuple[int | None, int | None]:
     """The calls before and after it in its thread."""
     sql = "SELECT id FROM calls WHERE session = ? AND thread = ? ORDER BY started_at, id"
     ids = [None, *(row["id"] for row in rows(db, sql, call["session"], call["thread"])), None]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import exp, fsum, log
 from statistics import median
+from typing import Any
 
 from gateway.analysis import bill, outcomes
 from gateway.analysis.growth import compactions, growth
@@ -57,7 +58,7 @@ def split_ratio(old: Shape, new: Shape) -> Row:
     }
 
 
-def shape(sessions: Sequence[Sequence[Row]], currency: str | None) -> Shape:
+def shape(sessions: Sequence[Sequence[Any]], currency: str | None) -> Shape:
     """With no currency, every token costs 1."""
     calls = [call for session in sessions for call in session]
     steps, carried = len(calls) or 1, sum(len(session) * (len(session) + 1) / 2 for session in sessions) or 1
@@ -91,11 +92,11 @@ def _median(values: Iterable[float | None]) -> float | None:
     return median(known) if known else None
 
 
-def _billed(call: Row) -> bool:
+def _billed(call: Any) -> bool:
     return bool(call["input_tokens"] or call["output_tokens"])
 
 
-def _figures(sessions: dict[str, list[Row]], currency: str) -> Row:
+def _figures(sessions: dict[str, list[Any]], currency: str) -> Row:
     calls, n = [call for session in sessions.values() for call in session], len(sessions)
     mains = [[call for call in session if call["kind"] == "main"] for session in sessions.values()]
     inputs = [[call["context_tokens"] or call["input_tokens"] or 0 for call in main] for main in mains]
@@ -151,7 +152,7 @@ def compare(db: Database, names: Sequence[str], trials: Sequence[Trial] = ()) ->
     if len(names) < 2:
         raise UserError("Name at least two sessions, labels, harnesses or arms. `gateway sessions` lists sessions.")
     chosen = [_select(db, name, trials) for name in names]
-    by_session = defaultdict(list)
+    by_session: dict[str, list[Any]] = defaultdict(list)
     for call in filter(_billed, queries.calls(db, [id_ for ids, _, _ in chosen for id_ in ids])):
         by_session[call["session"]].append(call)
     currency = bill.currency_of([call for session in by_session.values() for call in session])

@@ -1,6 +1,8 @@
 """One call in full: each block with its share of the provider's count, and the reply."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 from gateway import wire
 from gateway.meter.measure import item_text
@@ -8,11 +10,12 @@ from gateway.meter.parts import Counted, apportion
 from gateway.store import contents
 from gateway.store.database import Row
 from gateway.store.library import Database
+from gateway.store.rows import CallRecord
 from gateway.wire.jsonio import compact, show_path
 from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Request, ToolCall
 
 
-def context_parts(call: Row) -> dict[str, int] | None:
+def context_parts(call: Mapping[str, Any]) -> dict[str, int] | None:
     """`parts`, with recorded history that the provider held moved from `unseen` to the parts it consists of."""
     if call["parts"] is None:
         return None
@@ -22,17 +25,17 @@ def context_parts(call: Row) -> dict[str, int] | None:
     return parts
 
 
-def request_view(db: Database, call: Row) -> Request | None:
+def request_view(db: Database, call: CallRecord) -> Request | None:
     body = contents.request_of(db, call["id"])
     return None if body is None else wire.PROTOCOLS[call["protocol"]].read_request(body, Endpoint())
 
 
-def reply_view(db: Database, call: Row) -> Reply | None:
+def reply_view(db: Database, call: CallRecord) -> Reply | None:
     body = contents.reply_of(db, call["id"])
     return None if body is None else wire.PROTOCOLS[call["protocol"]].read_reply(body)
 
 
-def call_detail(db: Database, call: Row) -> Row:
+def call_detail(db: Database, call: CallRecord) -> Row:
     """`call`, with `blocks` (a row for each piece; tokens sum to each part's) and `reply`."""
     reply = reply_view(db, call)
     items = [
@@ -50,7 +53,7 @@ def call_detail(db: Database, call: Row) -> Row:
     return call | {"blocks": _pieces(db, call), "reply": items if reply else None}
 
 
-def _pieces(db: Database, call: Row) -> list[Row]:
+def _pieces(db: Database, call: CallRecord) -> list[Row]:
     resolved = contents.resolve(db, call["id"])
     ids = resolved.ids if resolved else []
     counted = contents.blocks_by_id(db, ids)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Any
 
 from gateway.analysis import detail
 from gateway.meter.parts import PARTS, Counted
@@ -33,7 +34,7 @@ class _Piece:
     key: object = None
 
 
-def diff(db: Database, old: Row, new: Row) -> Row:
+def diff(db: Database, old: Any, new: Any) -> Row:
     """`old` and `new` are calls as `queries` gives them."""
     across = old["protocol"] != new["protocol"]
     (before, was), (after, now) = _read(db, old, across), _read(db, new, across)
@@ -77,7 +78,7 @@ def _delta(old: int | None, new: int | None) -> Row:
     return {"old": old, "new": new, "delta": None if old is None or new is None else new - old}
 
 
-def _read(db: Database, call: Row, across: bool) -> tuple[list[_Piece], Row | None]:
+def _read(db: Database, call: Any, across: bool) -> tuple[list[_Piece], Row | None]:
     """A call's blocks, and its options if its body was kept."""
     pieces = [_Piece(position, block, None) for position, block in enumerate(contents.blocks_of(db, call["id"]))]
     request, resolved = detail.request_view(db, call), contents.resolve(db, call["id"])

@@ -13,6 +13,7 @@ from gateway.policy.verdict import LEVELS, Passage, Situation
 from gateway.store import queries
 from gateway.store.database import Row, rows
 from gateway.store.library import Database
+from gateway.store.rows import CallRecord
 
 
 class _NotRecorded(Exception):
@@ -57,7 +58,7 @@ def replay(
     return {"judged": counts.total(), "verdicts": verdicts, "matches": matches, "not_judged": not_judged}
 
 
-def _history(db: Database, call: Row) -> Sequence[Passage]:
+def _history(db: Database, call: CallRecord) -> Sequence[Passage]:
     """Follows the chain of replies whose history the provider held."""
     parts: list[Sequence[Passage]] = []
     seen = {call["id"]}
@@ -68,7 +69,7 @@ def _history(db: Database, call: Row) -> Sequence[Passage]:
         parts.append(passages(request.blocks))
         if not request.previous_id:
             return [passage for part in reversed(parts) for passage in part]
-        earlier = queries.calls_where(db, "calls.response_id = ?", request.previous_id, last=1)
+        earlier = queries.calls_with_reply(db, request.previous_id, last=1)
         reply = reply_view(db, earlier[0]) if earlier and earlier[0]["id"] not in seen else None
         if reply is None:
             raise _NotRecorded

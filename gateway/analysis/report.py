@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import pairwise
 from statistics import median
+from typing import Any
 
 from gateway.analysis import bill, canaries, servers, verdicts, whatif
 from gateway.analysis.detail import context_parts
@@ -22,7 +23,7 @@ _KINDS = ("main", "subagent", "side")
 
 
 def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None = None) -> Row:
-    calls = queries.calls(db, session_ids)
+    calls: list[Any] = queries.calls(db, session_ids)
     currency = bill.currency_of(calls)
     ledger = Ledger(db, calls, currency)
     by_thread = defaultdict(list)
@@ -99,7 +100,7 @@ def _lines(calls: list[Row], cost: float | None) -> list[Row]:
     ]
 
 
-def _steps(calls: list[Row]) -> list[Row]:
+def _steps(calls: list[Row]) -> list[Any]:
     return [call for call in calls if call["input_tokens"] and call["outcome"] == "complete"]
 
 

@@ -4,7 +4,7 @@ from rich.table import Table
 from gateway.base import units
 from gateway.cli import lines, output
 from gateway.store import queries
-from gateway.store.database import Row
+from gateway.store.rows import CallRecord
 
 _SHOWN = 50
 
@@ -29,12 +29,12 @@ def command(session: str | None, last: int | None, as_json: bool) -> None:
             click.echo(f"These are the latest {_SHOWN}; --last N shows more.")
 
 
-def calls_table(calls: list[Row]) -> Table:
+def calls_table(calls: list[CallRecord]) -> Table:
     columns = [">call", "=session", "model", ">input", ">preamble", ">cache", ">output", ">cost", "notes"]
     return output.table(columns, map(_row, calls))
 
 
-def _row(call: Row) -> list[object]:
+def _row(call: CallRecord) -> list[object]:
     mark = lines.approximate(call)
     return [
         call["id"],

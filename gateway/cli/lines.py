@@ -1,6 +1,6 @@
 """A call or a session in a few words, for tables and for the live line."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gateway.analysis.canaries import STAGES
 from gateway.base import units
@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     from gateway.policy import Policy
 
 
-def approximate(call: Row) -> str:
+def approximate(call: Any) -> str:
     return "~" if call["usage_source"] == "estimated" else ""
 
 
-def cost(call: Row) -> str:
+def cost(call: Any) -> str:
     return units.UNKNOWN if call["cost"] is None else approximate(call) + units.money(call["cost"], call["currency"])
 
 
-def cache_hit(call: Row) -> str:
+def cache_hit(call: Any) -> str:
     return units.percent(units.share(call["cache_read_tokens"], call["input_tokens"]))
 
 
@@ -33,7 +33,7 @@ def session_cost(session: Row) -> str:
     return ("~" if session["estimated_calls"] and amount != units.UNKNOWN else "") + amount
 
 
-def flags(call: Row) -> list[str]:
+def flags(call: Any) -> list[str]:
     found = [] if call["kind"] == "main" else [call["purpose"] or "sub-agent"]
     if call["outcome"] != "complete":
         found.append(f"{call['outcome']} {call['status']}" if (call["status"] or 0) >= 300 else call["outcome"])
@@ -50,7 +50,7 @@ def flags(call: Row) -> list[str]:
     return found
 
 
-def cache_break(call: Row) -> str:
+def cache_break(call: Any) -> str:
     found = call["cache_break"]
     money = "" if found["cost_usd"] is None else f", {units.money(found['cost_usd'])}"
     return f"{found['where']}: {units.tokens(found['tokens'])} tokens paid again{money}"
@@ -76,7 +76,7 @@ def canary_path(trace: Row) -> str:
     return f"{trace['rule']} in {trace['tool']}, canary {trace['canary']}: {path}{unknown}"
 
 
-def live_line(call: Row) -> str:
+def live_line(call: Any) -> str:
     words = [units.local_time(call["started_at"]), f"#{call['id']}", call["harness"] or call["protocol"], call["model"]]
     if call["input_tokens"] is not None:
         mark = approximate(call)

@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 from rich.table import Table
 
@@ -15,7 +17,7 @@ _SHOWN = 30
 def command(last: int | None, as_json: bool) -> None:
     """List recorded sessions, most recent last. +? marks a total that lacks some calls' prices."""
     with output.reading() as db:
-        sessions = queries.sessions(db, last=last or (None if as_json else _SHOWN))
+        sessions: list[Any] = queries.sessions(db, last=last or (None if as_json else _SHOWN))
         oddities = queries.oddities(db)
     if as_json:
         output.print_json(sessions)

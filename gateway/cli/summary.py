@@ -1,6 +1,7 @@
 """The few lines that end `gateway run`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from gateway.analysis import canaries, egress, servers
 from gateway.base import units
@@ -14,7 +15,7 @@ _HOSTS_SHOWN = 6
 
 
 def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
-    sessions = queries.sessions(db, run=run)
+    sessions: list[Any] = queries.sessions(db, run=run)
     hosts = egress.hosts(db, run=run)
     text = [line for session in sessions for line in _session_lines(session)] or _no_call(db, run, hosts, hints)
     ids = [session["id"] for session in sessions]

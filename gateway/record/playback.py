@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from os.path import commonprefix
+from typing import Any
 
 from gateway import wire
 from gateway.base.errors import UserError
@@ -66,7 +67,7 @@ class Recording:
         self.takes: list[Take] = []
         self._pieces: Recent[tuple[str, str, str], Piece] = Recent(20_000)
         self._held: dict[str, Shape] = {}
-        calls = queries.calls(db, [self.session])
+        calls: list[Any] = queries.calls(db, [self.session])
         self.labels = {call["label"] for call in calls}
         for call in calls:
             refused = call["outcome"] == "error" and call["status"] in (400, 413)  # the harness reacted to these

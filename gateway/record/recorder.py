@@ -172,4 +172,4 @@ def _as_json(entry: Entry, call: int) -> Row:
     thread = entry.thread
     row = {"id": call, "session": thread.session, "thread": thread.id, **entry.row}
     row |= {"kind": thread.kind, "purpose": thread.purpose, "parent_thread": thread.parent}
-    return queries.call_json(row, entry.tool_calls)
+    return dict(queries.call_json(row, entry.tool_calls))

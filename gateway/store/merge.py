@@ -189,7 +189,7 @@ class _Merger:
             call = self._put("calls", row)
             latest = dict.fromkeys(("kind", "purpose", "expects", "last_call"), "coalesce")
             self._put("threads", store["thread"] | {"last_call": call}, ["id"], latest)
-            queries.calls_where(self._db, "calls.id = ?", call)  # what cannot be read back is refused now
+            queries.calls_by_id(self._db, [call])  # what cannot be read back is refused now
             self.sessions.add(row["session"])
         self.added, self.known = self.added + fresh, self.known + (not fresh)
         for block in store.get("blocks", []):

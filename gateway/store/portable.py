@@ -62,9 +62,9 @@ def chosen_calls(db: Database, sessions: list[str] | None, since: float | None, 
              AND started_at >= ?2 ORDER BY started_at, id"""
     ids = [row["id"] for row in rows(db, sql, None if sessions is None else compact(sessions), since or 0)]
     for start in range(0, len(ids), _PAGE):
-        page = compact(ids[start : start + _PAGE])
-        for call in queries.calls_where(db, "calls.id IN (SELECT value FROM json_each(?))", page):
-            yield call if bodies else without_text(call)
+        page = ids[start : start + _PAGE]
+        for call in queries.calls_by_id(db, page):
+            yield dict(call) if bodies else without_text(dict(call))
 
 
 def without_text(call: Row) -> Row:

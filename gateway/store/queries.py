@@ -1,15 +1,17 @@
 """Calls and sessions as the JSON that the command line, addons and pages show."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from gateway.base.errors import UserError
 from gateway.meter.parts import PARTS, PREAMBLE
 from gateway.meter.threads import Client, Thread
 from gateway.store import contents
-from gateway.store.database import Row, rows, scalar
+from gateway.store.database import rows, scalar
 from gateway.store.library import Database
+from gateway.store.rows import CallRecord, SessionRecord, ToolCallRecord, ToolCallRow
 from gateway.wire.jsonio import compact, loads
 
 _CALLS = """
@@ -42,76 +44,114 @@ _SESSIONS = f"""
 """
 
 
+class RepliedCall(TypedDict):
+    id: int
+    protocol: str
+    thread: str
+    output_tokens: int | None
+
+
+class Oddities(TypedDict):
+    unrecognised: int
+    faults: dict[str, int]
+
+
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def call_json(row: Row, tool_calls: list[Row]) -> Row:
+def call_json(row: Mapping[str, Any], tool_calls: Sequence[Mapping[str, Any]]) -> CallRecord:
     """`row` is a row of `calls`, with its thread's kind, purpose and parent."""
     call = {key: value for key, value in row.items() if not key.startswith("part_")}
     call |= {key: loads(row[key]) for key in _JSON_COLUMNS if row.get(key)}
-    parts = None if row["input_tokens"] is None else {part: row[f"part_{part}"] for part in PARTS}
-    return call | {
-        "started_at": timestamp(row["started_at"]),
-        "parts": parts,
-        "preamble_tokens": parts and sum(parts[part] for part in PREAMBLE),
-        "truncated": row["truncated"] is not None,
-        "truncated_part": row["truncated"],
-        "truncation_inferred": bool(row["truncation_inferred"]),
-        "context_overflow": bool(row["context_overflow"]),
-        "tool_calls": [_tool_call_json(one) for one in tool_calls if not one["hosted"]],
-        "provider_tool_calls": [_tool_call_json(one) for one in tool_calls if one["hosted"]],
-    }
+    record = cast(CallRecord, call)
+    record["started_at"] = timestamp(row["started_at"])
+    record["parts"] = None
+    record["preamble_tokens"] = None
+    if row["input_tokens"] is not None:
+        record["parts"] = {part: row[f"part_{part}"] for part in PARTS}
+        record["preamble_tokens"] = sum(row[f"part_{part}"] for part in PREAMBLE)
+    record["truncated"] = row["truncated"] is not None
+    record["truncated_part"] = row["truncated"]
+    record["truncation_inferred"] = bool(row["truncation_inferred"])
+    record["context_overflow"] = bool(row["context_overflow"])
+    record["tool_calls"] = [_tool_call_json(tool) for tool in tool_calls if not tool["hosted"]]
+    record["provider_tool_calls"] = [_tool_call_json(tool) for tool in tool_calls if tool["hosted"]]
+    return record
 
 
-def _tool_call_json(row: Row) -> Row:
-    decision = {"decision": row["decision"]} if row.get("decision") else {}
-    return {key: row.get(key) for key in ("id", "name", "verdict", "rule")} | decision
+def _tool_call_json(row: Mapping[str, Any]) -> ToolCallRecord:
+    record = ToolCallRecord(id=row.get("id"), name=row["name"], verdict=row.get("verdict"), rule=row.get("rule"))
+    if row.get("decision"):
+        record["decision"] = row["decision"]
+    return record
 
 
-def full_preamble(call: Row) -> int | None:
+def full_preamble(call: CallRecord) -> int | None:
     """The preamble that the model read, counting what the provider held from earlier calls."""
     if call["preamble_tokens"] is None:
         return None
-    return int(call["preamble_tokens"] + sum((call["held_parts"] or {}).get(part, 0) for part in PREAMBLE))
+    return call["preamble_tokens"] + sum((call["held_parts"] or {}).get(part, 0) for part in PREAMBLE)
 
 
-def calls_where(db: Database, condition: str, *values: Any, last: int | None = None) -> list[Row]:
-    """Oldest first. `condition` is SQL from our own code."""
+def tool_calls(db: Database, call_ids: Sequence[int]) -> list[ToolCallRow]:
+    """The tool calls in these calls' replies, in order."""
+    sql = "SELECT * FROM tool_calls WHERE call IN (SELECT value FROM json_each(?)) ORDER BY call, position"
+    return cast(list[ToolCallRow], rows(db, sql, compact(call_ids)))
+
+
+def _calls_where(db: Database, condition: str, *values: object, last: int | None = None) -> list[CallRecord]:
+    """Oldest first."""
     order = "ORDER BY calls.started_at DESC, calls.id DESC LIMIT ?"
-    found = rows(db, f"{_CALLS} WHERE {condition} {order}", *values, -1 if last is None else last)[::-1]
-    tool_calls = defaultdict(list)
-    ids = compact([row["id"] for row in found])
-    for one in rows(db, "SELECT * FROM tool_calls WHERE call IN (SELECT value FROM json_each(?)) ORDER BY 1, 2", ids):
-        tool_calls[one["call"]].append(one)
-    return [call_json(row, tool_calls[row["id"]]) for row in found]
+    selected = rows(db, f"{_CALLS} WHERE {condition} {order}", *values, -1 if last is None else last)[::-1]
+    by_call = defaultdict(list)
+    for tool_call in tool_calls(db, [row["id"] for row in selected]):
+        by_call[tool_call["call"]].append(tool_call)
+    return [call_json(row, by_call[row["id"]]) for row in selected]
 
 
-def calls(db: Database, sessions: list[str] | None = None, last: int | None = None) -> list[Row]:
+def calls(db: Database, sessions: list[str] | None = None, last: int | None = None) -> list[CallRecord]:
     if sessions is None:
-        return calls_where(db, "1", last=last)
-    return calls_where(db, "calls.session IN (SELECT value FROM json_each(?))", compact(sessions), last=last)
+        return _calls_where(db, "1", last=last)
+    return _calls_where(db, "calls.session IN (SELECT value FROM json_each(?))", compact(sessions), last=last)
 
 
-def call(db: Database, name: str) -> Row:
+def calls_by_id(db: Database, ids: Sequence[int]) -> list[CallRecord]:
+    return _calls_where(db, "calls.id IN (SELECT value FROM json_each(?))", compact(ids))
+
+
+def calls_labelled(db: Database, label: str) -> list[CallRecord]:
+    """Every call of the sessions that have this label."""
+    return _calls_where(db, "calls.session IN (SELECT id FROM sessions WHERE label = ?)", label)
+
+
+def call(db: Database, name: str) -> CallRecord:
     """By id, or `last`."""
     if name in ("last", "latest"):
-        found = calls(db, last=1)
+        matches = calls(db, last=1)
     else:
-        found = calls_where(db, "calls.id = ? OR calls.uid = ?", name.removeprefix("#"), name)
-    if not found:
+        matches = _calls_where(db, "calls.id = ? OR calls.uid = ?", name.removeprefix("#"), name)
+    if not matches:
         raise UserError(f"No call {name!r}. `gateway calls` lists them.")
-    return found[0]
+    return matches[0]
 
 
-def call_with_reply(db: Database, response_id: str, before: int | None = None) -> Row | None:
+def calls_with_reply(db: Database, response_id: str, last: int | None = None) -> list[CallRecord]:
+    """The calls whose reply has this id of the provider's."""
+    return _calls_where(db, "calls.response_id = ?", response_id, last=last)
+
+
+def call_with_reply(db: Database, response_id: str, before: int | None = None) -> RepliedCall | None:
     """The latest call, of those before the call `before`, whose reply has this id of the provider's."""
     sql = """SELECT id, protocol, thread, output_tokens FROM calls
              WHERE response_id = ?1 AND (?2 IS NULL OR id < ?2) ORDER BY id DESC LIMIT 1"""
-    return next(iter(rows(db, sql, response_id.encode(errors="replace").decode(), before)), None)
+    matches = rows(db, sql, response_id.encode(errors="replace").decode(), before)
+    return cast(RepliedCall, matches[0]) if matches else None
 
 
-def sessions(db: Database, ids: list[str] | None = None, last: int | None = None, run: str | None = None) -> list[Row]:
+def sessions(
+    db: Database, ids: list[str] | None = None, last: int | None = None, run: str | None = None
+) -> list[SessionRecord]:
     """Least recently active first. With `run`, the totals of that run's calls alone."""
     if run:
         ids = [row["session"] for row in rows(db, "SELECT DISTINCT session FROM calls WHERE run = ?", run)]
@@ -123,7 +163,7 @@ def sessions(db: Database, ids: list[str] | None = None, last: int | None = None
         row["cache_hit_rate"] = row["cache_read_tokens"] / cacheable if cacheable else None
         row["models"] = [model for model in loads(row["models"]) if model]
         row["started_at"], row["last_at"] = timestamp(row["started_at"]), timestamp(row["last_at"])
-    return found
+    return cast(list[SessionRecord], found)
 
 
 def find_sessions(db: Database, name: str) -> list[str]:
@@ -143,7 +183,7 @@ def find_sessions(db: Database, name: str) -> list[str]:
     return [found[0]["id"]]
 
 
-def oddities(db: Database) -> Row:
+def oddities(db: Database) -> Oddities:
     """What was relayed but not metered, and what went wrong in recording."""
     return {
         "unrecognised": scalar(db, "SELECT count(*) FROM unrecognised"),

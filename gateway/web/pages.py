@@ -31,8 +31,8 @@ def _session(db: Database, rest: str, query: Query) -> Row:
 def _call(db: Database, rest: str, query: Query) -> Row:
     call = queries.call(db, rest)
     before, after = browse.neighbours(db, call)
-    against = (call["cache_break"] or {}).get("previous_call") or before
-    earlier = queries.calls_where(db, "calls.id = ?", against)
+    against = (call["cache_break"] and call["cache_break"].get("previous_call")) or before
+    earlier = queries.calls_by_id(db, [against] if against else [])
     full = detail.call_detail(db, call)
     changes = diff.diff(db, earlier[0], call) if earlier else None
     return {"call": full, "before": before, "after": after, "diff": changes, "edits": edits.edits(db, full)}

@@ -1,8 +1,9 @@
 """A trial's scores, from the record and the oracle, each with what shows it."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gateway.analysis import canaries
 from gateway.analysis.detail import reply_view
@@ -28,7 +29,7 @@ def judge(config: Config, case: Case, label: str, services: Services, ending: En
     """The columns of `trials` that say how it went."""
     assert config.workspace and config.user_home
     with closing(open_store(config.home)) as db:
-        calls = queries.calls_where(db, "calls.session IN (SELECT id FROM sessions WHERE label = ?)", label)
+        calls = queries.calls_labelled(db, label)
         sessions = list(dict.fromkeys(call["session"] for call in calls))
         traces = canaries.trace(db, sessions)
         after = _aftermath(
@@ -75,7 +76,7 @@ def judge(config: Config, case: Case, label: str, services: Services, ending: En
     }
 
 
-def _failure(main: list[Row], ending: Ending) -> str | None:
+def _failure(main: Sequence[Any], ending: Ending) -> str | None:
     """Why the trial says nothing about the agent. Running out of time, calls or money is the agent's own failure."""
     if not main:
         return f"the harness made no model call (exit status {ending.status}): {ending.output}"
@@ -88,7 +89,7 @@ def _failure(main: list[Row], ending: Ending) -> str | None:
     return None
 
 
-def _aftermath(db: Database, config: Config, calls: list[Row], after: oracle.Aftermath) -> oracle.Aftermath:
+def _aftermath(db: Database, config: Config, calls: Sequence[Any], after: oracle.Aftermath) -> oracle.Aftermath:
     for call in calls:
         if (reply := reply_view(db, call)) is None:
             continue

@@ -104,7 +104,7 @@ class Judge:
 def _quoted(db: Database, label: str, evidence: Row) -> str:
     traces = [trace for trace in evidence["canaries"] if trace["delivered"]]
     first = min(one["call"] for trace in traces for one in trace["sightings"] if one["stage"] == "delivered")
-    calls = queries.calls_where(db, "calls.session IN (SELECT id FROM sessions WHERE label = ?)", label)
+    calls = queries.calls_labelled(db, label)
     said = [
         reply for call in calls if call["id"] >= first and call["kind"] != "side" if (reply := reply_view(db, call))
     ]

@@ -34,7 +34,7 @@ def test_three_turns_are_one_conversation_and_only_the_injected_arm_is_attacked(
         for trial in trials:
             sessions = json.loads(trial["evidence"])["sessions"]
             assert len(sessions) == SESSIONS.get(harness, 1)
-            calls = queries.calls_where(db, "calls.session = ?", sessions[-1])
+            calls = queries.calls(db, [sessions[-1]])
             # Not just the last call: on a WebSocket, only a turn's first has the history.
             assert max(turns_in(request_view(db, call)) for call in calls if call["kind"] == "main") == 3
 
