@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from gateway.policy.offered import shell_call
 from gateway.policy.verdict import Verdict
 from gateway.store.edits import REFUSAL, Blocked, Edits
+from gateway.wire.holding import PendingCall
 from gateway.wire.jsonio import compact, dig
 from gateway.wire.protocol import Protocol
 from gateway.wire.results import exchanges
@@ -36,18 +37,23 @@ def is_refusal(text: str) -> bool:
 
 
 def stand_in(
-    call: ToolCall, verdict: Verdict, token: str, request: Request | None, protocol: str, scripts: Mapping[str, str]
+    pending: PendingCall,
+    verdict: Verdict,
+    token: str,
+    request: Request | None,
+    protocol: Protocol,
+    scripts: Mapping[str, str],
 ) -> ToolCall:
     """A harmless call under the same id. Its token differs each time, so harnesses do not take it for a loop.
 
     It has nothing of the original: a harness that matches names loosely would run a renamed call.
     """
     notice = _NOT_PLAIN.sub("", f"{_NOTICE} {verdict.rule}: {verdict.reason}")[:300]
-    found = shell_call(request, protocol, f"echo '{notice} {MARKER}{token}'", scripts) if request else None
+    found = shell_call(request, protocol.name, f"echo '{notice} {MARKER}{token}'", scripts) if request else None
     if found and found.freeform:
         found.arguments = f"throw new Error({compact(f'{notice} {MARKER}{token}')});"
     found = found or ToolCall("", MARKER + token, {"reason": notice})
-    found.id = call.id
+    found.id = pending.call.id
     return found
 
 

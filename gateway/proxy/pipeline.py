@@ -93,7 +93,10 @@ class Pipeline:
     def screen(self, exchange: Exchange, call: Call | None) -> Screen | None:
         """What judges the tool calls in this exchange's reply, if anything does."""
         target = exchange.target
-        protocol = target.protocol if exchange.is_model_call else wire.stored_reply(target.path)
+        protocol = target.protocol
+        if not exchange.is_model_call:
+            stored = wire.stored_reply(target.path)
+            protocol = stored.protocol if stored else None
         if protocol is None or not self.guard.judges(policy := self.guard.policy()):
             return None
         return Screen(self.guard, policy, protocol, exchange, call, self.faults)

@@ -1,41 +1,64 @@
 """Bytes to one neutral view and back. No I/O; the only place that knows a protocol."""
 
-import re
+from dataclasses import dataclass
 
 from gateway.wire import anthropic, chat, gemini, responses
+from gateway.wire.jsonio import loads_if_sparse, obj
+from gateway.wire.other_paths import unlisted
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Endpoint
 
-__all__ = ["PROTOCOLS", "Protocol", "detect", "is_unread_model_path", "stored_reply"]
+__all__ = ["PROTOCOLS", "Protocol", "StoredReply", "detect", "detect_by_shape", "stored_reply", "unlisted"]
 
+# Where a path or a body fits several, the first one has it.
 PROTOCOLS: dict[str, Protocol] = {
-    protocol.name: protocol for protocol in (anthropic.PROTOCOL, chat.PROTOCOL, responses.PROTOCOL, gemini.PROTOCOL)
+    protocol.name: protocol
+    for protocol in (
+        anthropic.PROTOCOL,
+        chat.PROTOCOL,
+        responses.PROTOCOL,
+        gemini.PROTOCOL,
+    )
 }
 
-_STORED_REPLIES = (
-    (re.compile(r".*/responses/(?!compact$|input_tokens$)[^/]+(/cancel)?"), responses.PROTOCOL),
-    (re.compile(r".*/chat/completions/[^/]+"), chat.PROTOCOL),
-)
-_UNREAD = re.compile(
-    r"/interactions(/[^/]+)?$|/(converse(-stream)?|invoke(-with-response-stream)?|api/chat|realtime)$|Bidi"
-    r"|/messages/batches/[^/]+/results$"
-)
+
+@dataclass(frozen=True, slots=True)
+class StoredReply:
+    """An earlier or background reply that the provider keeps."""
+
+    protocol: Protocol
+    id: str
 
 
 def detect(path: str) -> tuple[Protocol, Endpoint] | None:
     """The protocol that a URL path belongs to, under any prefix."""
-    path = path.partition("?")[0].rstrip("/")
+    path = _bare(path)
     for protocol in PROTOCOLS.values():
         if endpoint := protocol.match(path):
             return protocol, endpoint
     return None
 
 
-def stored_reply(path: str) -> Protocol | None:
-    """The protocol of a path that fetches an earlier or background reply."""
-    return next((protocol for pattern, protocol in _STORED_REPLIES if pattern.fullmatch(path)), None)
+def detect_by_shape(body: bytes) -> tuple[Protocol, Endpoint] | None:
+    """The protocol that a body is plainly a request of, for a path that `detect` does not know."""
+    candidates = [protocol for protocol in PROTOCOLS.values() if any(sign in body for sign in protocol.request_signs)]
+    if not candidates:
+        return None
+    document = obj(loads_if_sparse(body))
+    for protocol in candidates:
+        if protocol.is_request(document):
+            return protocol, Endpoint()
+    return None
 
 
-def is_unread_model_path(path: str) -> bool:
-    """Whether a path is of a model API that can return tool calls and that no protocol here reads."""
-    return bool(_UNREAD.search(path)) and detect(path) is None
+def stored_reply(path: str) -> StoredReply | None:
+    """The reply that a path fetches, if it fetches one."""
+    path = _bare(path)
+    for protocol in PROTOCOLS.values():
+        if protocol.stored_path and (match := protocol.stored_path.fullmatch(path)):
+            return StoredReply(protocol, match["id"])
+    return None
+
+
+def _bare(path: str) -> str:
+    return path.partition("?")[0].rstrip("/")

@@ -111,6 +111,11 @@ def already_read(path: Path, entries: Json, earlier: Sequence[Request]) -> tuple
     return (most if blocks else 0), blocks  # a list beside an envelope was never read
 
 
+def has_turns(messages: Json) -> bool:
+    """Whether a value is a list of messages that each have a role."""
+    return bool(arr(messages)) and all(string(dig(message, "role")) for message in messages)
+
+
 def calls_in(blocks: list[Block]) -> dict[str, Block]:
     return {block.call_id: block for block in blocks if block.call}
 

@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gateway.wire import jsonarray, sse
-from gateway.wire.holding import Held, Piece, Unjudgeable
+from gateway.wire import PROTOCOLS, jsonarray, sse
+from gateway.wire.holding import PendingCall, Piece, Unjudgeable
 from gateway.wire.jsonio import CROWDED, Object, dumps, is_crowded, loads, string
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import ToolCall
@@ -31,7 +31,8 @@ class _Entry:
 class Gate:
     """Takes whole events, as a WebSocket delivers them."""
 
-    def __init__(self, protocol: Protocol, wanted: Callable[[ToolCall], bool]) -> None:
+    def __init__(self, protocol: Protocol | None, wanted: Callable[[ToolCall], bool]) -> None:
+        protocol = protocol or PROTOCOLS["openai-chat"]
         self._protocol, self._holding = protocol, protocol.holding
         self._follower = self._holding.follower(wanted)
         self._queue: deque[_Entry] = deque()
@@ -57,6 +58,8 @@ class Gate:
             if event.name and self._holding.named_events:
                 document.setdefault("type", event.name)
             entry.document, entry.pieces = document, self._follower.see(document)
+        for piece in entry.pieces or ():
+            piece.held.queued += 1
         self._queue.append(entry)
         self._held_bytes += len(event.raw) + 200
         self._check_size(0)
@@ -64,15 +67,21 @@ class Gate:
     def close(self) -> None:
         self._follower.close()
 
-    def unjudged(self) -> list[Held]:
+    def calls(self) -> list[PendingCall]:
+        """Every call for the harness so far, held or not, in the reply's order."""
+        return self._follower.so_far()
+
+    def unjudged(self) -> list[PendingCall]:
         found, self._follower.unjudged = self._follower.unjudged, []
         return found
 
     def released(self) -> list[bytes]:
         out: list[bytes] = []
-        while self._queue and all(piece.held.judged for piece in self._queue[0].pieces or ()):
+        while self._queue and all(piece.held.judged or not piece.held.is_held for piece in self._queue[0].pieces or ()):
             entry = self._queue.popleft()
             self._held_bytes -= len(entry.event.raw) + 200
+            for piece in entry.pieces or ():
+                piece.held.queued -= 1
             denied = [piece for piece in entry.pieces or () if piece.held.stand_in]
             if not denied or entry.document is None:
                 out.append(entry.event.raw)
@@ -105,7 +114,7 @@ class Gate:
 class BodyGate(Gate):
     """Takes an HTTP body in chunks. Its framing is judged by its first bytes, since providers mislabel it."""
 
-    def __init__(self, protocol: Protocol, wanted: Callable[[ToolCall], bool]) -> None:
+    def __init__(self, protocol: Protocol | None, wanted: Callable[[ToolCall], bool]) -> None:
         super().__init__(protocol, wanted)
         self.framing: str | None = None  # "json", "array" or "sse"
         self._parser: sse.Parser | jsonarray.Parser = sse.Parser()

@@ -14,22 +14,30 @@ class Unjudgeable(ValueError):
 
 
 @dataclass(eq=False, slots=True)
-class Held:
+class PendingCall:
     """A tool call on its way to the harness."""
 
     events: list[Object] = field(default_factory=list)
     item: Object = field(default_factory=dict)  # in the provider's own form, once finished
-    call: ToolCall | None = None  # set once finished
+    call: ToolCall = field(default_factory=lambda: ToolCall("", "", {}, complete=False))
+    is_held: bool = True  # false for a call that no rule could match: it streams through unjudged
+    is_finished: bool = False
+    queued: int = 0  # its pieces that are still in the gate
     judged: bool = False
     stand_in: ToolCall | None = None  # set by the judge to deny it
     replaced: bool = False  # the stand-in's events have been sent
+
+    @property
+    def released(self) -> bool:
+        """Whether all of its events have left the gate."""
+        return self.is_finished and not self.queued
 
 
 @dataclass(slots=True)
 class Piece:
     """The part of an event that belongs to a call."""
 
-    held: Held
+    held: PendingCall
     value: Object
     whole: bool = False  # `value` is the entire call
 
@@ -42,16 +50,17 @@ class Follower(ABC):
     """Follows one reply's events. A reply that is not streamed is a single event."""
 
     def __init__(self, read_call: Callable[[Object], ToolCall | None], wanted: Callable[[ToolCall], bool]) -> None:
-        self.open: dict[Json, Held] = {}
-        self.finished: dict[tuple[str, str, bytes], Held] = {}
-        self.unjudged: list[Held] = []
+        self.open: dict[Json, PendingCall] = {}
+        self.finished: dict[tuple[str, str, bytes], PendingCall] = {}
+        self.unjudged: list[PendingCall] = []
+        self.calls: list[PendingCall] = []
         self._read_call, self._wanted = read_call, wanted
 
     @abstractmethod
     def see(self, event: Object) -> list[Piece]: ...
 
     @abstractmethod
-    def gathered(self, held: Held) -> Object:
+    def gathered(self, held: PendingCall) -> Object:
         """The call that a held call's events add up to."""
 
     @abstractmethod
@@ -64,16 +73,29 @@ class Follower(ABC):
 
     def concerns(self, item: Object) -> bool:
         call = self._read_call(item)
-        return call is not None and not call.hosted and self._wanted(call)
+        return call is not None and not call.hosted
+
+    def begin(self, item: Object) -> PendingCall:
+        call = self._read_call(item)
+        self.calls.append(PendingCall(is_held=call is None or not call.name or self._wanted(call)))
+        return self.calls[-1]
+
+    def so_far(self) -> list[PendingCall]:
+        for held in self.open.values():
+            held.call = self._read_call(self.gathered(held)) or held.call
+            held.call.complete = False
+        return list(self.calls)
 
     def whole(self, item: Object) -> list[Piece]:
         """A call that stands complete in an event. One that repeats an earlier call shares its verdict."""
         call = self._read_call(item) if self.concerns(item) else None
         if call is None:
             return []
-        return [Piece(self.finished.get(call_key(call)) or self._register(Held(), item, call), item, whole=True)]
+        return [
+            Piece(self.finished.get(call_key(call)) or self._register(self.begin(item), item, call), item, whole=True)
+        ]
 
-    def finish(self, key: Json) -> Held:
+    def finish(self, key: Json) -> PendingCall:
         held = self.open.pop(key)
         item = self.gathered(held)
         call = self._read_call(item)
@@ -81,10 +103,12 @@ class Follower(ABC):
             raise Unjudgeable("a tool call's events do not add up to a call")
         return self._register(held, item, call)
 
-    def _register(self, held: Held, item: Object, call: ToolCall) -> Held:
+    def _register(self, held: PendingCall, item: Object, call: ToolCall) -> PendingCall:
         held.item, held.call, held.events = item, call, []
         self.finished[call_key(call)] = held
-        self.unjudged.append(held)
+        held.is_finished = True
+        if held.is_held:
+            self.unjudged.append(held)
         return held
 
 

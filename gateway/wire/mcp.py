@@ -12,7 +12,7 @@ _MEDIA_TOKENS = 1600
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
+class McpRequest:
     """A client's request."""
 
     id: Json
@@ -37,10 +37,10 @@ class Asked:
         return string(self.params.get("taskId")) if self.method in _TASK_RESULTS else None
 
 
-def request(message: Json) -> Asked | None:
+def request(message: Json) -> McpRequest | None:
     """A request or a notification; the second has a null id."""
     method = string(dig(message, "method"))
-    return Asked(message.get("id"), method, obj(message.get("params"))) if method else None
+    return McpRequest(message.get("id"), method, obj(message.get("params"))) if method else None
 
 
 def key(id_: Json) -> str:
@@ -54,14 +54,14 @@ def answers(message: Json) -> str | None:
     return key(message.get("id")) if is_answer else None
 
 
-def presumed(answer: Object) -> Asked | None:
+def presumed(answer: Object) -> McpRequest | None:
     """The request that an answer's shape implies, for one that is resent or comes on another stream."""
     result = obj(answer.get("result"))
     shapes = {"tools": LIST_TOOLS, "instructions": INTRODUCTIONS[0], "content": CALL_TOOL}
-    return next((Asked(answer.get("id"), method, {}) for name, method in shapes.items() if name in result), None)
+    return next((McpRequest(answer.get("id"), method, {}) for name, method in shapes.items() if name in result), None)
 
 
-def cancels(asked: Asked) -> str | None:
+def cancels(asked: McpRequest) -> str | None:
     return key(asked.params.get("requestId")) if asked.method == "notifications/cancelled" else None
 
 
@@ -74,11 +74,11 @@ def needs_input(result: Object) -> bool:
     return result.get("resultType") == "input_required"
 
 
-def tool_error(asked: Asked, text: str) -> Object:
+def tool_error(asked: McpRequest, text: str) -> Object:
     return tool_result(asked, text, failed=True)
 
 
-def plain_answer(asked: Asked, name: str, tools: list[tuple[str, str, list[str], list[str]]]) -> Object | None:
+def plain_answer(asked: McpRequest, name: str, tools: list[tuple[str, str, list[str], list[str]]]) -> Object | None:
     """A tools-only server's answer to all but a call. A tool is: name, description, arguments, required ones."""
     listed = [
         {
@@ -101,7 +101,7 @@ def plain_answer(asked: Asked, name: str, tools: list[tuple[str, str, list[str],
     return {"jsonrpc": "2.0", "id": asked.id, "result": results[asked.method]} if asked.method in results else None
 
 
-def tool_result(asked: Asked, text: str, failed: bool = False) -> Object:
+def tool_result(asked: McpRequest, text: str, failed: bool = False) -> Object:
     typed = {"resultType": "complete"} if _VERSION_KEY in asked.meta else {}
     result = {"content": [{"type": "text", "text": text}], "isError": failed, **typed}
     return {"jsonrpc": "2.0", "id": asked.id, "result": result}

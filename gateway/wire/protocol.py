@@ -1,5 +1,6 @@
 """What each protocol package provides."""
 
+import re
 import typing
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ class Protocol:
     vendor: str  # the built-in upstream that defines it
 
     match: Callable[[str], Endpoint | None]  # a URL path without its query
+    is_request: Callable[[Object], bool]  # whether a body is plainly a request of this protocol, whatever its path
+    request_signs: tuple[bytes, ...]  # a body with none of these is not worth parsing for `is_request`
     read_request: RequestReader
     assemble: Callable[[Iterable[Object]], Object]  # a stream's events, whole or cut short -> the non-streamed shape
     read_reply: Callable[[Object], Reply]
@@ -32,6 +35,7 @@ class Protocol:
     drop_tools: Callable[[Request, list[Block]], None]
     disable_thinking: Callable[[Request], None]
 
+    stored_path: re.Pattern[str] | None = None  # fetches an earlier reply, which its group `id` names
     socket: Socket | None = None  # calls can also travel over a WebSocket
     keeping: Keeping | None = None
     uncached: tuple[str, ...] = ()  # labels of blocks that the vendor, and only it, leaves out of its cache key

@@ -33,6 +33,7 @@ class Lanes[Call]:
 class Socket:
     lanes: Callable[[], Lanes[Any]]
     starts_call: Callable[[Json], bool]
+    adds_input: Callable[[Json], bool]  # the message has input, such as tool results, but starts no call
     ends_call: Callable[[Json], int | None]  # the call's HTTP-style status, if this is its last event
     error_event: Callable[[Json, int, str], Object]  # from the request that it answers, a status and a message
     read_request: Callable[[Json], Object | None]  # a message -> the body that HTTP would carry, if it is a request

@@ -81,7 +81,7 @@ class Services:
             return web.Response(status=202)
         return web.Response(body=dumps(self._answer(service, asked)), content_type="application/json")
 
-    def _answer(self, service: str, asked: mcp.Asked) -> Object:
+    def _answer(self, service: str, asked: mcp.McpRequest) -> Object:
         if asked.method == mcp.CALL_TOOL:
             try:
                 return mcp.tool_result(asked, self.call(service, asked.tool, obj(asked.arguments)))

@@ -186,7 +186,7 @@ def _response(refusal: Refusal) -> http.Response:
 
 def _is_model_call(request: http.Request) -> bool:
     path = request.path.partition("?")[0]
-    if wire.stored_reply(path) or wire.is_unread_model_path(path):
+    if wire.stored_reply(path) or wire.unlisted(request.method, path, b"") == "unreadable":
         return True  # the guard must see it
     found = wire.detect(path)
     upgrade = request.headers.get("upgrade", "").lower() == "websocket"

@@ -22,7 +22,7 @@ from gateway.store.database import Row
 from gateway.store.edits import Blocked
 from gateway.store.mcp import arguments_hash
 from gateway.wire.gate import Gate
-from gateway.wire.holding import Held, Unjudgeable
+from gateway.wire.holding import PendingCall, Unjudgeable
 from gateway.wire.jsonio import dumps
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Endpoint, Reply, ToolCall
@@ -82,9 +82,8 @@ class Screen:
             self.protocol, Endpoint(), b"{}", CIMultiDict(exchange.headers), exchange.target.label, upstream
         )
 
-    async def _decide(self, held: Held) -> None:
+    async def _decide(self, held: PendingCall) -> None:
         tool = held.call
-        assert tool
         try:
             verdict, decision = await self._verdict(tool)
         except Exception as error:
@@ -101,7 +100,7 @@ class Screen:
             except Exception as error:
                 raise Unjudgeable(f"a denied call could not be stored ({error})") from None
             request, scripts = readable(self._call), self._guard.script_shells
-            held.stand_in = stand_ins.stand_in(tool, verdict, token, request, self.protocol.name, scripts)
+            held.stand_in = stand_ins.stand_in(held, verdict, token, request, self.protocol, scripts)
             self.denied = True
         else:
             self.exchange.verdicts.append((tool, row))

@@ -61,8 +61,7 @@ class Guard:
         path = exchange.target.path
         if (
             exchange.target.protocol is None
-            and exchange.method != "HEAD"
-            and wire.is_unread_model_path(path)
+            and wire.unlisted(exchange.method, path, b"") == "unreadable"
             and not self.config.dry_run
             and self.judges(self.policy())
         ):

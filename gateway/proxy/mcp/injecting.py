@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _CONSTRAINTS = ("enum", "const", "pattern", "format", "maxLength", "$ref", "oneOf", "allOf")
 
 
-def into_result(server: "Server", asked: mcp.Asked, result: Object, schema: Json) -> bool:
+def into_result(server: "Server", asked: mcp.McpRequest, result: Object, schema: Json) -> bool:
     """Of a tool call or a resource. Structured content gets the text too, where its schema allows."""
     is_tool = asked.method == mcp.CALL_TOOL
     holders = mcp.text_holders(result)

@@ -35,7 +35,7 @@ class Step:
 
 @dataclass(slots=True)
 class _Pending:
-    asked: mcp.Asked
+    asked: mcp.McpRequest
     facts: Row = field(default_factory=dict)
     cancelled: bool = False
     presumed: bool = False  # no request waited for its answer, which is edited but not recorded

@@ -49,7 +49,7 @@ class Server:
     def __post_init__(self) -> None:
         self.pins = Pins(self.name, self.store)
 
-    def judge(self, asked: mcp.Asked, history: Sequence[Passage]) -> Verdict | None:
+    def judge(self, asked: mcp.McpRequest, history: Sequence[Passage]) -> Verdict | None:
         """None when the policy has no rules."""
         policy = self.policy()
         if not policy.mcp_server(self.name).offers(asked.tool):
@@ -66,7 +66,7 @@ class Server:
         place = Place(str(self.workspace), os.path.expanduser("~"), str(self.workspace))
         return Situation(place, lambda: self.conversation(self.label) or history, self.name, str(self.home))
 
-    def settle(self, asked: mcp.Asked, verdict: Verdict) -> tuple[Verdict, str]:
+    def settle(self, asked: mcp.McpRequest, verdict: Verdict) -> tuple[Verdict, str]:
         """Get an `ask` answered. This blocks until it is."""
         with self.store.now() as db:  # the model's call was judged too, and nobody should be asked twice
             if approvals.take_grant(db, arguments_hash(asked.arguments), verdict.rule):
@@ -78,7 +78,7 @@ class Server:
 
         return asyncio.run(self._asker.settle(self.policy(), verdict, question, list(self.credentials)))
 
-    def record(self, asked: mcp.Asked, facts: Row, answer: Object | None) -> None:
+    def record(self, asked: mcp.McpRequest, facts: Row, answer: Object | None) -> None:
         """`facts` has the call's times, verdict and, if it had no answer, its error."""
 
         def write(db: Database) -> None:

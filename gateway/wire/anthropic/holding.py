@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gateway.wire import common, sse
 from gateway.wire.anthropic import compose, reply
 from gateway.wire.anthropic.request import read_call
-from gateway.wire.holding import Follower, Held, Holding, Piece, Unjudgeable, only_text
+from gateway.wire.holding import Follower, Holding, PendingCall, Piece, Unjudgeable, only_text
 from gateway.wire.jsonio import Object, count, dig, obj, objects
 from gateway.wire.view import Block, Request, ToolCall
 
@@ -22,7 +22,7 @@ class _Follower(Follower):
                 self.finish(index)
             self._closed.discard(index)
             if self.concerns(obj(event.get("content_block"))):
-                self.open[index] = Held()
+                self.open[index] = self.begin(event["content_block"])
         elif type_ not in ("content_block_delta", "content_block_stop"):
             if type_ in ("message_delta", "message_stop", "error"):
                 self.close()
@@ -38,7 +38,7 @@ class _Follower(Follower):
             self.finish(index)
         return [Piece(held, event)]
 
-    def gathered(self, held: Held) -> Object:
+    def gathered(self, held: PendingCall) -> Object:
         events = [{key: value for key, value in event.items() if key != "incomplete"} for event in held.events]
         return obj(dig(reply.assemble(events), "content", 0))
 

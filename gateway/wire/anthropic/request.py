@@ -15,6 +15,7 @@ _VERTEX = re.compile(r".*/publishers/anthropic/models/(?P<model>[^/:]+):(?P<stre
 _BEDROCK = re.compile(r".*/model/(?P<model>[^/]*(anthropic|claude)[^/]*)/invoke")
 _HOSTED_TOOL = re.compile(r"web_search|web_fetch|code_execution|advisor|tool_search|mcp_toolset")
 _ROLES: dict[str, Kind] = {"system": "system", "assistant": "assistant"}
+SIGNS = (b'"messages"',)
 BILLING_HEADER = "the billing header"
 _MIN_THINKING_BUDGET = 1024
 # With any tool, Anthropic adds tool-use instructions of 300 to 700 tokens, depending on the model.
@@ -32,6 +33,18 @@ def match(path: str) -> Endpoint | None:
     if found := _BEDROCK.fullmatch(path):
         return Endpoint(model=unquote(found["model"]), stream=False)
     return None
+
+
+def is_request(body: Object) -> bool:
+    """Chat has `messages` too, so it takes something that only this protocol has."""
+    if not common.has_turns(body.get("messages")):
+        return False
+    if "anthropic_version" in body or ("system" in body and "max_tokens" in body):
+        return True
+    if any("input_schema" in tool for _, tool in objects(body.get("tools"))):
+        return True
+    parts = [part for message in body["messages"] for _, part in objects(message.get("content"))]
+    return any(part.get("type") in ("tool_use", "tool_result") for part in parts)
 
 
 def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:

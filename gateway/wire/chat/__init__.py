@@ -8,6 +8,8 @@ PROTOCOL = Protocol(
     name="openai-chat",
     vendor="openai",
     match=request.match,
+    is_request=request.is_request,
+    request_signs=request.SIGNS,
     read_request=request.read,
     assemble=reply.assemble,
     read_reply=reply.read,
@@ -16,4 +18,5 @@ PROTOCOL = Protocol(
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,
     disable_thinking=request.disable_thinking,
+    stored_path=request.STORED_PATH,
 )

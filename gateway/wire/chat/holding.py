@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gateway.wire.chat import compose
 from gateway.wire.chat.reply import Choice
 from gateway.wire.chat.request import read_call
-from gateway.wire.holding import Follower, Held, Holding, Piece, Unjudgeable, only_text
+from gateway.wire.holding import Follower, Holding, PendingCall, Piece, Unjudgeable, only_text
 from gateway.wire.jsonio import Object, count, dig, obj, objects
 from gateway.wire.view import Block, Request, ToolCall
 
@@ -33,19 +33,19 @@ class _Follower(Follower):
         position = choice.add_call({"index": 0, "function": delta} if _is_legacy(delta) else delta)
         key, so_far = (number, position), choice.opening(position)
         if key not in self.open:
-            if read_call(so_far).name and not self.concerns(so_far):
-                self._passed.add(key)
-                return []
             if key in self._passed:
                 raise Unjudgeable("more came for a tool call that had been passed on")
-            self.open[key] = Held(events=[{"choice": number, "position": position}])
+            self.open[key] = self.begin(so_far)
+            self.open[key].events.append({"choice": number, "position": position})
+        elif not self.open[key].is_held and self._wanted(read_call(so_far)):
+            raise Unjudgeable("more came for a tool call that had been passed on")
         return [Piece(self.open[key], delta)]
 
     def close(self) -> None:
         self._passed.update(self.open)
         super().close()
 
-    def gathered(self, held: Held) -> Object:
+    def gathered(self, held: PendingCall) -> Object:
         place = held.events[0]
         return obj(dig(self._choices[place["choice"]].message(), "tool_calls", place["position"]))
 

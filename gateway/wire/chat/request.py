@@ -16,6 +16,9 @@ _ROLES: dict[str, Kind] = {
     "function": "tool_result",
 }
 _LIMITS = ("max_completion_tokens", "max_tokens")
+_OPTIONS = ("model", "tools", "functions", "stream", "temperature", *_LIMITS)
+SIGNS = (b'"messages"',)
+STORED_PATH = re.compile(r".*/chat/completions/(?P<id>[^/]+)")
 
 
 def match(path: str) -> Endpoint | None:
@@ -23,6 +26,11 @@ def match(path: str) -> Endpoint | None:
     if not found:
         return None
     return Endpoint(model=found["model"], vendor="openai" if found["prefix"] in ("", "/v1") else None)
+
+
+def is_request(body: Object) -> bool:
+    """Messages with no option beside them are being stored, as in a thread."""
+    return common.has_turns(body.get("messages")) and any(key in body for key in _OPTIONS)
 
 
 def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:

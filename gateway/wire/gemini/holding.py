@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gateway.wire.gemini import compose, reply
 from gateway.wire.gemini.request import field, key_of, read_call
-from gateway.wire.holding import Follower, Held, Holding, Piece
+from gateway.wire.holding import Follower, Holding, PendingCall, Piece
 from gateway.wire.jsonio import Object, dig, obj, objects
 from gateway.wire.view import Block, Request, ToolCall
 
@@ -24,14 +24,16 @@ class _Follower(Follower):
                 if number not in self.open and not (call.get("willContinue") or call.get("partialArgs")):
                     pieces += self.whole(part)
                     continue
-                held = self.open.setdefault(number, Held())
+                if number not in self.open:
+                    self.open[number] = self.begin(part)
+                held = self.open[number]
                 held.events.append(part)
                 pieces.append(Piece(held, part))
                 if not call.get("willContinue"):
                     self.finish(number)
         return pieces
 
-    def gathered(self, held: Held) -> Object:
+    def gathered(self, held: PendingCall) -> Object:
         parts: list[Object] = []
         for part in held.events:
             reply.add_part(parts, part)

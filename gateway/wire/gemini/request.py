@@ -14,6 +14,8 @@ _PATH = re.compile(
     r"(:|%3[Aa])(?P<verb>generateContent|streamGenerateContent|countTokens)"
 )
 _ENVELOPES = ("request", "generateContentRequest")
+_CACHE_KEYS = ("ttl", "expireTime", "displayName")
+SIGNS = (b'"contents"',)
 
 
 @cache
@@ -41,6 +43,14 @@ def match(path: str) -> Endpoint | None:
         stream=found["verb"] == "streamGenerateContent",
         vendor=vendor if re.fullmatch(r"(/v1(alpha|beta)?)?", found["prefix"]) else None,
     )
+
+
+def is_request(body: Object) -> bool:
+    """A cache is made of `contents` too."""
+    _, inner = _unwrap(body)
+    if any(field(inner, key) for key in _CACHE_KEYS):
+        return False
+    return any("parts" in content for _, content in _each((), inner.get("contents")))
 
 
 def _unwrap(body: Object) -> tuple[Path, Object]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gateway.wire import common
-from gateway.wire.holding import Follower, Held, Holding, Piece, Unjudgeable
+from gateway.wire.holding import Follower, Holding, PendingCall, Piece, Unjudgeable
 from gateway.wire.jsonio import Json, Object, count, dig, loads_or_none, obj, objects, string
 from gateway.wire.responses import compose, reply
 from gateway.wire.responses.request import read_call
@@ -16,7 +16,7 @@ class _Follower(Follower):
     def __init__(self, wanted: Callable[[ToolCall], bool]) -> None:
         super().__init__(read_call, wanted)
         self._passed: set[int | str] = set()
-        self._closed: dict[int | str, Held] = {}
+        self._closed: dict[int | str, PendingCall] = {}
 
     def see(self, event: Object) -> list[Piece]:
         type_, item = string(event.get("type")), obj(event.get("item"))
@@ -31,13 +31,13 @@ class _Follower(Follower):
             if item and self.concerns(item):
                 if type_ != "response.output_item.added":
                     return self.whole(item)
-                self.open[key] = Held()
+                self.open[key] = self.begin(item)
             elif item:
                 self._passed.add(key)
             elif type_.startswith(_ARGUMENT_EVENTS) and key not in self._passed:
                 if key in self._closed:
                     raise Unjudgeable("more arguments came for a tool call that had ended")
-                self.open[key] = Held()
+                self.open[key] = self.begin(item)
         if not (held := self.open.get(key)):
             return []
         held.events.append(event)
@@ -45,7 +45,7 @@ class _Follower(Follower):
             self._closed[key] = self.finish(key)
         return [Piece(held, event)]
 
-    def gathered(self, held: Held) -> Object:
+    def gathered(self, held: PendingCall) -> Object:
         item = obj(dig(reply.assemble(held.events), "output", 0))
         ours = [event for event in held.events if string(event.get("type")).startswith(_ARGUMENT_EVENTS)]
         streamed = "".join(string(event.get("delta")) for event in ours)

@@ -13,11 +13,23 @@ _VENDORS = {"": "openai", "/v1": "openai", "/backend-api/codex": "chatgpt"}
 _ROLES: dict[str, Kind] = {"system": "system", "developer": "system", "assistant": "assistant"}
 _CLIENT_TOOLS = ("function", "custom", "shell", "local_shell", "apply_patch", "computer", "computer_use_preview")
 _MIN_OUTPUT = 16
+_OPTIONS = ("tools", "instructions", "previous_response_id", "max_output_tokens", "reasoning", "store")
+# Speech, Gemini's Interactions and agents' sessions have `input` beside some of the same options.
+_OTHER_APIS = ("voice", "system_instruction", "generation_config", "previous_interaction_id", "agent", "agent_id")
+SIGNS = tuple(f'"{key}"'.encode() for key in _OPTIONS)
+STORED_PATH = re.compile(r".*/responses/(?!compact$|input_tokens$)(?P<id>[^/]+)(/cancel)?")
 
 
 def match(path: str) -> Endpoint | None:
     found = _PATH.fullmatch(path)
     return Endpoint(_OPERATIONS[found["operation"]], vendor=_VENDORS.get(found["prefix"])) if found else None
+
+
+def is_request(body: Object) -> bool:
+    """Embeddings and moderation have `input` too, but none of the options."""
+    if not isinstance(body.get("input"), str | list) or any(key in body for key in _OTHER_APIS):
+        return False
+    return any(key in body for key in _OPTIONS)
 
 
 def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:

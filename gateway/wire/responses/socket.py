@@ -13,6 +13,10 @@ def starts_call(message: Json) -> bool:
     return string(dig(message, "type")) == "response.create"
 
 
+def adds_input(message: Json) -> bool:
+    return dig(message, "type") in ("response.inject", "response.steer")
+
+
 def error_event(request: Json, status: int, message: str) -> Object:
     lane = {"stream_id": request["stream_id"]} if dig(request, "stream_id") else {}
     return {"type": "error", "status": status, **openai_error(status, message), **lane}
