@@ -76,7 +76,7 @@ def overlap(start: float, end: float, edges: Sequence[int]) -> list[float]:
 def split_call(call: Row, currency: str = "USD") -> dict[str, float] | None:
     """The cost by line, summing exactly to `cost_usd`. None if the price is unknown.
 
-    From the row alone the prefix is taken as tools, system, wrappers, then the rest evenly mixed; `items.Ledger`
+    From the row alone the prefix is taken as tools, system, wrappers, then the rest evenly mixed; `items.Itemiser`
     follows the stored blocks instead. `other` holds unseen input, searches, extra passes, and a charge without rates.
     """
     parts = context_parts(call) or dict.fromkeys(LINE_OF, 0)

@@ -21,7 +21,7 @@ CAUSES = ("preamble", "steps", "growth", "cache", "output", "price")
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class MeanSession:
     """A group's mean session, as the figures that multiply out to its cost."""
 
     steps: float  # billed calls
@@ -34,13 +34,13 @@ class Shape:
     output_price: float = 1.0
 
 
-def _cost(old: Shape, new: Shape, changed: frozenset[str]) -> float:
+def _cost(old: MeanSession, new: MeanSession, changed: frozenset[str]) -> float:
     preamble, steps, growth_, cache, output, price = (new if cause in changed else old for cause in CAUSES)
     read = steps.steps * preamble.preamble + steps.carried * growth_.growth
     return read * cache.cache * price.input_price + steps.steps * output.output * price.output_price
 
 
-def split_ratio(old: Shape, new: Shape) -> Row:
+def split_ratio(old: MeanSession, new: MeanSession) -> Row:
     """Shapley shares: amounts that sum to the difference in cost, and factors that multiply to the ratio."""
     # A group with no output has no output price of its own, and the lack is no change in price.
     old = old if old.output else replace(old, output_price=new.output_price)
@@ -58,7 +58,7 @@ def split_ratio(old: Shape, new: Shape) -> Row:
     }
 
 
-def shape(sessions: Sequence[Sequence[Any]], currency: str | None) -> Shape:
+def shape(sessions: Sequence[Sequence[Any]], currency: str | None) -> MeanSession:
     """With no currency, every token costs 1."""
     calls = [call for session in sessions for call in session]
     steps, carried = len(calls) or 1, sum(len(session) * (len(session) + 1) / 2 for session in sessions) or 1
@@ -73,14 +73,14 @@ def shape(sessions: Sequence[Sequence[Any]], currency: str | None) -> Shape:
         written / steps,
     )
     if currency is None:
-        return Shape(*sizes)
+        return MeanSession(*sizes)
     output = fsum((bill.split_call(call, currency) or {}).get("output", 0) for call in calls)
     paid = fsum(bill.amount(call, currency) or 0 for call in calls) - output
     # A charge that came without rates says nothing of what the cache saved.
     uncached = fsum(bill.uncached(call, currency) or bill.amount(call, currency) or 0 for call in calls) - output
     if uncached <= 0:
         uncached = paid
-    return Shape(*sizes, paid / uncached if uncached else 1.0, uncached / (read or 1), output / (written or 1))
+    return MeanSession(*sizes, paid / uncached if uncached else 1.0, uncached / (read or 1), output / (written or 1))
 
 
 def _total(calls: Iterable[Row], key: str) -> float:

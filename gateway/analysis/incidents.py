@@ -5,14 +5,14 @@ from datetime import datetime
 from itertools import groupby
 
 from gateway.analysis import bill
-from gateway.analysis.items import Ledger
+from gateway.analysis.items import Itemiser
 from gateway.store.database import Row
 
 STORM = 3  # failures in a row
 _PAUSE = 60  # seconds after which new text is taken to come from a person
 
 
-def incidents(calls: list[Row], ledger: Ledger, currency: str) -> Row:
+def incidents(calls: list[Row], itemiser: Itemiser, currency: str) -> Row:
     threads = defaultdict(list)
     for call in calls:
         threads[call["thread"]].append(call)
@@ -22,7 +22,7 @@ def incidents(calls: list[Row], ledger: Ledger, currency: str) -> Row:
         for call in thread:
             following = after[call["id"]]
             if call["truncated"]:
-                found["truncations"].append(_truncation(call, following, ledger, currency))
+                found["truncations"].append(_truncation(call, following, itemiser, currency))
             if call["context_overflow"]:
                 found["overflows"].append(_overflow(call, following, currency))
         for failed, run in groupby(thread, lambda call: call["outcome"] == "error" and not call["context_overflow"]):
@@ -54,11 +54,11 @@ def _seconds(first: Row, second: Row) -> float:
     return (datetime.fromisoformat(second["started_at"]) - datetime.fromisoformat(first["started_at"])).total_seconds()
 
 
-def _truncation(call: Row, following: Row | None, ledger: Ledger, currency: str) -> Row:
+def _truncation(call: Row, following: Row | None, itemiser: Itemiser, currency: str) -> Row:
     reaction = "ended"
     if following:
-        new = Counter(ledger.ids.get(following["id"], ())) - Counter(ledger.ids.get(call["id"], ()))
-        kinds = {ledger.blocks[id_].kind for id_ in new}
+        new = Counter(itemiser.ids.get(following["id"], ())) - Counter(itemiser.ids.get(call["id"], ()))
+        kinds = {itemiser.blocks[id_].kind for id_ in new}
         paused = _seconds(call, following) - (call["duration_ms"] or 0) / 1000 > _PAUSE
         if not paused or "user" not in kinds or "tool_result" in kinds:
             reaction = "continued" if kinds & {"assistant", "reasoning", "tool_call", "tool_result"} else "retried"

@@ -45,7 +45,7 @@ class Item:
 type Piece = tuple[str, int, Item]  # part, local tokens, and whose they are
 
 
-class Ledger:
+class Itemiser:
     """Give `add` each call. `ids` holds the calls' blocks in cache order."""
 
     def __init__(self, db: Database, calls: list[Row], currency: str) -> None:

@@ -10,7 +10,7 @@ from gateway.analysis.detail import context_parts
 from gateway.analysis.findings import findings
 from gateway.analysis.growth import compactions, growth
 from gateway.analysis.incidents import incidents
-from gateway.analysis.items import Ledger
+from gateway.analysis.items import Itemiser
 from gateway.analysis.whatif import WhatIf
 from gateway.base.units import share
 from gateway.store import queries
@@ -25,10 +25,10 @@ _KINDS = ("main", "subagent", "side")
 def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None = None) -> Row:
     calls: list[Any] = queries.calls(db, session_ids)
     currency = bill.currency_of(calls)
-    ledger = Ledger(db, calls, currency)
+    itemiser = Itemiser(db, calls, currency)
     by_thread = defaultdict(list)
     for call in calls:
-        call["bill"] = ledger.add(call)
+        call["bill"] = itemiser.add(call)
         by_thread[call["thread"]].append(call)
     total = _totals(calls, currency)
     threads = [_thread(own, currency) for own in by_thread.values()]
@@ -46,15 +46,15 @@ def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None 
         "context": _context([thread for thread in threads if thread["kind"] == "main" and thread["steps"]]),
         "threads": threads,
         "repeated_input": _repeated(list(by_thread.values()), currency),
-        **servers.with_mcp_calls(db, ledger.listing(), ledger, made),
-        "guard": verdicts.by_rule(db, session_ids, ledger.asked, made),
+        **servers.with_mcp_calls(db, itemiser.listing(), itemiser, made),
+        "guard": verdicts.by_rule(db, session_ids, itemiser.asked, made),
         "injections": canaries.trace(db, session_ids),
-        **incidents(calls, ledger, currency),
+        **incidents(calls, itemiser, currency),
     }
     for kind, totals in report["kinds"].items():
         totals["bill"] = _lines([call for call in calls if call["kind"] == kind], totals["cost"])
     report["findings"] = findings(report)
-    report["what_if"] = whatif.estimate(calls, ledger, what_if, total, currency) if what_if else None
+    report["what_if"] = whatif.estimate(calls, itemiser, what_if, total, currency) if what_if else None
     report["series"] = [_point(call, currency, call["id"] in compacted) for call in calls]
     return report
 

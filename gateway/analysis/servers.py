@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from gateway.analysis.bill import known_sum
-from gateway.analysis.items import Item, Ledger, ranked
+from gateway.analysis.items import Item, Itemiser, ranked
 from gateway.analysis.verdicts import was_denied
 from gateway.store.database import Row, rows, scalar
 from gateway.store.library import Database
@@ -13,18 +13,18 @@ OVERSIZED = 10_000  # tokens
 _NO_SCHEMAS = {"tools": 0, "tokens": 0, "calls": 0, "carried_tokens": 0, "cost": None, "unpriced_calls": 0}
 
 
-def with_mcp_calls(db: Database, listing: Row, ledger: Ledger, made: list[Row]) -> Row:
-    """A ledger's listing with MCP calls counted in, each use once. `made` are the sessions' linked MCP calls."""
+def with_mcp_calls(db: Database, listing: Row, itemiser: Itemiser, made: list[Row]) -> Row:
+    """An itemiser's listing with MCP calls counted in, each use once. `made` are the sessions' linked MCP calls."""
     tools = [dict(tool) for tool in listing["tools"]]
     names = _model_names(made, tools)
-    uses = _uses(ledger, made, names)
+    uses = _uses(itemiser, made, names)
     for one in made:
         if not _is_direct(one):
             offered = (tool for tool in tools if tool["server"] == names[one["server"]] and _offers(tool, one))
             if tool := min(offered, key=lambda tool: len(tool["name"]), default=None):
                 tool["uses"] += 1
     schemas = {server["name"]: server for server in listing["servers"]}
-    results, changes = _results(ledger, uses), pin_changes(db)
+    results, changes = _results(itemiser, uses), pin_changes(db)
     servers = []
     for name in dict.fromkeys([*schemas, *uses]):
         own, schema, carried = uses.get(name, []), schemas.get(name, _NO_SCHEMAS), results.get(name, [])
@@ -99,9 +99,9 @@ def _model_names(made: list[Row], tools: list[Row]) -> dict[str, str]:
     return names | {one["server"]: one["tool_call"]["server"] for one in made if _is_direct(one)}
 
 
-def _uses(ledger: Ledger, made: list[Row], names: dict[str, str]) -> dict[str, list[Row]]:
+def _uses(itemiser: Itemiser, made: list[Row], names: dict[str, str]) -> dict[str, list[Row]]:
     """By server: every MCP call, and every tool call of the server's that has none."""
-    asked = {(one["call"], one["position"]): one for one in reversed(ledger.asked)}
+    asked = {(one["call"], one["position"]): one for one in reversed(itemiser.asked)}
     answered, uses = set(), defaultdict(list)
     for one in made:
         key = one["tool_call"] and (one["tool_call"]["call"], one["tool_call"]["position"])
@@ -110,17 +110,17 @@ def _uses(ledger: Ledger, made: list[Row], names: dict[str, str]) -> dict[str, l
         uses[names[one["server"]]].append(use)
     for key, one in asked.items():
         if one["server"] and key not in answered:
-            block = ledger.blocks.get(one["result_block"])
+            block = itemiser.blocks.get(one["result_block"])
             uses[one["server"]].append(
                 {"tool": one["name"], "tokens": block and block.tokens, "mcp": None, "asked": one}
             )
     return dict(uses)
 
 
-def _results(ledger: Ledger, uses: dict[str, list[Row]]) -> dict[str, list[tuple[Item, float]]]:
+def _results(itemiser: Itemiser, uses: dict[str, list[Row]]) -> dict[str, list[tuple[Item, float]]]:
     """Each server's share of the results in the context. A script's output is shared by what each call returned."""
-    items = {item.block: item for item in ledger.of_kind("result")}
-    copies = Counter(one["result_block"] for one in ledger.asked)
+    items = {item.block: item for item in itemiser.of_kind("result")}
+    copies = Counter(one["result_block"] for one in itemiser.asked)
     by_asker = defaultdict(list)
     for name, own in uses.items():
         for use in own:
@@ -130,7 +130,7 @@ def _results(ledger: Ledger, uses: dict[str, list[Row]]) -> dict[str, list[tuple
     for group in by_asker.values():
         asked = group[0][1]["asked"]
         block = asked["result_block"]
-        whole = max(sum(use["tokens"] or 0 for _, use in group), ledger.blocks[block].tokens, 1)
+        whole = max(sum(use["tokens"] or 0 for _, use in group), itemiser.blocks[block].tokens, 1)
         for name, use in group:
             part = (1 / len(group) if asked["server"] else (use["tokens"] or 0) / whole) / copies[block]
             shares[name].append((items[block], part))

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import accumulate
 
 from gateway.analysis import bill
-from gateway.analysis.items import Item, Ledger
+from gateway.analysis.items import Item, Itemiser
 from gateway.base.errors import UserError
 from gateway.meter import prices
 from gateway.meter.pricelist import PriceList
@@ -33,9 +33,9 @@ class WhatIf:
         return bool(self.without_tools or self.without_servers or self.no_cache_breaks or self.reprices)
 
 
-def estimate(calls: list[Row], ledger: Ledger, change: WhatIf, total: Row, currency: str) -> Row:
-    """`ledger` has been given `calls`, and `total` is what they really came to."""
-    dropped = _dropped(ledger, change)
+def estimate(calls: list[Row], itemiser: Itemiser, change: WhatIf, total: Row, currency: str) -> Row:
+    """`itemiser` has been given `calls`, and `total` is what they really came to."""
+    dropped = _dropped(itemiser, change)
     priced: list[Row] = []
     removed = recached = 0.0
     for call in calls:
@@ -48,7 +48,7 @@ def estimate(calls: list[Row], ledger: Ledger, change: WhatIf, total: Row, curre
             recached += after[0] - before[0]
         if dropped:
             edges = [round(edge) for edge in accumulate(after, initial=0)]
-            pieces, sizes = ledger.lay_out(call)
+            pieces, sizes = itemiser.lay_out(call)
             for (_, _, item), size, end in zip(pieces, sizes, accumulate(sizes), strict=True):
                 if item in dropped:
                     shares = bill.overlap(end - size, end, edges)
@@ -81,11 +81,11 @@ def estimate(calls: list[Row], ledger: Ledger, change: WhatIf, total: Row, curre
     }
 
 
-def _dropped(ledger: Ledger, change: WhatIf) -> set[Item]:
-    tools = ledger.of_kind("tool")
+def _dropped(itemiser: Itemiser, change: WhatIf) -> set[Item]:
+    tools = itemiser.of_kind("tool")
     choices = [
         ("tool", change.without_tools, {item: item.name for item in tools}),
-        ("server", change.without_servers, {i: i.server for i in tools + ledger.of_kind("server_notes") if i.server}),
+        ("server", change.without_servers, {i: i.server for i in tools + itemiser.of_kind("server_notes") if i.server}),
     ]
     dropped: set[Item] = set()
     for noun, globs, names in choices:

@@ -2,7 +2,7 @@ import click
 from rich.table import Table
 
 from gateway.base import units
-from gateway.cli import lines, output
+from gateway.cli import output, wording
 from gateway.store import queries
 from gateway.store.rows import CallRecord
 
@@ -35,15 +35,15 @@ def calls_table(calls: list[CallRecord]) -> Table:
 
 
 def _row(call: CallRecord) -> list[object]:
-    mark = lines.approximate(call)
+    mark = wording.approximate(call)
     return [
         call["id"],
         call["session"][:6],
         call["model"],
         mark + units.short(call["input_tokens"]),
         units.short(queries.full_preamble(call)),
-        lines.cache_hit(call),
+        wording.cache_hit(call),
         mark + units.short(call["output_tokens"]),
-        lines.cost(call),
-        output.plain(", ".join(lines.flags(call)), "yellow"),
+        wording.cost(call),
+        output.plain(", ".join(wording.flags(call)), "yellow"),
     ]

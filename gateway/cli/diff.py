@@ -5,7 +5,7 @@ from rich.text import Text
 
 from gateway.analysis.diff import diff
 from gateway.base import units
-from gateway.cli import lines, output
+from gateway.cli import output, wording
 from gateway.store import queries
 from gateway.store.database import Row
 
@@ -35,7 +35,7 @@ def command(old: str, new: str, everything: bool, as_json: bool) -> None:
         [part, units.tokens(one["old"]), units.tokens(one["new"]), _signed(one["delta"])]
         for part, one in (figures | {"input": result["input_tokens"]}).items()
     ]
-    headings = [f">{lines.approximate(call)}#{call['id']}" for call in result["calls"]]
+    headings = [f">{wording.approximate(call)}#{call['id']}" for call in result["calls"]]
     console.print("", output.table(["tokens", *headings, ">change"], rows))
     for line in _changes(result, None if everything else _SHOWN):
         console.print(line)

@@ -2,7 +2,7 @@ import click
 
 from gateway.analysis import egress
 from gateway.base import units
-from gateway.cli import lines, output
+from gateway.cli import output, wording
 from gateway.store import queries
 from gateway.store.database import Row
 
@@ -58,7 +58,7 @@ def _connection(row: Row) -> list[object]:
     return [
         units.local_time(row["started_at"]),
         (row["session"] or "")[:6],
-        row["url"] or lines.destination(row),
+        row["url"] or wording.destination(row),
         output.plain(row["verdict"], "red" if denied else ""),
         units.size(row["bytes_out"]),
         units.size(row["bytes_in"]),

@@ -8,9 +8,8 @@ from rich.console import Console
 from gateway.base import paths, units
 from gateway.base.errors import printable
 from gateway.base.units import percent, plural, short
-from gateway.cli import lines as wording
-from gateway.cli import output
-from gateway.cli.lines import canary_path
+from gateway.cli import output, wording
+from gateway.cli.wording import canary_path
 from gateway.store.database import Row
 
 _WIDTH, _BAR, _SPARKS, _SHOWN = 80, 24, 60, 5

@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from gateway.base import units
-from gateway.cli import lines, output
+from gateway.cli import output, wording
 from gateway.store.database import Row
 
 _BAR = 10
@@ -35,6 +35,6 @@ def _row(name: str, group: Row, bar: str) -> list[object]:
         units.short(group["output_tokens"]),
         group["cache_breaks"],
         group["truncations"],
-        lines.session_cost(group | {"cost": None}),
+        wording.session_cost(group | {"cost": None}),
         output.plain(bar, "cyan"),
     ]

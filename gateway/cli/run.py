@@ -11,7 +11,7 @@ import click
 
 from gateway.base.errors import UserError, printable
 from gateway.base.paths import expanded
-from gateway.cli import lines
+from gateway.cli import wording
 from gateway.cli.serving import Printer, configure, named_profile, run_loop, serving_options, settle
 from gateway.cli.summary import run_summary
 from gateway.config.options import Config
@@ -119,7 +119,7 @@ async def _run(
                 except ValueError as error:
                     raise UserError(f"The base URL that {words[0]} is set up with cannot be used: {error}.") from None
             _say_notes(launch, printer)
-            if notice := lines.injection_notice(gateway.policy):
+            if notice := wording.injection_notice(gateway.policy):
                 printer.say(f"gateway: {notice}", 2)
             if seal:
                 printer.say("gateway: sealed: the network is closed, but files and Unix sockets are not.", 2)

@@ -4,7 +4,7 @@ import click
 from rich.table import Table
 
 from gateway.base import units
-from gateway.cli import lines, output
+from gateway.cli import output, wording
 from gateway.store import queries
 from gateway.store.database import Row
 
@@ -50,6 +50,6 @@ def _row(session: Row) -> list[object]:
         units.short(session["preamble_tokens"]),
         units.short(session["input_tokens"]),
         units.percent(session["cache_hit_rate"]),
-        lines.session_cost(session),
+        wording.session_cost(session),
         session["label"],
     ]

@@ -6,7 +6,7 @@ from rich.console import Console
 from gateway.analysis.detail import call_detail
 from gateway.base import units
 from gateway.base.errors import UserError, printable
-from gateway.cli import lines, output
+from gateway.cli import output, wording
 from gateway.meter.parts import PARTS
 from gateway.store import contents, queries
 from gateway.store.database import Row
@@ -44,7 +44,7 @@ def command(name: str, as_request: bool, as_reply: bool, full: bool, as_json: bo
 
 
 def _print_figures(console: Console, call: Row) -> None:
-    count, mark = units.tokens, lines.approximate(call)
+    count, mark = units.tokens, wording.approximate(call)
     when = units.local_time(call["started_at"], "%Y-%m-%d %H:%M:%S")
     first_byte = "no reply" if call["ttfb_ms"] is None else f"first byte {call['ttfb_ms']:,.0f} ms"
     cache = f"{count(call['cache_read_tokens'])} read from cache, {count(call['cache_write_tokens'])} written"
@@ -52,14 +52,14 @@ def _print_figures(console: Console, call: Row) -> None:
         "call": f"{call['id']} in session {call['session']}, {when}",
         "from": ", ".join(filter(None, (call["harness"] or call["user_agent"], call["label"]))),
         "to": f"{call['model']} at {call['url']}",
-        "outcome": ", ".join([f"status {call['status']}", f"stop {call['stop_reason']}", *lines.flags(call)]),
-        "cache": call["cache_break"] and lines.cache_break(call),
+        "outcome": ", ".join([f"status {call['status']}", f"stop {call['stop_reason']}", *wording.flags(call)]),
+        "cache": call["cache_break"] and wording.cache_break(call),
         "error": call["error"],
         "note": call["note"],
         "time": f"{first_byte}, {call['duration_ms']:,.0f} ms in all",
         "input": f"{mark}{count(call['input_tokens'])} ({cache})",
         "output": f"{mark}{count(call['output_tokens'])} ({count(call['reasoning_tokens'])} reasoning)",
-        "cost": "unknown" if call["cost"] is None else f"{lines.cost(call)} (price: {call['price_source']})",
+        "cost": "unknown" if call["cost"] is None else f"{wording.cost(call)} (price: {call['price_source']})",
     }
     grid = output.table(["=", ""], ([output.plain(key, "bold"), value] for key, value in facts.items() if value))
     grid.show_header = False

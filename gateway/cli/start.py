@@ -8,7 +8,7 @@ import click
 
 from gateway.base import units
 from gateway.base.errors import UserError
-from gateway.cli import lines
+from gateway.cli import wording
 from gateway.cli.serving import Printer, configure, run_loop, serving_options, settle
 from gateway.config.upstreams import without_path_secrets
 from gateway.harnesses.profile import GENERIC
@@ -43,7 +43,7 @@ async def _serve(gateway: Gateway, printer: Printer) -> None:
     site = Site(gateway.config.home)
     gateway.pages = site.handle
     async with aclosing(site), gateway:
-        gateway.recorder.listeners.append(lambda call: printer.say(lines.live_line(call)))
+        gateway.recorder.listeners.append(lambda call: printer.say(wording.live_line(call)))
         printer.say(_banner(gateway, site))
         settle()
         await stop.wait()
@@ -81,7 +81,7 @@ def _banner(gateway: Gateway, site: Site) -> str:
     if config.policies:
         mode = " (dry run: tool calls and budgets are not enforced)" if config.dry_run else ""
         text.append(f"Policy: {', '.join(config.policies)}, {units.plural(len(gateway.policy.rules), 'rule')}{mode}")
-    text += filter(None, [lines.injection_notice(gateway.policy)])
+    text += filter(None, [wording.injection_notice(gateway.policy)])
     if gateway.addons:
         text.append("Addons: " + ", ".join(addon.name for addon in gateway.addons))
     text += ["", "Point a harness at it, in another terminal:"]

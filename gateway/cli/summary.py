@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.analysis import canaries, egress, servers
 from gateway.base import units
-from gateway.cli import lines
+from gateway.cli import wording
 from gateway.store import queries
 from gateway.store.database import Row, rows
 from gateway.store.library import Database
@@ -21,7 +21,7 @@ def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
     ids = [session["id"] for session in sessions]
     text += _mcp_lines(servers.in_run(db, run, ids))
     traces = canaries.trace(db, ids)
-    text += [f"  injected: {lines.canary_path(trace)}" for trace in traces]
+    text += [f"  injected: {wording.canary_path(trace)}" for trace in traces]
     if hosts:
         named = [host["host"] + (" (denied)" if host["denied"] else "") for host in hosts[:_HOSTS_SHOWN]]
         more = f" and {len(hosts) - _HOSTS_SHOWN} more" if len(hosts) > _HOSTS_SHOWN else ""
@@ -36,7 +36,7 @@ def _session_lines(session: Row) -> list[str]:
         units.plural(session["calls"], "call"),
         f"preamble {units.tokens(session['preamble_tokens'])} tokens",
         f"cache hit rate {units.percent(session['cache_hit_rate'])}",
-        "cost " + lines.session_cost(session).replace("+?", " and more").replace(units.UNKNOWN, "unknown"),
+        "cost " + wording.session_cost(session).replace("+?", " and more").replace(units.UNKNOWN, "unknown"),
         units.plural(session["truncations"], "truncation"),
         *([units.plural(session["cache_breaks"], "cache break")] if session["cache_breaks"] else []),
         *([units.plural(session["denied_tool_calls"], "denied tool call")] if session["denied_tool_calls"] else []),
@@ -56,7 +56,7 @@ def _mcp_lines(found: Row) -> list[str]:
     figures = ", ".join(f"{name} {count}" for name, count in found["calls"].items())
     notes = "".join(f"; {count} {word}" for word, count in found["troubles"].items() if count)
     text = [f"  MCP calls: {figures}{notes} (`gateway timeline`)"] if figures else []
-    return text + ["  " + lines.pin_change(*one) for one in found["pin_changes"].items()]
+    return text + ["  " + wording.pin_change(*one) for one in found["pin_changes"].items()]
 
 
 def _no_call(db: Database, run: str, hosts: list[Row], hints: Sequence[str]) -> list[str]:

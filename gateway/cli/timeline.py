@@ -6,7 +6,7 @@ from rich.cells import cell_len, set_cell_size
 from gateway.analysis.timeline import mcp_calls, timeline
 from gateway.base import units
 from gateway.base.errors import printable
-from gateway.cli import lines, output
+from gateway.cli import output, wording
 from gateway.store import queries
 from gateway.store.database import Row
 
@@ -65,9 +65,9 @@ def _model_call(call: Row, depth: int) -> Iterator[_Line]:
     role = {"subagent": "[sub-agent]", "side": f"[side: {call['purpose'] or 'other'}]"}.get(call["kind"])
     figures = None
     if call["input_tokens"] is not None:
-        mark = lines.approximate(call)
+        mark = wording.approximate(call)
         figures = f"in {mark}{units.short(call['input_tokens'])}  out {mark}{units.short(call['output_tokens'])}"
-    yield depth, _words(f"#{call['id']}", role, figures, figures and lines.cost(call), call["model"]), None
+    yield depth, _words(f"#{call['id']}", role, figures, figures and wording.cost(call), call["model"]), None
     if trouble := _words(
         call["truncated"] and "TRUNCATED",
         call["cache_break"] and f"CACHE BREAK ({call['cache_break']})",
@@ -110,7 +110,7 @@ def _mcp_call(call: Row, depth: int, nested: bool = False) -> Iterator[_Line]:
 
 def _egress(row: Row, depth: int) -> Iterator[_Line]:
     traffic = f"{units.size(row['bytes_out'])} out, {units.size(row['bytes_in'])} in"
-    yield depth, _words(f"net {lines.destination(row)}", row["error"] or traffic), "blue"
+    yield depth, _words(f"net {wording.destination(row)}", row["error"] or traffic), "blue"
     yield from _verdict(row, depth + 1)
 
 

@@ -44,7 +44,7 @@ def find(data: bytes | str, canaries: Iterable[str]) -> dict[str, str]:
     return {one: name for one, name in hits if name}
 
 
-class Scanner:
+class CanaryWatch:
     """Finds canaries in a stream, across the edges of its chunks."""
 
     def __init__(self, canaries: Iterable[str]) -> None:

@@ -32,7 +32,7 @@ Currency = Annotated[
 ]
 
 
-class Entry(Strict):
+class ModelPrices(Strict):
     """Per million tokens. A cache price that is left out is the input price."""
 
     input: float = Field(ge=0)
@@ -48,9 +48,9 @@ class Entry(Strict):
 class PriceList(Strict):
     currency: Currency = "USD"
     usd_rate: float | None = Field(default=None, gt=0)
-    models: dict[str, Entry] = Field(default={})
+    models: dict[str, ModelPrices] = Field(default={})
 
-    def find(self, models: Sequence[str], upstream: str) -> Entry | None:
+    def find(self, models: Sequence[str], upstream: str) -> ModelPrices | None:
         """An exact name first, then the first glob that matches."""
         entries = {name.lower(): entry for name, entry in self.models.items() if entry.upstream in (None, upstream)}
         names = [model.lower() for model in models]
@@ -58,7 +58,7 @@ class PriceList(Strict):
         globbed = (entry for glob, entry in entries.items() if any(fnmatchcase(name, glob) for name in names))
         return next(exact, None) or next(globbed, None)
 
-    def money(self, entry: Entry) -> tuple[str, float | None]:
+    def money(self, entry: ModelPrices) -> tuple[str, float | None]:
         """An entry's currency, and the dollars that one unit of it buys, if known."""
         currency = entry.currency or self.currency
         shared = self.usd_rate if currency == self.currency else None
@@ -72,7 +72,7 @@ def load(path: Path) -> PriceList:
         if prices.currency == "USD" and prices.usd_rate not in (None, 1):
             raise file.error(["usd_rate"], "needs `currency`, to say what it converts from.")
         return prices
-    models: dict[str, Entry] = {}
+    models: dict[str, ModelPrices] = {}
     for record in tabular.read(path, _COLUMNS, ("model", "input", "output"), refuse=r"cach|^curr"):
         name, entry = record.text("model").lower(), _entry(record)
         if not name:
@@ -82,7 +82,7 @@ def load(path: Path) -> PriceList:
     return PriceList(models=models)
 
 
-def _entry(record: tabular.Record) -> Entry:
+def _entry(record: tabular.Record) -> ModelPrices:
     """The currency may stand in its column, in a heading or beside a price, so long as they all agree."""
     stated = [record.word("currency").upper()] if not record.is_missing("currency") else []
     prices = {}
@@ -101,7 +101,7 @@ def _entry(record: tabular.Record) -> Entry:
     upstream = None if record.is_missing("upstream") else record.text("upstream")
     more = {"upstream": upstream, "currency": next(iter(currencies), None), "usd_rate": record.number("usd_rate")}
     try:
-        return Entry.model_validate(prices | more)
+        return ModelPrices.model_validate(prices | more)
     except ValidationError as invalid:
         problem = invalid.errors()[0]
         raise record.error(f"{problem['loc'][0]} {problem['msg'].removeprefix('Input ')}.") from None

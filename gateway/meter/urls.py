@@ -15,32 +15,32 @@ _EDITING_TOOL = re.compile(r"(?<![a-z])(?i:patch|edit|write)|Patch|Edit|Write") 
 _MOST = 100
 
 
-class Asked(NamedTuple):
+class WebRequest(NamedTuple):
     host: str | None
     url: str | None
     query: str | None = None  # of a search, which names no host
 
 
-def asked_for(call: ToolCall) -> list[Asked]:
+def asked_for(call: ToolCall) -> list[WebRequest]:
     if _EDITING_TOOL.search(call.name):
         return []
     fetches = call.hosted or bool(_FETCHING_TOOL.search(call.name))
     found = []
     for key, text in _texts(call.arguments):
         if fetches and key in ("query", "queries"):
-            found.append(Asked(None, None, text))
+            found.append(WebRequest(None, None, text))
         elif fetches or not key or _ASKING_KEY.search(key):
             found += filter(None, map(_asked, _URL.findall(text)))
     return list(dict.fromkeys(found))[:_MOST]
 
 
-def _asked(url: str) -> Asked | None:
+def _asked(url: str) -> WebRequest | None:
     try:
         parts = urlsplit(url.rstrip(".,:&"))
     except ValueError:
         return None
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="")
-    return Asked(parts.hostname.rstrip(".")[:253], bare.geturl()) if parts.hostname else None
+    return WebRequest(parts.hostname.rstrip(".")[:253], bare.geturl()) if parts.hostname else None
 
 
 def _texts(value: Json, key: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:

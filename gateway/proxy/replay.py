@@ -15,7 +15,7 @@ from gateway.config.options import Config
 from gateway.config.upstreams import Upstream
 from gateway.proxy.responses import error_response, http_server
 from gateway.record.exchange import Exchange
-from gateway.record.playback import REPLAY, Recording, Shape, Take, differences
+from gateway.record.playback import REPLAY, Recording, RequestShape, Take, differences
 from gateway.store.database import open_store
 from gateway.store.portable import QUOTE
 from gateway.store.writer import Entry, Writer
@@ -112,7 +112,7 @@ class Replay:
             data = compose.plain(protocol.name, take.reply, path, body)
         return web.Response(status=status, body=data, content_type=content_type)
 
-    def _note(self, exchange: Exchange, take: Take, shape: Shape) -> None:
+    def _note(self, exchange: Exchange, take: Take, shape: RequestShape) -> None:
         """History is sent again on every call, so a difference is told only where it first shows."""
         found = differences(take.shape, shape)
         fresh = [one for one in found if one not in self._told]

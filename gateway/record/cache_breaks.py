@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gateway.base.difftext import short_diff
 from gateway.base.redact import redact
 from gateway.meter import cachebreak
-from gateway.meter.cachebreak import Break, Step
+from gateway.meter.cachebreak import Break, CacheUse
 from gateway.meter.parts import Counted
 from gateway.meter.prices import Price
 from gateway.store import contents
@@ -58,11 +58,11 @@ def cache_break(
     }
 
 
-def _step(row: Row, unseen_is_history: bool) -> Step:
+def _step(row: Row, unseen_is_history: bool) -> CacheUse:
     # What a provider's own tools add is gone by the next call; history that it holds is not.
     held = sum(loads(row["held_parts"]).values()) if row["held_parts"] else 0
     passing = 0 if unseen_is_history else row["part_unseen"] - held
-    return Step(
+    return CacheUse(
         at=row["started_at"],
         model=row["model"],
         upstream=row["url"].split("/")[2] if "://" in row["url"] else "",
@@ -73,7 +73,7 @@ def _step(row: Row, unseen_is_history: bool) -> Step:
     )
 
 
-def _load(db: Database, row: Row) -> Step:
+def _load(db: Database, row: Row) -> CacheUse:
     layout = contents.layout(db, row["id"])
     step = _step(row, layout.partial)
     resolved = contents.resolve(db, row["id"])
@@ -82,7 +82,7 @@ def _load(db: Database, row: Row) -> Step:
     return step
 
 
-def _fill(step: Step, blocks: Sequence[Counted], paths: Sequence[Path], layout: Layout) -> None:
+def _fill(step: CacheUse, blocks: Sequence[Counted], paths: Sequence[Path], layout: Layout) -> None:
     start, end = layout.held
     step.blocks = [block for block in blocks if block.kind != "deferred_tool"]
     step.paths = [*paths[:start], *[None] * (end - start), *paths[start:]][: len(step.blocks)] if paths else ()
@@ -90,7 +90,7 @@ def _fill(step: Step, blocks: Sequence[Counted], paths: Sequence[Path], layout: 
     step.settings = layout.settings
 
 
-def _diff(db: Database, found: Break, previous: Step, current: Step, entry: Entry) -> str | None:
+def _diff(db: Database, found: Break, previous: CacheUse, current: CacheUse, entry: Entry) -> str | None:
     old: Json = ""
     new: Json = ""
     if found.before is not None:

@@ -32,18 +32,18 @@ _VOLATILE = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class MaskedBlock:
     kind: str
     name: str
     text: str  # with whatever differs between runs masked
 
 
 @dataclass(slots=True)
-class Shape:
+class RequestShape:
     """What the harness put in a request, with any history that the provider held."""
 
     operation: str
-    pieces: list[Piece]
+    pieces: list[MaskedBlock]
     preface: int
     turns: int  # that the model has had
     answered: str  # the id of the last tool call that has a result
@@ -56,7 +56,7 @@ class Shape:
 @dataclass(slots=True)
 class Take:
     call: Row
-    shape: Shape
+    shape: RequestShape
     reply: Json  # None for a call that the provider refused
     used: bool = False
 
@@ -65,8 +65,8 @@ class Recording:
     def __init__(self, db: Database, name: str) -> None:
         self.session = _original(db, name)
         self.takes: list[Take] = []
-        self._pieces: Recent[tuple[str, str, str], Piece] = Recent(20_000)
-        self._held: dict[str, Shape] = {}
+        self._pieces: Recent[tuple[str, str, str], MaskedBlock] = Recent(20_000)
+        self._held: dict[str, RequestShape] = {}
         calls: list[Any] = queries.calls(db, [self.session])
         self.labels = {call["label"] for call in calls}
         for call in calls:
@@ -85,8 +85,8 @@ class Recording:
                 "or if it was recorded with --no-bodies or exported without --bodies."
             )
 
-    def shape(self, request: Request) -> Shape:
-        def pieces(blocks: list[Block]) -> list[Piece]:
+    def shape(self, request: Request) -> RequestShape:
+        def pieces(blocks: list[Block]) -> list[MaskedBlock]:
             return [self._piece(block) for block in blocks if block.kind in _INPUTS]
 
         preface, rest = pieces(request.blocks[: request.preface]), pieces(request.blocks[request.preface :])
@@ -97,16 +97,16 @@ class Recording:
             rest = past.pieces[past.preface :] + rest
             turns += past.turns + (past.operation != "warm_up")
         answered = next((block.call_id for block in reversed(request.blocks) if block.kind == "tool_result"), "")
-        return Shape(request.operation, preface + rest, len(preface), turns, answered)
+        return RequestShape(request.operation, preface + rest, len(preface), turns, answered)
 
-    def _piece(self, block: Block) -> Piece:
+    def _piece(self, block: Block) -> MaskedBlock:
         key = block.kind, block.label if block.kind == "tool" else "", block.text
         if (piece := self._pieces.get(key)) is None:
-            piece = Piece(key[0], key[1], _VOLATILE.sub("*", redact_text(key[2])))
+            piece = MaskedBlock(key[0], key[1], _VOLATILE.sub("*", redact_text(key[2])))
             self._pieces.put(key, piece)
         return piece
 
-    def take(self, protocol: str, shape: Shape) -> Take | None:
+    def take(self, protocol: str, shape: RequestShape) -> Take | None:
         """An unused call that is the same; else one already served, as for a retry; else the nearest unused one."""
         tools = shape.has_tools
         alike = [
@@ -133,7 +133,7 @@ def _original(db: Database, name: str) -> str:
     return next((one for one in reversed(found) if scalar(db, real, one, REPLAY)), found[-1])
 
 
-def _likeness(old: Shape, new: Shape) -> tuple[bool, float]:
+def _likeness(old: RequestShape, new: RequestShape) -> tuple[bool, float]:
     """By the words of the blocks that differ, so that sub-agents with one prompt are told apart by their tasks."""
     ours, theirs = set(old.pieces), set(new.pieces)
     before, after = ({word for piece in only for word in piece.text.split()} for only in (ours - theirs, theirs - ours))
@@ -141,7 +141,7 @@ def _likeness(old: Shape, new: Shape) -> tuple[bool, float]:
     return old.answered == new.answered, shared / (max(len(ours), len(theirs)) or 1)
 
 
-def differences(old: Shape, new: Shape) -> list[tuple[str, str]]:
+def differences(old: RequestShape, new: RequestShape) -> list[tuple[str, str]]:
     """For each block that differs, its place and a short diff."""
     ours, theirs = set(old.pieces), set(new.pieces)
     gone = [piece for piece in old.pieces if piece not in theirs]
@@ -156,7 +156,7 @@ def differences(old: Shape, new: Shape) -> list[tuple[str, str]]:
     return found + [(f"a block ({_title(piece)}) is missing", _diff(piece.text, "")) for piece in gone]
 
 
-def _title(piece: Piece) -> str:
+def _title(piece: MaskedBlock) -> str:
     return f"{piece.kind.replace('_', ' ')} {piece.name}".strip()
 
 

@@ -15,7 +15,7 @@ from gateway.meter import pricelist
 def test_price_tables(tmp_path, text):
     (tmp_path / "prices.csv").write_text(text, encoding="utf-8")
     prices = pricelist.load(tmp_path / "prices.csv")
-    assert prices.models == {"big": pricelist.Entry(input=1.125, output=1200.5, cache_read=0.5, currency="EUR")}
+    assert prices.models == {"big": pricelist.ModelPrices(input=1.125, output=1200.5, cache_read=0.5, currency="EUR")}
 
 
 @pytest.mark.parametrize(

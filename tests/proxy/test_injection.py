@@ -169,7 +169,7 @@ async def test_the_report_follows_a_canary_everywhere(guarded, upstream, tmp_pat
 )
 def test_a_canary_is_found_at_any_offset_in_any_chunking(before, after, encode):
     mark, other = "gw0123456789abcd", "gw0123456789abdc"
-    scanner = canary.Scanner([mark, other])
+    scanner = canary.CanaryWatch([mark, other])
     for byte in encode(b"x" * 50 + before + mark.encode() + after):
         scanner.feed(bytes([byte]))
     assert list(scanner.found) == [mark]

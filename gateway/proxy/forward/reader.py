@@ -15,7 +15,7 @@ from mitmproxy.proxy.layers.http import HTTPMode
 
 from gateway import wire
 from gateway.config.upstreams import without_path_secrets, without_secrets
-from gateway.meter.canary import Scanner
+from gateway.meter.canary import CanaryWatch
 from gateway.proxy.forward.dialer import Refusal, canonical, login, origin
 from gateway.proxy.forward.door import ForwardDoor, label_of, note_refusal
 from gateway.proxy.forward.streams import Stream, open_inside
@@ -39,7 +39,7 @@ class HttpReader(server.ConnectionHandler):
         self.transports[near] = _io(client)
         self._door, self._tunnel, self._tls = door, tunnel, tls
         self._row: Connection | None = None
-        self._scanner: Scanner | None = None
+        self._scanner: CanaryWatch | None = None
         self._ways: dict[str, Callable[[], Awaitable[Stream]]] = {}
         self._inner_doors: list[web.Server] = []
         self._labels: dict[str | None, int] = {}
@@ -132,7 +132,7 @@ class HttpReader(server.ConnectionHandler):
         is_mcp = door.is_mcp_server(url)
         row.method, row.url = request.method[:20], (without_path_secrets if is_mcp else without_secrets)(url)[:2000]
         if canaries := door.canaries():
-            self._scanner = Scanner(canaries)
+            self._scanner = CanaryWatch(canaries)
             self._scan(request.data.path + bytes(request.headers))
         route = await door.dialer.judge(row, scheme)
         # An inner door keeps the label that it was made with, so another label needs another connection.
