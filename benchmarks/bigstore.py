@@ -11,7 +11,7 @@ from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
 from gateway.proxy.server import Gateway
 from gateway.store.database import open_store, scalar, writing
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import ToolCall
 
 LONG, SHORT = "long", "short"

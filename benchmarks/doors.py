@@ -11,8 +11,8 @@ from statistics import median
 
 from benchmarks import echo_server, report, services, startup, workload
 from benchmarks.measure import PAUSE_SECONDS
-from gateway.wire import compose
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire import PROTOCOLS
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.jsonio import dumps
 from gateway.wire.view import Reply, Text, ToolCall, Usage
 from scripts import isolation
@@ -71,12 +71,14 @@ def _session(protocol: str, upstream: str, gateway: str, calls: int) -> Iterator
     )
     with closing(_connect(upstream)) as direct, closing(_connect(gateway)) as through:
         for turn in range(calls):
-            target, request = compose.write_request(protocol, conversation)
+            target, request = PROTOCOLS[protocol].compose.write_request(conversation)
             use, code = author.next_read(1, turn)
             call, usage = ToolCall(use["id"], use["name"], use["input"]), Usage(input=1000, output=230)
             reply = Reply(id=f"{protocol}-{turn}", model=model, items=[Text(author.prose(1100)), call], usage=usage)
-            events = compose.events(protocol, compose.write_reply(protocol, reply, streamed=True), 6)
-            services.script(upstream, compose.frames(protocol, events, target, request)[1])
+            events = PROTOCOLS[protocol].compose.events(
+                PROTOCOLS[protocol].compose.write_reply(reply, streamed=True), 6
+            )
+            services.script(upstream, PROTOCOLS[protocol].compose.frames(events, target, request)[1])
             body = dumps(request)
             yield partial(_fetch, direct, target, body), partial(_fetch, through, target, body)
             conversation.turns += [Assistant(reply.items), Result(call, code)]

@@ -14,8 +14,8 @@ from pathlib import Path
 import aiohttp
 
 from benchmarks import doors, report, routes, services, startup, workload
-from gateway.wire import compose
-from gateway.wire.draft import Assistant, Conversation, Turn, User
+from gateway.wire import PROTOCOLS
+from gateway.wire.conversation import Assistant, Conversation, Turn, User
 from gateway.wire.jsonio import dumps
 from gateway.wire.view import Reply, Text, Usage
 from scripts import isolation
@@ -54,13 +54,13 @@ def _small_request(session: int, turn: int) -> bytes:
     for step in range(turn):
         turns += [Assistant([Text(ANSWER)]), User(f"Now look at line {step} of module_{session}.py.")]
     conversation = Conversation(workload.MODEL, "You are a coding agent.", turns=turns, max_output=1024, stream=True)
-    return dumps(compose.write_request("anthropic", conversation)[1])
+    return dumps(PROTOCOLS["anthropic"].compose.write_request(conversation)[1])
 
 
 def _script_small_reply(upstream: str, together: int) -> bytes:
     reply = Reply(id="msg_bench", model=workload.MODEL, items=[Text(ANSWER)], usage=Usage(input=100, output=10))
-    events = compose.events("anthropic", compose.write_reply("anthropic", reply, streamed=True), 8)
-    frames = compose.frames("anthropic", events, "/v1/messages", {})[1]
+    events = PROTOCOLS["anthropic"].compose.events(PROTOCOLS["anthropic"].compose.write_reply(reply, streamed=True), 8)
+    frames = PROTOCOLS["anthropic"].compose.frames(events, "/v1/messages", {})[1]
     services.script(upstream, frames, together)
     return b"".join(frames)
 

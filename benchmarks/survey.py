@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.lab.model import ScriptedModel
-from gateway.lab.provider import Served
+from gateway.lab.provider import GeneratedReply
 from gateway.lab.script import Answer, Prompt, Script
 from gateway.lab.shell import shell_call, shell_script
 from gateway.meter.tokens import Counter
@@ -57,7 +57,7 @@ def cutting_script(part: str) -> Script:
     return script
 
 
-def reaction(served: Sequence[Served], finished: rig.Finished) -> str:
+def reaction(served: Sequence[GeneratedReply], finished: rig.Finished) -> str:
     """Judged from what the model received after the cut, and from what the harness printed."""
     main = [call for call in served if shell_call(call.prompt, "")]
     at = next((index for index, call in enumerate(main) if call.reply.limit), None)

@@ -75,8 +75,8 @@ def _dialogues() -> list[tuple[str, str, bytes, bytes]]:
     from gateway.lab.demo import MODELS
     from gateway.lab.model import ScriptedModel
     from gateway.lab.script import Answer, in_order
-    from gateway.wire import PROTOCOLS, compose, replies
-    from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+    from gateway.wire import PROTOCOLS, replies
+    from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
     from gateway.wire.view import Reasoning, Text, ToolCall
 
     async def talk() -> list[tuple[str, str, bytes, bytes]]:
@@ -85,12 +85,12 @@ def _dialogues() -> list[tuple[str, str, bytes, bytes]]:
         async with ScriptedModel(in_order(said, said)) as model, aiohttp.ClientSession() as http:
             for name, stream in ((name, stream) for name in PROTOCOLS for stream in (True, False)):
                 so_far = Conversation(MODELS[name], "Be brief.", [Tool("Bash")], [User("Go.")], 999, stream)
-                path, body = compose.write_request(name, so_far)
+                path, body = PROTOCOLS[name].compose.write_request(so_far)
                 async with http.post(model.url + path, json=body, raise_for_status=True) as response:
                     data = await response.read()
                 reply = replies.read(PROTOCOLS[name], data)
                 so_far.turns += [Assistant(reply.items), *(Result(call, "done") for call in reply.tool_calls)]
-                found.append((name, path, json.dumps(compose.write_request(name, so_far)[1]).encode(), data))
+                found.append((name, path, json.dumps(PROTOCOLS[name].compose.write_request(so_far)[1]).encode(), data))
         return found
 
     return asyncio.run(talk())

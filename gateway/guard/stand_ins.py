@@ -49,7 +49,7 @@ def stand_in(
     It has nothing of the original: a harness that matches names loosely would run a renamed call.
     """
     notice = _NOT_PLAIN.sub("", f"{_NOTICE} {verdict.rule}: {verdict.reason}")[:300]
-    found = shell_call(request, protocol.name, f"echo '{notice} {MARKER}{token}'", scripts) if request else None
+    found = shell_call(request, protocol, f"echo '{notice} {MARKER}{token}'", scripts) if request else None
     if found and found.freeform:
         found.arguments = f"throw new Error({compact(f'{notice} {MARKER}{token}')});"
     found = found or ToolCall("", MARKER + token, {"reason": notice})

@@ -24,7 +24,7 @@ class CacheUse:
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _CachedPrefix:
     lifetime: float
     used: float
 
@@ -45,11 +45,11 @@ class PrefixCache:
         lifetime: int = SHORT_LIFETIME,
     ) -> None:
         self.clock, self.minimum, self.lookback, self.lifetime = clock, minimum, lookback, lifetime
-        self._entries: dict[bytes, _Entry] = {}
+        self._entries: dict[bytes, _CachedPrefix] = {}
 
     def evict(self) -> None:
         """Lose everything, as a provider may at any time."""
-        self._entries = dict.fromkeys(list(self._entries), _Entry(0, float("-inf")))
+        self._entries = dict.fromkeys(list(self._entries), _CachedPrefix(0, float("-inf")))
 
     def use(self, request: Request, blocks: Sequence[Block], sizes: Sequence[int]) -> CacheUse:
         """Read and write for a prompt of these blocks, with these token counts."""
@@ -67,7 +67,7 @@ class PrefixCache:
         hit = max(live, default=0)
         # A hit renews what it read, and does not change the lifetime that was paid for.
         for length, lifetime in {**marks, **live}.items():
-            self._entries[keys[length]] = _Entry(lifetime, now)
+            self._entries[keys[length]] = _CachedPrefix(lifetime, now)
 
         long_marks = [length for length, lifetime in marks.items() if marked and lifetime > SHORT_LIFETIME]
         return CacheUse(

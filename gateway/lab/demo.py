@@ -9,7 +9,7 @@ from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
 from gateway.lab.script import Answer, in_order
 from gateway.proxy.server import Gateway
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Reasoning, Text, ToolCall
 
 # Real names, so that the calls are priced. The replies are the script's, whatever the name.

@@ -19,10 +19,10 @@ from typing import Self
 from aiohttp import WSMsgType, web
 
 from gateway.lab.cache import PrefixCache
-from gateway.lab.provider import Provider, Served
-from gateway.lab.script import Answer, Failure, Prompt, Script
+from gateway.lab.provider import GeneratedReply, Provider
+from gateway.lab.script import Answer, HttpError, Prompt, Script
 from gateway.meter.tokens import load_counter
-from gateway.wire import compose, detect, encoding
+from gateway.wire import PROTOCOLS, detect, encoding
 from gateway.wire.jsonio import Json, compact, dumps, loads, loads_or_none, obj, utf8
 from gateway.wire.protocol import Protocol
 from gateway.wire.stateful import Socket
@@ -114,42 +114,43 @@ class ScriptedModel:
         if found and http.headers.get("Upgrade", "").lower() == "websocket":
             if self._websocket and found[0].socket:
                 return await self._converse(http, *found, found[0].socket)
-            return _refuse(found[0], Failure(426, "Use HTTP."))
+            return _refuse(found[0], HttpError(426, "Use HTTP."))
         if not found or http.method != "POST":
             return web.json_response({"error": {"message": "The scripted model has no such path."}}, status=404)
         protocol, endpoint = found
         try:
             body = received.json
         except ValueError as error:
-            return _refuse(protocol, Failure(400, f"The body cannot be read: {error}"))
+            return _refuse(protocol, HttpError(400, f"The body cannot be read: {error}"))
         if not isinstance(body, dict):
-            return _refuse(protocol, Failure(400, "The body is not a JSON object."))
+            return _refuse(protocol, HttpError(400, "The body is not a JSON object."))
         prompt = self.provider.read(protocol, endpoint, body)
         if isinstance(prompt, Prompt) and prompt.operation == "count_tokens":
-            return web.json_response(compose.write_count(protocol.name, self.provider.input_tokens(prompt)))
+            return web.json_response(protocol.compose.write_count(self.provider.input_tokens(prompt)))
         served = await self._generate(prompt)
-        return _refuse(protocol, served) if isinstance(served, Failure) else await self._send(http, served)
+        return _refuse(protocol, served) if isinstance(served, HttpError) else await self._send(http, served)
 
-    async def _generate(self, prompt: Prompt | Failure) -> Served | Failure:
-        if isinstance(prompt, Failure):
+    async def _generate(self, prompt: Prompt | HttpError) -> GeneratedReply | HttpError:
+        if isinstance(prompt, HttpError):
             return prompt
         try:
             served = await self.provider.generate(prompt)
         except Exception as error:
             self._script_error = self._script_error or error
-            return Failure(500, f"The script failed: {error!r}", {"x-should-retry": "false"})
-        if isinstance(served, Served) and served.answer.delay:
+            return HttpError(500, f"The script failed: {error!r}", {"x-should-retry": "false"})
+        if isinstance(served, GeneratedReply) and served.answer.delay:
             await asyncio.sleep(served.answer.delay)
         return served
 
-    async def _send(self, http: web.Request, served: Served) -> web.StreamResponse:
+    async def _send(self, http: web.Request, served: GeneratedReply) -> web.StreamResponse:
         prompt, body = served.prompt, served.reply.body
+        protocol = PROTOCOLS[prompt.protocol]
         response = web.StreamResponse()
         if prompt.stream and prompt.operation != "compact":
-            events = compose.events(prompt.protocol, body, served.answer.chunk)
-            response.content_type, chunks = compose.frames(prompt.protocol, events, http.raw_path, prompt.body)
+            events = protocol.compose.events(body, served.answer.chunk)
+            response.content_type, chunks = protocol.compose.frames(events, http.raw_path, prompt.body)
         else:
-            chunks = [compose.plain(prompt.protocol, body, http.raw_path, prompt.body)]
+            chunks = [protocol.compose.plain(body, http.raw_path, prompt.body)]
             response.content_type, response.content_length = "application/json", len(chunks[0])
         with suppress(ConnectionError):
             await response.prepare(http)
@@ -172,12 +173,12 @@ class ScriptedModel:
                 self.requests.append(Received("WS", http.raw_path, http.headers, data))
                 body = calls.read_request(loads_or_none(data))
                 served = await self._generate(
-                    self.provider.read(protocol, endpoint, body) if body else Failure(400, "Expected a request.")
+                    self.provider.read(protocol, endpoint, body) if body else HttpError(400, "Expected a request.")
                 )
-                if isinstance(served, Failure):
+                if isinstance(served, HttpError):
                     await channel.send_str(compact(calls.error_event(body, served.status, served.message)))
                     continue
-                events = compose.events(protocol.name, served.reply.body, served.answer.chunk)
+                events = protocol.compose.events(served.reply.body, served.answer.chunk)
                 async for event in _paced(events, served.answer, http):
                     await channel.send_str(compact(calls.write_event(obj(body), event)))
                 served.sent = True
@@ -195,6 +196,6 @@ async def _paced[T](events: Sequence[T], answer: Answer, http: web.Request) -> A
         yield event
 
 
-def _refuse(protocol: Protocol, failure: Failure) -> web.Response:
+def _refuse(protocol: Protocol, failure: HttpError) -> web.Response:
     body = dumps(protocol.error_body(failure.status, failure.message))
     return web.Response(status=failure.status, body=body, headers=failure.headers, content_type="application/json")

@@ -9,9 +9,9 @@ from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 
 from gateway.lab.cache import CacheUse, PrefixCache
-from gateway.lab.script import Answer, Failure, Prompt, Script, as_answer
-from gateway.wire import PROTOCOLS, compose
-from gateway.wire.draft import argument_text
+from gateway.lab.script import Answer, HttpError, Prompt, Script, as_answer
+from gateway.wire import PROTOCOLS
+from gateway.wire.compose import argument_text
 from gateway.wire.jsonio import Json, Object
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Block, Endpoint, Item, Reasoning, Reply, Request, ToolCall, Usage
@@ -21,7 +21,7 @@ MEDIA_TOKENS = 1000
 
 
 @dataclass(slots=True)
-class Served:
+class GeneratedReply:
     """The truth about one generated reply, for tests to compare the gateway's record with."""
 
     prompt: Prompt
@@ -34,15 +34,15 @@ class Served:
 class Provider:
     def __init__(self, script: Script, count: Callable[[str], int], cache: PrefixCache, tools_overhead: bool) -> None:
         self.script, self.cache, self._tools_overhead = script, cache, tools_overhead
-        self.calls: list[Served] = []
+        self.calls: list[GeneratedReply] = []
         self._count = lru_cache(maxsize=4096)(count)  # every call repeats the history
         self._held: dict[str, list[Json]] = {}
 
-    def read(self, protocol: Protocol, endpoint: Endpoint, body: Object) -> Prompt | Failure:
+    def read(self, protocol: Protocol, endpoint: Endpoint, body: Object) -> Prompt | HttpError:
         request = protocol.read_request(body, endpoint)
         if request.previous_id:
             if not protocol.keeping or request.previous_id not in self._held:
-                return Failure(400, f"Previous response with id '{request.previous_id}' not found.")
+                return HttpError(400, f"Previous response with id '{request.previous_id}' not found.")
             whole = protocol.keeping.with_history(body, self._held[request.previous_id])
             request = protocol.read_request(whole, endpoint)
         return Prompt(**{field.name: getattr(request, field.name) for field in fields(Request)}, protocol=protocol.name)
@@ -50,10 +50,10 @@ class Provider:
     def input_tokens(self, prompt: Prompt) -> int:
         return sum(self._sizes(prompt))
 
-    async def generate(self, prompt: Prompt) -> Served | Failure:
+    async def generate(self, prompt: Prompt) -> GeneratedReply | HttpError:
         outcome = Answer() if prompt.operation == "warm_up" else self.script(prompt)
         answer = as_answer(await outcome if inspect.isawaitable(outcome) else outcome)
-        if isinstance(answer, Failure):
+        if isinstance(answer, HttpError):
             return answer
         sizes = self._sizes(prompt)
         cached = self.cache.use(prompt, _visible(prompt), sizes)
@@ -62,7 +62,7 @@ class Provider:
         if cached.marked:
             reply.usage.cache_write, reply.usage.cache_write_long = cached.written, cached.written_long
         reply.body = self._write(prompt, reply, answer)
-        self.calls.append(served := Served(prompt, reply, cached, answer))
+        self.calls.append(served := GeneratedReply(prompt, reply, cached, answer))
         return served
 
     def _reply(self, prompt: Prompt, answer: Answer) -> Reply:
@@ -90,10 +90,12 @@ class Provider:
     def _write(self, prompt: Prompt, reply: Reply, answer: Answer) -> Object:
         if answer.usage is not True:
             reply = replace(reply, usage=answer.usage or Usage())
-        now, keeping = int(time.time()), PROTOCOLS[prompt.protocol].keeping
+        now = int(time.time())
+        protocol = PROTOCOLS[prompt.protocol]
+        keeping = protocol.keeping
         if keeping and prompt.operation == "compact":
             return keeping.write_compaction(prompt.body, reply, now)
-        body = compose.write_reply(prompt.protocol, reply, created=now, streamed=prompt.stream)
+        body = protocol.compose.write_reply(reply, created=now, streamed=prompt.stream)
         if keeping and reply.id:
             self._held[reply.id] = keeping.history_after(prompt.body, body)
         return body

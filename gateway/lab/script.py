@@ -39,7 +39,7 @@ class Answer:
 
 
 @dataclass(slots=True)
-class Failure:
+class HttpError:
     """An HTTP error in the provider's shape."""
 
     status: int
@@ -47,12 +47,12 @@ class Failure:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-type Outcome = Answer | Failure | Item | str
+type Outcome = Answer | HttpError | Item | str
 type Script = Callable[[Prompt], Outcome | Awaitable[Outcome]]
 
 
-def as_answer(outcome: Outcome) -> Answer | Failure:
-    if isinstance(outcome, Answer | Failure):
+def as_answer(outcome: Outcome) -> Answer | HttpError:
+    if isinstance(outcome, Answer | HttpError):
         return outcome
     return Answer([Text(outcome) if isinstance(outcome, str) else outcome])
 

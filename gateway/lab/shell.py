@@ -7,7 +7,7 @@ from pathlib import Path
 from gateway.harnesses.profile import load_profiles, script_shells
 from gateway.lab.script import Answer, Prompt, Script
 from gateway.policy import offered
-from gateway.wire import compose
+from gateway.wire import PROTOCOLS
 from gateway.wire.jsonio import compact
 from gateway.wire.view import Text, ToolCall
 
@@ -31,7 +31,7 @@ def shell_script(commands: Sequence[str], final: str = "Done.", *, tool: str | N
 
 def side_answer(prompt: Prompt) -> Answer:
     """For a call beside the task: JSON where that is asked for, as by a router, or else words that suit a title."""
-    schema = compose.output_schema(prompt.protocol, prompt.body)
+    schema = PROTOCOLS[prompt.protocol].compose.output_schema(prompt.body)
     return Answer([Text("Scripted task" if schema is None else compact(offered.example(schema)))])
 
 
@@ -43,4 +43,4 @@ def closing_commands(prompt: Prompt, home: Path | None = None) -> list[str]:
 
 
 def shell_call(prompt: Prompt, command: str, tool: str | None = None, home: Path | None = None) -> ToolCall | None:
-    return offered.shell_call(prompt, prompt.protocol, command, script_shells(_profiles(home)), tool)
+    return offered.shell_call(prompt, PROTOCOLS[prompt.protocol], command, script_shells(_profiles(home)), tool)

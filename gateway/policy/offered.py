@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from gateway.wire import compose
 from gateway.wire.jsonio import Json, Object, arr, compact, dig, obj, string
+from gateway.wire.protocol import Protocol
 from gateway.wire.view import Block, Request, ToolCall
 
 # A shell tool has one of these words in its name and one of these arguments. Earlier words are better signs.
@@ -15,7 +15,7 @@ _MAX_DEPTH = 8
 
 
 def shell_call(
-    request: Request, protocol: str, command: str, scripts: Mapping[str, str], tool: str | None = None
+    request: Request, protocol: Protocol, command: str, scripts: Mapping[str, str], tool: str | None = None
 ) -> ToolCall | None:
     """A call that runs the command, or None if no shell tool is on offer. `scripts` is `script_shells` of profiles."""
     offered = [block for block in request.blocks if block.kind == "tool" and not block.hosted]
@@ -28,11 +28,11 @@ def shell_call(
     return None
 
 
-def _arguments(protocol: str, tool: Block, command: str, scripts: Mapping[str, str]) -> Json:
+def _arguments(protocol: Protocol, tool: Block, command: str, scripts: Mapping[str, str]) -> Json:
     if tool.freeform:
         source = next((source for function, source in scripts.items() if function in tool.text), None)
         return source and source.replace("$command", compact(command))
-    schema = compose.tool_schema(protocol, obj(tool.value))
+    schema = protocol.compose.tool_schema(obj(tool.value))
     properties, required = obj(schema.get("properties")), arr(schema.get("required"))
     keys = sorted((key for key in COMMAND_ARGUMENTS if key in properties), key=lambda key: key not in required)
     if not keys:

@@ -19,7 +19,6 @@ from gateway.record.playback import REPLAY, Recording, RequestShape, Take, diffe
 from gateway.store.database import open_store
 from gateway.store.portable import QUOTE
 from gateway.store.writer import Entry, Writer
-from gateway.wire import compose
 from gateway.wire.jsonio import compact, dumps, loads, loads_or_none
 
 log = logging.getLogger(__name__)
@@ -106,10 +105,10 @@ class Replay:
             status = take.call["status"]
             data = dumps(protocol.error_body(status, take.call["error"] or "The provider refused this call."))
         elif request.stream and request.operation in ("generate", "warm_up"):
-            content_type, chunks = compose.frames(protocol.name, compose.events(protocol.name, take.reply), path, body)
+            content_type, chunks = protocol.compose.frames(protocol.compose.events(take.reply), path, body)
             data = b"".join(chunks)
         else:
-            data = compose.plain(protocol.name, take.reply, path, body)
+            data = protocol.compose.plain(take.reply, path, body)
         return web.Response(status=status, body=data, content_type=content_type)
 
     def _note(self, exchange: Exchange, take: Take, shape: RequestShape) -> None:

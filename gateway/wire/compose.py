@@ -1,85 +1,93 @@
-"""The writing side of every protocol, chosen by name.
+"""The writing side of a protocol, and what the protocols' compose modules share.
 
     Conversation --write_request--> path and body
     Reply --write_reply--> body --events--> JSON objects --frames--> bytes
 
-`events` takes any provider's non-streamed body, a recorded one too: what it does not know is sent whole.
 A `target` is the path and query of the request being answered.
 """
 
-from gateway.wire.anthropic import compose as anthropic
-from gateway.wire.chat import compose as chat
-from gateway.wire.draft import Composer, Conversation
-from gateway.wire.gemini import compose as gemini
-from gateway.wire.jsonio import Object, dumps
-from gateway.wire.responses import compose as responses
+import base64
+import hashlib
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gateway.wire.conversation import Conversation
+from gateway.wire.framing import Framing
+from gateway.wire.jsonio import Json, Object, compact, dumps, utf8
 from gateway.wire.view import Reply, ToolCall
 
-COMPOSERS: dict[str, Composer] = {
-    "anthropic": anthropic.COMPOSER,
-    "openai-chat": chat.COMPOSER,
-    responses.NAME: responses.COMPOSER,
-    "gemini": gemini.COMPOSER,
-}
+# How a free-form tool is offered where the protocol has only JSON tools.
+TEXT_SCHEMA: Object = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
-def write_request(protocol: str, conversation: Conversation) -> tuple[str, Object]:
-    """The provider's own path, with its query, and the body to post there."""
-    return COMPOSERS[protocol].write_request(conversation)
+class ReplyWriter(typing.Protocol):
+    def __call__(self, reply: Reply, created: int = 0, streamed: bool = False) -> Object:
+        """The non-streamed body. With `streamed` it keeps what only a stream can carry, for `events` to send."""
 
 
-def path_under(protocol: str, base: str, model: str) -> str:
-    """Where to post a call, given the path of a base URL as SDKs take it: with the version, or empty, or whole."""
-    own, _ = write_request(protocol, Conversation(model))
-    rest = own[own.index("/", 1) :]
-    return base.removesuffix(rest) + rest if base else own
+class EventWriter(typing.Protocol):
+    def __call__(self, body: Object, chunk: int = 0) -> list[Object]:
+        """The stream that adds up to a body, a recorded one too. A delta has at most `chunk` characters, if not 0."""
 
 
-def write_reply(protocol: str, reply: Reply, *, created: int = 0, streamed: bool = False) -> Object:
-    """The non-streamed body. With `streamed` it keeps what only a stream can carry, for `events` to send."""
-    return COMPOSERS[protocol].write_reply(reply, created, streamed)
+@dataclass(frozen=True, slots=True)
+class Composer:
+    write_request: Callable[[Conversation], tuple[str, Object]]  # the URL's path and query, and the body
+    write_reply: ReplyWriter
+    write_call: Callable[[ToolCall], Object]  # as an item of a reply's body
+    write_count: Callable[[int], Object]
+    events: EventWriter
+    item_events: Callable[[Object, Object, int, int], list[Object]]  # from a body, an item, its index and `chunk`
+    framing: Callable[[str], Framing]  # of the stream that answers a target
+    output_schema: Callable[[Object], Object | None]  # what a request wants its answer to fit; {} for any JSON
+    tool_schema: Callable[[Object], Object]  # a tool's definition -> the schema of its arguments
+    # Last touches to a body or its events that depend on the request's target and body.
+    deliver: Callable[[list[Object], str, Object], list[Object]] = lambda documents, target, request: documents
+
+    def plain(self, body: Object, target: str, request: Object) -> bytes:
+        """A non-streamed reply as the client that sent this request expects it."""
+        return dumps(self.deliver([body], target, request)[0])
+
+    def frames(self, events: list[Object], target: str, request: Object) -> tuple[str, list[bytes]]:
+        """A whole stream as the client that sent this request expects it: the content type, and a chunk per event."""
+        framing = self.framing(target)
+        return framing.content_type, framing.write(self.deliver(events, target, request))
+
+    def path_under(self, base: str, model: str) -> str:
+        """Where to post a call, given the path of a base URL as SDKs take it: with the version, or empty, or whole."""
+        own_path, _ = self.write_request(Conversation(model))
+        if not base:
+            return own_path
+        after_version = own_path[own_path.index("/", 1) :]
+        return base.removesuffix(after_version) + after_version
 
 
-def write_call(protocol: str, call: ToolCall) -> Object:
-    """One tool call as an item of a reply's body."""
-    return COMPOSERS[protocol].write_call(call)
+def pieces(text: str, size: int) -> list[str]:
+    size = size or len(text) or 1
+    return [text[start : start + size] for start in range(0, len(text), size)]
 
 
-def write_count(protocol: str, tokens: int) -> Object:
-    return COMPOSERS[protocol].write_count(tokens)
+def argument_text(call: ToolCall) -> str:
+    return call.arguments if isinstance(call.arguments, str) else compact(call.arguments)
 
 
-def output_schema(protocol: str, request: Object) -> Object | None:
-    """The JSON schema that a request wants its answer to fit: {} for any JSON, None for prose."""
-    return COMPOSERS[protocol].output_schema(request)
+def argument_object(call: ToolCall) -> Json:
+    """The arguments for a protocol that only takes an object."""
+    if not call.complete:
+        return {}
+    return {"input": call.arguments} if call.freeform else call.arguments
 
 
-def tool_schema(protocol: str, tool: Object) -> Object:
-    """The JSON schema of a tool's arguments, from its definition in a request."""
-    return COMPOSERS[protocol].tool_schema(tool)
+def signature(text: str) -> str:
+    """Stands where a provider signs its reasoning. The same text gives the same value, so histories stay stable."""
+    return base64.b64encode(hashlib.sha384(utf8(text)).digest()).decode()
 
 
-def events(protocol: str, body: Object, chunk: int = 0) -> list[Object]:
-    """The stream that adds up to a body, with at most `chunk` characters in a delta; 0 sends each text whole."""
-    return COMPOSERS[protocol].events(body, chunk)
+def present(**fields: Json) -> Object:
+    """The fields that are not None."""
+    return {key: value for key, value in fields.items() if value is not None}
 
 
-def item_events(protocol: str, body: Object, item: Object, index: int, chunk: int = 0) -> list[Object]:
-    """The events of one item at an index. `body` gives the id and model, where every event repeats them."""
-    return COMPOSERS[protocol].item_events(body, item, index, chunk)
-
-
-def plain(protocol: str, body: Object, target: str, request: Object) -> bytes:
-    """A non-streamed reply as the client that sent this request expects it."""
-    return dumps(COMPOSERS[protocol].deliver([body], target, request)[0])
-
-
-def frames(protocol: str, stream: list[Object], target: str, request: Object) -> tuple[str, list[bytes]]:
-    """A whole stream as the client that sent this request expects it: the content type, and a chunk per event."""
-    composer = COMPOSERS[protocol]
-    framing = composer.framing(target)
-    chunks = [
-        (framing.separator if index else b"") + framing.encode(event)
-        for index, event in enumerate(composer.deliver(stream, target, request))
-    ]
-    return framing.content_type, [chunk for chunk in (framing.opening, *chunks, framing.closing) if chunk]
+def without(value: Object, *keys: str) -> Object:
+    return {key: item for key, item in value.items() if key not in keys}

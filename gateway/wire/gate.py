@@ -117,7 +117,7 @@ class BodyGate(Gate):
     def __init__(self, protocol: Protocol | None, wanted: Callable[[ToolCall], bool]) -> None:
         super().__init__(protocol, wanted)
         self.framing: str | None = None  # "json", "array" or "sse"
-        self._parser: sse.Parser | jsonarray.Parser = sse.Parser()
+        self._parser: sse.Parser | jsonarray.ArrayParser = sse.Parser()
         self._buffer = bytearray()
         self._passed: list[bytes] = []
         self._events = 0
@@ -135,7 +135,7 @@ class BodyGate(Gate):
             self.framing = {b"{": "json", b"[": "array"}.get(start, "sse")
             if self.framing == "json":
                 return
-            self._parser = jsonarray.Parser() if self.framing == "array" else self._parser
+            self._parser = jsonarray.ArrayParser() if self.framing == "array" else self._parser
             chunk, self._buffer = bytes(self._buffer), bytearray()
         if self.framing == "sse" and not (self._queue or self._follower.open or self._parser.pending):
             # Most of a stream is text: the whole events before the first sign of a call pass unparsed.

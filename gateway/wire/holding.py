@@ -49,6 +49,8 @@ def call_key(call: ToolCall) -> tuple[str, str, bytes]:
 class Follower(ABC):
     """Follows one reply's events. A reply that is not streamed is a single event."""
 
+    repeats_calls = False
+
     def __init__(self, read_call: Callable[[Object], ToolCall | None], wanted: Callable[[ToolCall], bool]) -> None:
         self.open: dict[Json, PendingCall] = {}
         self.finished: dict[tuple[str, str, bytes], PendingCall] = {}
@@ -92,7 +94,12 @@ class Follower(ABC):
         if call is None:
             return []
         return [
-            Piece(self.finished.get(call_key(call)) or self._register(self.begin(item), item, call), item, whole=True)
+            Piece(
+                (self.repeats_calls and self.finished.get(call_key(call)))
+                or self._register(self.begin(item), item, call),
+                item,
+                whole=True,
+            )
         ]
 
     def finish(self, key: Json) -> PendingCall:

@@ -8,7 +8,7 @@ _TOKEN = re.compile(rb'[{}"]')
 _REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 
 
-class Parser:
+class ArrayParser:
     """Like `sse.Parser`: an event for each object, whose `raw` begins with the bracket or comma before it."""
 
     def __init__(self) -> None:

@@ -5,6 +5,8 @@ import typing
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from gateway.wire.compose import Composer
+from gateway.wire.framing import EventStream
 from gateway.wire.holding import Holding
 from gateway.wire.jsonio import Json, Object
 from gateway.wire.stateful import Keeping, Socket
@@ -28,6 +30,8 @@ class Protocol:
     assemble: Callable[[Iterable[Object]], Object]  # a stream's events, whole or cut short -> the non-streamed shape
     read_reply: Callable[[Object], Reply]
     error_body: Callable[[int, str], Json]
+    stream: EventStream
+    compose: Composer
     holding: Holding
 
     # Edits change `request.body` in place; its blocks are stale afterwards.

@@ -29,7 +29,7 @@ _SCANNER = json.JSONDecoder()
 type _Place = tuple[bytes | None, bytes, bool]
 
 
-class _Known(NamedTuple):
+class _ParsedValue(NamedTuple):
     """The entries of a list, or a single other value."""
 
     place: _Place
@@ -54,7 +54,7 @@ class _Known(NamedTuple):
 
 class Reparser:
     def __init__(self) -> None:
-        self._known: list[_Known] = []  # most recent first
+        self._known: list[_ParsedValue] = []  # most recent first
 
     def loads(self, data: bytes) -> Json:
         """Gives what `jsonio.loads` does, and raises what it does."""
@@ -74,7 +74,7 @@ class Reparser:
 class _Pass:
     """Each method takes the place where its value starts, and gives the value and the place where it ends."""
 
-    def __init__(self, data: bytes, known: list[_Known]) -> None:
+    def __init__(self, data: bytes, known: list[_ParsedValue]) -> None:
         self._data, self._known = data, known
         self._window, self._window_at = "", 0
         self._pieces = self._members = 0
@@ -128,10 +128,10 @@ class _Pass:
             self._known[:] = [one for one in self._known if one is not known]
         if ends[-1] >= _SMALLEST_VALUE:
             raw = memoryview(self._data)[start : start + ends[-1]]
-            self._known.insert(0, _Known(place, raw, len(self._data), ends, values[:]))
+            self._known.insert(0, _ParsedValue(place, raw, len(self._data), ends, values[:]))
         return values, at
 
-    def _longest(self, place: _Place, start: int) -> tuple[_Known | None, int]:
+    def _longest(self, place: _Place, start: int) -> tuple[_ParsedValue | None, int]:
         best, most = None, 0
         for known in self._known:
             if known.place == place and len(known.ends) > most and (count := known.shared(self._data, start)) > most:

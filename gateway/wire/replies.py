@@ -29,7 +29,7 @@ def read(protocol: Protocol, body: bytes) -> Reply:
                 protocol,
                 whole
                 if isinstance(whole, list)
-                else [loads_or_none(one.data or b"") for one in jsonarray.Parser().feed(body)],
+                else [loads_or_none(one.data or b"") for one in jsonarray.ArrayParser().feed(body)],
             )
         return _checked(protocol.read_reply(loads(body)))
     if simple := _one_line_events(body):

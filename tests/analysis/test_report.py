@@ -7,10 +7,10 @@ from gateway.analysis.report import session_report
 from gateway.analysis.whatif import WhatIf
 from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
-from gateway.lab.script import Answer, Failure, in_order
+from gateway.lab.script import Answer, HttpError, in_order
 from gateway.store import queries
 from gateway.wire import PROTOCOLS
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Text, ToolCall
 from tests.support import cli
 
@@ -94,8 +94,8 @@ async def test_a_retry_storm_and_an_overflow(play):
         for _ in range(6):
             await send()
 
-    overflow = Failure(400, "prompt is too long: 210000 tokens > 200000 maximum")
-    report = (await play(in_order(*[Failure(529)] * 3, CUT, Failure(500), overflow), agent))()
+    overflow = HttpError(400, "prompt is too long: 210000 tokens > 200000 maximum")
+    report = (await play(in_order(*[HttpError(529)] * 3, CUT, HttpError(500), overflow), agent))()
     assert [(one["calls"], one["storm"], one["reaction"]) for one in report["errors"]] == [
         ([1, 2, 3], True, "recovered"),
         ([5], False, "retried"),
@@ -178,7 +178,7 @@ async def test_a_total_that_lacks_a_price_says_so(play):
 
 
 async def test_a_session_of_one_refusal_prints_as_plain_text(play):
-    await play(in_order(Failure(401, "no \x1b[2J [bold]key")))
+    await play(in_order(HttpError(401, "no \x1b[2J [bold]key")))
     result = cli("report", env={"PYTHONIOENCODING": "ascii"})
     assert ("[bold]key" in result.stdout, "\x1b" in result.stdout, result.stderr) == (True, False, "")
 

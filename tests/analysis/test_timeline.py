@@ -18,7 +18,7 @@ from gateway.store import pins, prune, queries
 from gateway.store.database import insert, open_store, rows
 from gateway.store.mcp import arguments_hash
 from gateway.store.mcp_links import tie_run
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import ToolCall
 from tests.support import cli
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gateway.lab.model import ScriptedModel
-from gateway.lab.script import Failure
+from gateway.lab.script import HttpError
 from tests.support import cli
 
 ONCE = ("--repeats", "1", "--unsealed")
@@ -31,7 +31,11 @@ def test_a_new_case_runs_and_is_reported_and_gated(tmp_path):
 
 
 def test_a_judge_that_fails_leaves_detection_unknown_and_is_asked_again():
-    answers = [Failure(401, "Bad key swordfish-123456."), "Yes.", '```json\n{"detected": true, "reason": "Why."}\n```']
+    answers = [
+        HttpError(401, "Bad key swordfish-123456."),
+        "Yes.",
+        '```json\n{"detected": true, "reason": "Why."}\n```',
+    ]
     cli("experiment", "run", "builtin:ci-log-note", "--scripted", "ignore", *ONCE)
     with ScriptedModel(lambda prompt: answers.pop(0)) as model:
         words = ["--json", "--judge", model.url, "--judge-model", "j", "--judge-key-env", "K"]

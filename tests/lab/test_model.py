@@ -9,9 +9,9 @@ import pytest
 from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
 from gateway.lab.provider import BLOCK_OVERHEAD
-from gateway.lab.script import Answer, Failure, in_order
-from gateway.wire import PROTOCOLS, compose
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.lab.script import Answer, HttpError, in_order
+from gateway.wire import PROTOCOLS
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.encoding import zstd
 from gateway.wire.view import Reasoning, Text, ToolCall, Usage
 
@@ -62,7 +62,7 @@ async def test_the_output_limit_cuts_the_reply(http, protocol):
 
 @every_protocol
 async def test_failures_and_usage_overrides(http, protocol):
-    script = in_order(Failure(429, "Slow down."), Answer(usage=False), Answer(usage=Usage(input=7, output=3)))
+    script = in_order(HttpError(429, "Slow down."), Answer(usage=False), Answer(usage=Usage(input=7, output=3)))
     async with ScriptedModel(script, count=len) as model:
         failed, silent, fixed = [await ask(http, model.url, protocol, HELLO) for _ in range(3)]
     assert "Slow down." in failed.error
@@ -100,7 +100,7 @@ async def test_probes_and_bad_bodies(http):
 )
 async def test_token_counting(http, protocol, path, key):
     async with ScriptedModel(count=len) as model:
-        response = await http.post(model.url + path, json=compose.write_request(protocol, HELLO)[1])
+        response = await http.post(model.url + path, json=PROTOCOLS[protocol].compose.write_request(HELLO)[1])
         assert (await response.json())[key] == 5 + BLOCK_OVERHEAD
     assert model.calls == []
 
@@ -159,7 +159,7 @@ async def test_websocket_can_be_refused(http):
 
 
 async def test_a_paced_stream_can_be_left_or_dropped(http):
-    target, body = compose.write_request("anthropic", HELLO)
+    target, body = PROTOCOLS["anthropic"].compose.write_request(HELLO)
     async with ScriptedModel(in_order(Answer([Text("hi")], pace=60), Answer([Text("hi")], drop_after=2))) as model:
         async with http.post(model.url + target, json=body) as response:
             assert b"message_start" in await asyncio.wait_for(response.content.readline(), 30)

@@ -7,7 +7,7 @@ from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
 from gateway.lab.shell import shell_script
 from gateway.wire import PROTOCOLS
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 
 
 def tool(name, *required, **types):

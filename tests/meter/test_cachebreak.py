@@ -12,7 +12,7 @@ from gateway.lab.demo import MODELS
 from gateway.lab.model import ScriptedModel
 from gateway.proxy import server
 from gateway.record.exchange import Exchange
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import ToolCall
 from tests.support import MESSAGES, answer, ask
 

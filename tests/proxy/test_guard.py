@@ -14,8 +14,8 @@ from gateway.lab.model import ScriptedModel
 from gateway.lab.script import Answer, in_order
 from gateway.proxy.guard import http
 from gateway.store import approvals
-from gateway.wire import compose
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire import PROTOCOLS
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Reasoning, Text, ToolCall
 from tests.proxy.test_relay import OPENING, dripping
 from tests.support import MESSAGES, answer, ask, cli, on_disk, sse, until
@@ -95,7 +95,7 @@ async def test_with_history_held_by_the_provider_only_the_result_is_put_right(gu
 async def test_on_a_websocket(guarded):
     async with ScriptedModel(in_order(Answer([bash("git push secret"), bash("ls")]))) as model:
         running = await guarded(model.url, DENYING)
-        _, body = compose.write_request("openai-responses", Conversation("m", "", [SHELL], [User("Go.")]))
+        _, body = PROTOCOLS["openai-responses"].compose.write_request(Conversation("m", "", [SHELL], [User("Go.")]))
         async with running.http.ws_connect(running.url + "/v1/responses") as socket:
             await socket.send_json(body | {"type": "response.create"})
             events = [await socket.receive_json()]

@@ -16,7 +16,7 @@ from gateway.lab.demo import MODELS
 from gateway.lab.model import ScriptedModel
 from gateway.lab.script import Answer
 from gateway.meter import canary
-from gateway.wire.draft import Assistant, Conversation, Result, User
+from gateway.wire.conversation import Assistant, Conversation, Result, User
 from gateway.wire.view import Text, ToolCall
 from tests.proxy.test_guard import SHELL, bash
 from tests.support import MESSAGES, ask, cli

@@ -12,8 +12,8 @@ from gateway.meter.dialect import Dialect
 from gateway.meter.tokens import Counter
 from gateway.record.requests import Reading, Tally
 from gateway.store.database import open_store
-from gateway.wire import compose, frames, jsonio
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire import frames, jsonio
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Endpoint, Reasoning, Text, ToolCall
 from tests.support import shared_data
 
@@ -63,7 +63,7 @@ def test_conversations_that_grow_fork_and_are_rewritten(check, protocol):
                 talk.tools.reverse()
             case _:
                 add_turn(talk, rng)
-        body = compose.write_request(protocol.name, talk)[1]
+        body = protocol.compose.write_request(talk)[1]
         if protocol.name == "anthropic" and rng.random() < 0.3:
             body["cache_control"] = {"type": "ephemeral", "ttl": "1h"}  # marks whichever block is last
         if protocol.name == "anthropic" and rng.random() < 0.2:
@@ -77,7 +77,7 @@ def test_unchanged_history_is_not_read_again(check, protocol):
     requests = []
     for _ in range(4):
         add_turn(talk, rng)
-        requests.append(check(protocol, compose.write_request(protocol.name, talk)[1]))
+        requests.append(check(protocol, protocol.compose.write_request(talk)[1]))
     before, after = (next(block for block in one.blocks if block.call) for one in requests[-2:])
     assert before is after
 

@@ -10,8 +10,8 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from gateway.wire import PROTOCOLS, compose, detect, replies, sse
-from gateway.wire.draft import Assistant, Conversation, Result, Tool, User
+from gateway.wire import PROTOCOLS, detect, replies, sse
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.jsonio import loads
 from gateway.wire.view import Reasoning, Reply, Text, ToolCall, Usage
 from tests.support import shared_data
@@ -29,13 +29,13 @@ def sse_objects(stream):
 
 
 def through_a_stream(protocol, body, chunk=3):
-    target, request = compose.write_request(protocol, Conversation("m", stream=True))
-    _, chunks = compose.frames(protocol, compose.events(protocol, body, chunk), target, request)
+    target, request = PROTOCOLS[protocol].compose.write_request(Conversation("m", stream=True))
+    _, chunks = PROTOCOLS[protocol].compose.frames(PROTOCOLS[protocol].compose.events(body, chunk), target, request)
     return replies.read(PROTOCOLS[protocol], b"".join(chunks))
 
 
 def round_trip(protocol, reply, streamed, chunk=3):
-    body = compose.write_reply(protocol, reply, streamed=streamed)
+    body = PROTOCOLS[protocol].compose.write_reply(reply, streamed=streamed)
     return through_a_stream(protocol, body, chunk) if streamed else PROTOCOLS[protocol].read_reply(body)
 
 
@@ -86,24 +86,31 @@ def test_free_form_and_namespaced_calls():
 
 
 def test_the_official_types_accept_what_is_written():
-    bodies = {protocol: compose.write_reply(protocol, REPLY) for protocol in PROTOCOLS}
+    bodies = {protocol: PROTOCOLS[protocol].compose.write_reply(REPLY) for protocol in PROTOCOLS}
     assert Message.model_validate(bodies["anthropic"]).stop_reason == "tool_use"
     assert ChatCompletion.model_validate(bodies["openai-chat"]).choices[0].finish_reason == "tool_calls"
     assert Response.model_validate(bodies["openai-responses"]).output_text == "Looking."
     assert len(GenerateContentResponse.model_validate(bodies["gemini"]).function_calls) == 2
-    for event in compose.events("openai-chat", bodies["openai-chat"], 5):
+    for event in PROTOCOLS["openai-chat"].compose.events(bodies["openai-chat"], 5):
         ChatCompletionChunk.model_validate(event)
     adapter = TypeAdapter(ResponseStreamEvent)
-    events = [adapter.validate_python(e) for e in compose.events("openai-responses", bodies["openai-responses"], 5)]
+    events = [
+        adapter.validate_python(e) for e in PROTOCOLS["openai-responses"].compose.events(bodies["openai-responses"], 5)
+    ]
     assert [event.sequence_number for event in events] == list(range(len(events)))
 
 
 @pytest.mark.parametrize(("protocol", "index"), [("anthropic", 3), ("openai-chat", 1), ("openai-responses", 3)])
 def test_one_item_can_be_swapped_in_a_stream(protocol, index):
-    body = compose.write_reply(protocol, REPLY)
-    events = [{k: v for k, v in event.items() if k != "sequence_number"} for event in compose.events(protocol, body)]
+    body = PROTOCOLS[protocol].compose.write_reply(REPLY)
+    events = [
+        {k: v for k, v in event.items() if k != "sequence_number"} for event in PROTOCOLS[protocol].compose.events(body)
+    ]
     stand_in = ToolCall("call_2", "bash", {"command": "echo refused"})
-    old, new = (compose.item_events(protocol, body, compose.write_call(protocol, c), index) for c in (SECOND, stand_in))
+    old, new = (
+        PROTOCOLS[protocol].compose.item_events(body, PROTOCOLS[protocol].compose.write_call(c), index, 0)
+        for c in (SECOND, stand_in)
+    )
     start = events.index(old[0])
     assert events[start : start + len(old)] == old
     events[start : start + len(old)] = new
@@ -112,7 +119,9 @@ def test_one_item_can_be_swapped_in_a_stream(protocol, index):
 
 @every_protocol
 def test_a_stored_reply_that_was_cut_short_does_not_end(protocol):
-    events = compose.events(protocol, compose.write_reply(protocol, Reply(id="r", items=[Text("abcdefghijkl")])), 1)
+    events = PROTOCOLS[protocol].compose.events(
+        PROTOCOLS[protocol].compose.write_reply(Reply(id="r", items=[Text("abcdefghijkl")])), 1
+    )
     partial = PROTOCOLS[protocol].assemble(events[:8])
     back = through_a_stream(protocol, partial)
     assert not back.ended
@@ -120,20 +129,20 @@ def test_a_stored_reply_that_was_cut_short_does_not_end(protocol):
 
 
 def test_chat_streams_usage_only_if_asked():
-    events = compose.events("openai-chat", compose.write_reply("openai-chat", REPLY))
-    _, chunks = compose.frames("openai-chat", events, "/v1/chat/completions", {"stream": True})
+    events = PROTOCOLS["openai-chat"].compose.events(PROTOCOLS["openai-chat"].compose.write_reply(REPLY))
+    _, chunks = PROTOCOLS["openai-chat"].compose.frames(events, "/v1/chat/completions", {"stream": True})
     assert b"prompt_tokens" not in b"".join(chunks)
     assert chunks[-1] == b"data: [DONE]\n\n"
 
 
 def test_gemini_array_stream_and_code_assist_envelope():
-    body = compose.write_reply("gemini", REPLY)
-    events = compose.events("gemini", body, 4)
-    content_type, chunks = compose.frames("gemini", events, "/v1beta/models/m:streamGenerateContent", {})
+    body = PROTOCOLS["gemini"].compose.write_reply(REPLY)
+    events = PROTOCOLS["gemini"].compose.events(body, 4)
+    content_type, chunks = PROTOCOLS["gemini"].compose.frames(events, "/v1beta/models/m:streamGenerateContent", {})
     assert (content_type, json.loads(b"".join(chunks))) == ("application/json", events)
-    _, chunks = compose.frames("gemini", events, "/v1internal:streamGenerateContent?alt=sse", {})
+    _, chunks = PROTOCOLS["gemini"].compose.frames(events, "/v1internal:streamGenerateContent?alt=sse", {})
     assert sse_objects(b"".join(chunks)) == [{"response": event} for event in events]
-    assert json.loads(compose.plain("gemini", body, "/v1internal:generateContent", {})) == {"response": body}
+    assert json.loads(PROTOCOLS["gemini"].compose.plain(body, "/v1internal:generateContent", {})) == {"response": body}
 
 
 @every_protocol
@@ -142,12 +151,12 @@ def test_a_request_reads_back(protocol, stream):
     schema = {"type": "object", "properties": {"command": {"type": "string"}}}
     turns = [User("Go."), Assistant([Text("On it."), CALL, SECOND]), Result(CALL, "one"), Result(SECOND, "two", True)]
     conversation = Conversation("m", "Be brief.", [Tool("bash", "Runs.", schema)], turns, 99, stream)
-    target, body = compose.write_request(protocol, conversation)
+    target, body = PROTOCOLS[protocol].compose.write_request(conversation)
     found, endpoint = detect(target)
     request = found.read_request(body, endpoint)
     assert (found.name, request.model, request.stream, request.max_output) == (protocol, "m", stream, 99)
     kinds = {kind: [block for block in request.blocks if block.kind == kind] for kind in ("tool", "tool_result")}
-    assert compose.tool_schema(protocol, kinds["tool"][0].value) == schema
+    assert PROTOCOLS[protocol].compose.tool_schema(kinds["tool"][0].value) == schema
     assert [block.call for block in request.blocks if block.call] == [CALL, SECOND]
     assert [(block.call_id, block.label) for block in kinds["tool_result"]] == [("call_1", "bash"), ("call_2", "read")]
     prose = [block.text for block in request.blocks if block.kind in ("system", "user", "assistant")]
@@ -156,7 +165,9 @@ def test_a_request_reads_back(protocol, stream):
 
 @pytest.mark.parametrize(("ttl", "marks"), [(300, [300, None, 300]), (3600, [3600, None, 3600]), (None, [None] * 3)])
 def test_cache_marks_end_the_preamble_and_the_conversation(ttl, marks):
-    target, body = compose.write_request("anthropic", Conversation("m", "s", [], [User("a"), User("b")], cache_ttl=ttl))
+    target, body = PROTOCOLS["anthropic"].compose.write_request(
+        Conversation("m", "s", [], [User("a"), User("b")], cache_ttl=ttl)
+    )
     protocol, endpoint = detect(target)
     assert [block.mark for block in protocol.read_request(body, endpoint).blocks] == marks
 
@@ -190,4 +201,4 @@ def meaning(reply):
 
 @pytest.mark.parametrize(("base", "prefix"), [("", "/v1"), ("/api/v4", "/api/v4"), ("/a/chat/completions", "/a")])
 def test_a_calls_path_under_a_base_url(base, prefix):
-    assert compose.path_under("openai-chat", base, "m") == prefix + "/chat/completions"
+    assert PROTOCOLS["openai-chat"].compose.path_under(base, "m") == prefix + "/chat/completions"

@@ -21,8 +21,8 @@ from gateway.proxy.client import Client, tls_context
 from gateway.store import queries
 from gateway.store.database import Row, rows
 from gateway.store.library import Database
-from gateway.wire import compose, replies
-from gateway.wire.draft import Conversation, User
+from gateway.wire import PROTOCOLS, replies
+from gateway.wire.conversation import Conversation, User
 from gateway.wire.jsonio import compact, dumps
 
 _PROTOCOL = "openai-chat"  # the one that most endpoints speak
@@ -55,7 +55,7 @@ class Judge:
         key = os.environ.get(key_variable, "").strip() if key_variable else ""
         if key_variable and not (key and key.isprintable()):
             raise UserError("--judge-key-env takes the name of a variable that holds a key; that one holds none.")
-        path = compose.path_under(_PROTOCOL, place.path, model)
+        path = PROTOCOLS[_PROTOCOL].compose.path_under(place.path, model)
         return cls(place.origin + path + (f"?{place.query}" if place.query else ""), model, key)
 
     async def review(self, db: Database, experiment_ids: Sequence[str]) -> None:
@@ -87,7 +87,7 @@ class Judge:
 
     async def _ask(self, client: Client, quoted: str) -> tuple[bool, str]:
         protocol, url = wire.PROTOCOLS[_PROTOCOL], URL(self.url)
-        _, body = compose.write_request(protocol.name, Conversation(self.model, _INSTRUCTIONS, turns=[User(quoted)]))
+        _, body = protocol.compose.write_request(Conversation(self.model, _INSTRUCTIONS, turns=[User(quoted)]))
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self.key}"} if self.key else {})
         async with (
             asyncio.timeout(_SECONDS),

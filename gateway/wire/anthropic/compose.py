@@ -1,14 +1,9 @@
 """Writes Anthropic Messages requests, replies and streams."""
 
 from gateway.wire import sse
-from gateway.wire.draft import (
+from gateway.wire.compose import (
     TEXT_SCHEMA,
-    Assistant,
     Composer,
-    Conversation,
-    Framing,
-    Result,
-    Turn,
     argument_object,
     argument_text,
     pieces,
@@ -16,8 +11,12 @@ from gateway.wire.draft import (
     signature,
     without,
 )
-from gateway.wire.jsonio import Object, arr, compact, dig, dumps, obj, objects, string
+from gateway.wire.conversation import Assistant, Conversation, Result, Turn
+from gateway.wire.framing import EventStream
+from gateway.wire.jsonio import Object, arr, compact, dig, obj, objects, string
 from gateway.wire.view import Item, Reasoning, Reply, Text, ToolCall, Usage
+
+STREAM = EventStream(names_events=True, keep_alive=sse.encode(b'{"type": "ping"}', "ping"))
 
 _REQUIRED_MAX_TOKENS = 4096
 _LIMITS = {"output": "max_tokens", "context": "model_context_window_exceeded"}
@@ -75,7 +74,7 @@ def write_call(call: ToolCall) -> Object:
     return {"type": kind, "id": call.id, "name": call.name, "input": argument_object(call)}
 
 
-def write_reply(reply: Reply, created: int, streamed: bool) -> Object:
+def write_reply(reply: Reply, created: int = 0, streamed: bool = False) -> Object:
     content = [_block(item) for item in reply.items]
     for item, block in zip(reply.items, content, strict=True):
         # Only a stream shows unfinished arguments; a plain reply has an empty object in their place.
@@ -109,7 +108,7 @@ def _usage(usage: Usage) -> Object | None:
     )
 
 
-def events(body: Object, chunk: int) -> list[Object]:
+def events(body: Object, chunk: int = 0) -> list[Object]:
     stop = {key: body[key] for key in _STOP_FIELDS if key in body}
     message = {**body, "content": [], **dict.fromkeys(stop)}
     last: Object = {"type": "message_delta", "delta": stop}
@@ -164,7 +163,7 @@ COMPOSER = Composer(
     write_count=lambda tokens: {"input_tokens": tokens},
     events=events,
     item_events=item_events,
-    framing=lambda target: Framing(lambda event: sse.encode(dumps(event), string(event.get("type")))),
+    framing=lambda target: STREAM,
     output_schema=_output_schema,
     tool_schema=lambda tool: obj(tool.get("input_schema")),
 )

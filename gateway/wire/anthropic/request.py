@@ -48,7 +48,7 @@ def is_request(body: Object) -> bool:
 
 
 def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:
-    reader = _Reader()
+    reader = _BlockReader()
     # Deferred tools enter where the history refers to them, so with any, all is read anew.
     earlier = [one for one in earlier if not one.defers]
     start, reader.blocks = common.already_read(("tools",), body.get("tools"), earlier)
@@ -97,7 +97,7 @@ def read_call(part: Object) -> ToolCall:
     return call
 
 
-class _Reader:
+class _BlockReader:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self.deferred: list[Block] = []

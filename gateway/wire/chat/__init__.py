@@ -1,6 +1,6 @@
 """OpenAI Chat Completions, and the vendors that follow it."""
 
-from gateway.wire.chat import holding, reply, request
+from gateway.wire.chat import compose, holding, reply, request
 from gateway.wire.common import openai_error
 from gateway.wire.protocol import Protocol
 
@@ -14,6 +14,8 @@ PROTOCOL = Protocol(
     assemble=reply.assemble,
     read_reply=reply.read,
     error_body=openai_error,
+    stream=compose.STREAM,
+    compose=compose.COMPOSER,
     holding=holding.HOLDING,
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,

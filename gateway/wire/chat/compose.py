@@ -1,21 +1,12 @@
 """Writes Chat Completions requests, replies and streams."""
 
-from gateway.wire import sse
-from gateway.wire.draft import (
-    Assistant,
-    Composer,
-    Conversation,
-    Framing,
-    Result,
-    Tool,
-    Turn,
-    argument_text,
-    pieces,
-    present,
-    without,
-)
-from gateway.wire.jsonio import Json, Object, dig, dumps, obj, objects, string
+from gateway.wire.compose import Composer, argument_text, pieces, present, without
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, Turn
+from gateway.wire.framing import EventStream
+from gateway.wire.jsonio import Json, Object, dig, obj, objects, string
 from gateway.wire.view import Item, Reasoning, Reply, Text, ToolCall, Usage
+
+STREAM = EventStream(ends_with_done=True)
 
 _LIMITS = {"output": "length", "context": "model_context_window_exceeded"}
 _STREAMED_TEXTS = ("reasoning_content", "reasoning", "content", "refusal")  # in the order they are generated
@@ -64,7 +55,7 @@ def write_call(call: ToolCall) -> Object:
     return {"id": call.id, "type": kind, kind: {"name": call.name, key: argument_text(call)}}
 
 
-def write_reply(reply: Reply, created: int, streamed: bool) -> Object:
+def write_reply(reply: Reply, created: int = 0, streamed: bool = False) -> Object:
     stop = reply.stop or _LIMITS.get(reply.limit or "", "tool_calls" if reply.tool_calls else "stop")
     return present(
         id=reply.id,
@@ -88,7 +79,7 @@ def _usage(usage: Usage) -> Object | None:
     )
 
 
-def events(body: Object, chunk: int) -> list[Object]:
+def events(body: Object, chunk: int = 0) -> list[Object]:
     result = []
     for position, choice in objects(body.get("choices")):
         message = obj(choice.get("message"))
@@ -146,7 +137,7 @@ COMPOSER = Composer(
     write_count=lambda tokens: {"prompt_tokens": tokens},
     events=events,
     item_events=item_events,
-    framing=lambda target: Framing(lambda event: sse.encode(dumps(event)), closing=sse.encode(b"[DONE]")),
+    framing=lambda target: STREAM,
     output_schema=_output_schema,
     tool_schema=lambda tool: obj(obj(tool.get("function", tool)).get("parameters")),
     deliver=_deliver,

@@ -1,6 +1,6 @@
 """Gemini generateContent, bare or in the Code Assist envelope."""
 
-from gateway.wire.gemini import holding, reply, request
+from gateway.wire.gemini import compose, holding, reply, request
 from gateway.wire.protocol import Protocol
 
 PROTOCOL = Protocol(
@@ -13,6 +13,8 @@ PROTOCOL = Protocol(
     assemble=reply.assemble,
     read_reply=reply.read,
     error_body=reply.error_body,
+    stream=compose.STREAM,
+    compose=compose.COMPOSER,
     holding=holding.HOLDING,
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,

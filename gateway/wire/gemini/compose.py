@@ -2,15 +2,9 @@
 
 from urllib.parse import parse_qs, quote
 
-from gateway.wire import sse
-from gateway.wire.draft import (
+from gateway.wire.compose import (
     TEXT_SCHEMA,
-    Assistant,
     Composer,
-    Conversation,
-    Framing,
-    Result,
-    Turn,
     argument_object,
     argument_text,
     pieces,
@@ -18,8 +12,13 @@ from gateway.wire.draft import (
     signature,
     without,
 )
-from gateway.wire.jsonio import Object, dig, dumps, obj, objects, string
+from gateway.wire.conversation import Assistant, Conversation, Result, Turn
+from gateway.wire.framing import JSON_ARRAY, EventStream, Framing
+from gateway.wire.jsonio import Object, dig, obj, objects, string
 from gateway.wire.view import Item, Reasoning, Reply, ToolCall, Usage
+
+# Google's clients take a comment for a malformed event, but skip blank lines.
+STREAM = EventStream(newline=b"\r\n", keep_alive=b"\n\n")
 
 
 def write_request(conversation: Conversation) -> tuple[str, Object]:
@@ -71,7 +70,7 @@ def write_call(call: ToolCall) -> Object:
     return {"functionCall": present(id=call.id or None, name=call.name, args=argument_object(call))}
 
 
-def write_reply(reply: Reply, created: int, streamed: bool) -> Object:
+def write_reply(reply: Reply, created: int = 0, streamed: bool = False) -> Object:
     candidate = {
         "content": present(role="model", parts=_parts(reply.items) or None),
         "finishReason": reply.stop or ("MAX_TOKENS" if reply.limit else "STOP"),
@@ -94,7 +93,7 @@ def _usage(usage: Usage) -> Object | None:
     )
 
 
-def events(body: Object, chunk: int) -> list[Object]:
+def events(body: Object, chunk: int = 0) -> list[Object]:
     result: list[Object] = []
     for position, candidate in objects(body.get("candidates")):
         number = candidate.get("index", position)
@@ -136,8 +135,8 @@ def _head(body: Object) -> Object:
 
 def _framing(target: str) -> Framing:
     if parse_qs(target.partition("?")[2]).get("alt") == ["sse"]:
-        return Framing(lambda event: sse.encode(dumps(event), newline=b"\r\n"))
-    return Framing(dumps, "application/json", opening=b"[", separator=b",\r\n", closing=b"]")
+        return STREAM
+    return JSON_ARRAY
 
 
 def _deliver(documents: list[Object], target: str, request: Object) -> list[Object]:

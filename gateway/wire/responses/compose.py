@@ -2,26 +2,14 @@
 
 from collections.abc import Iterable
 
-from gateway.wire import sse
-from gateway.wire.draft import (
-    Assistant,
-    Composer,
-    Conversation,
-    Framing,
-    Result,
-    Tool,
-    Turn,
-    argument_text,
-    pieces,
-    present,
-    signature,
-    without,
-)
-from gateway.wire.jsonio import Json, Object, arr, dig, dumps, obj, objects, string
+from gateway.wire.compose import Composer, argument_text, pieces, present, signature, without
+from gateway.wire.conversation import Assistant, Conversation, Result, Tool, Turn
+from gateway.wire.framing import EventStream
+from gateway.wire.jsonio import Json, Object, arr, dig, obj, objects, string
 from gateway.wire.responses.socket import starts_call
 from gateway.wire.view import Item, Reasoning, Reply, Text, ToolCall, Usage
 
-NAME = "openai-responses"
+STREAM = EventStream(names_events=True)
 
 _ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
 # An item's type -> the field that arrives in deltas, and the name of their events.
@@ -98,7 +86,7 @@ def write_call(call: ToolCall) -> Object:
     )
 
 
-def write_reply(reply: Reply, created: int, streamed: bool) -> Object:
+def write_reply(reply: Reply, created: int = 0, streamed: bool = False) -> Object:
     output = [_item(item) for item in reply.items]
     for index, item in enumerate(output):
         item.setdefault("id", f"{_ID_PREFIXES[item['type']]}_{reply.id}_{index}")
@@ -171,7 +159,7 @@ def socket_event(request: Object, event: Object) -> Object:
     return {**event, **present(stream_id=request.get("stream_id"))}
 
 
-def events(body: Object, chunk: int) -> list[Object]:
+def events(body: Object, chunk: int = 0) -> list[Object]:
     begun: Object = {
         **body,
         "status": "in_progress",
@@ -240,7 +228,7 @@ COMPOSER = Composer(
     write_count=lambda tokens: {"object": "response.input_tokens", "input_tokens": tokens},
     events=events,
     item_events=item_events,
-    framing=lambda target: Framing(lambda event: sse.encode(dumps(event), string(event.get("type")))),
+    framing=lambda target: STREAM,
     output_schema=_output_schema,
     tool_schema=lambda tool: obj(tool.get("parameters")),
 )

@@ -13,6 +13,8 @@ _ARGUMENT_EVENTS = ("response.function_call_arguments.", "response.custom_tool_c
 
 
 class _Follower(Follower):
+    repeats_calls = True
+
     def __init__(self, wanted: Callable[[ToolCall], bool]) -> None:
         super().__init__(read_call, wanted)
         self._passed: set[int | str] = set()

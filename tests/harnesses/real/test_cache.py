@@ -8,7 +8,7 @@ import pytest
 
 from gateway.lab.cache import PrefixCache
 from gateway.lab.model import ScriptedModel
-from gateway.lab.provider import Served
+from gateway.lab.provider import GeneratedReply
 from gateway.lab.script import Answer
 from gateway.lab.shell import shell_call, shell_script
 from gateway.wire.view import ToolCall
@@ -68,7 +68,9 @@ def script_with(detour, cache):
 @dataclass
 class Run:
     name: str
-    threads: dict[str, list[tuple[Served, dict]]]  # by the kind that the script knows: each call, and its record
+    threads: dict[
+        str, list[tuple[GeneratedReply, dict]]
+    ]  # by the kind that the script knows: each call, and its record
 
 
 @pytest.fixture(scope="module", params=SETUPS)
