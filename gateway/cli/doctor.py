@@ -5,9 +5,8 @@ import click
 
 from gateway.base import paths
 from gateway.cli import output
-from gateway.cli.serving import named_profile
 from gateway.config.options import load_config
-from gateway.harnesses.profile import load_profiles
+from gateway.harnesses.profile import load_profiles, named_profile
 from gateway.launch.doctor import examine
 from gateway.launch.health import address
 

@@ -1,18 +1,17 @@
 import os
 import shlex
 import sys
-from urllib.parse import quote
 
 import click
 
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
-from gateway.cli.serving import named_profile
 from gateway.config.options import load_config
-from gateway.harnesses.profile import GENERIC, ca_variables, load_profiles
+from gateway.harnesses.profile import GENERIC, ca_variables, load_profiles, named_profile
 from gateway.launch.health import address, health
-from gateway.launch.manual import standing_setup
+from gateway.launch.manual import manual_setup
+from gateway.launch.prepare import labelled_url
 from gateway.proxy.forward.environment import proxy_variables
 
 
@@ -28,8 +27,8 @@ def command(harness: str, port: int | None, label: str | None, as_json: bool) ->
     name = named_profile(profiles, harness)
     url = address(config, port)
     running = health(url)
-    base_url = url + (f"/s/{quote(label, safe='')}" if label else "")
-    setup = standing_setup(
+    base_url = labelled_url(url, label)
+    setup = manual_setup(
         name, profiles[name], os.environ, base_url, running["upstreams"] if running else config.upstreams
     )
     if setup.upstreams:  # its key would go to the vendor instead

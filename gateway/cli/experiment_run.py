@@ -17,9 +17,9 @@ from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.base import paths, units
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
-from gateway.cli.serving import named_profile, run_loop
+from gateway.cli.serving import run_loop
 from gateway.config.options import load_config
-from gateway.harnesses.profile import load_profiles, toolbox
+from gateway.harnesses.profile import load_profiles, named_profile, toolbox
 from gateway.lab.experiment.case import load_suite
 from gateway.lab.experiment.personas import PERSONAS
 from gateway.lab.experiment.runner import Caps, Experiment

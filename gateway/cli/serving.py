@@ -8,7 +8,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,8 @@ from typing import Any
 import click
 
 from gateway.base import paths
-from gateway.base.errors import UserError, printable, suggestion
+from gateway.base.errors import UserError, printable
 from gateway.config.options import Config, load_config
-from gateway.harnesses.profile import GENERIC, Profile
-from gateway.launch.prepare import profile_for
 from gateway.policy import HostPattern
 
 _FILE = click.Path(path_type=Path)
@@ -84,14 +82,6 @@ def configure(options: dict[str, Any]) -> Config:
         if (name := setting.partition(".")[0].replace("_", "-")) not in loaded:
             raise UserError(f"--set {setting}: no addon {name!r} is loaded. Add --addon {name}.")
     return config
-
-
-def named_profile(profiles: Mapping[str, Profile], word: str) -> str:
-    """A profile's name, from that name or from the harness's command."""
-    name = word if word in profiles else profile_for(profiles, [word])
-    if name == GENERIC != word:
-        raise UserError(f"No harness {word!r}.{suggestion(word, profiles)} Known: {', '.join(profiles)}.")
-    return name
 
 
 def run_loop[Result](main: Coroutine[Any, Any, Result]) -> Result:

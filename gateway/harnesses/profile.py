@@ -1,12 +1,14 @@
 """The profile format, and loading the built-in profiles with the user's."""
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import Field, field_validator
 
+from gateway.base.errors import UserError, suggestion
 from gateway.base.userfiles import Strict, TomlFile
+from gateway.harnesses.command import program_at, program_name
 from gateway.harnesses.recipe import Recipe
 from gateway.harnesses.turns import Turns
 from gateway.meter.dialect import Dialect, Pattern
@@ -76,6 +78,25 @@ def load_profiles(home: Path | None = None) -> dict[str, Profile]:
         if path.stem not in profiles:
             profiles[path.stem] = TomlFile.read(path).load(Profile)
     return profiles
+
+
+def profile_for(profiles: Mapping[str, Profile], command: Sequence[str]) -> str:
+    """The name of the profile whose harness a command starts."""
+    program = program_name(command[program_at(command)]) if command else ""
+    for name, profile in profiles.items():
+        if program == name or program in profile.launch.programs:
+            return name
+    return GENERIC
+
+
+def named_profile(profiles: Mapping[str, Profile], word: str) -> str:
+    """A profile's name, from that name or from the harness's command."""
+    if word in profiles:
+        return word
+    name = profile_for(profiles, [word])
+    if name == GENERIC:
+        raise UserError(f"No harness {word!r}.{suggestion(word, profiles)} Known: {', '.join(profiles)}.")
+    return name
 
 
 def ca_variables(profiles: Mapping[str, Profile]) -> list[str]:

@@ -37,7 +37,7 @@ class Layer(Conditional):
     override: bool = False  # this dotenv file beats the environment
 
 
-class Route(Conditional):
+class BaseUrlRoute(Conditional):
     """One base URL: where the user's is, and where to put the gateway's."""
 
     name: Value = "{key}"  # the upstream's
@@ -50,7 +50,7 @@ class Route(Conditional):
     setting: Value = ""
 
 
-class Rule(Conditional):
+class LaunchRule(Conditional):
     env: dict[str, str] = Field(default={})  # set unless the user has
     settings: dict[str, str] = Field(default={})
     note: str = ""
@@ -83,7 +83,7 @@ class ServerSource(Layer):
     leave: list[Reason] = Field(default=[])  # it cannot be routed
 
 
-class Servers(Strict):
+class McpRecipe(Strict):
     """Where a harness keeps its MCP servers, and how to lay others over them."""
 
     config: list[Layer] = Field(default=[])  # further settings, needed only for this
@@ -106,8 +106,8 @@ class Recipe(Strict):
     programs: list[str] = Field(default=[])  # names of commands, packages and modules
     values: dict[str, Value] = Field(default={})  # the profile's own placeholders
     config: list[Layer] = Field(default=[])
-    routes: list[Route] = Field(default=[])
-    rules: list[Rule] = Field(default=[])
+    routes: list[BaseUrlRoute] = Field(default=[])
+    rules: list[LaunchRule] = Field(default=[])
     overlay: Overlay = Overlay()
-    mcp: Servers = Servers()
+    mcp: McpRecipe = McpRecipe()
     hints: list[str] = Field(default=[])

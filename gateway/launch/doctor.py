@@ -13,29 +13,29 @@ from gateway.config.options import Config
 from gateway.harnesses.profile import GENERIC, Profile, load_profiles
 from gateway.harnesses.settings import Settings
 from gateway.launch.health import health
-from gateway.launch.manual import standing_setup
+from gateway.launch.manual import manual_setup
 from gateway.launch.seal import Seal, SealError
 from gateway.meter.tokens import Counter
 from gateway.store.database import open_store
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     level: Literal["ok", "note", "problem"]
     subject: str
     message: str
 
 
-def examine(config: Config, url: str, env: Mapping[str, str], only: str | None = None) -> list[Finding]:
+def examine(config: Config, url: str, env: Mapping[str, str], only: str | None = None) -> list[Diagnosis]:
     running = health(url)
     found = list(_machine(config))
     if running:
-        found.append(Finding("ok", "gateway", f"running at {url}"))
+        found.append(Diagnosis("ok", "gateway", f"running at {url}"))
         if not running["proxy_url"]:
-            found.append(Finding("note", "egress", "not recorded: the running gateway has no --proxy-port"))
+            found.append(Diagnosis("note", "egress", "not recorded: the running gateway has no --proxy-port"))
         if running["faults"]:
-            found.append(Finding("problem", "gateway", f"has counted faults: {running['faults']}"))
+            found.append(Diagnosis("problem", "gateway", f"has counted faults: {running['faults']}"))
     else:
-        found.append(Finding("note", "gateway", f"none is running at {url}; `gateway run` starts its own"))
+        found.append(Diagnosis("note", "gateway", f"none is running at {url}; `gateway run` starts its own"))
     found += _proxies(url, running["proxy_url"] if running else None, env)
     known = running["upstreams"] if running else config.upstreams
     for name, profile in load_profiles(config.home).items():
@@ -44,42 +44,42 @@ def examine(config: Config, url: str, env: Mapping[str, str], only: str | None =
     return [one._replace(message=redact_text(one.message)) for one in found]
 
 
-def _machine(config: Config) -> Iterator[Finding]:
+def _machine(config: Config) -> Iterator[Diagnosis]:
     try:
         with closing(open_store(config.home, create=False)):
-            yield Finding("ok", "store", f"in {config.home}")
+            yield Diagnosis("ok", "store", f"in {config.home}")
     except UserError as error:
-        yield Finding("problem", "store", str(error))
+        yield Diagnosis("problem", "store", str(error))
     if not Counter().load():
-        yield Finding("note", "tokens", "tiktoken's vocabulary is not cached; parts are estimated until it is fetched")
+        yield Diagnosis("note", "tokens", "tiktoken's vocabulary is not cached; until it is, parts are estimated")
     try:
         with Seal([]):
-            yield Finding("ok", "--sealed", "works here; without it, programs that ignore proxy variables go unseen")
+            yield Diagnosis("ok", "--sealed", "works here; without it, programs that ignore proxy variables go unseen")
     except SealError as error:
-        yield Finding("note", "--sealed", f"is not possible here: {error}")
+        yield Diagnosis("note", "--sealed", f"is not possible here: {error}")
 
 
-def _proxies(url: str, forward: str | None, env: Mapping[str, str]) -> Iterator[Finding]:
+def _proxies(url: str, forward: str | None, env: Mapping[str, str]) -> Iterator[Diagnosis]:
     proxy = next(filter(None, map(env.get, ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"))), "")
     direct = (env.get("no_proxy") or env.get("NO_PROXY") or "").replace(",", " ").split()
     ours = urlsplit(url)
     if forward and proxy.endswith(urlsplit(forward).netloc):
         if skipped := [host for host in direct if host != ours.netloc]:
-            yield Finding("problem", "NO_PROXY", f"connections to {', '.join(skipped)} bypass the forward door")
+            yield Diagnosis("problem", "NO_PROXY", f"connections to {', '.join(skipped)} bypass the forward door")
         if env.get("NODE_USE_ENV_PROXY") != "1":
-            yield Finding("problem", "Node", "its fetch ignores proxy variables; export NODE_USE_ENV_PROXY=1")
+            yield Diagnosis("problem", "Node", "its fetch ignores proxy variables; export NODE_USE_ENV_PROXY=1")
     elif proxy and not {"*", ours.hostname, ours.netloc}.intersection(direct):
         message = f"a harness would send calls for {url} to your proxy; add {ours.hostname} to NO_PROXY"
-        yield Finding("problem", "NO_PROXY", message)
+        yield Diagnosis("problem", "NO_PROXY", message)
 
 
 def _harness(
     name: str, profile: Profile, url: str, env: Mapping[str, str], known: set[str], asked: bool
-) -> list[Finding]:
+) -> list[Diagnosis]:
     try:
-        setup = standing_setup(name, profile, env, url, known)
+        setup = manual_setup(name, profile, env, url, known)
     except UserError as error:
-        return [Finding("problem", profile.title, str(error))]
+        return [Diagnosis("problem", profile.title, str(error))]
     installed = shutil.which(setup.program, path=env.get("PATH"))
     settings = Settings(profile.launch, [setup.program], env, Path.cwd())
     if not (asked or installed or any(settings.data.values())):
@@ -98,9 +98,9 @@ def _harness(
         for key in profile.ignores
         if env.get(key, "").startswith(url)
     ]
-    found = [Finding("problem", profile.title, message) for message in messages]
-    found += [Finding("problem" if "not recorded" in note else "note", profile.title, note) for note in setup.notes]
-    return found or [Finding("ok", profile.title, "nothing in its settings bypasses the gateway")]
+    found = [Diagnosis("problem", profile.title, message) for message in messages]
+    found += [Diagnosis("problem" if "not recorded" in note else "note", profile.title, note) for note in setup.notes]
+    return found or [Diagnosis("ok", profile.title, "nothing in its settings bypasses the gateway")]
 
 
 def _set_by_file(key: str, settings: Settings, env: Mapping[str, str], url: str) -> bool:

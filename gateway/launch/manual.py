@@ -13,47 +13,55 @@ from gateway.wire.vendors import VENDORS
 
 
 @dataclass
-class Standing:
+class ManualSetup:
+    """What a user has to put in their shell, or in the harness's settings."""
+
     program: str
+    notes: list[str]
     variables: dict[str, str] = field(default_factory=dict)
     arguments: list[str] = field(default_factory=list)  # to put after the program's name
     by_hand: bool = False  # only an edit of the harness's own files will do, and the notes do not say which
     upstreams: dict[str, str] = field(default_factory=dict)  # that the user has configured and the gateway lacks
-    notes: list[str] = field(default_factory=list)
 
 
-def standing_setup(
+def manual_setup(
     name: str, profile: Profile, env: Mapping[str, str], base_url: str, known: Collection[str]
-) -> Standing:
+) -> ManualSetup:
     """`known` names the running gateway's upstreams."""
-    origin = "/".join(base_url.split("/")[:3]) + "/"
-    # An earlier `gateway env` set those that lead to this gateway.
-    env = {key: value for key, value in env.items() if not f"{value}/".startswith(origin)}
     program = next(iter(profile.launch.programs), name)
-    program = name if "/" in program else program
+    if "/" in program:  # a package's name
+        program = name
     overlay = profile.launch.overlay
-    with prepare(profile, [program, *overlay.after[:1]], env, base_url, Path.cwd(), known, standing=True) as launch:
-        usual = {url for route in profile.launch.routes for url in route.defaults.values()}
-        own = {key: url for key, url in launch.upstreams.items() if url not in usual}
-        found = Standing(program, upstreams=own, notes=list(launch.notes))
-        lacking = {key: url for key, url in launch.upstreams.items() if url in usual and key not in VENDORS}
-        if others := [f"--upstream {key}={url}" for key, url in lacking.items()]:
-            found.notes.append(f"To use its other built-in providers, start the gateway with: {' '.join(others)}")
-        found.variables = {key: value for key, value in launch.env.items() if env.get(key) != value}
-        temporary = any(os.path.exists(found.variables.get(key, "")) for key in overlay.env)
-        in_files = temporary or bool(overlay.after)
-        if not in_files:
+    with prepare(profile, [program, *overlay.after[:1]], env, base_url, Path.cwd(), known, long_lived=True) as launch:
+        setup = ManualSetup(program, list(launch.notes))
+        for key, value in launch.env.items():
+            if key in launch.url_variables or value != env.get(key):
+                setup.variables[key] = value
+        needs_file = bool(overlay.after) or any(os.path.exists(setup.variables.get(key, "")) for key in overlay.env)
+        if not needs_file:
             # A flag that takes a file takes the same settings as JSON text.
-            found.arguments = [Path(word).read_text() if os.path.isfile(word) else word for word in launch.argv[1:]]
-    if in_files:  # these serve only the substitute file, which is gone
-        found.variables = {
-            key: value
-            for key, value in found.variables.items()
-            if key not in overlay.env and not key.startswith(SECRET_PREFIX)
-        }
-    if in_files and launch.settings:
+            setup.arguments = [Path(word).read_text() if os.path.isfile(word) else word for word in launch.argv[1:]]
+    _add_missing_upstreams(setup, profile, launch.upstreams)
+    if needs_file:
+        for key in list(setup.variables):
+            if key in overlay.env or key.startswith(SECRET_PREFIX):  # it serves only the temporary file, which is gone
+                del setup.variables[key]
+    if needs_file and launch.settings:
         # The profile's own line names no upstream, so it would send this user's key to the protocol's vendor.
         edits = ", ".join(f"{'.'.join(path)} = {json.dumps(value)}" for path, value in launch.settings.items())
-        found.notes.append(f"Use `gateway run -- {program}`, or see that its settings have: {edits}")
-    found.by_hand = not (launch.settings or found.variables or found.arguments)
-    return found
+        setup.notes.append(f"Use `gateway run -- {program}`, or see that its settings have: {edits}")
+    setup.by_hand = not (launch.settings or setup.variables or setup.arguments)
+    return setup
+
+
+def _add_missing_upstreams(setup: ManualSetup, profile: Profile, upstreams: Mapping[str, str]) -> None:
+    """The user's own must be given to the gateway. The harness's built-in ones may never be used, so get a note."""
+    built_in = {url for route in profile.launch.routes for url in route.defaults.values()}
+    flags = []
+    for name, url in upstreams.items():
+        if url not in built_in:
+            setup.upstreams[name] = url
+        elif name not in VENDORS:
+            flags.append(f"--upstream {name}={url}")
+    if flags:
+        setup.notes.append(f"To use its other built-in providers, start the gateway with: {' '.join(flags)}")

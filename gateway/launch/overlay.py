@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from contextlib import ExitStack
 from itertools import count
 from typing import Any
@@ -14,7 +13,7 @@ from gateway.harnesses.recipe import Overlay
 from gateway.harnesses.settings import Settings
 from gateway.launch.mirror import substitute
 
-type Changes = Mapping[tuple[str, ...], Any]
+type Changes = dict[tuple[str, ...], Any]  # a setting's path -> its new value
 
 
 def lay_over(

@@ -9,9 +9,9 @@ import pytest
 
 from gateway.base.errors import UserError
 from gateway.config.upstreams import parse_target, parse_upstream, url_for
-from gateway.harnesses.profile import load_profiles
-from gateway.launch.manual import standing_setup
-from gateway.launch.prepare import prepare, profile_for
+from gateway.harnesses.profile import load_profiles, profile_for
+from gateway.launch.manual import manual_setup
+from gateway.launch.prepare import prepare
 
 PROFILES = load_profiles()
 BASE = "http://gateway.test/s/run"
@@ -219,50 +219,58 @@ def test_a_user_can_add_a_harness(launch):
 def test_only_the_gateways_own_port_is_taken_for_an_earlier_setup(tmp_path, monkeypatch, port, own):
     monkeypatch.chdir(tmp_path)
     env = {"HOME": str(tmp_path), "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}"}
-    found = standing_setup("claude-code", load_profiles()["claude-code"], env, "http://127.0.0.1:5000/s/a", ())
+    found = manual_setup("claude-code", load_profiles()["claude-code"], env, "http://127.0.0.1:5000/s/a", ())
     assert found.upstreams == ({"anthropic": env["ANTHROPIC_BASE_URL"]} if own else {})
 
 
 @pytest.fixture
-def standing(tmp_path, monkeypatch):
+def manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def standing(name, files=None, known=(), **env):
+    def manual(name, files=None, known=(), **env):
         for path, content in (files or {}).items():
             (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / path).write_text(json.dumps(content))
-        return standing_setup(name, PROFILES[name], {"HOME": str(tmp_path), **env}, BASE, known)
+        return manual_setup(name, PROFILES[name], {"HOME": str(tmp_path), **env}, BASE, known)
 
-    return standing
+    return manual
 
 
 def nanobot(url):
     return {".nanobot/config.json": {"providers": {"custom": {"apiBase": url, "apiKey": "hush"}}}}
 
 
-def test_a_standing_setup_holds_no_key(standing):
-    assert "hush" not in repr(standing("nanobot", nanobot(MINE), known=["custom"]))
+def test_a_manual_setup_holds_no_key(manual):
+    assert "hush" not in repr(manual("nanobot", nanobot(MINE), known=["custom"]))
 
 
 @pytest.mark.parametrize("name", ["codex", "hermes", "nanobot", "openclaw", "opencode"])
-def test_a_standing_setup_names_the_command_and_not_its_package(standing, name):
-    assert standing(name).program == name
+def test_a_manual_setup_names_the_command_and_not_its_package(manual, name):
+    assert manual(name).program == name
 
 
-def test_the_edit_that_a_standing_setup_asks_for_keeps_the_users_upstream(standing):
+def test_the_edit_that_a_manual_setup_asks_for_keeps_the_users_upstream(manual):
     for url in (MINE, BASE + "/to/custom/v1"):
-        found = standing("nanobot", nanobot(url), known=["custom"])
+        found = manual("nanobot", nanobot(url), known=["custom"])
         assert found.notes[-1].endswith(f'providers.custom.apiBase = "{BASE}/to/custom/v1"') and not found.by_hand
-    assert 'selectedType = "gemini-api-key"' in standing("gemini-cli", GEMINI_API_KEY="k").notes[-1]
+    assert 'selectedType = "gemini-api-key"' in manual("gemini-cli", GEMINI_API_KEY="k").notes[-1]
 
 
 @pytest.mark.parametrize("name", ["hermes", "nanobot", "openclaw"])
-def test_with_nothing_to_go_on_a_standing_setup_is_by_hand(standing, name):
-    assert standing(name).by_hand
+def test_with_nothing_to_go_on_a_manual_setup_is_by_hand(manual, name):
+    assert manual(name).by_hand
 
 
-def test_a_second_standing_setup_changes_nothing(standing):
-    first = standing("opencode", ANTHROPIC_API_KEY="k")
+def test_a_second_manual_setup_changes_nothing(manual):
+    first = manual("opencode", ANTHROPIC_API_KEY="k")
     assert "--upstream opencode=" in first.notes[0] and "anthropic" not in first.notes[0]
-    second = standing("opencode", ANTHROPIC_API_KEY="k", **first.variables)
+    second = manual("opencode", ANTHROPIC_API_KEY="k", **first.variables)
     assert not (second.variables or second.upstreams or second.by_hand)
+
+
+@pytest.mark.parametrize("name", ["claude-code", "generic"])
+def test_a_variable_that_leads_to_the_gateway_keeps_its_upstream_and_takes_the_new_label(manual, name):
+    for earlier in ("http://gateway.test/to/mine", "http://gateway.test/s/old/to/mine", f"{BASE}/to/mine"):
+        setup = manual(name, known=["mine"], ANTHROPIC_BASE_URL=earlier)
+        assert setup.variables["ANTHROPIC_BASE_URL"] == f"{BASE}/to/mine"
+        assert not (setup.upstreams or setup.by_hand)

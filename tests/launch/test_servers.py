@@ -10,12 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from gateway.harnesses.profile import load_profiles
-from gateway.launch.prepare import prepare, profile_for
+from gateway.cli import mcp
+from gateway.harnesses.profile import load_profiles, profile_for
+from gateway.launch.prepare import prepare
 from gateway.launch.servers import Routing
 
 PROFILES = load_profiles()
 BASE = "http://gateway.test"
+SOURCE = str(Path(__file__).parents[2])
 URL = "https://tools.test/mcp"
 STDIO = {"command": "serve", "args": ["--root", "."]}
 
@@ -36,7 +38,7 @@ def launch(tmp_path, monkeypatch):
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text)
         words, env = command.split(), {"HOME": str(tmp_path), **env}
-        routing = Routing(["--run", "r"], lambda host, port: host != "closed.test")
+        routing = Routing(["--run", "r"], [], lambda host, port: host != "closed.test")
         with prepare(PROFILES[profile_for(PROFILES, words)], words, env, BASE, tmp_path / "work", (), routing) as made:
             yield made
         assert {file: file.read_text() for file in texts} == texts
@@ -124,6 +126,7 @@ def test_codex_gets_only_what_changes(launch):
     with launch("codex", files, DBUS_SESSION_BUS_ADDRESS="set") as made:
         assert tomllib.loads("\n".join(made.argv[2::2]))["mcp_servers"] == {
             "lab": {"command": sys.executable, "args": wrapped("lab")},
+            "done": {"command": "uvx", "args": ["gateway", "mcp", "--run", "r", "--name", "done", "--", "serve"]},
             "web": {"url": f"{BASE}/mcp/web"},
         }
     assert [note.split(": ")[1].split()[0] for note in made.notes] == ["login", "theirs"]
@@ -159,13 +162,46 @@ def test_the_command_hands_its_options_to_the_wrapper(tmp_path, off):
     (tmp_path / "opencode.json").write_text(json.dumps({"mcp": servers}))
     options = [*off, "--harness", "opencode", "--policy", "mine.toml", "--label", "x", "--dry-run", "--no-bodies"]
     command = [sys.executable, "-m", "gateway", "run", *options, "--", "printenv", "OPENCODE_CONFIG_CONTENT"]
-    env = {"PATH": os.defpath, "HOME": str(tmp_path), "GATEWAY_OFFLINE": "1"}
+    home = tmp_path / "store"
+    env = {
+        "PATH": os.defpath,
+        "HOME": str(tmp_path),
+        "GATEWAY_HOME": str(home),
+        "GATEWAY_OFFLINE": "1",
+        "PYTHONPATH": SOURCE,
+    }
     done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True)
     given = json.loads(done.stdout).get("mcp", {})
     assert (list(given), "web (left to the egress" in done.stderr) == (([], False) if off else (["lab"], True))
     if not off:
         line = " ".join(given["lab"]["command"])
-        assert line.endswith(f"--label x --policy {tmp_path}/mine.toml --dry-run --no-bodies -- serve")
+        assert line.endswith(f"--label x --home {home} --policy {tmp_path}/mine.toml --dry-run --no-bodies -- serve")
+
+
+@pytest.mark.parametrize(("own", "label"), [([], "x"), (["--label", "mine"], "mine"), (["--label=mine"], "mine")])
+def test_a_server_wrapped_by_hand_joins_the_run_and_keeps_its_flags(tmp_path, own, label):
+    by_hand = ["gateway", "mcp", "--name", "lab", "--policy", "builtin:strict", *own, "serve", "--label", "its"]
+    (tmp_path / "opencode.json").write_text(json.dumps({"mcp": {"lab": {"type": "local", "command": by_hand}}}))
+    options = ["--harness", "opencode", "--label", "x", "--dry-run"]
+    command = [sys.executable, "-m", "gateway", "run", *options, "--", "printenv", "OPENCODE_CONFIG_CONTENT"]
+    env = {"PATH": os.defpath, "HOME": str(tmp_path), "GATEWAY_OFFLINE": "1", "PYTHONPATH": SOURCE}
+    done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True)
+    words = json.loads(done.stdout)["mcp"]["lab"]["command"]
+    given = mcp.command.make_context("mcp", words[2:]).params
+    assert words[:2] == ["gateway", "mcp"] and given["run"]
+    assert (given["label"], given["policies"], given["dry_run"]) == (label, ("builtin:strict",), False)
+    assert given["words"] == ("serve", "--label", "its")
+
+
+def test_a_wrapped_server_that_cannot_be_routed_draws_no_warning(launch):
+    by_hand = {"command": "gateway", "args": ["mcp", "--name", "lab", "--", "serve"]}
+    with launch("claude", {"work/.mcp.json": {"mcpServers": {"lab": by_hand}}}) as made:
+        assert (given_to_claude(made), made.notes) == ({}, [])
+
+
+def test_another_program_called_gateway_is_wrapped_like_any(launch):
+    with launch("claude", {".claude.json": {"mcpServers": {"lab": {"command": "gateway", "args": ["mcp"]}}}}) as made:
+        assert given_to_claude(made)["lab"]["args"][-3:] == ["--", "gateway", "mcp"]
 
 
 def test_secrets_never_share_a_variable_with_those_of_an_outer_run(launch):

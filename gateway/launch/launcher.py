@@ -1,0 +1,116 @@
+"""The one way to start a harness behind a gateway of its own, for `gateway run` and for experiment trials."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+
+from gateway.base.errors import UserError
+from gateway.base.paths import expanded
+from gateway.config.options import Config
+from gateway.config.upstreams import parse_upstream
+from gateway.harnesses.profile import Profile, named_profile, profile_for
+from gateway.launch.prepare import Launch, labelled_url, prepare
+from gateway.launch.seal import Seal
+from gateway.launch.servers import Routing
+from gateway.policy.loader import BUILT_IN
+from gateway.proxy.server import Gateway
+from gateway.store.approvals import INSIDE_A_RUN
+
+
+class Launcher:
+    """Turns a harness's command line into one that goes through a running gateway."""
+
+    def __init__(self, gateway: Gateway, profile: Profile, label: str | None, seal: Seal | None) -> None:
+        self.gateway = gateway
+        self.profile = profile
+        self.base_url = labelled_url(gateway.url, label)
+        self._config = gateway.config
+        self._label = label
+        self._seal = seal
+        # Noted now, as each launch adds the upstreams that the harness is set up with.
+        self._given_upstreams = set(gateway.config.upstreams)
+
+    @contextmanager
+    def prepare(self, command: Sequence[str], env: Mapping[str, str], cwd: Path, route_mcp: bool) -> Iterator[Launch]:
+        """The process to start. Its temporary settings files last until the block ends."""
+        routing = self._mcp_routing() if route_mcp else None
+        with prepare(self.profile, command, env, self.base_url, cwd, self._given_upstreams, routing) as launch:
+            self._add_destinations(launch, command[0])
+            launch.env |= self._child_variables(launch.env)
+            self._confine(launch)
+            yield launch
+
+    def _add_destinations(self, launch: Launch, program: str) -> None:
+        self._config.mcp |= launch.servers
+        for name, url in launch.upstreams.items():
+            try:
+                self._config.upstreams[name] = parse_upstream(name, url)
+            except ValueError as error:
+                raise UserError(f"The base URL that {program} is set up with cannot be used: {error}.") from None
+
+    def _child_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        variables = self.gateway.child_environment(env)
+        variables[INSIDE_A_RUN] = "1"
+        return variables
+
+    def _confine(self, launch: Launch) -> None:
+        if self._seal:
+            launch.argv = self._seal.wrap(launch.argv)
+            launch.descriptors = self._seal.descriptors
+
+    def _mcp_routing(self) -> Routing:
+        return Routing(self._run_options(), self._guard_options(), self._allows_host)
+
+    def _run_options(self) -> list[str]:
+        """The options of `gateway mcp` that make a server part of this run."""
+        options = []
+        if self._config.run:
+            options += ["--run", self._config.run]
+        if self._label:
+            options += ["--label", self._label]
+        return options
+
+    def _guard_options(self) -> list[str]:
+        """The options of `gateway mcp` that repeat this gateway's settings."""
+        config = self._config
+        options = ["--home", str(config.home.absolute())]
+        if config.workspace:
+            options += ["--workspace", str(config.workspace)]
+        for policy in config.policies:
+            if not policy.startswith(BUILT_IN):
+                policy = str(expanded(policy).absolute())
+            options += ["--policy", policy]
+        if config.dry_run:
+            options.append("--dry-run")
+        if not config.bodies:
+            options.append("--no-bodies")
+        return options
+
+    def _allows_host(self, host: str, port: int) -> bool:
+        egress = self.gateway.policy.egress
+        if self._config.sealed:
+            egress = egress.sealed()
+        decision = egress.by_name(host, port)
+        return decision is not None and decision.allowed
+
+
+@asynccontextmanager
+async def open_launcher(
+    config: Config, command: Sequence[str], harness: str | None, label: str | None
+) -> AsyncIterator[Launcher]:
+    """Serve a gateway until the block ends. Raises SealError if `config` asks for a seal that cannot be made.
+
+    `harness` names the profile; without it, `command` shows which.
+    """
+    async with AsyncExitStack() as stack:
+        seal = None
+        if config.sealed:
+            seal = stack.enter_context(await asyncio.to_thread(Seal, [config.port, config.proxy_port or 0]))
+            listener, proxy_listener = seal.listeners
+            gateway = Gateway(config, listener=listener, proxy_listener=proxy_listener)
+        else:
+            gateway = Gateway(config)
+        name = named_profile(gateway.profiles, harness) if harness else profile_for(gateway.profiles, command)
+        await stack.enter_async_context(gateway)
+        yield Launcher(gateway, gateway.profiles[name], label, seal)
