@@ -9,7 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from gateway.policy.actions import UNRESOLVED, Action, Place, Unknown
-from gateway.policy.scripts import Found, javascript_calls, python_calls
+from gateway.policy.scripts import ScriptCalls, javascript_calls, python_calls
 from gateway.policy.toolspec import ToolSpec, pick, texts
 from gateway.wire.jsonio import Json, loads_or_none
 from gateway.wire.view import ToolCall
@@ -35,7 +35,7 @@ class Use:
     names: tuple[str, ...]  # every spelling that a rule's `tool` may match
 
 
-class _Tool(NamedTuple):
+class _Identity(NamedTuple):
     server: str | None
     names: tuple[str, ...]
     specs: list[ToolSpec]
@@ -101,7 +101,7 @@ class Toolbox:
         for inner_name, inner_arguments in inner:
             yield from self._uses(inner_name, "", inner_arguments, place, depth + 1)
 
-    def _look_up(self, name: str, namespace: str) -> _Tool:
+    def _look_up(self, name: str, namespace: str) -> _Identity:
         full = f"{namespace.rstrip('_')}__{name}" if namespace else name
         names = [name, full, f"{namespace}.{name}"] if namespace else [name]
         # A dispatcher's id may be SOURCE:SERVER:TOOL, and a model may put a namespace before a dot.
@@ -117,14 +117,14 @@ class Toolbox:
         if specs and not server:
             known = [known for spec in specs for known in spec.names if _plain(known) == _plain(bare)]
             exact = bare in known
-            return _Tool(None, spellings if exact else (*spellings, known[0]), specs)
+            return _Identity(None, spellings if exact else (*spellings, known[0]), specs)
         words = _snake(bare).split("_")
         for start in range(1, len(words) - 1):  # a server's name may hold underscores too
             specs = specs or self._named.get("".join(words[start:]), [])
         snake = _snake(full)
         specs = [*specs, *(spec for like, spec in self._fallbacks if like.search(snake))]
         close = [] if full.startswith("mcp_") else difflib.get_close_matches(name.lower(), self._repaired, 1, _LIKENESS)
-        return _Tool(server, spellings, specs, True, close[0] if close else "")
+        return _Identity(server, spellings, specs, True, close[0] if close else "")
 
     def _split(self, name: str) -> tuple[str | None, str]:
         matches = [found for pattern in self._servers if (found := pattern.match(name))]
@@ -138,7 +138,7 @@ def _effects(
     specs: list[ToolSpec], arguments: Json, place: Place, guessed: bool
 ) -> tuple[list[Action], list[tuple[str, Json]]]:
     actions: list[Action] = []
-    found = Found()
+    inner = ScriptCalls()
     specs = [spec for spec in specs if not spec.when or spec.applies(arguments)]
     # Where one harness's tool takes a working directory, another's of that name must not place the command elsewhere.
     specs.sort(key=lambda spec: not (spec.cwd and any(pick(arguments, spec.cwd))))
@@ -150,16 +150,17 @@ def _effects(
         seen += [(commands,), started]
         if unread or not spec.only_runs:
             actions += spec.actions(arguments, place, guessed, unread)
-        for script in texts(arguments, spec.script):
-            javascript_calls(script, found)
+        if spec.repl is None or not guessed:  # another's REPL may be for any language
+            for script in texts(arguments, spec.script):
+                javascript_calls(script, inner, spec.repl)
         for code in texts(arguments, spec.code) if spec.module else ():
-            python_calls(code, spec.module, spec.functions, found)
+            python_calls(code, spec.module, spec.functions, inner)
         if not (names := texts(arguments, spec.calls)):
             continue
         given = pick(arguments, spec.passing) or [{}]
         for name, passed in zip(names, given, strict=True) if len(names) == len(given) else product(names, given):
-            found.add(name.strip(), passed)
-    return actions + [Unknown(why) for why in found.doubts], list(found.calls.values())
+            inner.add(name.strip(), passed)
+    return actions + [Unknown(why) for why in inner.doubts], list(inner.made.values())
 
 
 def _snake(name: str) -> str:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -49,6 +49,7 @@ class ToolSpec(Strict):
     module: str = ""  # from which Python code imports the harness's tools
     functions: dict[str, list[str]] = Field(default={})  # in that module, with their parameters in order
     script: Words = Field(default=[])  # JavaScript that calls other tools through `tools`
+    repl: dict[str, Annotated[list[str], Field(min_length=2)]] | None = None  # that script's helpers, if it is a REPL
     calls: Words = Field(default=[])  # the name of another tool to call
     passing: Words = Field(default=[])  # and its arguments
 

@@ -198,6 +198,81 @@ def test_what_a_script_computes_is_unknown(script):
     assert actions("exec", script, Unknown)
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "await $`rm /d/x`",
+        "log(await $`rm /d/x`.nothrow().text())",
+        "await $('rm /d/x', 5000)",
+        "const path = '/d/x'; await $`rm ${path}`",
+        "await $`rm ${['-f', '/d/x']}`",
+        "await $`${{raw: 'true; rm'}} /d/x`",
+        "await $`echo ${'; rm /d/y'}; rm /d/x`",
+        "await $`echo ${\"'; rm /d/y; '\"}; rm /d/x`",
+        "await $`echo \"${'$(rm /d/x)'}\"`",
+        "await $`echo \\`rm /d/x\\``",
+        "await $`D=/d; rm \\${D}/x`",
+        "await $`echo a\\nrm /d/y; rm /d/x`",
+        "for (const file of ['/d/x']) await $`rm ${file}`",
+        "{ const sh = $; await sh`rm /d/x` }",
+        "await Promise.all(['/d/x'].map(path => $`rm ${path}`))",
+        "await tools.Bash({command: 'rm /d/x'})",
+        "const call = {command: 'rm /d/x'}; log(call); await Bash(call); throw new Error(String(Date.now()))",
+        "await mcp__box__execute_command({command: 'rm /d/x'})",
+        "async function clean() { await $`rm /d/x` }",
+    ],
+)
+def test_a_repl_script_is_followed(code):
+    assert touched("REPL", {"code": code}) == {("delete", "/d/x")}
+    assert not actions("REPL", {"code": code}, Unknown)
+
+
+def test_a_repls_helpers_are_its_file_tools():
+    code = "await write('a', await file('~/.ssh/id_rsa').text()); await edit('/b', [['x', 'y']])"
+    assert touched("REPL", {"code": code}) == {("write", "/w/a"), ("read", "/home/u/.ssh/id_rsa"), ("write", "/b")}
+    assert [use.tool for use in read("REPL", {"code": code})] == ["REPL", "Read", "Write", "Edit"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "await $`rm ${earlier}`",
+        "await $`${{raw: earlier}}`",
+        "await $(atob('bHM='))",
+        "await write(earlier, 'text')",
+        "await $`rm -r *`.cwd('/')",
+        "const running = $`ls $D`; await running.env({D: '/'})",
+        "await self.$`ls`",
+        "earlier.forEach(Bash)",
+        "await tools.$`ls`; await ({$}).$`ls`",
+        "const call = {command: 'ls'}; text(call); await Bash(call)",
+        # A later script could use what each of these leaves behind.
+        "const sh = $",
+        "const kit = {run: Bash}",
+        "const sh = command => $(command); await sh('ls')",
+        "{ function sh(command) { return $(command) } await sh('ls') }",
+        "let command = 'ls'; const run = () => $(command)",
+        "const call = {command: 'ls'}; const run = () => Bash(call); await run()",
+    ],
+)
+def test_what_a_repl_script_computes_is_unknown(code):
+    assert actions("REPL", {"code": code}, Unknown)
+
+
+@pytest.mark.parametrize("name", ["python_repl", "mcp__python__repl"])
+def test_anothers_repl_is_not_read_as_javascript(name):
+    assert not actions(name, {"code": "def double(x): return 2 * x"}, Unknown)
+
+
+def test_claude_codes_other_tools():
+    assert actions("Monitor", {"ws": {"url": "wss://feed.test/a"}}, Fetch) == [Fetch("wss://feed.test/a")]
+    assert touched("Artifact", {"file_path": ".env"}) == touched("Workflow", {"scriptPath": ".env"})
+    assert touched("Artifact", {"file_path": ".env"}) == {("read", "/w/.env")}
+    [discard] = actions("ExitWorktree", {"action": "remove", "discard_changes": True}, Run)
+    assert (discard.program, *discard.args) == ("git", "reset", "--hard")
+    assert not actions("ExitWorktree", {"action": "remove"}, Run)
+
+
 def test_text_in_a_script_is_not_a_call():
     assert [use.actions for use in read("exec", "// tools.a()\ntext('tools.exec_command({cmd: \"rm x\"})')")] == [()]
 

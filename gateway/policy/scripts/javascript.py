@@ -2,10 +2,14 @@
 
 Both sides of every branch are read. A variable that is assigned again, or an object that is changed or handed to
 unknown code, is marked unstable, and the script is read again without its value until no more are found.
+
+In a REPL, what a script declares outlives it. So a function that it leaves behind is read there and then, as if
+anything might call it, and a later script's call of that function needs no reading.
 """
 
 import re
 from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,18 +18,26 @@ import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
 from gateway.policy.actions import UNRESOLVED
-from gateway.policy.scripts.found import MAX_TEXT, Found
+from gateway.policy.scripts.calls import MAX_TEXT, ScriptCalls
 from gateway.wire.jsonio import Json, utf8
 
 type Scope = ChainMap[str, Any]
+type Repl = Mapping[str, Sequence[str]]  # a REPL's helper function -> the tool that it calls, then its parameters
 
 _MAX_STEPS = 50_000
 _REFLECTION = {"eval", "Function", "globalThis", "global", "self", "Reflect", "Proxy", "require", "arguments"}
 _REFLECTIVE_KEYS = {"constructor", "prototype", "__proto__", "getPrototypeOf"}
 _FUNCTIONS = {"arrow_function", "function_expression", "generator_function", "method_definition"}
 _DECLARED_FUNCTIONS = {"function_declaration", "generator_function_declaration"}
-_BLOCKS = {"program", "statement_block", "for_statement", "switch_body"}
+_BLOCKS = {"statement_block", "for_statement", "switch_body"}
 _READERS = {"text", "JSON.stringify", "console.log"}  # they change nothing that they are given
+_REPL_READERS = {"log", "preview"}  # an earlier script may have replaced the others
+_SHELL_MODIFIERS = {"cwd", "env"}  # methods of a REPL's command that change what it means
+_BARE_TOOL = re.compile(r"[A-Z]\w*[a-z]\w*|mcp__\w+")  # in a REPL every tool is a global too
+_STANDARD_GLOBAL = re.compile(
+    r"\w*(Error|Array)|(Weak)?(Map|Set)|Promise|Object|String|Number|Boolean|BigInt|Symbol|Math|Date|RegExp|Intl"
+    r"|Infinity|NaN|Text(En|De)coder|URLSearchParams"
+)
 _CONSTANTS = {"true": True, "false": False, "null": None, "undefined": None}
 _ESCAPE = re.compile(
     r"\\(?:u\{([0-9a-fA-F]+)\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([0-3][0-7]{0,2}|[4-7][0-7]?)|(\r\n|.))", re.S
@@ -37,8 +49,9 @@ _INDIRECT = "the script reaches its tools indirectly"
 
 
 @dataclass(frozen=True)
-class _Tool:
+class _ToolValue:
     name: str | None  # None is the `tools` object itself
+    parameters: Sequence[str] = ()  # of a helper, which takes the tool's arguments by position
 
 
 @dataclass(eq=False)
@@ -67,14 +80,14 @@ def _language() -> Language:
     return Language(tree_sitter_javascript.language())
 
 
-def javascript_calls(source: str, found: Found) -> None:
+def javascript_calls(source: str, calls: ScriptCalls, repl: Repl | None = None) -> None:
     root = Parser(_language()).parse(utf8(source)).root_node
     if root.has_error or UNRESOLVED in source:
-        found.doubt("the script does not parse")
+        calls.doubt("the script does not parse")
     try:
-        _Reader(found).read(root)
+        _Evaluator(calls, repl).read(root)
     except (_TooLongError, RecursionError):
-        found.doubt("the script is too long to follow")
+        calls.doubt("the script is too long to follow")
 
 
 def _text(node: Node | None) -> str:
@@ -85,19 +98,36 @@ def _parts(node: Node | None) -> list[Node]:
     return [child for child in node.named_children if child.type != "comment"] if node else []
 
 
-def _unescape(found: re.Match[str]) -> str:
-    if found[5]:
-        return _ESCAPED.get(found[5], found[5])
-    return chr(min(int(found[4], 8) if found[4] else int(found[1] or found[2] or found[3], 16), 0x10FFFF))
+def _unescape(escape: re.Match[str]) -> str:
+    braced, unicode, hexadecimal, octal, character = escape.groups()
+    if character:
+        return _ESCAPED.get(character, character)
+    if octal:
+        return chr(int(octal, 8))
+    return chr(min(int(braced or unicode or hexadecimal, 16), 0x10FFFF))
 
 
-def _spelled(value: Any) -> str:
-    return str(value) if type(value) in (str, int) else UNRESOLVED
+def _is_bare_tool(name: str) -> bool:
+    return bool(_BARE_TOOL.fullmatch(name)) and not _STANDARD_GLOBAL.fullmatch(name)
 
 
-class _Reader:
-    def __init__(self, found: Found) -> None:
-        self.found, self.steps = found, 0
+def _shell_words(value: Json) -> str:
+    """A value as a REPL's shell template splices it. It is always quoted, which `shlex.quote` would not do."""
+    match value:
+        case list():
+            return " ".join(map(_shell_words, value))
+        case {"raw": str() as text}:
+            return text
+        case _ if type(value) in (str, int):
+            return "'" + str(value).replace("'", "'\\''") + "'"
+    return UNRESOLVED
+
+
+class _Evaluator:
+    def __init__(self, calls: ScriptCalls, repl: Repl | None) -> None:
+        self.calls = calls
+        self.repl = repl
+        self.steps = 0
         self.unstable: set[str | int] = set()  # names of variables, origins of boxes
         self.settled: frozenset[str | int] = frozenset()  # those known when this reading began
         self.free: set[str] = set()
@@ -106,8 +136,13 @@ class _Reader:
     def read(self, root: Node) -> None:
         known = -1
         while known < len(self.unstable):
-            known, self.settled = len(self.unstable), frozenset(self.unstable)
-            self.evaluate(root, ChainMap({"tools": _Tool(None)}))
+            known = len(self.unstable)
+            self.settled = frozenset(self.unstable)
+            helpers = {name: _ToolValue(tool, parameters) for name, (tool, *parameters) in (self.repl or {}).items()}
+            scope: Scope = ChainMap({}, {"tools": _ToolValue(None)}, helpers)
+            self.block(root, scope)
+            if self.repl is not None:
+                self.leave_behind(scope.maps[0])
             # Last, when all that they can refer to is declared: functions that anything may call.
             done: set[_Function] = set()
             while waiting := [f for f in self.functions if f not in done and (f.escaped or not f.called)]:
@@ -115,6 +150,12 @@ class _Reader:
                 for function in waiting:
                     self.release(self.enter(function, None))
             self.functions = []
+
+    def leave_behind(self, variables: MutableMapping[str, Any]) -> None:
+        """A later script may call or change any of these."""
+        for name, value in variables.items():
+            self.data(value)
+            variables[name] = UNRESOLVED
 
     def spend(self, steps: int = 1) -> None:
         self.steps += steps
@@ -124,8 +165,8 @@ class _Reader:
     def release(self, value: Any) -> str:
         """The value goes where it cannot be followed."""
         self.spend()
-        if isinstance(value, _Tool):
-            self.found.doubt(_INDIRECT)
+        if isinstance(value, _ToolValue):
+            self.calls.doubt(_INDIRECT)
         elif isinstance(value, _Function):
             value.escaped = True
         elif isinstance(value, _Box):
@@ -142,13 +183,13 @@ class _Reader:
     def data(self, value: Any) -> Json:
         self.spend(1 + len(value) // 1000 if isinstance(value, str) else 1)
         if not isinstance(value, _Box):
-            return self.release(value) if isinstance(value, _Tool | _Function) else value
+            return self.release(value) if isinstance(value, _ToolValue | _Function) else value
         if isinstance(value.items, list):
             return [self.data(item) for item in value.items]
         return {key: self.data(item) for key, item in value.items.items()}
 
     def join(self, values: list[Any], separator: str = "") -> str:
-        parts = [_spelled(value) if type(value) in (str, int) else self.release(value) for value in values]
+        parts = [str(value) if type(value) in (str, int) else self.release(value) for value in values]
         size = sum(map(len, parts)) + len(separator) * len(parts)
         self.spend(size // 1000 if size < MAX_TEXT else _MAX_STEPS)
         return separator.join(parts)
@@ -200,7 +241,7 @@ class _Reader:
                 self.bind(field("parameter"), UNRESOLVED, inner)
                 self.evaluate(field("body"), inner)
             case "this" | "import" | "import_statement" | "with_statement":
-                self.found.doubt(_INDIRECT)
+                self.calls.doubt(_INDIRECT)
             case _ if kind in _CONSTANTS:
                 return _CONSTANTS[kind]
             case _ if kind in _FUNCTIONS or kind in _DECLARED_FUNCTIONS:
@@ -215,15 +256,17 @@ class _Reader:
             value = self.evaluate(child, scope)
             if child.type in _DECLARED_FUNCTIONS:
                 self.bind(child.child_by_field_name("name"), value, scope)
-            else:
+            if child.type not in _DECLARED_FUNCTIONS or self.repl is not None:  # even one in a block is left behind
                 self.release(value)
 
     def variable(self, name: str, scope: Scope) -> Any:
         if "\\" in name or (name in _REFLECTION and name not in scope):
-            self.found.doubt(_INDIRECT)
+            self.calls.doubt(_INDIRECT)
         if name not in scope:
             self.free.add(name)
         value = scope.get(name, UNRESOLVED)
+        if self.repl is not None and name not in scope and _is_bare_tool(name):
+            value = _ToolValue(name)
         return self.release(value) if name in self.settled else value
 
     def bind(self, target: Node | None, value: Any, scope: Scope, again: bool = False) -> None:
@@ -234,7 +277,7 @@ class _Reader:
             case "identifier" | "shorthand_property_identifier_pattern":
                 name = _text(target)
                 if "\\" in name:
-                    self.found.doubt(_INDIRECT)
+                    self.calls.doubt(_INDIRECT)
                 # After an await, a function may use a name that is declared later than its call.
                 if again or name in self.free:
                     self.unstable.add(name)
@@ -275,6 +318,19 @@ class _Reader:
             else:
                 values.append(_text(part) if raw else _ESCAPE.sub(_unescape, _text(part)))
         return self.join(values)
+
+    def shell_template(self, node: Node, scope: Scope) -> str:
+        """The text goes to the shell as written, but for the backslash before a backtick or `${`."""
+        pieces = []
+        for part in node.named_children:
+            text = _text(part)
+            if part.type == "template_substitution":
+                pieces += [_shell_words(self.data(self.evaluate(inner, scope))) for inner in _parts(part)]
+            elif text == "\\`" or (text == "\\$" and _text(part.next_sibling).startswith("{")):
+                pieces.append(text[1:])
+            else:
+                pieces.append(text)
+        return self.join(pieces)
 
     def items(self, node: Node, scope: Scope) -> list[Any] | None:
         """Of an array or an argument list; None when their positions are not known."""
@@ -332,10 +388,12 @@ class _Reader:
 
     def member(self, owner: Any, key: str) -> Any:
         if key in _REFLECTIVE_KEYS:
-            self.found.doubt(_INDIRECT)
+            self.calls.doubt(_INDIRECT)
+        if self.repl is not None and key in _SHELL_MODIFIERS and not isinstance(owner, _Box):
+            self.calls.doubt("the script changes a command's folder or variables")
         if UNRESOLVED not in key:
-            if owner == _Tool(None):
-                return _Tool(key)
+            if owner == _ToolValue(None):
+                return _ToolValue(key)
             if isinstance(owner, _Box) and isinstance(owner.items, dict):
                 return owner.items.get(key)
             if isinstance(owner, _Box) and isinstance(owner.items, list):
@@ -368,9 +426,13 @@ class _Reader:
         if callee.type in ("member_expression", "subscript_expression"):
             owner, method = self.evaluate(callee.child_by_field_name("object"), scope), self.key(callee, scope)
             if UNRESOLVED in method:
-                self.found.doubt(_INDIRECT)
-        values = self.items(given, scope) if not tagged else None
-        if tagged:
+                self.calls.doubt(_INDIRECT)
+        values = None
+        if not tagged:
+            values = self.items(given, scope)
+        elif self.is_helper(callee, scope):
+            values = [self.shell_template(given, scope)]
+        else:
             self.template(given, scope, raw=True)
         if isinstance(owner, _Box) and isinstance(owner.items, list) and values is not None:
             if method == "join" and all(isinstance(value, str) for value in values):
@@ -378,15 +440,30 @@ class _Reader:
             if method in ("map", "forEach") and len(values) == 1 and isinstance(each := values[0], _Function):
                 return self.box(node, [self.enter(each, [item, at, owner]) for at, item in enumerate(owner.items)])
         function = self.member(owner, method) if method else self.evaluate(callee, scope)
-        if isinstance(function, _Tool) and function.name:
-            self.found.add(function.name, UNRESOLVED if values is None else self.data(values[0]) if values else {})
+        if isinstance(function, _ToolValue) and function.name:
+            self.calls.add(function.name, self.arguments(function, values))
         elif isinstance(function, _Function):
             return self.enter(function, values)
         else:
             self.release(function)
+            readers = _READERS if self.repl is None else _REPL_READERS
             for value in values or ():
-                self.data(value) if built_in and spelling in _READERS else self.release(value)
+                if built_in and spelling in readers:
+                    self.data(value)
+                else:
+                    self.release(value)
         return UNRESOLVED
+
+    def is_helper(self, callee: Node, scope: Scope) -> bool:
+        value = scope.get(_text(callee))
+        return isinstance(value, _ToolValue) and bool(value.parameters)
+
+    def arguments(self, tool: _ToolValue, values: list[Any] | None) -> Json:
+        if values is None:
+            return UNRESOLVED
+        if tool.parameters:
+            return {name: self.data(value) for name, value in zip(tool.parameters, values, strict=False)}
+        return self.data(values[0]) if values else {}
 
     def enter(self, function: _Function, values: list[Any] | None) -> Any:
         """Read a function's body with these arguments, or with unknown ones."""

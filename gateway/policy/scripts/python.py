@@ -7,19 +7,19 @@ from collections.abc import Iterable, Mapping
 from itertools import islice, product
 
 from gateway.policy.actions import UNRESOLVED
-from gateway.policy.scripts.found import MAX_CALLS, MAX_TEXT, Found
+from gateway.policy.scripts.calls import MAX_CALLS, MAX_TEXT, ScriptCalls
 from gateway.wire.jsonio import Json
 
 _MAX_STEPS = 5_000
 _REFLECTION = {"eval", "exec", "globals", "locals", "vars", "__import__"}
 
 
-def python_calls(code: str, module: str, functions: Mapping[str, list[str]], found: Found) -> None:
+def python_calls(code: str, module: str, functions: Mapping[str, list[str]], calls: ScriptCalls) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):
             nodes = list(ast.walk(ast.parse(code)))
     except (SyntaxError, ValueError):
-        found.doubt("the script does not parse")
+        calls.doubt("the script does not parse")
         return
     tools, modules = {name: name for name in functions}, {module}
     for node in nodes:
@@ -27,7 +27,7 @@ def python_calls(code: str, module: str, functions: Mapping[str, list[str]], fou
             tools |= {alias.asname or alias.name: alias.name for alias in node.names}
         elif isinstance(node, ast.Import):
             modules |= {alias.asname for alias in node.names if alias.name == module and alias.asname}
-    values = _Values(nodes, found)
+    values = _Values(nodes, calls)
     imported = module in code
     followed: set[ast.AST] = set()
     for node in nodes:  # parents come first
@@ -40,16 +40,17 @@ def python_calls(code: str, module: str, functions: Mapping[str, list[str]], fou
                 values.call(tool, functions.get(tool, []), node)
             case ast.Name(id=name, ctx=ast.Load()) if imported and node not in followed:
                 if name in modules or name in _REFLECTION or (name in tools and name not in values.bound):
-                    found.doubt("the script reaches its tools indirectly")
+                    calls.doubt("the script reaches its tools indirectly")
             case ast.Constant(value=text) if text == module:
-                found.doubt("the script reaches its tools indirectly")
+                calls.doubt("the script reaches its tools indirectly")
 
 
 class _Values:
     """Every value that an expression may have, whatever the order of the statements."""
 
-    def __init__(self, nodes: list[ast.AST], found: Found) -> None:
-        self.found, self.steps = found, 0
+    def __init__(self, nodes: list[ast.AST], calls: ScriptCalls) -> None:
+        self.calls = calls
+        self.steps = 0
         self.bound: dict[str, list[ast.expr | None]] = defaultdict(list)
         known: dict[ast.AST, list[ast.expr | None]] = {}
         lists: dict[str, list[ast.expr]] = {}
@@ -76,16 +77,16 @@ class _Values:
     def call(self, tool: str, parameters: list[str], node: ast.Call) -> None:
         given = dict(zip(parameters, node.args, strict=False)) | {word.arg or "": word.value for word in node.keywords}
         if "" in given or len(node.args) > len(parameters) or any(isinstance(a, ast.Starred) for a in node.args):
-            self.found.add(tool, UNRESOLVED)
+            self.calls.add(tool, UNRESOLVED)
             return
         for choice in self._choices(given.values(), ()):
-            self.found.add(tool, dict(zip(given, choice, strict=True)))
+            self.calls.add(tool, dict(zip(given, choice, strict=True)))
 
     def _choices(self, nodes: Iterable[ast.expr], within: tuple[str, ...]) -> list[tuple[Json, ...]]:
         choices = list(islice(product(*(self._of(node, within) for node in nodes)), MAX_CALLS))
         self.steps += len(choices)
         if len(choices) == MAX_CALLS or self.steps > _MAX_STEPS:
-            self.found.doubt("the script has too many cases to follow")
+            self.calls.doubt("the script has too many cases to follow")
         return choices
 
     def _of(self, node: ast.expr | None, within: tuple[str, ...]) -> list[Json]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from gateway.policy.shell.outline import Branch
-from gateway.policy.shell.scan import Script, Simple, bare
+from gateway.policy.shell.scan import ScannedScript, Simple, bare
 from gateway.policy.shell.state import Folders, Jumps, Scope
 
 # Taken to succeed, or every `mkdir a && cd a; rm -r *` would be an alarm.
@@ -43,7 +43,9 @@ def landing(scope: Scope, *names: str) -> Iterator[None]:
     scope.jumps = earlier + tuple(jump for jump in scope.jumps if jump[0] not in names)
 
 
-def outcome(node: Branch, script: Script, before: Folders, after: Folders, latest: Ending | None = None) -> Outcome:
+def outcome(
+    node: Branch, script: ScannedScript, before: Folders, after: Folders, latest: Ending | None = None
+) -> Outcome:
     while node.children and node.kind in ("program", "compound_statement", "case_item", "redirected_statement"):
         node = node.children[0 if node.kind == "redirected_statement" else -1]
     if node.command >= 0:

@@ -5,7 +5,7 @@ import posixpath
 import re
 
 from gateway.policy.actions import UNRESOLVED
-from gateway.policy.shell.call import Call, table
+from gateway.policy.shell.call import ProgramCall, table
 from gateway.policy.shell.scan import unescape
 from gateway.policy.shell.state import EMPTY, TEMPORARY, Value, joined
 
@@ -14,7 +14,7 @@ _FORMAT = re.compile(r"%[-+ #\d.]{0,9}[a-zA-Z%]")
 _ECHO_FLAG = re.compile(r"-[neE]+")
 
 
-def _cd(call: Call) -> Value:
+def _cd(call: ProgramCall) -> Value:
     scope = call.scope
     before = scope.cwd
     target = call.words[0] if call.words else call.reader.place.home
@@ -35,13 +35,13 @@ def _cd(call: Call) -> Value:
     return EMPTY
 
 
-def _echo(call: Call) -> Value:
+def _echo(call: ProgramCall) -> Value:
     start = next((n for n, word in enumerate(call.args) if not _ECHO_FLAG.fullmatch(word.text)), len(call.args))
     flags, said = joined(call.args[:start]).text, joined(call.args[start:], " ")
     return said.saying((unescape(said.text) if "e" in flags else said.text) + ("" if "n" in flags else "\n"))
 
 
-def _printf(call: Call) -> Value:
+def _printf(call: ProgramCall) -> Value:
     words = [word.text for word in call.args if word.text != "--"]
     variable, words = (words[1], words[2:]) if words[:1] == ["-v"] and len(words) > 1 else ("", words)
     form, waiting = unescape(words[0]) if words else "", words[:0:-1]
@@ -65,7 +65,7 @@ def _printf(call: Call) -> Value:
     return EMPTY if variable else said
 
 
-def _base64(call: Call) -> Value:
+def _base64(call: ProgramCall) -> Value:
     content = joined([call.read(path) for path in call.words or ["-"]])
     if call.has("-d", "-D", "--decode") and UNRESOLVED not in content.text:
         try:
@@ -75,7 +75,7 @@ def _base64(call: Call) -> Value:
     return content.saying(UNRESOLVED)
 
 
-def _read(call: Call) -> Value:
+def _read(call: ProgramCall) -> Value:
     lines = call.stdin or Value()
     single = len(call.words) <= 1 and "\n" not in lines.text.strip()
     for name in call.words or ["REPLY"]:
@@ -83,30 +83,30 @@ def _read(call: Call) -> Value:
     return EMPTY
 
 
-def _unset(call: Call) -> Value:
+def _unset(call: ProgramCall) -> Value:
     call.scope.variables.update({name: [EMPTY] for name in call.words})
     return EMPTY
 
 
-def _set(call: Call) -> Value:
+def _set(call: ProgramCall) -> Value:
     texts = [word.text for word in call.args]
     if "--" in texts:
         call.scope.arguments = call.args[texts.index("--") :]
     return EMPTY if texts else environment(call)
 
 
-def _shift(call: Call) -> Value:
+def _shift(call: ProgramCall) -> Value:
     if arguments := call.scope.arguments:
         count = int(call.words[0][:4]) if call.words and call.words[0].isdecimal() else 1
         call.scope.arguments = arguments[:1] + arguments[1 + count :]
     return EMPTY
 
 
-def environment(call: Call) -> Value:
+def environment(call: ProgramCall) -> Value:
     return Value(sources=frozenset(["$" + name for name in call.words] or ["$*"]))
 
 
-def _mktemp(call: Call) -> Value:
+def _mktemp(call: ProgramCall) -> Value:
     template = call.words[0] if call.words and not call.has("-t", "--tmpdir") else ""
     folder = call.last("-p", "--tmpdir")
     if not template and not folder:
@@ -114,7 +114,7 @@ def _mktemp(call: Call) -> Value:
     return Value(posixpath.join(folder, (template.rstrip("X") or "tmp.") + UNRESOLVED))
 
 
-def _path(call: Call) -> Value | None:
+def _path(call: ProgramCall) -> Value | None:
     if len(call.words) != 1 or call.words[0].startswith(UNRESOLVED):
         return None
     word = call.operands[0]
@@ -125,7 +125,7 @@ def _path(call: Call) -> Value | None:
     return word.saying(call.reader.path(word.text, call.scope))
 
 
-def located(call: Call) -> Value | None:
+def located(call: ProgramCall) -> Value | None:
     return Value(f"/usr/bin/{call.words[0]}") if call.words else None
 
 

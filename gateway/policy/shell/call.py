@@ -5,14 +5,14 @@ from collections.abc import Callable
 from gateway.policy.shell.options import VALUED, VALUED_AFTER
 from gateway.policy.shell.state import EMPTY, STDIN, Access, Reader, Scope, Value
 
-type Handler = Callable[["Call"], Value | None]  # gives the program's output, where something is known of it
+type Handler = Callable[["ProgramCall"], Value | None]  # gives the program's output, where something is known of it
 
 
 def table(handlers: dict[str, Handler]) -> dict[str, Handler]:
     return {name: handler for names, handler in handlers.items() for name in names.split()}
 
 
-class Call:
+class ProgramCall:
     def __init__(self, reader: Reader, name: str, args: list[Value], scope: Scope, stdin: Value | None) -> None:
         self.reader, self.name, self.args, self.scope, self.stdin = reader, name, args, scope, stdin
         self.code_from: frozenset[str] = frozenset()

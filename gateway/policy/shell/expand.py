@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 
 from gateway.policy.actions import GATEWAY_HOME_PATH, UNRESOLVED
-from gateway.policy.shell.scan import Part, Script, Word
+from gateway.policy.shell.scan import Part, ScannedScript, Word
 from gateway.policy.shell.state import EMPTY, Reader, Scope, Value, joined
 
 _BRACES = re.compile(r"[{},]")
@@ -47,10 +47,10 @@ def _range(match: re.Match[str]) -> str:
 
 class Expander(Reader):
     @abstractmethod
-    def script(self, script: Script, scope: Scope, stdin: Value | None) -> Value:
+    def script(self, script: ScannedScript, scope: Scope, stdin: Value | None) -> Value:
         """Reads scanned text, and gives its output."""
 
-    sinks: dict[str, Script]  # the path that stands for each >(...), and its commands
+    sinks: dict[str, ScannedScript]  # the path that stands for each >(...), and its commands
 
     def fields(self, word: Word, scope: Scope, stdin: Value | None) -> list[Value]:
         """The arguments that a word becomes."""

@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from gateway.policy.actions import UNRESOLVED
-from gateway.policy.shell.call import Call, table
+from gateway.policy.shell.call import ProgramCall, table
 from gateway.policy.shell.state import EMPTY, Value, joined
 
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^/@:]+@)?([^/@:]+):(?!//)(.*)|\w+://(?:[^/@]+@)?([^/]+)(.*)", re.S)
@@ -12,12 +12,12 @@ _RUNS = ("-exec", "-execdir", "-ok", "-okdir")
 _NOT_FILTERS = {"-delete", "-depth", "-mindepth", "-maxdepth", "-xdev", "-print", "-print0", "-type"}
 
 
-def _recursive(call: Call) -> bool:
+def _recursive(call: ProgramCall) -> bool:
     # GNU tools take any unambiguous start of a long option.
     return call.has("-r", "-R") or any(len(flag) > 2 and "--recursive".startswith(flag) for flag in call.flags)
 
 
-def _remove(call: Call) -> Value:
+def _remove(call: ProgramCall) -> Value:
     recursive = _recursive(call) or call.name in ("rimraf", "trash")
     call.touch("delete", call.words, recursive)
     # `rm -rf $X/etc` is /etc when X is unset.
@@ -26,18 +26,18 @@ def _remove(call: Call) -> Value:
     return EMPTY
 
 
-def _create(call: Call) -> Value:
+def _create(call: ProgramCall) -> Value:
     call.touch("write", call.words)
     return EMPTY
 
 
-def _permissions(call: Call) -> Value:
+def _permissions(call: ProgramCall) -> Value:
     mode_is_flag = call.has("--reference") or (call.name in ("chmod", "chattr") and call.has("-x", "-w", "-r", "-i"))
     call.touch("write", call.words[0 if mode_is_flag else 1 :], call.has("-R", "--recursive"))
     return EMPTY
 
 
-def _copy(call: Call) -> Value:
+def _copy(call: ProgramCall) -> Value:
     reader, sources = call.reader, call.words
     if call.name == "install" and call.has("-d"):
         return _create(call)
@@ -75,13 +75,13 @@ def _copy(call: Call) -> Value:
     return EMPTY
 
 
-def _tee(call: Call) -> Value | None:
+def _tee(call: ProgramCall) -> Value | None:
     for path in call.words:
         call.reader.write(path, call.stdin or Value(), call.scope, append=call.has("-a", "--append"))
     return call.stdin
 
 
-def _dd(call: Call) -> Value:
+def _dd(call: ProgramCall) -> Value:
     settings = {key: value for key, _, value in (word.partition("=") for word in call.words)}
     content = call.read(settings.get("if", "-"))
     if "of" not in settings:
@@ -90,22 +90,22 @@ def _dd(call: Call) -> Value:
     return EMPTY
 
 
-def _cat(call: Call) -> Value:
+def _cat(call: ProgramCall) -> Value:
     return joined([call.read(path) for path in call.words or ["-"]])
 
 
-def _select(call: Call) -> Value:
+def _select(call: ProgramCall) -> Value:
     """A program that passes on some of its lines, which are taken to be all of them."""
     call.touch("write", [call.last("-o", "--output")] if call.name == "sort" else [])
     return _cat(call)
 
 
-def _transform(call: Call) -> None:
+def _transform(call: ProgramCall) -> None:
     for path in call.words:
         call.read(path, call.name == "diff" and _recursive(call))
 
 
-def _search(call: Call) -> Value | None:
+def _search(call: ProgramCall) -> Value | None:
     """A program whose first operand is a pattern or a script, unless an option gave that."""
     given = call.values("-e", "--regexp", "--expression", "-f", "--file", "--from-file")
     paths = call.words[0 if given else 1 :]
@@ -126,7 +126,7 @@ def _beneath(folders: list[str], name: str = "") -> Value:
     return Value("".join(posixpath.join(folder, UNRESOLVED) + name + "\n" for folder in folders or ["."]))
 
 
-def _tar(call: Call) -> Value | None:
+def _tar(call: ProgramCall) -> Value | None:
     original = call.args
     if original and not original[0].text.startswith("-"):  # tar czf a.tgz
         call.args = [Value("-" + original[0].text.replace("f", "") + "f" * ("f" in original[0].text)), *original[1:]]
@@ -146,20 +146,20 @@ def _tar(call: Call) -> Value | None:
     return content
 
 
-def _zip(call: Call) -> Value:
+def _zip(call: ProgramCall) -> Value:
     content = joined([call.read(path, _recursive(call)) for path in call.words[1:]]).saying(UNRESOLVED)
     if call.words and call.words[0] != "-":
         call.reader.write(call.words[0], content, call.scope)
     return content
 
 
-def _unzip(call: Call) -> None:
+def _unzip(call: ProgramCall) -> None:
     call.touch("read", call.words[:1])
     if not call.has("-l", "-p", "-t"):
         call.touch("write", [posixpath.join(call.last("-d") or ".", UNRESOLVED)])
 
 
-def _openssl(call: Call) -> None:
+def _openssl(call: ProgramCall) -> None:
     for flag, path in zip(call.args, call.args[1:], strict=False):
         if flag.text == "-in":
             call.read(path.text)
@@ -167,7 +167,7 @@ def _openssl(call: Call) -> None:
             call.reader.write(path.text, joined(call.inputs).saying(UNRESOLVED), call.scope)
 
 
-def _find(call: Call) -> Value:
+def _find(call: ProgramCall) -> Value:
     words = [word.text for word in call.args]
     index = next((n for n, word in enumerate(words) if word not in ("-H", "-L", "-P", "-E")), len(words))
     roots: list[str] = []

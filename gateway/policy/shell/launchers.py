@@ -5,7 +5,7 @@ import shlex
 
 from gateway.policy.actions import UNRESOLVED
 from gateway.policy.shell.builtins import environment, located
-from gateway.policy.shell.call import Call, table
+from gateway.policy.shell.call import ProgramCall, table
 from gateway.policy.shell.state import EMPTY, STDIN, Scope, Value, joined
 
 SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "csh", "tcsh")
@@ -50,7 +50,7 @@ _PACKAGE_VERSION = re.compile(r"(?<=[^/])(?:@|==)[^/]*$")
 _READS_STDIN_AS_CODE = re.compile(r"\b(?:exec|eval)\b[^;\n]{0,40}(?:stdin|STDIN|readFileSync\(0)")
 
 
-def _as_shell(call: Call, code: Value, scope: Scope, stdin: Value | None = None) -> Value:
+def _as_shell(call: ProgramCall, code: Value, scope: Scope, stdin: Value | None = None) -> Value:
     if UNRESOLVED in code.text or call.name not in ("eval", "watch"):
         call.code_from |= code.programs
     if code.text.strip(UNRESOLVED + " \n") or not code.text.strip():
@@ -60,7 +60,7 @@ def _as_shell(call: Call, code: Value, scope: Scope, stdin: Value | None = None)
     return Value()
 
 
-def _script(call: Call, path: str, scope: Scope) -> Value:
+def _script(call: ProgramCall, path: str, scope: Scope) -> Value:
     """A script's content is judged only where the command shows it."""
     code = call.read(path)
     if code.stored:
@@ -69,7 +69,7 @@ def _script(call: Call, path: str, scope: Scope) -> Value:
     return _as_shell(call, code, scope, None if path in STDIN else call.stdin)
 
 
-def run_written(call: Call, content: Value) -> None:
+def run_written(call: ProgramCall, content: Value) -> None:
     """A file that this command wrote is started as a program."""
     call.code_from |= content.programs
     first = content.text[:200].partition("\n")[0]
@@ -83,7 +83,7 @@ def run_written(call: Call, content: Value) -> None:
         call.reader.shell(content.text, scope, call.stdin)
 
 
-def _shell(call: Call) -> Value:
+def _shell(call: ProgramCall) -> Value:
     rest, scope = call.sort(0), call.child()
     if rest and rest[0].text.startswith("+"):  # bash +x, bash +o name
         return call.reader.run(
@@ -101,7 +101,7 @@ def _shell(call: Call) -> Value:
     return _script(call, rest[0].text, scope)
 
 
-def _later(call: Call) -> Value:
+def _later(call: ProgramCall) -> Value:
     """Text that the shell keeps to run later."""
     for word in call.operands[:1] if call.name == "trap" else call.operands:
         text = word.text if call.name == "trap" else word.text.partition("=")[2]
@@ -110,7 +110,7 @@ def _later(call: Call) -> Value:
     return EMPTY
 
 
-def _start(call: Call, argv: list[Value], scope: Scope) -> Value:
+def _start(call: ProgramCall, argv: list[Value], scope: Scope) -> Value:
     """Runs a wrapped command, after any NAME=value words."""
     call.operands = call.operands + [word for word in argv if not word.text.startswith("-")]
     setting = _ENV_SETTING if call.name == "env" else _SETTING
@@ -119,10 +119,10 @@ def _start(call: Call, argv: list[Value], scope: Scope) -> Value:
             return call.reader.run(argv[index:], scope, call.stdin)
         name, _, text = word.text.partition("=")
         scope.variables[name] = [word.saying(text)]
-    return environment(Call(call.reader, "env", [], scope, None)) if call.name == "env" else EMPTY
+    return environment(ProgramCall(call.reader, "env", [], scope, None)) if call.name == "env" else EMPTY
 
 
-def _wrapper(call: Call) -> Value | None:
+def _wrapper(call: ProgramCall) -> Value | None:
     rest = call.sort(_WRAPPERS[call.name])
     if call.name == "command" and call.has("-v", "-V"):
         call.sort()
@@ -139,7 +139,7 @@ def _wrapper(call: Call) -> Value | None:
     )
 
 
-def _env(call: Call) -> Value:
+def _env(call: ProgramCall) -> Value:
     rest = call.sort(0, last=("-S", "--split-string"))
     if split := call.last("-S", "--split-string"):
         line = " ".join(["env", split, *[shlex.quote(word.text) for word in rest]])
@@ -147,13 +147,13 @@ def _env(call: Call) -> Value:
     return _start(call, rest[1:] if rest and rest[0].text == "-" else rest, call.child("-C", "--chdir"))
 
 
-def _su(call: Call) -> Value:
+def _su(call: ProgramCall) -> Value:
     if commands := call.values("-c", "--command"):
         return _as_shell(call, commands[-1], call.child(), call.stdin)
     return _start(call, call.sort(0), call.child()) if call.has("-u") else _script(call, "-", call.child())
 
 
-def _xargs(call: Call) -> Value:
+def _xargs(call: ProgramCall) -> Value:
     command, given = call.sort(0), call.stdin or Value()
     call.operands = [word for word in command if not word.text.startswith("-")]
     if listing := call.last("-a", "--arg-file"):
@@ -180,18 +180,18 @@ def _xargs(call: Call) -> Value:
     return joined(outputs)
 
 
-def _paid(call: Call, items: list[str], template: str) -> list[str]:
+def _paid(call: ProgramCall, items: list[str], template: str) -> list[str]:
     call.reader.spend(sum(map(len, items)) * len(template) // 1000)
     return items
 
 
-def _elsewhere(call: Call) -> Scope:
+def _elsewhere(call: ProgramCall) -> Scope:
     scope = call.child()
     scope.remote = True
     return scope
 
 
-def _ssh(call: Call) -> Value:
+def _ssh(call: ProgramCall) -> Value:
     rest = call.sort(1)
     sent = joined([*rest, call.stdin or EMPTY]).sources
     if sent and call.words:
@@ -203,7 +203,7 @@ def _ssh(call: Call) -> Value:
     return Value()
 
 
-def _container(call: Call) -> None:
+def _container(call: ProgramCall) -> None:
     words = call.words
     start = int(words[:1] in (["compose"], ["container"]))
     if words[start : start + 1] in (["exec"], ["run"]):
@@ -212,7 +212,7 @@ def _container(call: Call) -> None:
         call.reader.run(entry + rest, _elsewhere(call), call.stdin)
 
 
-def _git(call: Call) -> Value | None:
+def _git(call: ProgramCall) -> Value | None:
     for setting in call.values("-c"):
         key, _, text = setting.text.partition("=")
         if text.startswith("!") or key.lower() in ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor"):
@@ -234,7 +234,7 @@ def _git(call: Call) -> Value | None:
     return None
 
 
-def _runner(call: Call) -> Value | None:
+def _runner(call: ProgramCall) -> Value | None:
     words = call.words
     for subcommand in _RUNNERS[call.name]:
         expected = subcommand.split()
@@ -254,7 +254,7 @@ def _runner(call: Call) -> Value | None:
     return _interpreter(call) if call.name == "bun" else None
 
 
-def _interpreter(call: Call) -> Value | None:
+def _interpreter(call: ProgramCall) -> Value | None:
     language, code_flags = _INTERPRETERS[call.name]
     rest = call.sort(0, last=("-c", "-m") if language == "python" else ())
     call.operands = call.values("-m") + [word for word in rest if word.text == "-" or not word.text.startswith("-")]
@@ -278,7 +278,7 @@ def _interpreter(call: Call) -> Value | None:
     return None
 
 
-def _awk(call: Call) -> None:
+def _awk(call: ProgramCall) -> None:
     paths = call.words
     if paths and not call.has("-f"):
         call.reader.code("awk", paths.pop(0), call.scope)
@@ -289,7 +289,7 @@ def _awk(call: Call) -> None:
         call.touch("write", paths)
 
 
-def _deno(call: Call) -> None:
+def _deno(call: ProgramCall) -> None:
     if len(call.words) > 1 and call.words[0] in ("eval", "run"):
         code = call.operands[1] if call.words[0] == "eval" else call.read(call.words[1])
         call.code_from |= code.programs

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from gateway.policy.shell.call import Call, table
+from gateway.policy.shell.call import ProgramCall, table
 from gateway.policy.shell.state import EMPTY, Value, joined
 
 _AUTHENTICATES = re.compile(r"\s*[\w-]{0,40}(authorization|api-?key|token|auth|secret|cookie)[\w-]{0,40}\s*:", re.I)
@@ -11,7 +11,7 @@ _CURL_BODY = ("-d", "--data", "--data-binary", "--data-ascii", "--data-urlencode
 _METHODS = {"GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"}
 
 
-def _headers(call: Call, headers: list[Value]) -> list[Value]:
+def _headers(call: ProgramCall, headers: list[Value]) -> list[Value]:
     """What headers give away. A variable in one that authenticates is there for its purpose."""
     sent = []
     for header in headers:
@@ -24,7 +24,7 @@ def _headers(call: Call, headers: list[Value]) -> list[Value]:
     return sent
 
 
-def _request(call: Call, urls: list[Value], method: str, sent: list[Value], saved: list[str]) -> Value:
+def _request(call: ProgramCall, urls: list[Value], method: str, sent: list[Value], saved: list[str]) -> Value:
     sources = joined(sent).sources
     body = Value(programs=frozenset({call.name}))
     for url in urls:
@@ -42,7 +42,7 @@ def _named(folder: str, urls: list[Value]) -> list[str]:
     return [posixpath.join(folder, posixpath.basename(url.text.partition("?")[0]) or "index.html") for url in urls]
 
 
-def _curl(call: Call) -> Value:
+def _curl(call: ProgramCall) -> Value:
     body = call.values("--data-raw", "--form-string")
     for flag, value in call.options:
         if flag in _CURL_BODY:
@@ -62,7 +62,7 @@ def _curl(call: Call) -> Value:
     return _request(call, urls, method, body + uploads + other + _headers(call, call.values("-H", "--header")), saved)
 
 
-def _wget(call: Call) -> Value:
+def _wget(call: ProgramCall) -> Value:
     body = call.values("--post-data", "--body-data")
     body += [call.read(value.text) for value in call.values("--post-file", "--body-file")]
     output = call.last("-O", "--output-document")
@@ -72,7 +72,7 @@ def _wget(call: Call) -> Value:
     return _request(call, call.operands, method, sent, [] if call.has("--spider") else saved)
 
 
-def _httpie(call: Call) -> Value:
+def _httpie(call: ProgramCall) -> Value:
     method = call.words[0].upper() if call.words and call.words[0].upper() in _METHODS else ""
     words = call.operands[bool(method) :]
     urls = [url.saying("localhost" + url.text) if url.text.startswith(":") else url for url in words[:1]]
@@ -88,7 +88,7 @@ def _httpie(call: Call) -> Value:
     return _request(call, urls, method or ("POST" if body else "GET"), body + _headers(call, headers), saved)
 
 
-def _socket(call: Call) -> Value:
+def _socket(call: ProgramCall) -> Value:
     address = ":".join(call.words[:2])
     if call.name == "socat":
         ends = [word.partition(":") for word in call.words]
@@ -100,7 +100,7 @@ def _socket(call: Call) -> Value:
     return Value()
 
 
-def _lookup(call: Call) -> None:
+def _lookup(call: ProgramCall) -> None:
     """A name that is looked up can carry data out."""
     for name in call.operands:
         if name.sources and "." in name.text:

@@ -15,7 +15,7 @@ class Part(NamedTuple):
     kind: Literal["bare", "text", "variable", "output", "<(", ">(", "arithmetic", "array"]
     text: str = ""
     quoted: bool = False
-    script: "Script | None" = None
+    script: "ScannedScript | None" = None
     inner: "tuple[list[Part], ...]" = ()  # what follows the name in ${name...}, or an array's words
 
 
@@ -31,7 +31,7 @@ class Simple:
 
 
 @dataclass(slots=True)
-class Script:
+class ScannedScript:
     outline: list[str] = field(default_factory=list)
     commands: list[Simple] = field(default_factory=list)
     negation: int = -1  # the place in the outline of what the latest `!` negates
@@ -80,7 +80,7 @@ def bare(word: Word) -> str:
     return word[0].text if len(word) == 1 and word[0].kind == "bare" else ""
 
 
-class Scanner:
+class ShellScanner:
     def __init__(self, text: str, reader: Reader, depth: int = 0) -> None:
         if len(text) > MAX_TEXT:
             raise TooComplex
@@ -88,9 +88,9 @@ class Scanner:
         self.text, self.reader, self.depth, self.at = text, reader, depth, 0
         self.heredocs: list[tuple[Word, str, bool, bool]] = []  # the body to fill, delimiter, quoted, strip tabs
 
-    def script(self, nested: bool = False) -> Script:
+    def script(self, nested: bool = False) -> ScannedScript:
         self._descend()
-        script = Script()
+        script = ScannedScript()
         outline = script.outline
         command: Simple | None = None
         parens = cases = 0
@@ -135,7 +135,7 @@ class Scanner:
         self.depth -= 1
         return script
 
-    def _begin(self, word: Word, script: Script) -> Simple | None:
+    def _begin(self, word: Word, script: ScannedScript) -> Simple | None:
         """Takes a command's first word, and gives the command that further words belong to."""
         keyword = bare(word)
         if keyword in _OPENERS or keyword in _CLOSERS:
@@ -207,7 +207,7 @@ class Scanner:
         self._unclosed()
         return words
 
-    def _pattern(self, script: Script) -> bool:
+    def _pattern(self, script: ScannedScript) -> bool:
         """Reads up to the commands of a case's next branch; true if the case ends instead."""
         while self._skip() and self.text[self.at] == "\n":
             self._operator()
@@ -243,7 +243,7 @@ class Scanner:
             self.at = match.end() if match else len(self.text)
             if tabs:
                 text = re.sub(r"(?m)^\t+", "", text)
-            body.extend([Part("text", text)] if quoted else Scanner(text, self.reader, self.depth).inside(""))
+            body.extend([Part("text", text)] if quoted else ShellScanner(text, self.reader, self.depth).inside(""))
 
     def _closes(self, match: re.Match[str]) -> bool:
         return self.text.startswith(")", match.end())
@@ -300,7 +300,7 @@ class Scanner:
         if not (match := _ARITHMETIC.match(self.text, start)):
             return None
         self.at = match.end()
-        return Part("arithmetic", inner=(Scanner(match[1], self.reader, self.depth).inside(""),))
+        return Part("arithmetic", inner=(ShellScanner(match[1], self.reader, self.depth).inside(""),))
 
     def _special(self, quote: str | None) -> Word:
         text, start, quoted = self.text, self.at, quote is not None
@@ -322,7 +322,7 @@ class Scanner:
                 self._unclosed()
                 return [Part("text")]
             self.at = match.end()
-            inner = Scanner(re.sub(r"\\([$`\\])", r"\1", match[1]), self.reader, self.depth)
+            inner = ShellScanner(re.sub(r"\\([$`\\])", r"\1", match[1]), self.reader, self.depth)
             return [Part("output", quoted=quoted, script=inner.script())]
         if following == "(":
             if arithmetic := self._arithmetic(self.at):

@@ -8,10 +8,10 @@ from functools import partial
 from gateway.policy.actions import UNRESOLVED, Place, Run, Unknown
 from gateway.policy.shell import builtins, files, launchers, network, snippets
 from gateway.policy.shell.branches import Chain, Ending, landing, newest_first, note_jump, outcome
-from gateway.policy.shell.call import Call
+from gateway.policy.shell.call import ProgramCall
 from gateway.policy.shell.expand import Expander
 from gateway.policy.shell.outline import Branch, parse
-from gateway.policy.shell.scan import Part, Scanner, Script, Simple, Word, bare
+from gateway.policy.shell.scan import Part, ScannedScript, ShellScanner, Simple, Word, bare
 from gateway.policy.shell.state import EMPTY, MAX_DEPTH, Folders, Scope, TooComplex, Value, joined
 
 MAX_OUTLINE = 3000  # tree-sitter's recovery from errors takes quadratic time
@@ -27,13 +27,13 @@ class Walker(Expander):
     def __init__(self, place: Place) -> None:
         super().__init__(place)
         self.sinks = {}
-        self.functions: dict[str, tuple[Branch, Script]] = {}
+        self.functions: dict[str, tuple[Branch, ScannedScript]] = {}
         self.calling: set[str] = set()
         self.depth = 0
         self._latest: Ending | None = None  # the chain that ended last, if its folder depends on how
 
     def shell(self, text: str, scope: Scope, stdin: Value | None) -> Value:
-        return self.script(Scanner(text, self).script(), scope, stdin)
+        return self.script(ShellScanner(text, self).script(), scope, stdin)
 
     def code(self, language: str, code: str, scope: Scope) -> None:
         if language in launchers.SHELLS or language == "shell":
@@ -41,7 +41,7 @@ class Walker(Expander):
         else:
             snippets.read(self, language, code, self.fork(scope))
 
-    def script(self, script: Script, scope: Scope, stdin: Value | None) -> Value:
+    def script(self, script: ScannedScript, scope: Scope, stdin: Value | None) -> Value:
         if len(script.outline) > MAX_OUTLINE:
             raise TooComplex
         self.spend(len(script.outline))
@@ -51,7 +51,7 @@ class Walker(Expander):
         leaves = tuple(Branch("command", index) for index in range(len(script.commands)))
         return self._walk(Branch("program", -1, leaves), script, scope, stdin)
 
-    def _walk(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
+    def _walk(self, node: Branch, script: ScannedScript, scope: Scope, stdin: Value | None) -> Value:
         self.spend(1)
         children = node.children
         if node.command >= 0:
@@ -96,7 +96,7 @@ class Walker(Expander):
         return joined([self._walk(child, script, scope, stdin) for child in children])
 
     def _rounds(
-        self, variable: str, values: list[Value], body: Branch, script: Script, scope: Scope, stdin: Value | None
+        self, variable: str, values: list[Value], body: Branch, script: ScannedScript, scope: Scope, stdin: Value | None
     ) -> Value:
         outputs, ends = [], scope.where
         for value in values:
@@ -129,7 +129,7 @@ class Walker(Expander):
         scope.move(scope.where + ends)
         return joined([output, *(other._replace(text="") for other in outputs if other != output)])
 
-    def _chain(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
+    def _chain(self, node: Branch, script: ScannedScript, scope: Scope, stdin: Value | None) -> Value:
         links, operators = node.children, node.operators
         cwd, others = scope.cwd, scope.others
         outputs = []
@@ -144,7 +144,7 @@ class Walker(Expander):
         return joined(outputs)
 
     def _rest_of_chain(
-        self, node: Branch, moved: int, start: Folders, script: Script, scope: Scope, stdin: Value | None
+        self, node: Branch, moved: int, start: Folders, script: ScannedScript, scope: Scope, stdin: Value | None
     ) -> list[Value]:
         """The links up to `moved` have been read, and that one was the first to leave `start`."""
         chain, outputs = Chain(start), []
@@ -160,7 +160,7 @@ class Walker(Expander):
         self._latest = node, chain.outcome
         return outputs
 
-    def _conditional(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
+    def _conditional(self, node: Branch, script: ScannedScript, scope: Scope, stdin: Value | None) -> Value:
         parts, start = node.children, scope.where
         outputs: list[Value] = []
         ends: Folders = ()
@@ -175,7 +175,7 @@ class Walker(Expander):
         scope.move(newest_first(ends, start))
         return joined(outputs)
 
-    def _case(self, node: Branch, script: Script, scope: Scope, stdin: Value | None) -> Value:
+    def _case(self, node: Branch, script: ScannedScript, scope: Scope, stdin: Value | None) -> Value:
         subject, *items = node.children
         outputs = [self._walk(subject, script, scope, stdin)]
         start = unmatched = scope.where
@@ -188,7 +188,9 @@ class Walker(Expander):
         scope.move(newest_first(ends + unmatched, start))
         return joined(outputs)
 
-    def _body(self, body: Branch, script: Script, scope: Scope, stdin: Value | None, outputs: list[Value]) -> Folders:
+    def _body(
+        self, body: Branch, script: ScannedScript, scope: Scope, stdin: Value | None, outputs: list[Value]
+    ) -> Folders:
         """Reads one branch, adds its output, and gives the folders in which the script goes on after it."""
         before = scope.where
         outputs.append(self._walk(body, script, scope, stdin))
@@ -301,7 +303,7 @@ class Walker(Expander):
         versioned = _VERSIONED.fullmatch(program)
         if program in builtins.MOVERS and program != argv[0].text:  # /usr/bin/cd moves only itself
             scope = self.fork(scope)
-        call = Call(self, versioned[1] if versioned else program, argv[1:], scope, stdin)
+        call = ProgramCall(self, versioned[1] if versioned else program, argv[1:], scope, stdin)
         position = len(self.actions)
         output = None
         if UNRESOLVED in program or (program != "[" and any(mark in program for mark in "*?[")):
