@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from gateway.audit.findings import Audit, Declared, Finding
+from gateway.audit.findings import Audit, AuditFinding, Declared
 from gateway.store.library import Database
 
 
-def unused(db: Database, audit: Audit) -> Iterator[Finding]:
+def unused(db: Database, audit: Audit) -> Iterator[AuditFinding]:
     """Silent about a harness with no recorded session, since absence then shows nothing."""
     sessions = dict(db.execute("SELECT harness, count(*) FROM sessions GROUP BY harness").fetchall())
     routed = {name for (name,) in db.execute("SELECT server FROM pins UNION SELECT server FROM mcp_calls")}
@@ -18,7 +18,7 @@ def unused(db: Database, audit: Audit) -> Iterator[Finding]:
             if server.harness == harness and routed.isdisjoint(server.names):
                 message = f"This server never passed through the gateway in {span}."
                 fix = "Wrap it with `gateway mcp`, front it with `gateway start --mcp`, or remove it."
-                yield Finding.at(server.place, "unrouted", message, fix)
+                yield AuditFinding.at(server.place, "unrouted", message, fix)
         asked = db.execute(
             """SELECT DISTINCT name, coalesce(server, '') FROM tool_calls JOIN calls ON calls.id = tool_calls.call
             JOIN sessions ON sessions.id = calls.session WHERE sessions.harness = ?""",
@@ -33,7 +33,7 @@ def unused(db: Database, audit: Audit) -> Iterator[Finding]:
         for tool in audit.tools:
             if tool.harness == harness and not _was_used(tool, asked, served):
                 message = f"This tool is allowed, and was never used in {span}."
-                yield Finding.at(tool.place, "unused", message, "Remove the entry, unless you need it elsewhere.")
+                yield AuditFinding.at(tool.place, "unused", message, "Remove the entry, unless you need it elsewhere.")
 
 
 def _was_used(tool: Declared, asked: list[tuple[str, str]], served: list[tuple[str, str]]) -> bool:

@@ -50,7 +50,7 @@ def literal(text: str) -> str:
     """The text as it reads with no variable set: defaults stand, and other references become VARIABLE."""
     for _ in range(4):  # references nest
         text = re.sub(r"\$\{\w+\}", VARIABLE, text)
-        text = _DEFAULT.sub(lambda found: found[1] or VARIABLE, text)
+        text = _DEFAULT.sub(lambda default: default[1] or VARIABLE, text)
     return _REFERENCE.sub(VARIABLE, text)
 
 

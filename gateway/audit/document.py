@@ -3,23 +3,25 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import tree_sitter_javascript
+from tree_sitter import Language, Node, Parser
+
 from gateway.audit.credentials import holds_secret
-from gateway.audit.findings import Audit, Finding, Place
-from gateway.audit.layout import Layout
+from gateway.audit.findings import Audit, AuditFinding, KeyLocation
 from gateway.base.redact import MASK
 from gateway.base.userfiles import TomlFile
+from gateway.harnesses.audit import AuditLayout
+from gateway.harnesses.profile import Profile
 
 type Key = tuple[str | int, ...]
 
 _KINDS = {dict: "a table", list: "a list", str: "text", bool: "true or false"}
-_TOKEN = re.compile(r"""//.*|/\*[\s\S]*?\*/|"(?:[^"\\]|\\[\s\S])*"|'(?:[^'\\]|\\[\s\S])*'|[\n{}\[\],]|[\w$.+-]+""")
 _PLAIN_KEY = re.compile(r"[\w./~@*$-]*(?: \*)?")
 
 
@@ -39,16 +41,20 @@ class Document:
     text: str
     data: dict[str, Any]
     harness: str
-    layout: Layout
+    profile: Profile
+    layout: AuditLayout
     audit: Audit
 
     def each(self, patterns: list[str], *kinds: type) -> Iterator[tuple[Key, Any]]:
+        """The values under these keys that are of one of these types."""
         for pattern in patterns:
             steps = pattern.split(".")
             for depth in range(1, len(steps)):
                 for key, value in select(self.data, ".".join(steps[:depth])):
                     self.expect(key, value, dict)
-            yield from (found for found in select(self.data, pattern) if self.expect(*found, *kinds))
+            for key, value in select(self.data, pattern):
+                if self.expect(key, value, *kinds):
+                    yield key, value
 
     def texts(self, key: Key, value: Any) -> list[tuple[Key, str]]:
         items = enumerate(value) if self.expect(key, value, list) else ()
@@ -65,43 +71,49 @@ class Document:
         return isinstance(value, kinds)
 
     def report(self, key: Key, check: str, message: str, fix: str) -> None:
-        self.audit.findings.append(Finding.at(self.place(key), check, message, fix))
+        self.audit.findings.append(AuditFinding.at(self.place(key), check, message, fix))
 
-    def place(self, key: Key) -> Place:
+    def place(self, key: Key) -> KeyLocation:
         where = "".join(f"[{step}]" if isinstance(step, int) else f".{_shown(step)}" for step in key)
+        return KeyLocation(str(self.path), where.removeprefix("."), self._line_of(key))
+
+    def _line_of(self, key: Key) -> int:
         if self.layout.format == "toml":
-            line = TomlFile(str(self.path), self.text).line_of(key)
-        else:
-            line = next((self._lines[key[:size]] for size in range(len(key), 0, -1) if key[:size] in self._lines), 1)
-        return Place(str(self.path), where.removeprefix("."), line)
+            return TomlFile(str(self.path), self.text).line_of(key)
+        while key and key not in self._json_lines:
+            key = key[:-1]
+        return self._json_lines.get(key, 1)
 
     @cached_property
-    def _lines(self) -> dict[Key, int]:
-        """The JSON parsers keep no positions. The text is known to be valid."""
-        lines: dict[Key, int] = {}
-        path: list[str | int] = []
-        line, wants_key = 1, False
-        for token in _TOKEN.findall(self.text):
-            if token in ("}", "]"):
-                path, wants_key = path[:-1], False
-            elif token == "," and path:
-                wants_key = isinstance(path[-1], str)
-                path[-1] = path[-1] + 1 if isinstance(path[-1], int) else ""
-            elif token[0] not in "/\n":
-                if wants_key:
-                    path[-1] = token.strip("'\"")
-                    with suppress(ValueError):
-                        path[-1] = str(json.loads(token))
-                if wants_key or (path and isinstance(path[-1], int)):
-                    lines[tuple(path)] = line
-                wants_key = token == "{"
-                path += [""] if token == "{" else [0] if token == "[" else []
-            line += token.count("\n")
-        return lines
+    def _json_lines(self) -> dict[Key, int]:
+        """The JSON parsers keep no positions, so the text is read again as a JavaScript expression."""
+        tree = Parser(Language(tree_sitter_javascript.language())).parse(f"({self.text}\n)".encode())
+        return dict(_lines_within(tree.root_node, ()))
+
+
+def _lines_within(node: Node, key: Key) -> Iterator[tuple[Key, int]]:
+    children = [child for child in node.named_children if child.type != "comment"]
+    for index, child in enumerate(children):
+        inner_key = key
+        if node.type == "array":
+            inner_key = (*key, index)
+        elif child.type == "pair":
+            inner_key = (*key, _pair_name(child))
+        if inner_key != key:
+            yield inner_key, child.start_point[0] + 1
+        yield from _lines_within(child, inner_key)
+
+
+def _pair_name(pair: Node) -> str:
+    name = (pair.children[0].text or b"").decode()
+    try:
+        return str(json.loads(name))
+    except ValueError:  # bare, or in single quotes
+        return name.strip("'")
 
 
 def _shown(step: str) -> str:
     """A key can be a whole command line, as in a table of permissions: only its first word is safe to repeat."""
-    if not _PLAIN_KEY.fullmatch(step):
-        step = re.split(r"[^\w./~@*$-]", step)[0] + "..." if re.search(r"[:=]| -", step) else step
+    if not _PLAIN_KEY.fullmatch(step) and re.search(r"[:=]| -", step):
+        step = re.split(r"[^\w./~@*$-]", step)[0] + "..."
     return MASK if holds_secret("", step) else step

@@ -11,8 +11,8 @@ _CLEAR = re.compile(r"(?:http|ws)://(?:[^/\\?#]*@)?(\[[^\]]*\]|[^/\\?#:]*)", re.
 
 
 def is_plaintext(url: str) -> bool:
-    found = _CLEAR.match(literal(url).strip())
-    return found is not None and not _may_be_local(unquote(found[1]).lower().removesuffix("."))
+    address = _CLEAR.match(literal(url).strip())
+    return address is not None and not _may_be_local(unquote(address[1]).lower().removesuffix("."))
 
 
 def _may_be_local(host: str) -> bool:

@@ -17,14 +17,14 @@ CHECKS = {
 
 
 @dataclass(frozen=True)
-class Place:
+class KeyLocation:
     file: str
-    where: str
+    where: str  # the dotted key
     line: int
 
 
 @dataclass(frozen=True)
-class Finding:
+class AuditFinding:
     severity: str
     check: str
     file: str
@@ -34,7 +34,7 @@ class Finding:
     fix: str
 
     @classmethod
-    def at(cls, place: Place, check: str, message: str, fix: str) -> "Finding":
+    def at(cls, place: KeyLocation, check: str, message: str, fix: str) -> "AuditFinding":
         return cls(CHECKS[check][0], check, place.file, place.where, message, place.line, fix)
 
 
@@ -43,7 +43,7 @@ class Declared:
     """A server or an allowed tool, to look for in the recordings."""
 
     harness: str
-    place: Place
+    place: KeyLocation
     names: tuple[str, ...]  # any one counts; for tools they are globs
     server: str = ""  # set where the names are one server's own
     mcp_name: str = "{tool}"  # what the harness calls a server's tool
@@ -52,15 +52,20 @@ class Declared:
 @dataclass
 class Audit:
     files: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[AuditFinding] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # what could not be read
     servers: list[Declared] = field(default_factory=list)
     tools: list[Declared] = field(default_factory=list)
 
-    def ranked(self) -> list[Finding]:
+    def ranked(self) -> list[AuditFinding]:
         unique = dict.fromkeys(self.findings)
-        return sorted(unique, key=lambda found: (SEVERITIES.index(found.severity), found.file, found.line))
+        return sorted(unique, key=lambda finding: (SEVERITIES.index(finding.severity), finding.file, finding.line))
 
     def status(self) -> int:
-        severities = {found.severity for found in self.findings}
-        return 3 if self.problems else 2 if "high" in severities else 1 if "medium" in severities else 0
+        """The exit status."""
+        severities = {finding.severity for finding in self.findings}
+        if self.problems:
+            return 3
+        if "high" in severities:
+            return 2
+        return 1 if "medium" in severities else 0

@@ -7,16 +7,16 @@ from fnmatch import fnmatchcase
 
 from gateway.audit.document import Document, Key
 from gateway.audit.findings import Declared
-from gateway.audit.launchers import program
-from gateway.audit.layout import Rules
+from gateway.audit.runners import program
 from gateway.audit.servers import line_holds_secret, report_secret
 
 _ANY = ("", "*", "**", ":*", "domain:*")
 _HOST = re.compile(r"://[^\s*]|localhost|\w\.\w")
+_ALLOW_SINGLE_COMMANDS = "Allow single commands, such as the project's tests."
 
 
 @dataclass(frozen=True)
-class Rule:
+class PermissionRule:
     key: Key
     verdict: str
     tool: str
@@ -25,7 +25,7 @@ class Rule:
 
 def check(document: Document) -> None:
     _switches(document)
-    known = document.layout.rules
+    syntax = document.layout.rules
     rules = list(_rules(document))
     for position, rule in enumerate(rules):
         if line_holds_secret(rule.argument):
@@ -33,29 +33,32 @@ def check(document: Document) -> None:
         if rule.verdict != "allow":
             continue
         # In lists a denial wins; in a table, the last match does.
-        rivals = [later for later in rules[position + 1 :] if _table(later) == _table(rule)] if known.tables else rules
+        rivals = rules
+        if syntax.tables:
+            rivals = [later for later in rules[position + 1 :] if _table(later) == _table(rule)]
         if any(_overrides(rival, rule) for rival in rivals):
             continue
-        if reach := _reach(rule, known):
-            document.report(rule.key, "broad", f"This rule allows {reach[0]} without asking.", reach[1])
-        if rule.tool not in known.not_tools:
-            below = [f"{rule.tool}__*"] if re.fullmatch(known.whole_server, rule.tool) else []
-            names = (rule.tool, *known.covers.get(rule.tool, []), *below)
-            document.audit.tools.append(Declared(document.harness, document.place(rule.key), names, "", known.mcp_name))
+        _check_breadth(document, rule)
+        if rule.tool not in syntax.not_tools:
+            below = [f"{rule.tool}__*"] if syntax.is_whole_server(rule.tool) else []
+            names = (rule.tool, *syntax.covers.get(rule.tool, []), *below)
+            document.audit.tools.append(
+                Declared(document.harness, document.place(rule.key), names, "", syntax.mcp_name)
+            )
 
 
 def check_env_is_denied(documents: Sequence[Document]) -> None:
     """For one harness's files that apply together: a rule in any of them will do."""
-    known = documents[0].layout.rules
-    able = [document for document in documents if document.path.name not in known.no_rules_in]
-    if not known.read or not able:
+    syntax = documents[0].layout.rules
+    capable = [document for document in documents if document.path.name not in syntax.no_rules_in]
+    if not syntax.read or not capable:
         return
-    for rule in (rule for document in able for rule in _rules(document)):
+    for rule in (rule for document in capable for rule in _rules(document)):
         pattern = re.sub(r"^(?:\./|/+)?(?:\*\*/)?", "", rule.argument) or "*"
-        if rule.verdict == "deny" and fnmatchcase(known.read, rule.tool) and fnmatchcase(".env", pattern):
+        if rule.verdict == "deny" and fnmatchcase(syntax.read, rule.tool) and fnmatchcase(".env", pattern):
             return
-    key = tuple((known.deny or known.tables)[0].split("."))
-    able[0].report(key, "env-readable", "No rule denies reading .env.", known.deny_env)
+    key = tuple((syntax.deny or syntax.tables)[0].split("."))
+    capable[0].report(key, "env-readable", "No rule denies reading .env.", syntax.deny_env)
 
 
 def _switches(document: Document) -> None:
@@ -73,50 +76,57 @@ def _switches(document: Document) -> None:
                 document.report((*key, own[0]), switch.check, switch.message, switch.fix)
 
 
-def _rules(document: Document) -> Iterator[Rule]:
-    known = document.layout.rules
-    for verdict, places in (("allow", known.allow), ("deny", known.deny)):
+def _rules(document: Document) -> Iterator[PermissionRule]:
+    syntax = document.layout.rules
+    for verdict, places in (("allow", syntax.allow), ("deny", syntax.deny)):
         for key, items in document.each(places, list):
             for at, text in document.texts(key, items):
                 tool, _, argument = text.strip().partition("(")
-                yield Rule(at, verdict, tool.strip(), argument.removesuffix(")").strip())
-    for key, table in document.each(known.tables, dict, str):
+                yield PermissionRule(at, verdict, tool.strip(), argument.removesuffix(")").strip())
+    for key, table in document.each(syntax.tables, dict, str):
         if isinstance(table, str):
-            yield Rule(key, table, "*", "")
+            yield PermissionRule(key, table, "*", "")
             continue
         for tool, value in table.items():
             if isinstance(value, str):
-                yield Rule((*key, tool), value, tool, "")
+                yield PermissionRule((*key, tool), value, tool, "")
             elif document.expect((*key, tool), value, dict, str):
-                for argument, said in value.items():
-                    if document.expect((*key, tool, argument), said, str):
-                        yield Rule((*key, tool, argument), said, tool, argument)
+                for argument, verdict in value.items():
+                    if document.expect((*key, tool, argument), verdict, str):
+                        yield PermissionRule((*key, tool, argument), verdict, tool, argument)
 
 
-def _table(rule: Rule) -> Key:
+def _table(rule: PermissionRule) -> Key:
     return rule.key[: -2 if rule.argument else -1]
 
 
-def _overrides(rival: Rule, rule: Rule) -> bool:
+def _overrides(rival: PermissionRule, rule: PermissionRule) -> bool:
     return rival.verdict != "allow" and rival.tool in ("*", rule.tool) and rival.argument in (*_ANY, rule.argument)
 
 
-def _reach(rule: Rule, known: Rules) -> tuple[str, str] | None:
-    """What a broad rule allows, and the fix. The rule's own text may hold a secret, so it is never quoted."""
+def _check_breadth(document: Document, rule: PermissionRule) -> None:
+    """The rule's own text may hold a secret, so it is never quoted."""
+
+    def report(allowed: str, fix: str) -> None:
+        document.report(rule.key, "broad", f"This rule allows {allowed} without asking.", fix)
+
+    syntax = document.layout.rules
+    names = {rule.tool, *syntax.covers.get(rule.tool, [])}
+    tools = [spec for spec in document.profile.tools if names.intersection(spec.names)]
+    is_shell = any(spec.shell for spec in tools)
     if rule.argument in _ANY:
         if rule.tool == "*":
-            return "every tool", "Allow single tools and commands."
-        if rule.tool in known.shell:
-            return "any shell command", "Allow single commands, such as the project's tests."
-        if rule.tool in known.fetch:
-            return "fetching any URL", "Allow single domains, or let the harness ask."
-        if re.fullmatch(known.whole_server, rule.tool):
-            return "every tool of an MCP server", "Allow its tools by name."
-    elif rule.tool in known.shell and (known.prefixes or "*" in rule.argument):
+            report("every tool", "Allow single tools and commands.")
+        elif is_shell:
+            report("any shell command", _ALLOW_SINGLE_COMMANDS)
+        elif any(spec.fetch for spec in tools):
+            report("fetching any URL", "Allow single domains, or let the harness ask.")
+        elif syntax.is_whole_server(rule.tool):
+            report("every tool of an MCP server", "Allow its tools by name.")
+    elif is_shell and (syntax.prefixes or "*" in rule.argument):
         first, _, rest = rule.argument.partition("*")[0].rstrip(": ").partition(" ")
         name = program(first)
         if name in ("curl", "wget") and not _HOST.search(rest):
-            return f"{name} with any argument", "Allow the exact command, or let the harness ask."
-        if name in ("sh", "bash", "zsh") and rest in ("", "-c"):
-            return f"any shell command, through {name},", "Allow single commands, such as the project's tests."
-    return None
+            report(f"{name} with any argument", "Allow the exact command, or let the harness ask.")
+        elif name in ("sh", "bash", "zsh") and rest in ("", "-c"):
+            report(f"any shell command, through {name},", _ALLOW_SINGLE_COMMANDS)

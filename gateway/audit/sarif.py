@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gateway.audit.findings import CHECKS, Audit, Finding
+from gateway.audit.findings import CHECKS, Audit, AuditFinding
 
 _LEVELS = {"high": "error", "medium": "warning", "low": "note"}
 
@@ -23,7 +23,7 @@ def sarif(audit: Audit) -> dict[str, Any]:
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
 
 
-def _result(finding: Finding) -> dict[str, Any]:
+def _result(finding: AuditFinding) -> dict[str, Any]:
     path = Path(finding.file).absolute()
     inside = path.is_relative_to(Path.cwd())
     uri = quote(path.relative_to(Path.cwd()).as_posix(), errors="surrogateescape") if inside else path.as_uri()

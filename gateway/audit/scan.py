@@ -1,95 +1,113 @@
 """Finding the files to audit, and running every check on each."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gateway.audit import permissions, servers
 from gateway.audit.document import Document, select
 from gateway.audit.findings import Audit
-from gateway.audit.layout import Layout, load_layouts
 from gateway.base.errors import UserError
+from gateway.base.paths import home
 from gateway.base.userfiles import read_text
 from gateway.harnesses import configfiles
-from gateway.harnesses.recipe import Format
+from gateway.harnesses.profile import load_profiles
+from gateway.harnesses.recipe import Format, Recipe
+from gateway.harnesses.settings import Settings
 
-type Files = list[tuple[Path, str]]  # with the harness, where the path tells it
+
+class _SettingsFile(NamedTuple):
+    path: Path
+    harness: str  # empty where the path does not tell
 
 
 def scan(paths: Sequence[Path], user_env: Mapping[str, str] | None = None) -> Audit:
     """With `user_env`, the user's own files are read too."""
-    audit, layouts = Audit(), load_layouts()
-    groups = [_files(path, layouts, audit) for path in paths]
+    auditor = _Auditor()
+    for path in paths:
+        auditor.check(auditor.project_files(path))
     if user_env is not None:
-        own = [(file, name) for name, layout in layouts.items() for file in layout.user_files(user_env)]
-        groups.append(_present(own, audit))
-    seen: set[tuple[str, str]] = set()
-    for group in groups:
-        read: dict[str, list[Document]] = {}
-        for path, harness in group:
-            if (identity := (os.path.realpath(path), harness)) in seen:
+        auditor.check(auditor.user_files(user_env))
+    return auditor.audit
+
+
+class _Auditor:
+    def __init__(self) -> None:
+        self.audit = Audit()
+        self._seen: set[tuple[str, str]] = set()
+        self._profiles = load_profiles()
+        try:
+            # A user's profile with no [audit] leaves the audit to the built-in one that it replaces.
+            self._profiles |= {name: profile for name, profile in load_profiles(home()).items() if profile.audit}
+        except UserError as error:
+            self.audit.problems.append(str(error))
+        self._layouts = {name: profile.audit for name, profile in self._profiles.items() if profile.audit}
+
+    def project_files(self, path: Path) -> list[_SettingsFile]:
+        usual = [_SettingsFile(Path(file), name) for name, layout in self._layouts.items() for file in layout.project]
+        absolute = Path(os.path.abspath(path))
+        if not os.path.isdir(path):
+            return [_SettingsFile(path, next((name for file, name in usual if absolute.match(str(file))), ""))]
+        files = [_SettingsFile(path / file, name) for file, name in usual]
+        # The folder may itself be a project's .claude or the like.
+        files += [_SettingsFile(path / file.name, name) for file, name in usual if file.parent.name == absolute.name]
+        return [file for file in files if self._exists(file.path)]
+
+    def user_files(self, env: Mapping[str, str]) -> list[_SettingsFile]:
+        files = []
+        for name, layout in self._layouts.items():
+            settings = Settings(Recipe(values=self._profiles[name].launch.values), [], env, Path())
+            files += [_SettingsFile(settings.path(text), name) for text in map(settings.fill, layout.user) if text]
+        return [file for file in files if self._exists(file.path)]
+
+    def check(self, files: list[_SettingsFile]) -> None:
+        """These files apply together."""
+        by_harness: dict[str, list[Document]] = {}
+        for path, harness in files:
+            identity = (os.path.realpath(path), harness)
+            if identity in self._seen:
                 continue
-            seen.add(identity)
+            self._seen.add(identity)
             try:
-                document = _read(path, harness, layouts, audit)
-                audit.files.append(str(path))
+                document = self._read(path, harness)
+                self.audit.files.append(str(path))
                 permissions.check(document)
                 servers.check(document)
-                read.setdefault(document.harness, []).append(document)
+                by_harness.setdefault(document.harness, []).append(document)
             except UserError as error:
-                audit.problems.append(str(error))
+                self.audit.problems.append(str(error))
             except RecursionError:
-                audit.problems.append(f"{path} is nested too deeply.")
-        for documents in read.values():
+                self.audit.problems.append(f"{path} is nested too deeply.")
+        for documents in by_harness.values():
             permissions.check_env_is_denied(documents)
-    return audit
 
-
-def _files(path: Path, layouts: dict[str, Layout], audit: Audit) -> Files:
-    known = [(file, name) for name, layout in layouts.items() for file in layout.project]
-    whole = Path(os.path.abspath(path))
-    if not os.path.isdir(path):
-        return [(path, next((name for file, name in known if whole.match(file)), ""))]
-    files = [(path / file, name) for file, name in known]
-    files += [(path / Path(file).name, name) for file, name in known if Path(file).parent.name == whole.name != ""]
-    return _present(files, audit)
-
-
-def _present(files: Files, audit: Audit) -> Files:
-    found = []
-    for path, harness in files:
+    def _exists(self, path: Path) -> bool:
         try:
             path.lstat()
-            found.append((path, harness))
         except (FileNotFoundError, NotADirectoryError):
-            pass
+            return False
         except OSError as error:
-            audit.problems.append(f"Cannot read {path}: {error.strerror}.")
-    return found
+            self.audit.problems.append(f"Cannot read {path}: {error.strerror}.")
+            return False
+        return True
 
-
-def _read(path: Path, harness: str, layouts: dict[str, Layout], audit: Audit) -> Document:
-    if os.path.exists(path) and not configfiles.is_file(path):  # a pipe or a device might never end
-        raise UserError(f"Cannot read {path}: it is not a regular file.")
-    text = read_text(path)
-    format: Format = layouts[harness].format if harness else "toml" if ".toml" in path.name.lower() else "json"
-    try:
+    def _read(self, path: Path, harness: str) -> Document:
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device might never end
+            raise UserError(f"Cannot read {path}: it is not a regular file.")
+        text = read_text(path)
+        format: Format = "toml" if ".toml" in path.name.lower() else "json"
+        if harness:
+            format = self._layouts[harness].format
         data = configfiles.parse(text, format, str(path))
-    except UserError as error:
-        # The TOML parser's own words can quote the file, so only its position is kept.
-        if cause := re.search(r" is not valid TOML \(.*?(?:at line (\d+), column \d+\))?\)\.$", str(error)):
-            line = cause[1] or text.rstrip("\n").count("\n") + 1
-            raise UserError(f"{path}:{line} is not valid TOML.") from None
-        raise
-    harness = harness or _guess(path, data, {name: each for name, each in layouts.items() if each.format == format})
-    return Document(path, text, data, harness, layouts[harness], audit)
+        harness = harness or self._guess_harness(path, data, format)
+        return Document(path, text, data, harness, self._profiles[harness], self._layouts[harness], self.audit)
 
-
-def _guess(path: Path, data: dict[str, Any], layouts: dict[str, Layout]) -> str:
-    scores = {name: sum(any(select(data, mark)) for mark in layout.marks) for name, layout in layouts.items()}
-    best = max(scores, key=lambda name: scores[name])
-    if data and not scores[best]:
-        raise UserError(f"Cannot tell which harness {path} is for: it has neither a known name nor a known key.")
-    return best
+    def _guess_harness(self, path: Path, data: dict[str, Any], format: Format) -> str:
+        scores = {}
+        for name, layout in self._layouts.items():
+            if layout.format == format:
+                scores[name] = sum(any(select(data, mark)) for mark in layout.marks)
+        if not scores or (data and not any(scores.values())):
+            raise UserError(f"Cannot tell which harness {path} is for: it has neither a known name nor a known key.")
+        return max(scores, key=lambda name: scores[name])

@@ -4,8 +4,8 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from gateway.audit import launchers
-from gateway.audit.credentials import holds_secret, secret_words
+from gateway.audit import runners
+from gateway.audit.credentials import holds_secret, literal, secret_words
 from gateway.audit.document import Document, Key
 from gateway.audit.endpoints import is_plaintext
 from gateway.audit.findings import Declared
@@ -32,14 +32,14 @@ def report_secret(document: Document, key: Key) -> None:
 
 
 def line_holds_secret(line: str) -> bool:
-    return any(list(secret_words(command)) for command in launchers.split(line))
+    return any(list(secret_words(command)) for command in runners.split(line))
 
 
 def _server(document: Document, key: Key, server: dict[str, Any]) -> None:
     keys = document.layout.servers
     for name in keys.tables:
         document.expect((*key, name), server.get(name), dict)
-    for name in keys.urls:
+    for name in document.profile.launch.mcp.urls:
         if document.expect((*key, name), server.get(name), str):
             _endpoint(document, (*key, name), server[name])
     _values(document, key, {name: value for name, value in server.items() if name not in ("command", "args")})
@@ -57,7 +57,8 @@ def _server(document: Document, key: Key, server: dict[str, Any]) -> None:
 
 def _launch(document: Document, key: Key, server: dict[str, Any]) -> list[str]:
     """Returns the names that a `gateway mcp` wrapper records the server under."""
-    at, command = (*key, "command"), server.get("command")
+    at = (*key, "command")
+    command = server.get("command")
     placed: list[tuple[Key, str]] = []
     if document.expect(at, command, str, list):
         placed = [(at, command)] if isinstance(command, str) else document.texts(at, command)
@@ -68,23 +69,26 @@ def _launch(document: Document, key: Key, server: dict[str, Any]) -> list[str]:
         if position in secret or (" " in word and line_holds_secret(word)):
             report_secret(document, where)
     names = []
-    for inner in launchers.commands(words):
-        if loose := launchers.unpinned(inner):
-            message = f"{loose[0]} fetches this server with no exact version or digest, so its code can change unseen."
-            document.report(key, "unpinned", message, f"Pin it with {loose[1]}.")
+    for inner in runners.commands(words):
+        if pin := runners.missing_pin(inner):
+            runner = runners.program(literal(inner[0]))
+            message = f"{runner} fetches this server with no exact version or digest, so its code can change unseen."
+            document.report(key, "unpinned", message, f"Pin it with {pin}.")
         if any(_BRIDGE.search(word) for word in inner):
             for word in inner:
                 where = next((where for where, whole in placed if word in whole), key)
                 _endpoint(document, where, re.sub(r"^--[\w-]+=", "", word))
-        if ("gateway", "mcp") in pairwise(map(launchers.program, inner)):
+        if ("gateway", "mcp") in pairwise(map(runners.program, inner)):
             parts = [part for word in inner for part in word.split("=", 1)]
             names += [name for flag, name in pairwise(parts) if flag == "--name"][:1]
     return names
 
 
 def _values(document: Document, key: Key, value: Any) -> None:
-    if isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for step, inner in value.items():
             _values(document, (*key, step), inner)
     elif isinstance(value, str | int) and holds_secret(str(key[-1]), str(value)):
         report_secret(document, key)

@@ -42,6 +42,11 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def toml_error_line(error: tomllib.TOMLDecodeError, text: str) -> int:
+    position = re.search(r" \(at line (\d+), column \d+\)$", str(error))
+    return int(position[1]) if position else text.rstrip("\n").count("\n") + 1
+
+
 @dataclass(frozen=True)
 class TomlFile:
     name: str
@@ -55,9 +60,7 @@ class TomlFile:
         try:
             return tomllib.loads(self.text)
         except tomllib.TOMLDecodeError as error:
-            found = re.search(r" \(at line (\d+)", str(error))
-            line = found[1] if found else self.text.rstrip("\n").count("\n") + 1
-            raise UserError(f"{self.name}:{line}: not valid TOML: {error}") from None
+            raise UserError(f"{self.name}:{toml_error_line(error, self.text)}: not valid TOML: {error}") from None
         except RecursionError:
             raise UserError(f"{self.name}: not valid TOML: nested too deeply") from None
 

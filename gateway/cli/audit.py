@@ -13,6 +13,7 @@ from gateway.audit.findings import SEVERITIES, Audit
 from gateway.audit.sarif import sarif
 from gateway.audit.scan import scan
 from gateway.base.errors import UserError, printable
+from gateway.base.units import plural
 from gateway.cli.output import json_option, print_json, reading
 
 _COLOURS = {"high": "red", "medium": "yellow", "low": "cyan"}
@@ -49,13 +50,13 @@ def command(paths: tuple[str, ...], user: bool, as_json: bool, as_sarif: bool, f
 
 def _print(audit: Audit) -> None:
     findings = audit.ranked()
-    for found in findings:
-        label = click.style(f"{found.severity} {found.check}", fg=_COLOURS[found.severity], bold=True)
-        click.echo(f"{printable(found.file)}:{found.line}: {label}: {printable(found.where)}")
-        click.echo(f"    {printable(found.message)}\n    Fix: {printable(found.fix)}\n")
-    counts = Counter(found.severity for found in findings)
+    for finding in findings:
+        label = click.style(f"{finding.severity} {finding.check}", fg=_COLOURS[finding.severity], bold=True)
+        click.echo(f"{printable(finding.file)}:{finding.line}: {label}: {printable(finding.where)}")
+        click.echo(f"    {printable(finding.message)}\n    Fix: {printable(finding.fix)}\n")
+    counts = Counter(finding.severity for finding in findings)
     if audit.files:
-        tally = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES)
-        click.echo(f"{len(audit.files)} file{'' if len(audit.files) == 1 else 's'} read: {tally}.")
+        by_severity = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES)
+        click.echo(f"{plural(len(audit.files), 'file')} read: {by_severity}.")
     elif not audit.problems:
-        click.echo("No harness settings found. Name a project folder or a file, or add --user.")
+        click.echo("No harness settings finding. Name a project folder or a file, or add --user.")

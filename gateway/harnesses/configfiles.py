@@ -2,13 +2,14 @@
 
 import io
 import json
+import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from gateway.base.errors import UserError
-from gateway.base.userfiles import read_text
+from gateway.base.userfiles import read_text, toml_error_line
 from gateway.harnesses.recipe import Format
 
 type Table = dict[str, Any]
@@ -21,13 +22,19 @@ def parse(text: str, format: Format, name: str) -> Table:
         data = _parse(text, format) if text.strip() else None
     except Exception as error:  # each parser has its own kinds
         # Their messages may quote the line, and the line may hold a key.
-        mark = getattr(error, "problem_mark", None)
-        line = mark.line + 1 if mark else getattr(error, "lineno", None)
-        cause = f" ({error})" if isinstance(error, tomllib.TOMLDecodeError) else ""
-        raise UserError(f"{name}{f':{line}' if line else ''} is not valid {format.upper()}{cause}.") from None
+        line = _error_line(error, text)
+        raise UserError(f"{name}{f':{line}' if line else ''} is not valid {format.upper()}.") from None
     if not isinstance(data, dict | None):
         raise UserError(f"{name} should hold a table of settings.")
     return data or {}
+
+
+def _error_line(error: Exception, text: str) -> int | None:
+    if isinstance(error, tomllib.TOMLDecodeError):
+        return toml_error_line(error, text)
+    if mark := getattr(error, "problem_mark", None):  # YAML's
+        return int(mark.line) + 1
+    return getattr(error, "lineno", None)
 
 
 def _parse(text: str, format: Format) -> Any:
@@ -68,15 +75,8 @@ def read(path: Path, format: Format, include: str = "", depth: int = 0) -> Table
 
     if depth > _MAX_INCLUDES:
         raise UserError(f"{path} includes itself.")
-    data = parse(read_text(path), format, str(path)) if is_file(path) else {}
+    data = parse(read_text(path), format, str(path)) if os.path.isfile(path) else {}
     return expand(data) if include else data
-
-
-def is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:
-        return False
 
 
 def merged(lower: Table, upper: Table) -> Table:

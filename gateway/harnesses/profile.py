@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from gateway.base.errors import UserError, suggestion
 from gateway.base.userfiles import Strict, TomlFile
+from gateway.harnesses.audit import AuditLayout
 from gateway.harnesses.command import program_at, program_name
 from gateway.harnesses.recipe import Recipe
 from gateway.harnesses.turns import Turns
@@ -55,6 +56,7 @@ class Profile(Strict):
     turns: Turns = Turns()
     prompt: Dialect = Dialect()
     launch: Recipe = Recipe()
+    audit: AuditLayout | None = None
     tools: list[ToolSpec] = Field(default=[])
     # A function that a free-form tool's description declares -> the script that runs $command through it.
     script_shells: dict[str, str] = Field(default={})

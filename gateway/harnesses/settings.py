@@ -97,7 +97,7 @@ class Settings:
             return "" if not found else "table" if isinstance(found, dict | list) else str(found)
         if kind in ("file", "parent") and name:
             path = self.path(name.translate(_SHOW))
-            return str(path.parent) if kind == "parent" else str(path) if configfiles.is_file(path) else ""
+            return str(path.parent) if kind == "parent" else str(path) if os.path.isfile(path) else ""
         if kind == "upper":
             return re.sub(r"\W", "_", name).upper()
         if kind == "read":
@@ -132,7 +132,7 @@ class Settings:
         names = [self.fill(name) for name in ([layer.file] if isinstance(layer.file, str) else layer.file)]
         found: list[str] = []
         for folder in (self.cwd, *self.cwd.parents):
-            found += [str(folder / name) for name in names if name and configfiles.is_file(folder / name)]
+            found += [str(folder / name) for name in names if name and os.path.isfile(folder / name)]
             if layer.upward == "all" and os.path.exists(folder / ".git"):
                 break
         return found[:1] if layer.upward == "nearest" else found[::-1]

@@ -1,6 +1,7 @@
 """Hand changed settings to a harness without touching the user's files."""
 
 import json
+import os
 import re
 from contextlib import ExitStack
 from itertools import count
@@ -40,7 +41,7 @@ def lay_over(
         return
     given = list((lists if overlay.adds else flags)(argv, overlay.flag))
     for flag in given:
-        if not flag.value.lstrip().startswith("{") and not configfiles.is_file(settings.path(flag.value)):
+        if not flag.value.lstrip().startswith("{") and not os.path.isfile(settings.path(flag.value)):
             raise UserError(f"{overlay.flag[0]}: there is no file {settings.path(flag.value)}.")
     data = settings.load(settings.fill(overlay.start), overlay.format)
     data |= {key: filled for key, value in overlay.extra.items() if (filled := settings.fill(value))}

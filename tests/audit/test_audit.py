@@ -240,3 +240,55 @@ def test_a_settings_folder_under_an_unknown_user_is_absent(tmp_path, monkeypatch
     monkeypatch.setenv("HOME", str(tmp_path))
     audit = scan([], {"CODEX_HOME": "~no-such-user/codex"})
     assert (audit.files, audit.problems) == ([], [])
+
+
+@pytest.fixture
+def profiles(project, monkeypatch):
+    monkeypatch.setenv("GATEWAY_HOME", str(project / "home"))
+    return project / "home/harnesses"
+
+
+MY_AGENT = """title = "My agent"
+tools = [{ names = "run", shell = "command" }]
+[launch]
+values = { home = ["{env:MY_HOME}", "~"] }
+mcp.urls = ["address"]
+[audit]
+format = "toml"
+project = [".my-agent.toml"]
+user = ["{home}/mine.toml"]
+servers.at = ["servers"]
+rules.allow = ["allow"]
+switches = [{ within = [""], when = { yolo = true }, message = "Nothing is asked.", fix = "Remove yolo." }]
+"""
+
+
+def test_a_users_profile_adds_a_harness_to_the_audit(project, profiles):
+    write(profiles / "my-agent.toml", MY_AGENT)
+    write(project / ".my-agent.toml", {"allow": ["run"], "servers": {"web": {"address": "http://tools.test"}}})
+    write(project / "elsewhere/mine.toml", {"yolo": True})
+    audit = scan([project], {"HOME": str(project / "me"), "MY_HOME": str(project / "elsewhere")})
+    assert {(finding.check, finding.where) for finding in audit.findings} == {
+        ("broad", "allow[0]"),
+        ("plaintext", "servers.web.address"),
+        ("bypass", "yolo"),
+    }
+
+
+def test_a_replacement_profile_with_no_audit_table_changes_no_finding(project, profiles):
+    write(project / GEMINI, {"tools": {"allowed": ["ShellTool"]}, "mcpServers": {"a": {"httpUrl": "http://a.test"}}})
+    before = scan([project])
+    write(profiles / "gemini-cli.toml", 'title = "My Gemini"')
+    assert scan([project]) == before
+    assert {finding.check for finding in before.findings} == {"broad", "plaintext", "all-tools"}
+
+
+@pytest.mark.parametrize(
+    "line", ["rules.read = 'Read'", "rules.mcp_name = '{name}'", "rules.whole_server = '('", "mark = []"]
+)
+def test_a_bad_audit_table_is_a_problem_and_the_rest_is_audited(project, profiles, line):
+    write(profiles / "mine.toml", f'title = "Mine"\n[audit]\n{line}\n')
+    write(project / ".mcp.json", {"enableAllProjectMcpServers": True})
+    audit = scan([project])
+    assert "mine.toml:3: audit." in audit.problems[0]
+    assert ([finding.check for finding in audit.findings], audit.status()) == (["bypass"], 3)

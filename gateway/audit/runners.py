@@ -27,7 +27,9 @@ _EXACT = {
 _EXAMPLES = {"python": "NAME==1.2.3", "image": "IMAGE@sha256:DIGEST", "go": "MODULE@v1.2.3"}
 
 
-class Launcher(Strict):
+class Runner(Strict):
+    """A program that fetches a package and runs it. runners.toml explains the keys."""
+
     commands: list[str]
     kind: Literal["npm", "deno", "python", "go", "image"]
     valued: str = ""
@@ -44,32 +46,37 @@ class Launcher(Strict):
         return last in f"{self.valued} {self.package} {self.extra}".split()
 
     def fetched(self, words: Sequence[str]) -> list[str] | None:
-        """None where the words are not this launcher's."""
-        path, named, extra = [program(words[0])], [], []
+        """None where the words are not this runner's."""
+        path = [program(words[0])]
+        named = []
+        extra = []
         rest = iter(words[1:])
         for word in rest:
             if word.startswith("-"):
                 flag, equals, value = word.partition("=")
                 if flag in self.offline.split():
                     return []
-                value = next(rest, "") if not equals and self.takes_value(flag) else value
-                named += [value] if flag in self.package.split() else []
-                extra += re.split(r",(?=[A-Za-z])(?![^\[]*\])", value) if flag in self.extra.split() else []
+                if not equals and self.takes_value(flag):
+                    value = next(rest, "")
+                if flag in self.package.split():
+                    named.append(value)
+                if flag in self.extra.split():
+                    extra += re.split(r",(?=[A-Za-z])(?![^\[]*\])", value)
             elif " ".join(path) in self.commands:
-                return (named or ([] if self.runs_local else [word])) + extra
+                return named + extra if named or self.runs_local else [word, *extra]
             else:
                 path.append(word)
         return named + extra if " ".join(path) in self.commands else None
 
 
-class _Known(Strict):
+class _RunnersFile(Strict):
     wrappers: dict[str, str]
-    launchers: list[Launcher]
+    runners: list[Runner]
 
 
 @cache
-def _known() -> _Known:
-    return TomlFile.read(Path(__file__).with_name("launchers.toml")).load(_Known)
+def _runners_file() -> _RunnersFile:
+    return TomlFile.read(Path(__file__).with_name("runners.toml")).load(_RunnersFile)
 
 
 def program(word: str) -> str:
@@ -79,39 +86,42 @@ def program(word: str) -> str:
 def split(script: str) -> list[list[str]]:
     """The commands of a script, roughly: a wrong guess costs a finding, and runs nothing."""
     reader = shlex.shlex(script.replace("\\\n", " ").replace("\n", " ; "), posix=True, punctuation_chars=";&|()")
-    reader.whitespace_split, reader.commenters = True, ""
-    reader.escape = "" if re.search(r"[A-Za-z]:\\", script) else reader.escape
+    reader.whitespace_split = True
+    reader.commenters = ""
+    if re.search(r"[A-Za-z]:\\", script):  # a Windows path
+        reader.escape = ""
     try:
         words = list(reader)
     except ValueError:
         words = script.split()
-    found: list[list[str]] = [[]]
+    pieces: list[list[str]] = [[]]
     for word in words:
         if word and not word.strip(";&|()"):
-            found.append([])
+            pieces.append([])
         else:
-            found[-1].append(word)
-    return [command for command in found if command]
+            pieces[-1].append(word)
+    return [command for command in pieces if command]
 
 
 def commands(words: Sequence[str], depth: int = 0) -> Iterator[list[str]]:
     """A command, and those that it wraps."""
     if not words or depth > _MAX_DEPTH:
         return
-    name, rest = program(words[0]), list(words[1:])
+    name = program(words[0])
+    rest = list(words[1:])
     inner: list[list[str]] = []
     if re.match(r"\w+=", words[0]):
         inner = [rest]
-    elif name in _known().wrappers:
+    elif name in _runners_file().wrappers:
         while rest and rest[0].startswith("-"):
-            rest = rest[2 if rest[0] in _known().wrappers[name].split() else 1 :]
+            rest = rest[2 if rest[0] in _runners_file().wrappers[name].split() else 1 :]
         inner = [rest]
     elif name in _SHELLS:
-        script = next((rest[at + 1 :] for at, word in enumerate(rest) if _SCRIPT_FLAG.fullmatch(word)), [])
-        inner = [script] if script else []
+        inner = [next((rest[at + 1 :] for at, word in enumerate(rest) if _SCRIPT_FLAG.fullmatch(word)), [])]
     elif " " in words[0] and not _SPACED_PATH.fullmatch(words[0]):
         inner = split(words[0])
-        inner = [*inner[:-1], [*inner[-1], *rest]] if inner else []
+        if inner:
+            inner[-1] += rest
     else:
         yield list(words)
         if "--" in rest:
@@ -120,12 +130,12 @@ def commands(words: Sequence[str], depth: int = 0) -> Iterator[list[str]]:
         yield from commands(command, depth + 1)
 
 
-def unpinned(command: Sequence[str]) -> tuple[str, str] | None:
-    """The launcher's name and the form to use, where it may fetch something different tomorrow."""
+def missing_pin(command: Sequence[str]) -> str | None:
+    """The form to use, where a command may fetch something different tomorrow."""
     words = [literal(word) for word in command]
-    for launcher in _known().launchers:
-        for spec in launcher.fetched(words) or []:
-            if not (_LOCAL.match(spec) or _COMMIT.search(spec) or re.fullmatch(_EXACT[launcher.kind], spec)):
+    for runner in _runners_file().runners:
+        for spec in runner.fetched(words) or []:
+            if not (_LOCAL.match(spec) or _COMMIT.search(spec) or re.fullmatch(_EXACT[runner.kind], spec)):
                 git = re.search(r"git\+|git://|git@|github:", spec)
-                return program(words[0]), "a full commit hash" if git else _EXAMPLES.get(launcher.kind, "NAME@1.2.3")
+                return "a full commit hash" if git else _EXAMPLES.get(runner.kind, "NAME@1.2.3")
     return None
