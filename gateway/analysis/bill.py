@@ -1,13 +1,17 @@
-"""One call's cost by bill line. A `call` is an element of `gateway calls --json`."""
+"""One call's cost by bill line."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from math import ulp
+from statistics import median
+from typing import TypedDict
 
 from gateway.analysis.detail import context_parts
+from gateway.analysis.report_json import Counts
+from gateway.base.units import share
 from gateway.meter.prices import nested
-from gateway.store.database import Row
+from gateway.store.rows import CallRecord
 from gateway.wire.view import Usage
 
 LINES = ("system", "tools", "wrappers", "conversation", "reasoning", "tool_results", "output", "other")
@@ -15,45 +19,68 @@ LINE_OF = {part: part for part in ("tools", "system", "wrappers", "reasoning", "
 LINE_OF |= dict.fromkeys(("user", "assistant", "tool_calls", "media"), "conversation") | {"unseen": "other"}
 
 
-def bands(call: Row) -> list[int]:
+class Charge(TypedDict):
+    """The keys of a call's record that say what it cost."""
+
+    cost: float | None
+    cost_usd: float | None
+    currency: str | None
+
+
+def tokens(counts: Counts) -> int:
+    return (counts["input_tokens"] or 0) + (counts["output_tokens"] or 0)
+
+
+def cache_hit_rate(calls: Sequence[CallRecord]) -> float | None:
+    """Over the calls whose provider says what it read from the cache."""
+    known = [call for call in calls if call["cache_read_tokens"] is not None]
+    return share(
+        sum(call["cache_read_tokens"] or 0 for call in known), sum(call["input_tokens"] or 0 for call in known)
+    )
+
+
+def bands(call: CallRecord) -> list[int]:
     """The input in the order that a cache lays it out: read, written for long, written, fresh."""
-    usage = Usage(*(call[f"{key}_tokens"] for key in ("input", "cache_read", "cache_write", "cache_write_long")))
+    usage = Usage(
+        call["input_tokens"], call["cache_read_tokens"], call["cache_write_tokens"], call["cache_write_long_tokens"]
+    )
     total, read, written, long = nested(usage)
     return [read, long, written - long, total - read - written]
 
 
-def band_rates(call: Row) -> list[float]:
+def band_rates(call: CallRecord) -> list[float]:
     """The price of one token in each band, in the call's own currency. Zeros where the rates are unknown."""
     fresh, read, write, long, _ = call["rates"] or [0] * 5
     return [rate / 1e6 for rate in (read, long, write, fresh)]
 
 
-def band_cost(call: Row, tokens: Sequence[float]) -> float:
-    return sum(count * rate for count, rate in zip(tokens, band_rates(call), strict=True))
+def band_cost(call: CallRecord, sizes: Sequence[float]) -> float:
+    return sum(size * rate for size, rate in zip(sizes, band_rates(call), strict=True))
 
 
-def amount(call: Row, currency: str = "USD") -> float | None:
+def amount(call: Charge, currency: str = "USD") -> float | None:
     """None if the call has no known price in that currency."""
-    cost: float | None = call["cost_usd"] if currency == "USD" else call["cost"]
+    cost = call["cost_usd"] if currency == "USD" else call["cost"]
     return cost if currency in ("USD", call["currency"]) or not cost else None
 
 
-def exchange_rate(call: Row, currency: str) -> float:
+def exchange_rate(call: CallRecord, currency: str) -> float:
     """What turns the call's rates into shares of its cost in `currency`.
 
     A provider's own charge, or passes on a cheaper model, scale every line alike.
     """
-    cost, listed = amount(call, currency), band_cost(call, bands(call)) + _output_cost(call)
+    cost = amount(call, currency)
+    listed = band_cost(call, bands(call)) + _output_cost(call)
     if not cost or not listed or not call["cost"]:
         return 0.0
-    return float(cost / (listed if call["price_source"] == "billed" else max(listed, call["cost"])))
+    return cost / (listed if call["price_source"] == "billed" else max(listed, call["cost"]))
 
 
-def _output_cost(call: Row) -> float:
-    return float((call["output_tokens"] or 0) * call["rates"][4] / 1e6) if call["rates"] else 0.0
+def _output_cost(call: CallRecord) -> float:
+    return (call["output_tokens"] or 0) * call["rates"][4] / 1e6 if call["rates"] else 0.0
 
 
-def price_in_order(call: Row, sizes: Sequence[float], scale: float = 1.0) -> list[float]:
+def price_in_order(call: CallRecord, sizes: Sequence[float], scale: float = 1.0) -> list[float]:
     """The cost of consecutive stretches of the prompt, each priced by the bands that it lies in."""
     ends = list(accumulate(sizes))
     edges = list(accumulate(bands(call), initial=0))
@@ -73,7 +100,7 @@ def overlap(start: float, end: float, edges: Sequence[int]) -> list[float]:
     return [max(0, min(end, edges[band + 1]) - max(start, edges[band])) for band in range(len(edges) - 1)]
 
 
-def split_call(call: Row, currency: str = "USD") -> dict[str, float] | None:
+def split_call(call: CallRecord, currency: str = "USD") -> dict[str, float] | None:
     """The cost by line, summing exactly to `cost_usd`. None if the price is unknown.
 
     From the row alone the prefix is taken as tools, system, wrappers, then the rest evenly mixed; `items.Itemiser`
@@ -88,7 +115,7 @@ def split_call(call: Row, currency: str = "USD") -> dict[str, float] | None:
     return settle(call, by_part | {part: rest_cost * parts[part] / rest for part in mixed if rest}, currency)
 
 
-def settle(call: Row, by_part: Mapping[str, float], currency: str) -> dict[str, float] | None:
+def settle(call: CallRecord, by_part: Mapping[str, float], currency: str) -> dict[str, float] | None:
     """The lines of a call whose input has been priced."""
     cost = amount(call, currency)
     if cost is None:
@@ -110,42 +137,47 @@ def exactly[Key](shares: Mapping[Key, float], total: float) -> dict[Key, float]:
     return {key: count * unit for key, count in whole.items()}
 
 
-def uncached(call: Row, currency: str = "USD") -> float | None:
+def uncached(call: CallRecord, currency: str = "USD") -> float | None:
     """What the call would have cost with all its input at the plain rate."""
-    cost, tokens = amount(call, currency), bands(call)
-    if cost is None or (not call["rates"] and cost and any(tokens[:3])):
+    cost = amount(call, currency)
+    sizes = bands(call)
+    if cost is None or (not call["rates"] and cost and any(sizes[:3])):
         return None
-    return cost + (band_cost(call, [0, 0, 0, sum(tokens)]) - band_cost(call, tokens)) * exchange_rate(call, currency)
+    return cost + (band_cost(call, [0, 0, 0, sum(sizes)]) - band_cost(call, sizes)) * exchange_rate(call, currency)
 
 
-def in_cache(tokens: Sequence[float], count: float) -> list[float]:
+def in_cache(sizes: Sequence[float], count: float) -> list[float]:
     """The bands, had `count` more tokens been read from the cache."""
-    moved = list(tokens)
+    moved = list(sizes)
     for band in (1, 2, 3):
         taken = min(count, moved[band])
-        moved[0], moved[band], count = moved[0] + taken, moved[band] - taken, count - taken
+        moved[0] += taken
+        moved[band] -= taken
+        count -= taken
     return moved
 
 
-def break_cost(call: Row, currency: str) -> float | None:
-    """The money that the call's cache break lost."""
-    if currency == "USD":
-        lost: float | None = call["cache_break"]["cost_usd"]
-        return lost
+def cache_saving(call: CallRecord, count: int, currency: str) -> float | None:
+    """What reading `count` more tokens from the cache would have saved, at the call's own rates."""
     if amount(call, currency) is None or not call["rates"]:
         return None
-    tokens = bands(call)
-    return band_cost(call, tokens) - band_cost(call, in_cache(tokens, call["cache_break"]["tokens"]))
+    sizes = bands(call)
+    return band_cost(call, sizes) - band_cost(call, in_cache(sizes, count))
 
 
-def known_sum(values: Sequence[float | None]) -> float | None:
+def known_sum[Number: (int, float)](values: Sequence[Number | None]) -> Number | None:
     """The sum of what is known; None if there are values and none is."""
     known = [value for value in values if value is not None]
     return sum(known) if known or not values else None
 
 
-def currency_of(calls: Sequence[Row]) -> str:
+def known_median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known else None
+
+
+def currency_of(calls: Sequence[Charge]) -> str:
     """Dollars, unless every charge is in one other currency and some have no rate of exchange."""
     charged = [call for call in calls if call["cost"]]
-    currencies = {call["currency"] for call in charged}
+    currencies = {call["currency"] or "USD" for call in charged}
     return currencies.pop() if len(currencies) == 1 and any(call["cost_usd"] is None for call in charged) else "USD"

@@ -1,23 +1,81 @@
 """Sessions side by side, and what makes one group of them cost more than another."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import exp, fsum, log
-from statistics import median
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 from gateway.analysis import bill, outcomes
-from gateway.analysis.growth import compactions, growth
-from gateway.analysis.outcomes import Trial
+from gateway.analysis.growth import compactions, context_size, growth
+from gateway.analysis.outcomes import ArmOutcomes, PairedOutcomes, Trial
 from gateway.analysis.statistics import shapley
 from gateway.base import units
 from gateway.base.errors import UserError
 from gateway.store import queries
-from gateway.store.database import Row, rows
 from gateway.store.library import Database
+from gateway.store.rows import CallRecord
 
 CAUSES = ("preamble", "steps", "growth", "cache", "output", "price")
+
+
+class CausePart(TypedDict):
+    amount: float
+    factor: float | None
+
+
+class CostSplit(TypedDict):
+    ratio: float | None
+    difference: float
+    parts: dict[str, CausePart]
+    unit: str  # a currency, or "tokens"
+
+
+class ComparedGroup(TypedDict):
+    """Figures are per session."""
+
+    name: str
+    sessions: list[str]
+    models: list[str]
+    calls: float | None
+    steps: float | None
+    preamble_tokens: float | None
+    growth_tokens: float | None
+    peak_context_tokens: float | None
+    compactions: float | None
+    input_tokens: float | None
+    output_tokens: float | None
+    cache_hit_rate: float | None
+    cache_breaks: float | None
+    truncations: float | None
+    cost: float | None
+    unpriced_calls: int
+    estimated_calls: int
+    outcomes: ArmOutcomes | None
+
+
+class GroupContrast(TypedDict):
+    base: str
+    other: str
+    split: CostSplit | None
+    outcomes: PairedOutcomes | None
+
+
+class Comparison(TypedDict):
+    currency: str
+    groups: list[ComparedGroup]
+    contrasts: list[GroupContrast]
+    notes: list[str]
+
+
+class _Selection(NamedTuple):
+    """What one of the compared names means."""
+
+    name: str
+    session_ids: list[str]
+    sessions: dict[str, list[CallRecord]]  # the billed calls of those sessions that have any
+    trials: list[Trial]
+    doubts: list[str]  # why the trials' cost is unknown
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +98,13 @@ def _cost(old: MeanSession, new: MeanSession, changed: frozenset[str]) -> float:
     return read * cache.cache * price.input_price + steps.steps * output.output * price.output_price
 
 
-def split_ratio(old: MeanSession, new: MeanSession) -> Row:
+def split_ratio(old: MeanSession, new: MeanSession, unit: str = "USD") -> CostSplit:
     """Shapley shares: amounts that sum to the difference in cost, and factors that multiply to the ratio."""
     # A group with no output has no output price of its own, and the lack is no change in price.
     old = old if old.output else replace(old, output_price=new.output_price)
     new = new if new.output else replace(new, output_price=old.output_price)
-    before, after = _cost(old, new, frozenset()), _cost(old, new, frozenset(CAUSES))
+    before = _cost(old, new, frozenset())
+    after = _cost(old, new, frozenset(CAUSES))
     amounts = shapley(CAUSES, lambda changed: _cost(old, new, changed))
     try:
         logs = shapley(CAUSES, lambda changed: log(_cost(old, new, changed)))
@@ -55,14 +114,17 @@ def split_ratio(old: MeanSession, new: MeanSession) -> Row:
         "ratio": units.share(after, before),
         "difference": after - before,
         "parts": {cause: {"amount": amounts[cause], "factor": exp(logs[cause]) if logs else None} for cause in CAUSES},
+        "unit": unit,
     }
 
 
-def shape(sessions: Sequence[Sequence[Any]], currency: str | None) -> MeanSession:
+def shape(sessions: Sequence[Sequence[CallRecord]], currency: str | None) -> MeanSession:
     """With no currency, every token costs 1."""
     calls = [call for session in sessions for call in session]
-    steps, carried = len(calls) or 1, sum(len(session) * (len(session) + 1) / 2 for session in sessions) or 1
-    read, written = _total(calls, "input_tokens"), _total(calls, "output_tokens")
+    steps = len(calls) or 1
+    carried = sum(len(session) * (len(session) + 1) / 2 for session in sessions) or 1
+    read = sum(call["input_tokens"] or 0 for call in calls)
+    written = sum(call["output_tokens"] or 0 for call in calls)
     preamble = sum(queries.full_preamble(call) or 0 for call in calls)
     n = len(sessions)
     sizes = (
@@ -83,99 +145,101 @@ def shape(sessions: Sequence[Sequence[Any]], currency: str | None) -> MeanSessio
     return MeanSession(*sizes, paid / uncached if uncached else 1.0, uncached / (read or 1), output / (written or 1))
 
 
-def _total(calls: Iterable[Row], key: str) -> float:
-    return fsum(call[key] or 0 for call in calls)
-
-
-def _median(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return median(known) if known else None
-
-
-def _billed(call: Any) -> bool:
-    return bool(call["input_tokens"] or call["output_tokens"])
-
-
-def _figures(sessions: dict[str, list[Any]], currency: str) -> Row:
-    calls, n = [call for session in sessions.values() for call in session], len(sessions)
+def _group(selection: _Selection, currency: str) -> ComparedGroup:
+    sessions = selection.sessions
+    n = len(sessions)
+    calls = [call for session in sessions.values() for call in session]
     mains = [[call for call in session if call["kind"] == "main"] for session in sessions.values()]
-    inputs = [[call["context_tokens"] or call["input_tokens"] or 0 for call in main] for main in mains]
-    costs = [cost for call in calls if (cost := bill.amount(call, currency)) is not None]
-    unpriced = len(calls) - len(costs)
-    cacheable = [call for call in calls if call["cache_read_tokens"] is not None]
+    inputs = [[context_size(call) for call in main] for main in mains]
+    costs = [bill.amount(call, currency) for call in calls]
+    cost = None if None in costs else units.share(fsum(filter(None, costs)), n)
+    spent = None if selection.doubts or cost is None else cost * n
     return {
+        "name": selection.name,
         "sessions": list(sessions),
         "models": sorted({call["model"] for call in calls if call["model"]}),
         "calls": units.share(len(calls), n),
         "steps": units.share(sum(map(len, mains)), n),
-        "preamble_tokens": _median(queries.full_preamble(main[0]) for main in mains if main),
-        "growth_tokens": _median(map(growth, inputs)),
-        "peak_context_tokens": _median(max(one, default=None) for one in inputs),
-        "compactions": units.share(sum(len(compactions(one)) for one in inputs), n),
-        "input_tokens": units.share(_total(calls, "input_tokens"), n),
-        "output_tokens": units.share(_total(calls, "output_tokens"), n),
-        "cache_hit_rate": units.share(_total(cacheable, "cache_read_tokens"), _total(cacheable, "input_tokens")),
+        "preamble_tokens": bill.known_median(queries.full_preamble(main[0]) for main in mains if main),
+        "growth_tokens": bill.known_median(map(growth, inputs)),
+        "peak_context_tokens": bill.known_median(max(sizes, default=None) for sizes in inputs),
+        "compactions": units.share(sum(len(compactions(sizes)) for sizes in inputs), n),
+        "input_tokens": units.share(sum(call["input_tokens"] or 0 for call in calls), n),
+        "output_tokens": units.share(sum(call["output_tokens"] or 0 for call in calls), n),
+        "cache_hit_rate": bill.cache_hit_rate(calls),
         "cache_breaks": units.share(sum(bool(call["cache_break"]) for call in calls), n),
-        "truncations": units.share(_total(calls, "truncated"), n),
-        "cost": None if unpriced else units.share(fsum(costs), n),
-        "unpriced_calls": unpriced,
+        "truncations": units.share(sum(call["truncated"] for call in calls), n),
+        "cost": cost,
+        "unpriced_calls": costs.count(None),
         "estimated_calls": sum(call["usage_source"] == "estimated" for call in calls),
+        "outcomes": outcomes.summary(selection.trials, spent) if selection.trials else None,
     }
 
 
-def _select(db: Database, name: str, trials: Sequence[Trial]) -> tuple[list[str], list[Trial], list[str]]:
-    """The sessions and trials that a name means, and why the trials' cost is unknown, if it is."""
-    labels = {row["id"]: row["label"] for row in rows(db, "SELECT id, label FROM sessions ORDER BY last_at")}
+def _billed_sessions(db: Database, ids: list[str]) -> dict[str, list[CallRecord]]:
+    """A session in which every call was refused is left out, since it would pull the means down."""
+    by_session = defaultdict(list)
+    for call in filter(bill.tokens, queries.calls(db, ids)):
+        by_session[call["session"]].append(call)
+    return {id_: by_session[id_] for id_ in ids if id_ in by_session}
+
+
+def _select(db: Database, name: str, trials: Sequence[Trial]) -> _Selection:
+    if not trials:
+        ids = queries.find_sessions(db, name)
+        return _Selection(name, ids, _billed_sessions(db, ids), [], [])
+    labels = queries.session_labels(db)
     own = [trial for trial in trials if trial.arm == name]
     if not own:
-        ids = queries.find_sessions(db, name)
-        if not trials:
-            return ids, [], []
-        known = {labels[id_] or id_ for id_ in ids}
-        if not (own := [trial for trial in trials if trial.label in known]):
-            raise UserError(f"No outcome has the arm {name!r}, or the label of one of its sessions.")
-        if len(arms := sorted({trial.arm for trial in own})) > 1:
-            raise UserError(f"The outcomes of {name!r} are of several arms ({', '.join(arms[:5])}). Name an arm.")
+        known = {labels[id_] or id_ for id_ in queries.find_sessions(db, name)}
+        own = [trial for trial in trials if trial.label in known]
+    if not own:
+        raise UserError(f"No outcome has the arm {name!r}, or the label of one of its sessions.")
+    if len(arms := sorted({trial.arm for trial in own})) > 1:
+        raise UserError(f"The outcomes of {name!r} are of several arms ({', '.join(arms[:5])}). Name an arm.")
     wanted = {trial.label or trial.arm for trial in own}
     ids = [id_ for id_, label in labels.items() if label in wanted or id_ in wanted]
-    recorded, doubts = {*ids, *(labels[id_] for id_ in ids)}, []
+    recorded = {*ids, *(labels[id_] for id_ in ids)}
+    doubts = []
     if missing := {trial.label or trial.arm for trial in own if trial.passed is not None} - recorded:
         doubts.append(f"no session has the label {min(missing)!r}")
     if shared := recorded & {trial.label for trial in trials if trial.arm != own[0].arm}:
         doubts.append(f"another arm also has the label {min(map(str, shared))!r}")
-    return ids, own, doubts
+    return _Selection(name, ids, _billed_sessions(db, ids), own, doubts)
 
 
-def compare(db: Database, names: Sequence[str], trials: Sequence[Trial] = ()) -> Row:
+def _notes(selection: _Selection, unpriced: int, currency: str) -> list[str]:
+    notes = [f"{doubt}, so the cost per solved task is unknown." for doubt in selection.doubts]
+    if left_out := len(selection.session_ids) - len(selection.sessions):
+        notes.append(f"left out {units.plural(left_out, 'session')} with no billed call.")
+    if unpriced:
+        notes.append(f"no price in {currency} for {units.plural(unpriced, 'call')}.")
+    return [f"{selection.name}: {note}" for note in notes]
+
+
+def _contrast(base: _Selection, other: _Selection, currency: str | None) -> GroupContrast:
+    split = None
+    if base.sessions and other.sessions:
+        old = shape(list(base.sessions.values()), currency)
+        new = shape(list(other.sessions.values()), currency)
+        split = split_ratio(old, new, currency or "tokens")
+    judged = outcomes.contrast(base.trials, other.trials) if base.trials else None
+    return {"base": base.name, "other": other.name, "split": split, "outcomes": judged}
+
+
+def compare(db: Database, names: Sequence[str], trials: Sequence[Trial] = ()) -> Comparison:
     """Each later group against the first. With trials, a name may be an arm, and no names means every arm."""
     names = names or list(dict.fromkeys(trial.arm for trial in trials))
     if len(names) < 2:
         raise UserError("Name at least two sessions, labels, harnesses or arms. `gateway sessions` lists sessions.")
     chosen = [_select(db, name, trials) for name in names]
-    by_session: dict[str, list[Any]] = defaultdict(list)
-    for call in filter(_billed, queries.calls(db, [id_ for ids, _, _ in chosen for id_ in ids])):
-        by_session[call["session"]].append(call)
-    currency = bill.currency_of([call for session in by_session.values() for call in session])
-    groups, sessions, notes = [], [], []
-    for name, (ids, own, doubts) in zip(names, chosen, strict=True):
-        # A session in which every call was refused would pull the means down.
-        found = {id_: by_session[id_] for id_ in ids if id_ in by_session}
-        group = {"name": name, **_figures(found, currency)}
-        cost = None if doubts or group["cost"] is None else group["cost"] * len(found)
-        groups.append(group | {"outcomes": outcomes.summary(own, cost) if own else None})
-        sessions.append(list(found.values()))
-        notes += [f"{name}: {doubt}, so the cost per solved task is unknown." for doubt in doubts]
-        if len(found) < len(ids):
-            notes.append(f"{name}: left out {units.plural(len(ids) - len(found), 'session')} with no billed call.")
-        if group["unpriced_calls"]:
-            notes.append(f"{name}: no price in {currency} for {units.plural(group['unpriced_calls'], 'call')}.")
+    currency = bill.currency_of([call for each in chosen for calls in each.sessions.values() for call in calls])
+    groups = [_group(selection, currency) for selection in chosen]
+    notes = []
+    for selection, group in zip(chosen, groups, strict=True):
+        notes += _notes(selection, group["unpriced_calls"], currency)
     contrasts = []
-    for index, group in enumerate(groups[1:], 1):
-        split = None
-        if sessions[0] and sessions[index]:
-            basis = None if None in (groups[0]["cost"], group["cost"]) else currency
-            split = split_ratio(shape(sessions[0], basis), shape(sessions[index], basis))
-            split["unit"] = currency if basis else "tokens"
-        judged = outcomes.contrast(chosen[0][1], chosen[index][1]) if trials else None
-        contrasts.append({"base": names[0], "other": group["name"], "split": split, "outcomes": judged})
+    for selection, group in zip(chosen[1:], groups[1:], strict=True):
+        priced = groups[0]["cost"] is not None and group["cost"] is not None
+        contrasts.append(_contrast(chosen[0], selection, currency if priced else None))
     return {"currency": currency, "groups": groups, "contrasts": contrasts, "notes": notes}

@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from gateway.analysis import detail
 from gateway.meter.parts import PARTS, Counted
 from gateway.store import contents
-from gateway.store.database import Row
 from gateway.store.library import Database
-from gateway.wire.jsonio import Json, compact, loads
+from gateway.store.rows import CallRecord
+from gateway.wire.jsonio import Json, Object, compact, loads
 from gateway.wire.view import Block
 
-_TOOLS = ("tool", "deferred_tool")
+_SECTION_OF = {"tool": "tools", "deferred_tool": "tools", "system": "system"}
 _LINES, _WIDTH = 12, 72
 _NOTES = {
     "text": None,
@@ -26,62 +26,133 @@ _NOTES = {
 }
 
 
+class DiffedCall(TypedDict):
+    id: int
+    session: str
+    label: str | None
+    harness: str | None
+    user_agent: str | None
+    protocol: str
+    usage_source: str | None
+
+
+class TokenChange(TypedDict):
+    old: int | None
+    new: int | None
+    delta: int | None
+
+
+class SettingChange(TypedDict):
+    name: str
+    old: object
+    new: object
+
+
+class BlockChange(TypedDict):
+    change: str
+    kind: str
+    label: str | None
+    server: str | None
+    old_block: int | None
+    new_block: int | None
+    tokens: TokenChange
+    diff: list[str] | None
+
+
+class SectionChanges(TypedDict):
+    unchanged: int
+    changes: list[BlockChange]
+    moved: NotRequired[list[str]]
+
+
+class RequestDiff(TypedDict):
+    calls: list[DiffedCall]
+    basis: str
+    note: str | None
+    input_tokens: TokenChange
+    parts: dict[str, TokenChange]
+    settings: list[SettingChange]
+    tools: SectionChanges
+    system: SectionChanges
+    history: SectionChanges
+
+
 @dataclass(slots=True)
-class _Piece:
+class _Compared:
     position: int
     block: Counted
     text: str | None
     key: object = None
 
 
-def diff(db: Database, old: Any, new: Any) -> Row:
-    """`old` and `new` are calls as `queries` gives them."""
+def diff(db: Database, old: CallRecord, new: CallRecord) -> RequestDiff:
     across = old["protocol"] != new["protocol"]
-    (before, was), (after, now) = _read(db, old, across), _read(db, new, across)
+    before, was = _read(db, old, across)
+    after, now = _read(db, new, across)
     basis = "text"
     if was is None or now is None:
-        basis = "hash" if all(old[key] == new[key] for key in ("harness", "protocol", "upstream")) else "size"
-        was, now = (contents.layout(db, call["id"]).settings for call in (old, new))
-    # A block that the provider held for one call may have been sent in the other.
-    texts = {piece.block.hash: piece.text for piece in before + after if piece.text is not None}
-    for piece in before + after:
-        block, piece.text = piece.block, texts.get(piece.block.hash)
-        content = {"text": block.hash if piece.text is None else piece.text, "hash": block.hash, "size": block.tokens}
-        piece.key = (block.kind, block.label, content[basis])
-    was, now = (
-        {"model": call["model"], "max_output_tokens": call["max_output_tokens"]} | settings
-        for call, settings in ((old, was), (new, now))
-    )
-    first, second = _sections(before), _sections(after)
-    parts = [detail.context_parts(call) or {} for call in (old, new)]
+        same_route = old["harness"] == new["harness"] and old["upstream"] == new["upstream"] and not across
+        basis = "hash" if same_route else "size"
+        was = contents.layout(db, old["id"]).settings
+        now = contents.layout(db, new["id"]).settings
+    _set_keys(before + after, basis)
+    first = _sections(before)
+    second = _sections(after)
+    old_parts = detail.context_parts(old) or {}
+    new_parts = detail.context_parts(new) or {}
     return {
-        "calls": [
-            {key: call[key] for key in ("id", "session", "label", "harness", "user_agent", "protocol", "usage_source")}
-            for call in (old, new)
-        ],
+        "calls": [_identity(old), _identity(new)],
         "basis": basis,
         "note": _NOTES[basis],
         "input_tokens": _delta(old["input_tokens"], new["input_tokens"]),
-        "parts": {part: _delta(parts[0].get(part), parts[1].get(part)) for part in PARTS},
-        "settings": [
-            {"name": name, "old": was.get(name), "new": now.get(name)}
-            for name in sorted(was.keys() | now.keys())
-            if was.get(name) != now.get(name)
-        ],
+        "parts": {part: _delta(old_parts.get(part), new_parts.get(part)) for part in PARTS},
+        "settings": _settings(_model_settings(old) | was, _model_settings(new) | now),
         "tools": _tools(first["tools"], second["tools"]),
         "system": _sequence(first["system"], second["system"]),
         "history": _sequence(first["history"], second["history"]),
     }
 
 
-def _delta(old: int | None, new: int | None) -> Row:
+def _set_keys(pieces: list[_Compared], basis: str) -> None:
+    # A block that the provider held for one call may have been sent in the other.
+    texts = {piece.block.hash: piece.text for piece in pieces if piece.text is not None}
+    for piece in pieces:
+        block = piece.block
+        piece.text = texts.get(block.hash)
+        content = {"text": texts.get(block.hash, block.hash), "hash": block.hash, "size": block.tokens}
+        piece.key = (block.kind, block.label, content[basis])
+
+
+def _identity(call: CallRecord) -> DiffedCall:
+    return {
+        "id": call["id"],
+        "session": call["session"],
+        "label": call["label"],
+        "harness": call["harness"],
+        "user_agent": call["user_agent"],
+        "protocol": call["protocol"],
+        "usage_source": call["usage_source"],
+    }
+
+
+def _model_settings(call: CallRecord) -> Object:
+    return {"model": call["model"], "max_output_tokens": call["max_output_tokens"]}
+
+
+def _settings(old: Object, new: Object) -> list[SettingChange]:
+    changed = [name for name in sorted(old | new) if old.get(name) != new.get(name)]
+    return [{"name": name, "old": old.get(name), "new": new.get(name)} for name in changed]
+
+
+def _delta(old: int | None, new: int | None) -> TokenChange:
     return {"old": old, "new": new, "delta": None if old is None or new is None else new - old}
 
 
-def _read(db: Database, call: Any, across: bool) -> tuple[list[_Piece], Row | None]:
+def _read(db: Database, call: CallRecord, across: bool) -> tuple[list[_Compared], dict[str, str] | None]:
     """A call's blocks, and its options if its body was kept."""
-    pieces = [_Piece(position, block, None) for position, block in enumerate(contents.blocks_of(db, call["id"]))]
-    request, resolved = detail.request_view(db, call), contents.resolve(db, call["id"])
+    pieces = [_Compared(position, block, None) for position, block in enumerate(contents.blocks_of(db, call["id"]))]
+    request = detail.request_view(db, call)
+    resolved = contents.resolve(db, call["id"])
     if request is None or resolved is None or resolved.frame is None:
         return pieces, None
     start, end = contents.layout(db, call["id"]).held
@@ -93,7 +164,7 @@ def _read(db: Database, call: Any, across: bool) -> tuple[list[_Piece], Row | No
     return pieces, dict(_options(frame, [block.path for block in request.blocks], ""))
 
 
-def _options(frame: Row, paths: list[tuple[str | int, ...]], prefix: str) -> Iterator[tuple[str, str]]:
+def _options(frame: Object, paths: list[tuple[str | int, ...]], prefix: str) -> Iterator[tuple[str, str]]:
     """Whatever in a body holds no block, by dotted name."""
     for key, value in frame.items():
         inner = [path[1:] for path in paths if path[:1] == (key,)]
@@ -106,7 +177,7 @@ def _options(frame: Row, paths: list[tuple[str | int, ...]], prefix: str) -> Ite
 def _text(block: Block, across: bool) -> str:
     if block.call:
         return compact(block.call.arguments)
-    if block.kind not in _TOOLS:
+    if _SECTION_OF.get(block.kind) != "tools":
         return block.text
     value = dict(_essence(block.value)) if across else block.value
     return json.dumps(value, indent=1, ensure_ascii=False, sort_keys=across, default=compact).replace("\\n", "\n")
@@ -123,26 +194,27 @@ def _essence(value: Json) -> Iterator[tuple[str, Json]]:
             yield from _essence(inner)
 
 
-def _sections(pieces: list[_Piece]) -> dict[str, list[_Piece]]:
-    found: dict[str, list[_Piece]] = {"tools": [], "system": [], "history": []}
+def _sections(pieces: list[_Compared]) -> dict[str, list[_Compared]]:
+    sections: dict[str, list[_Compared]] = {"tools": [], "system": [], "history": []}
     for piece in pieces:
-        kind = piece.block.kind
-        found["tools" if kind in _TOOLS else "system" if kind == "system" else "history"].append(piece)
-    return found
+        sections[_SECTION_OF.get(piece.block.kind, "history")].append(piece)
+    return sections
 
 
-def _tools(before: list[_Piece], after: list[_Piece]) -> Row:
-    old, new = _by_name(before), _by_name(after)
+def _tools(before: list[_Compared], after: list[_Compared]) -> SectionChanges:
+    old = _by_name(before)
+    new = _by_name(after)
     pairs = [(old.get(name), new.get(name)) for name in old | new]
     changes = [_change(was, now) for was, now in pairs if not (was and now and was.key == now.key)]
-    order, reorder = [name for name in old if name in new], [name for name in new if name in old]
+    order = [name for name in old if name in new]
+    reorder = [name for name in new if name in old]
     runs = difflib.SequenceMatcher(None, order, reorder, autojunk=False).get_matching_blocks()
     in_place = {name for run in runs for name in order[run.a : run.a + run.size]}
     moved = [name[1] for name in reorder if name not in in_place]
     return {"unchanged": len(pairs) - len(changes), "changes": changes, "moved": moved}
 
 
-def _by_name(tools: list[_Piece]) -> dict[tuple[str, str, int], _Piece]:
+def _by_name(tools: list[_Compared]) -> dict[tuple[str, str, int], _Compared]:
     seen = Counter[tuple[str, str]]()
     named = {}
     for tool in tools:
@@ -152,8 +224,8 @@ def _by_name(tools: list[_Piece]) -> dict[tuple[str, str, int], _Piece]:
     return named
 
 
-def _sequence(before: list[_Piece], after: list[_Piece]) -> Row:
-    matcher = difflib.SequenceMatcher(None, [one.key for one in before], [one.key for one in after], autojunk=False)
+def _sequence(before: list[_Compared], after: list[_Compared]) -> SectionChanges:
+    matcher = difflib.SequenceMatcher(None, [was.key for was in before], [now.key for now in after], autojunk=False)
     changes = []
     for verb, left, right, start, end in matcher.get_opcodes():
         for was, now in zip_longest(before[left:right], after[start:end]) if verb != "equal" else ():
@@ -162,7 +234,7 @@ def _sequence(before: list[_Piece], after: list[_Piece]) -> Row:
     return {"unchanged": sum(run.size for run in matcher.get_matching_blocks()), "changes": changes}
 
 
-def _change(old: _Piece | None, new: _Piece | None) -> Row:
+def _change(old: _Compared | None, new: _Compared | None) -> BlockChange:
     block = next(piece.block for piece in (new, old) if piece)
     was, now = (piece.text if piece else "" for piece in (old, new))
     return {

@@ -3,9 +3,15 @@
 from itertools import pairwise
 from statistics import median
 
-_LARGE = 20_000
+from gateway.meter.cachebreak import COMPACTION_ABOVE, is_compaction
+from gateway.store.rows import CallRecord
+
 _MIN_STEPS = 5
 _MAX_POINTS = 700  # the pairs grow with the square of this
+
+
+def context_size(call: CallRecord) -> int:
+    return call["context_tokens"] or call["input_tokens"] or 0
 
 
 def growth(inputs: list[int]) -> float | None:
@@ -13,7 +19,7 @@ def growth(inputs: list[int]) -> float | None:
 
     Beyond 700 steps it is taken over evenly spaced ones.
     """
-    falls = (step for step, (before, after) in enumerate(pairwise(inputs), 1) if before - after > _LARGE)
+    falls = (step for step, (before, after) in enumerate(pairwise(inputs), 1) if before - after > COMPACTION_ABOVE)
     rising = inputs[: next(falls, len(inputs))]
     if len(rising) < _MIN_STEPS:
         return None
@@ -26,4 +32,4 @@ def growth(inputs: list[int]) -> float | None:
 def compactions(inputs: list[int]) -> list[int]:
     """The indexes of steps whose input is under 60% of the previous one's, that being over 20,000."""
     steps = enumerate(pairwise(inputs), 1)
-    return [step for step, (before, after) in steps if before > _LARGE and after < 0.6 * before]
+    return [step for step, (before, after) in steps if is_compaction(before, after)]

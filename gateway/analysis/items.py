@@ -1,20 +1,17 @@
 """What each schema, instruction file and tool result cost, over every call that carried it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from gateway.analysis import bill
 from gateway.analysis.detail import context_parts
+from gateway.analysis.report_json import Carried, CarriedResult, CarriedSchema, ResultsOfTool
 from gateway.meter.parts import PARTS
-from gateway.store import contents, packing
-from gateway.store.database import Row, rows
+from gateway.store import contents, queries
 from gateway.store.library import Database
-from gateway.wire.jsonio import compact, loads
-
-_TOP_RESULTS = 20
-_IN = "IN (SELECT value FROM json_each(?))"
+from gateway.store.rows import CallRecord
 
 
 @dataclass(slots=True, eq=False)
@@ -32,7 +29,7 @@ class Item:
     last_call: int = 0
     pieces: int = 0  # equal results share a block, so one call can carry it many times
 
-    def figures(self) -> Row:
+    def figures(self) -> Carried:
         return {
             "tokens": round(self.carried / (self.pieces if self.kind == "result" else self.calls)),
             "calls": self.calls,
@@ -42,36 +39,26 @@ class Item:
         }
 
 
-type Piece = tuple[str, int, Item]  # part, local tokens, and whose they are
+type Stretch = tuple[str, int, Item]  # part, local tokens, and whose they are
 
 
 class Itemiser:
-    """Give `add` each call. `ids` holds the calls' blocks in cache order."""
+    """Charges some calls to the items that they carried. `ids` holds each call's blocks in cache order."""
 
-    def __init__(self, db: Database, calls: list[Row], currency: str) -> None:
-        self._currency = currency
-        self._call_ids = compact([call["id"] for call in calls])
-        self.asked = rows(
-            db, f"SELECT * FROM tool_calls WHERE call {_IN} ORDER BY call DESC, position DESC", self._call_ids
-        )
-        self.ids: dict[int, list[int]] = {}
-        new: set[int] = set()
-        sql = f"SELECT call, base, blocks FROM contents WHERE call {_IN} ORDER BY call"
-        for call, base, stored in db.execute(sql, [self._call_ids]).fetchall():
-            if base is not None and base not in self.ids:
-                resolved = contents.resolve(db, base)
-                self.ids[base] = resolved.ids if resolved else []
-                new.update(self.ids[base])
-            delta = loads(stored)
-            self.ids[call] = packing.expand(delta, self.ids.get(base, ()))
-            new.update(entry for entry in delta if isinstance(entry, int))
-        self.blocks = contents.blocks_by_id(db, new)
+    def __init__(self, db: Database, calls: list[CallRecord], currency: str) -> None:
+        self.currency = currency
+        call_ids = [call["id"] for call in calls]
+        self.tool_calls = queries.tool_calls(db, call_ids)
+        self.ids, self.blocks = contents.blocks_of_calls(db, call_ids)
+        self.copies = Counter(tool_call["result_block"] for tool_call in self.tool_calls)
         self._items: dict[tuple[str, str, str, int], Item] = {}
         self._rest = Item("")
         self._pieces = {id_: self._cut(id_) for id_ in self.blocks}
+        self.bills = {call["id"]: self._charge(call) for call in calls}
 
-    def _cut(self, id_: int) -> list[Piece]:
-        block, pieces = self.blocks[id_], []
+    def _cut(self, id_: int) -> list[Stretch]:
+        block = self.blocks[id_]
+        pieces = []
         for segment in block.segments:
             if block.kind == "tool":
                 key = ("tool", block.label, block.server, 0)
@@ -87,7 +74,7 @@ class Itemiser:
             pieces.append((segment.part, segment.tokens, self._items.setdefault(key, Item(*key))))
         return pieces
 
-    def lay_out(self, call: Row) -> tuple[list[Piece], list[float]]:
+    def lay_out(self, call: CallRecord) -> tuple[list[Stretch], list[float]]:
         """The prompt's pieces in order, and their sizes in the provider's tokens."""
         parts = context_parts(call)
         if parts is None or not call["input_tokens"]:
@@ -107,12 +94,13 @@ class Itemiser:
         scale = {part: parts[part] / tokens if tokens else 0.0 for part, tokens in local.items()}
         return pieces, [tokens * scale[part] for part, tokens, _ in pieces]
 
-    def add(self, call: Row) -> dict[str, float] | None:
+    def _charge(self, call: CallRecord) -> dict[str, float] | None:
         """Charge a call to its items, and return its bill."""
         pieces, sizes = self.lay_out(call)
-        costs = bill.price_in_order(call, sizes, bill.exchange_rate(call, self._currency))
-        cost = bill.amount(call, self._currency)
-        id_, priced = call["id"], cost is not None and bool(call["rates"] or not cost)
+        costs = bill.price_in_order(call, sizes, bill.exchange_rate(call, self.currency))
+        cost = bill.amount(call, self.currency)
+        id_ = call["id"]
+        priced = cost is not None and bool(call["rates"] or not cost)
         by_part = dict.fromkeys(PARTS, 0.0)
         for (part, _, item), size, value in zip(pieces, sizes, costs, strict=True):
             by_part[part] += value
@@ -124,52 +112,49 @@ class Itemiser:
                     item.last_call = id_
                     item.calls += 1
                     item.priced += priced
-        return bill.settle(call, by_part, self._currency)
+        return bill.settle(call, by_part, self.currency)
 
     def of_kind(self, kind: str) -> list[Item]:
         """Dearest first."""
-        found = (item for item in self._items.values() if item.kind == kind and item.calls)
-        return sorted(found, key=lambda item: (-item.cost, -item.carried))
+        items = (item for item in self._items.values() if item.kind == kind and item.calls)
+        return sorted(items, key=lambda item: (-item.cost, -item.carried))
 
-    def listing(self) -> Row:
-        asked = self.asked
-        uses = Counter((one["server"] or "", one["name"]) for one in asked)
-        copies = Counter(one["result_block"] for one in asked)
-        origin = {one["result_block"]: one for one in asked}
-        tools = [
+    def tools(self) -> list[CarriedSchema]:
+        uses = Counter((tool_call["server"] or "", tool_call["name"]) for tool_call in self.tool_calls)
+        return [
             {"name": item.name, "server": item.server or None, "uses": uses[item.server, item.name], **item.figures()}
             for item in self.of_kind("tool")
         ]
-        by_tool: dict[str, list[Row]] = defaultdict(list)
-        results = []
+
+    def results(self) -> list[CarriedResult]:
+        first_asker = {tool_call["result_block"]: tool_call for tool_call in reversed(self.tool_calls)}
+        results: list[CarriedResult] = []
         for item in self.of_kind("result"):
-            source = origin.get(item.block, {})
-            name = source.get("name") or item.name
-            results.append({"tool": name or None, "call": source.get("call"), "summary": source.get("summary")})
-            results[-1] |= {"copies": copies[item.block] or 1, **item.figures()}
-            by_tool[name].append(results[-1])
-        return {
-            "tools": tools,
-            "servers": self._schemas(tools),
-            "instruction_files": [{"name": item.name, **item.figures()} for item in self.of_kind("instructions")],
-            "tool_results": results[:_TOP_RESULTS],
-            "results_by_tool": ranked(
-                {"tool": name or None, "results": sum(one["copies"] for one in found), **together(found)}
-                for name, found in by_tool.items()
-            ),
-        }
-
-    def _schemas(self, tools: list[Row]) -> list[Row]:
-        notes = {item.server: item.figures() for item in self.of_kind("server_notes")}
-        servers = []
-        for name in dict.fromkeys(filter(None, [*(tool["server"] for tool in tools), *notes])):
-            own = [tool for tool in tools if tool["server"] == name]
-            row = {"name": name, "tools": len(own)}
-            servers.append(row | together([*own, notes[name]] if name in notes else own))
-        return ranked(servers)
+            asker = first_asker.get(item.block)
+            results.append(
+                {
+                    "tool": (asker and asker["name"]) or item.name or None,
+                    "call": asker["call"] if asker else None,
+                    "summary": asker["summary"] if asker else None,
+                    "copies": self.copies[item.block] or 1,
+                    **item.figures(),
+                }
+            )
+        return results
 
 
-def together(items: list[Row]) -> Row:
+def by_tool(results: list[CarriedResult]) -> list[ResultsOfTool]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[result["tool"]].append(result)
+    totals: list[ResultsOfTool] = [
+        {"tool": tool, "results": sum(result["copies"] for result in group), **together(group)}
+        for tool, group in groups.items()
+    ]
+    return ranked(totals)
+
+
+def together(items: Sequence[Carried]) -> Carried:
     return {
         "tokens": sum(item["tokens"] for item in items),
         "calls": max(item["calls"] for item in items),
@@ -179,5 +164,5 @@ def together(items: list[Row]) -> Row:
     }
 
 
-def ranked(items: Iterable[Row]) -> list[Row]:
+def ranked[Listed: Carried](items: Iterable[Listed]) -> list[Listed]:
     return sorted(items, key=lambda item: (-(item["cost"] or 0), -item["carried_tokens"]))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from gateway.analysis import statistics
 from gateway.base import tabular, units
@@ -37,8 +37,37 @@ class Trial:
     passed: bool | None  # None: the infrastructure failed, so the trial says nothing about the agent
 
 
+class ArmOutcomes(TypedDict):
+    tasks: int
+    trials: int
+    infrastructure_failures: int
+    passed: int
+    pass_rate: float | None
+    cost_per_solved: float | None
+    rerun_flip_rate: float | None
+
+
+class PairedOutcomes(TypedDict):
+    """Two arms on the tasks that they share. With no such task, the rates and tests are null."""
+
+    tasks: int
+    both: int
+    base_only: int
+    other_only: int
+    neither: int
+    gap: float | None
+    flip_rate: float | None
+    rerun_flip_rate: float | None
+    mcnemar_p: float | None
+    interval: list[float] | None
+    equivalent: bool
+    detectable_gap: float | None
+    verdict: str
+
+
 def read(path: Path) -> list[Trial]:
-    trials, lines = [], dict[tuple[str, str, str], int]()
+    trials = []
+    lines: dict[tuple[str, str, str], int] = {}
     records = tabular.read(path, _COLUMNS, ("task", "passed"))
     column = "arm" if any("arm" in record.headings for record in records) else "label"
     spellings: dict[tuple[str, str], tabular.Record] = {}
@@ -75,8 +104,8 @@ def _run(record: tabular.Record) -> str:
 
 def _passed(record: tabular.Record) -> bool | None:
     word = record.word("passed")
-    if found := re.fullmatch(r"([01])([.,]0+)?", word):
-        return found[1] == "1"
+    if digit := re.fullmatch(r"([01])([.,]0+)?", word):
+        return digit[1] == "1"
     if word not in _WORDS and not record.is_missing("passed"):
         raise record.error(
             f"passed is {record.text('passed')!r}. Write true, false, or infra for a failure of the infrastructure."
@@ -86,11 +115,11 @@ def _passed(record: tabular.Record) -> bool | None:
 
 def _by_task(trials: Iterable[Trial]) -> dict[str, list[bool]]:
     """Usable results, earliest run first."""
-    found = defaultdict(list)
+    results = defaultdict(list)
     for trial in sorted(trials, key=lambda trial: (len(trial.run), trial.run)):
         if trial.passed is not None:
-            found[trial.task].append(trial.passed)
-    return found
+            results[trial.task].append(trial.passed)
+    return results
 
 
 def _flip_rate(tasks: Iterable[Iterable[tuple[bool, bool]]]) -> float | None:
@@ -100,10 +129,11 @@ def _flip_rate(tasks: Iterable[Iterable[tuple[bool, bool]]]) -> float | None:
     return sum(rates) / len(rates) if rates else None
 
 
-def summary(trials: Sequence[Trial], cost: float | None) -> dict[str, Any]:
+def summary(trials: Sequence[Trial], cost: float | None) -> ArmOutcomes:
     """One arm. `cost` is all that it spent, on failures too."""
     tasks = _by_task(trials)
-    usable, passed = sum(map(len, tasks.values())), sum(map(sum, tasks.values()))
+    usable = sum(map(len, tasks.values()))
+    passed = sum(map(sum, tasks.values()))
     return {
         "tasks": len(tasks),
         "trials": usable,
@@ -115,15 +145,16 @@ def summary(trials: Sequence[Trial], cost: float | None) -> dict[str, Any]:
     }
 
 
-def contrast(base: Sequence[Trial], other: Sequence[Trial]) -> dict[str, Any]:
+def contrast(base: Sequence[Trial], other: Sequence[Trial]) -> PairedOutcomes:
     """Gaps are `other` less `base`. Reruns of a task are not independent, so the tests take one pair a task."""
-    old, new = _by_task(base), _by_task(other)
+    old = _by_task(base)
+    new = _by_task(other)
     shared = [task for task in old if task in new]
     table = statistics.Paired.of((new[task][0], old[task][0]) for task in shared)
     flips = _flip_rate(product(old[task], new[task]) for task in shared)
     noise = _flip_rate(combinations(arm[task], 2) for arm in (old, new) for task in shared)
     low, high = statistics.newcombe(table)
-    result = {
+    result: PairedOutcomes = {
         "tasks": len(shared),
         "both": table.both,
         "base_only": table.second_only,
@@ -136,14 +167,17 @@ def contrast(base: Sequence[Trial], other: Sequence[Trial]) -> dict[str, Any]:
         "interval": [low, high] if shared else None,
         "equivalent": low >= -MARGIN and high <= MARGIN,
         "detectable_gap": None if flips is None else statistics.detectable_gap(len(shared), max(flips, noise or 0)),
+        "verdict": "",
     }
-    return result | {"verdict": _verdict(result)}
+    result["verdict"] = _verdict(result)
+    return result
 
 
-def _verdict(result: dict[str, Any]) -> str:
-    if not result["tasks"]:
+def _verdict(result: PairedOutcomes) -> str:
+    if result["mcnemar_p"] is None:
         return "No task has a usable result in both arms, so they cannot be compared."
-    differs, gap = result["mcnemar_p"] <= ALPHA, result["detectable_gap"]
+    differs = result["mcnemar_p"] <= ALPHA
+    gap = result["detectable_gap"]
     said = ["The difference in pass rate is " + ("more than chance would give." if differs else "within noise.")]
     if result["equivalent"]:
         said.append(f"The arms are equivalent to within {MARGIN * 100:.0f} points.")
@@ -152,6 +186,6 @@ def _verdict(result: dict[str, Any]) -> str:
         said.append(f"That does not show the arms equal: {units.plural(result['tasks'], 'task')} can detect {limit}.")
     if result["rerun_flip_rate"] is None:
         said.append("No rerun exists, so how often a task flips by itself is unknown.")
-    elif 0 < result["flip_rate"] <= result["rerun_flip_rate"]:
+    elif result["flip_rate"] and result["flip_rate"] <= result["rerun_flip_rate"]:
         said.append("Changing the arm flips no more tasks than a rerun does.")
     return " ".join(said)

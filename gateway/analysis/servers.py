@@ -1,149 +1,197 @@
 """What each MCP server cost and did, from the model's tool calls and the recorded MCP calls together."""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gateway.analysis.bill import known_sum
-from gateway.analysis.items import Item, Itemiser, ranked
+from gateway.analysis.items import Item, Itemiser, ranked, together
+from gateway.analysis.report_json import Carried, CarriedSchema, OversizedResult, ServerTotals
 from gateway.analysis.verdicts import was_denied
-from gateway.store.database import Row, rows, scalar
+from gateway.store import usage
+from gateway.store.database import Row as LinkedCall
+from gateway.store.database import rows
 from gateway.store.library import Database
 from gateway.store.mcp_links import linked_calls, spelling
+from gateway.store.rows import ToolCallRow
 
 OVERSIZED = 10_000  # tokens
-_NO_SCHEMAS = {"tools": 0, "tokens": 0, "calls": 0, "carried_tokens": 0, "cost": None, "unpriced_calls": 0}
+_NO_SCHEMAS = Carried(tokens=0, calls=0, carried_tokens=0, cost=None, unpriced_calls=0)
 
 
-def with_mcp_calls(db: Database, listing: Row, itemiser: Itemiser, made: list[Row]) -> Row:
-    """An itemiser's listing with MCP calls counted in, each use once. `made` are the sessions' linked MCP calls."""
-    tools = [dict(tool) for tool in listing["tools"]]
-    names = _model_names(made, tools)
-    uses = _uses(itemiser, made, names)
-    for one in made:
-        if not _is_direct(one):
-            offered = (tool for tool in tools if tool["server"] == names[one["server"]] and _offers(tool, one))
-            if tool := min(offered, key=lambda tool: len(tool["name"]), default=None):
-                tool["uses"] += 1
-    schemas = {server["name"]: server for server in listing["servers"]}
-    results, changes = _results(itemiser, uses), pin_changes(db)
+@dataclass(slots=True)
+class _Use:
+    """One use of a server's tool, known from an MCP call, from the model's tool call, or from both."""
+
+    tool: str
+    tokens: int  # of the result
+    mcp_call: LinkedCall | None
+    tool_call: ToolCallRow | None
+    result: Item | None = None  # the result in the context that holds this one
+    share: float = 0  # of that result
+
+    @property
+    def carried(self) -> float:
+        return self.result.carried * self.share if self.result else 0
+
+    @property
+    def cost(self) -> float | None:
+        return self.result.cost * self.share if self.result and self.result.priced else None
+
+
+class RunActivity(NamedTuple):
+    calls: dict[str, int]  # by server, the busiest first
+    troubles: dict[str, int]
+    pin_changes: dict[str, int]  # of the servers that the run used
+
+
+def add_indirect_uses(tools: list[CarriedSchema], mcp_calls: list[LinkedCall]) -> None:
+    """Count the MCP calls that a script or a dispatcher made, which no tool call names."""
+    names = _model_names(mcp_calls, tools)
+    for call in mcp_calls:
+        if not _direct_server(call):
+            offered = [tool for tool in tools if tool["server"] == names[call["server"]] and _offers(tool, call)]
+            if offered:
+                min(offered, key=lambda tool: len(tool["name"]))["uses"] += 1
+
+
+def totals(
+    db: Database, itemiser: Itemiser, tools: list[CarriedSchema], mcp_calls: list[LinkedCall]
+) -> list[ServerTotals]:
+    """Dearest first. Each use counts once."""
+    names = _model_names(mcp_calls, tools)
+    uses = _uses(itemiser, mcp_calls, names)
+    _share_results(itemiser, [use for own in uses.values() for use in own])
+    schemas = _schemas(itemiser, tools)
+    changes = usage.pin_changes(db)
     servers = []
     for name in dict.fromkeys([*schemas, *uses]):
-        own, schema, carried = uses.get(name, []), schemas.get(name, _NO_SCHEMAS), results.get(name, [])
-        recorded = [use["mcp"] for use in own if use["mcp"]]
-        result_cost = known_sum([item.cost * part if item.priced else None for item, part in carried])
-        servers.append(
-            {
-                "name": name,
-                **schema,
-                "unused_tools": sum(tool["server"] == name and not tool["uses"] for tool in tools),
-                "uses": len(own),
-                "calls": max([schema["calls"], *(item.calls for item, _ in carried)]),
-                "carried_tokens": schema["carried_tokens"] + round(sum(item.carried * part for item, part in carried)),
-                "cost": known_sum([schema["cost"], result_cost]),
-                "unpriced_calls": max([schema["unpriced_calls"], *(item.calls - item.priced for item, _ in carried)]),
-                "schema_cost": schema["cost"],
-                "result_cost": result_cost,
-                "mcp_calls": len(recorded),
-                "errors": sum(map(_failed, recorded)) if recorded else None,
-                "duration_ms": known_sum([one["duration_ms"] for one in recorded]),
-                "capped": sum(bool(one["capped_from"]) for one in recorded),
-                "oversized": [_oversized(use) for use in own if (use["tokens"] or 0) > OVERSIZED],
-                "pin_changes": {one: changes[one] for one in changes if names.get(one, one) == name},
-            }
-        )
-    return listing | {"tools": tools, "servers": ranked(servers)}
+        own_tools = [tool for tool in tools if tool["server"] == name]
+        own_changes = {server: count for server, count in changes.items() if names.get(server, server) == name}
+        servers.append(_server(name, own_tools, schemas.get(name, _NO_SCHEMAS), uses.get(name, []), own_changes))
+    return ranked(servers)
 
 
-def pin_changes(db: Database) -> dict[str, int]:
-    sql = "SELECT server, count(*) AS changes FROM pins WHERE changed IS NOT NULL GROUP BY server"
-    return {row["server"]: row["changes"] for row in rows(db, sql)}
-
-
-def in_run(db: Database, run: str, sessions: list[str]) -> Row:
-    """One run's MCP calls by server, the busiest first; what went wrong; and changes in the servers that it used."""
-    # A resumed session also has the calls of earlier runs.
-    began = scalar(db, "SELECT min(started_at) FROM calls WHERE run = ?", run) or 0
-    made = rows(db, "SELECT * FROM mcp_calls WHERE run = ?", run)
-    if sessions:
-        made += [one for one in linked_calls(db, sessions) if not one["run"] and one["started_at"] >= began]
-    counts = Counter(one["server"] for one in made)
-    sql = "SELECT DISTINCT server FROM tool_calls JOIN calls ON calls.id = call WHERE run = ?"
-    used = {*counts, *(row["server"] for row in rows(db, sql, run))}
+def _server(
+    name: str, tools: list[CarriedSchema], schemas: Carried, uses: list[_Use], pin_changes: dict[str, int]
+) -> ServerTotals:
+    recorded = [use.mcp_call for use in uses if use.mcp_call]
+    results = [use.result for use in uses if use.result]
+    result_cost = known_sum([use.cost for use in uses if use.result])
     return {
-        "calls": dict(counts.most_common()),
-        "troubles": {
-            "denied": sum(map(was_denied, made)),
-            "failed": sum(map(_failed, made)),
-            "oversized": sum((one["result_tokens"] or 0) > OVERSIZED for one in made),
-            "capped": sum(bool(one["capped_from"]) for one in made),
-        },
-        "pin_changes": {server: changes for server, changes in pin_changes(db).items() if server in used},
+        "name": name,
+        "tools": len(tools),
+        "tokens": schemas["tokens"],
+        "calls": max([schemas["calls"], *(result.calls for result in results)]),
+        "carried_tokens": schemas["carried_tokens"] + round(sum(use.carried for use in uses)),
+        "cost": known_sum([schemas["cost"], result_cost]),
+        "unpriced_calls": max([schemas["unpriced_calls"], *(result.calls - result.priced for result in results)]),
+        "unused_tools": sum(not tool["uses"] for tool in tools),
+        "uses": len(uses),
+        "schema_cost": schemas["cost"],
+        "result_cost": result_cost,
+        "mcp_calls": len(recorded),
+        "errors": sum(map(_failed, recorded)) if recorded else None,
+        "duration_ms": known_sum([call["duration_ms"] for call in recorded]),
+        "capped": sum(bool(call["capped_from"]) for call in recorded),
+        "oversized": [_oversized(use) for use in uses if use.tokens > OVERSIZED],
+        "pin_changes": pin_changes,
     }
 
 
-def _failed(call: Row) -> bool:
+def in_run(db: Database, run: str, sessions: list[str]) -> RunActivity:
+    calls = rows(db, "SELECT * FROM mcp_calls WHERE run = ?", run)
+    if sessions:
+        began = usage.run_began(db, run)  # a resumed session also has the calls of earlier runs
+        calls += [call for call in linked_calls(db, sessions) if not call["run"] and call["started_at"] >= began]
+    counts = Counter(call["server"] for call in calls)
+    used = counts.keys() | usage.servers_asked_for(db, run)
+    troubles = {
+        "denied": sum(map(was_denied, calls)),
+        "failed": sum(map(_failed, calls)),
+        "oversized": sum((call["result_tokens"] or 0) > OVERSIZED for call in calls),
+        "capped": sum(bool(call["capped_from"]) for call in calls),
+    }
+    changes = {server: count for server, count in usage.pin_changes(db).items() if server in used}
+    return RunActivity(dict(counts.most_common()), troubles, changes)
+
+
+def _failed(call: LinkedCall) -> bool:
     return bool(call["error"]) and not was_denied(call)
 
 
-def _is_direct(call: Row) -> bool:
-    return bool(call["tool_call"] and call["tool_call"]["direct"] and call["tool_call"]["server"])
+def _direct_server(call: LinkedCall) -> str | None:
+    """The model's name for the server, if the model called this tool itself."""
+    asker = call["tool_call"]
+    return asker["server"] if asker and asker["direct"] else None
 
 
-def _offers(tool: Row, call: Row) -> bool:
+def _offers(tool: CarriedSchema, call: LinkedCall) -> bool:
     return ("_" + spelling(tool["name"])).endswith("_" + spelling(call["tool"]))
 
 
-def _model_names(made: list[Row], tools: list[Row]) -> dict[str, str]:
+def _model_names(mcp_calls: list[LinkedCall], tools: list[CarriedSchema]) -> dict[str, str]:
     """The name under which the model saw each recorded server, which need not be the one it was recorded under."""
-    seen: dict[str, str] = {spelling(tool["server"]): tool["server"] for tool in tools if tool["server"]}
-    names: dict[str, str] = {one["server"]: seen.get(spelling(one["server"])) or one["server"] for one in made}
-    return names | {one["server"]: one["tool_call"]["server"] for one in made if _is_direct(one)}
+    seen = {spelling(tool["server"]): tool["server"] for tool in tools if tool["server"]}
+    names = {call["server"]: seen.get(spelling(call["server"])) or call["server"] for call in mcp_calls}
+    for call in mcp_calls:
+        if server := _direct_server(call):
+            names[call["server"]] = server
+    return names
 
 
-def _uses(itemiser: Itemiser, made: list[Row], names: dict[str, str]) -> dict[str, list[Row]]:
+def _schemas(itemiser: Itemiser, tools: list[CarriedSchema]) -> dict[str, Carried]:
+    """What each server's tool schemas and instructions came to."""
+    by_server: dict[str, list[Carried]] = defaultdict(list)
+    for tool in tools:
+        by_server[tool["server"] or ""].append(tool)
+    for notes in itemiser.of_kind("server_notes"):
+        by_server[notes.server].append(notes.figures())
+    return {server: together(items) for server, items in by_server.items() if server}
+
+
+def _uses(itemiser: Itemiser, mcp_calls: list[LinkedCall], names: dict[str, str]) -> dict[str, list[_Use]]:
     """By server: every MCP call, and every tool call of the server's that has none."""
-    asked = {(one["call"], one["position"]): one for one in reversed(itemiser.asked)}
-    answered, uses = set(), defaultdict(list)
-    for one in made:
-        key = one["tool_call"] and (one["tool_call"]["call"], one["tool_call"]["position"])
-        answered.add(key)
-        use = {"tool": one["tool"], "tokens": one["result_tokens"], "mcp": one, "asked": asked.get(key)}
-        uses[names[one["server"]]].append(use)
-    for key, one in asked.items():
-        if one["server"] and key not in answered:
-            block = itemiser.blocks.get(one["result_block"])
-            uses[one["server"]].append(
-                {"tool": one["name"], "tokens": block and block.tokens, "mcp": None, "asked": one}
-            )
+    tool_calls = {(row["call"], row["position"]): row for row in itemiser.tool_calls}
+    unanswered = dict(tool_calls)
+    uses = defaultdict(list)
+    for call in mcp_calls:
+        tool_call = None
+        if asker := call["tool_call"]:
+            tool_call = tool_calls.get((asker["call"], asker["position"]))
+            unanswered.pop((asker["call"], asker["position"]), None)
+        uses[names[call["server"]]].append(_Use(call["tool"], call["result_tokens"] or 0, call, tool_call))
+    for row in unanswered.values():
+        if row["server"]:
+            block = itemiser.blocks.get(row["result_block"] or 0)
+            uses[row["server"]].append(_Use(row["name"], block.tokens if block else 0, None, row))
     return dict(uses)
 
 
-def _results(itemiser: Itemiser, uses: dict[str, list[Row]]) -> dict[str, list[tuple[Item, float]]]:
-    """Each server's share of the results in the context. A script's output is shared by what each call returned."""
-    items = {item.block: item for item in itemiser.of_kind("result")}
-    copies = Counter(one["result_block"] for one in itemiser.asked)
+def _share_results(itemiser: Itemiser, uses: list[_Use]) -> None:
+    """Give each use its share of a result in the context. A script's output is shared by what each call returned."""
+    results = {item.block: item for item in itemiser.of_kind("result")}
     by_asker = defaultdict(list)
-    for name, own in uses.items():
-        for use in own:
-            if use["asked"] and use["asked"]["result_block"] in items:
-                by_asker[use["asked"]["call"], use["asked"]["position"]].append((name, use))
-    shares = defaultdict(list)
-    for group in by_asker.values():
-        asked = group[0][1]["asked"]
-        block = asked["result_block"]
-        whole = max(sum(use["tokens"] or 0 for _, use in group), itemiser.blocks[block].tokens, 1)
-        for name, use in group:
-            part = (1 / len(group) if asked["server"] else (use["tokens"] or 0) / whole) / copies[block]
-            shares[name].append((items[block], part))
-            use["carried"] = items[block], part
-    return dict(shares)
+    for use in uses:
+        if use.tool_call:
+            by_asker[use.tool_call["call"], use.tool_call["position"]].append(use)
+    for asker in itemiser.tool_calls:
+        group = by_asker[asker["call"], asker["position"]]
+        result = results.get(asker["result_block"] or 0)
+        if not group or not result:
+            continue
+        whole = max(sum(use.tokens for use in group), itemiser.blocks[result.block].tokens, 1)
+        for use in group:
+            share = 1 / len(group) if asker["server"] else use.tokens / whole
+            use.result = result
+            use.share = share / itemiser.copies[result.block]
 
 
-def _oversized(use: Row) -> Row:
-    item, part = use.get("carried", (Item(""), 0))
+def _oversized(use: _Use) -> OversizedResult:
     return {
-        "tool": use["tool"],
-        "call": use["asked"] and use["asked"]["call"],
-        "tokens": use["tokens"],
-        "carried_tokens": round(item.carried * part),
-        "cost": item.cost * part if item.priced else None,
+        "tool": use.tool,
+        "call": use.tool_call["call"] if use.tool_call else None,
+        "tokens": use.tokens,
+        "carried_tokens": round(use.carried),
+        "cost": use.cost,
     }

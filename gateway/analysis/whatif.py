@@ -8,10 +8,11 @@ from itertools import accumulate
 
 from gateway.analysis import bill
 from gateway.analysis.items import Item, Itemiser
+from gateway.analysis.report_json import Estimate
 from gateway.base.errors import UserError
 from gateway.meter import prices
 from gateway.meter.pricelist import PriceList
-from gateway.store.database import Row
+from gateway.store.rows import CallRecord
 from gateway.wire.view import Usage
 
 ASSUMPTION = "This assumes the same steps, replies and token counts; a real run may differ."
@@ -33,14 +34,14 @@ class WhatIf:
         return bool(self.without_tools or self.without_servers or self.no_cache_breaks or self.reprices)
 
 
-def estimate(calls: list[Row], itemiser: Itemiser, change: WhatIf, total: Row, currency: str) -> Row:
-    """`itemiser` has been given `calls`, and `total` is what they really came to."""
+def estimate(calls: list[CallRecord], itemiser: Itemiser, change: WhatIf, paid: float | None) -> Estimate:
+    """`itemiser` has been given `calls`, and `paid` is what they really came to."""
+    currency = itemiser.currency
+    billed = [call for call in calls if call["input_tokens"]]
     dropped = _dropped(itemiser, change)
-    priced: list[Row] = []
+    charges = []
     removed = recached = 0.0
-    for call in calls:
-        if not call["input_tokens"]:
-            continue
+    for call in billed:
         before = bill.bands(call)
         after: list[float] = list(before)
         if change.no_cache_breaks and call["cache_break"]:
@@ -54,17 +55,17 @@ def estimate(calls: list[Row], itemiser: Itemiser, change: WhatIf, total: Row, c
                     shares = bill.overlap(end - size, end, edges)
                     after = [max(0, have - gone) for have, gone in zip(after, shares, strict=True)]
                     removed += size
-        priced.append(_repriced(call, after, change) if change.reprices else _adjusted(call, after, currency))
-    unit = bill.currency_of(priced) if change.reprices else currency
-    costs = [bill.amount(one, unit) for one in priced]
+        charges.append(_repriced(call, after, change) if change.reprices else _adjusted(call, after, currency))
+    unit = bill.currency_of(charges) if change.reprices else currency
+    costs = [bill.amount(charge, unit) for charge in charges]
     cost = bill.known_sum(costs)
     if change.model and cost is None:
         raise UserError(f"No price is known for the model {change.model!r}. Give one with --prices FILE.")
     # A difference between totals that lack different calls would mean nothing.
-    same = [one is None for one in costs] == [
-        bill.amount(one, currency) is None for one in calls if one["input_tokens"]
-    ]
-    comparable = same and unit == currency and total["cost"] is not None
+    same_calls = [amount is None for amount in costs] == [bill.amount(call, currency) is None for call in billed]
+    saving = None
+    if same_calls and unit == currency and paid is not None and cost is not None:
+        saving = paid - cost
     return {
         "without_tools": sorted(item.name for item in dropped if item.kind == "tool"),
         "without_servers": list(change.without_servers),
@@ -76,7 +77,7 @@ def estimate(calls: list[Row], itemiser: Itemiser, change: WhatIf, total: Row, c
         "cost": cost,
         "currency": unit,
         "unpriced_calls": costs.count(None),
-        "saving": total["cost"] - cost if comparable and cost is not None else None,
+        "saving": saving,
         "assumption": ASSUMPTION,
     }
 
@@ -90,15 +91,15 @@ def _dropped(itemiser: Itemiser, change: WhatIf) -> set[Item]:
     dropped: set[Item] = set()
     for noun, globs, names in choices:
         for glob in globs:
-            found = {item for item, name in names.items() if name == glob or fnmatchcase(name, glob)}
-            if not found:
+            matches = {item for item, name in names.items() if name == glob or fnmatchcase(name, glob)}
+            if not matches:
                 known = ", ".join(sorted(set(names.values()))[:30]) or "none"
                 raise UserError(f"No {noun} matches {glob!r}. These calls had: {known}.")
-            dropped |= found
+            dropped |= matches
     return dropped
 
 
-def _adjusted(call: Row, after: list[float], currency: str) -> Row:
+def _adjusted(call: CallRecord, after: list[float], currency: str) -> bill.Charge:
     cost = bill.amount(call, currency)
     if cost and not call["rates"] and after != bill.bands(call):
         cost = None
@@ -108,7 +109,7 @@ def _adjusted(call: Row, after: list[float], currency: str) -> Row:
     return {"cost": cost, "cost_usd": cost, "currency": currency}
 
 
-def _repriced(call: Row, after: list[float], change: WhatIf) -> Row:
+def _repriced(call: CallRecord, after: list[float], change: WhatIf) -> bill.Charge:
     read, long, written, fresh = map(round, after)
     usage = Usage(read + long + written + fresh, read, long + written, long, call["output_tokens"])
     at = datetime.fromisoformat(call["started_at"]).timestamp()
@@ -119,4 +120,6 @@ def _repriced(call: Row, after: list[float], change: WhatIf) -> Row:
         tier = tuple((call["tier"] or {}).items())
         purchase = prices.Purchase(models, at, call["url"] or "", call["upstream"] or "", tier)
     price = prices.price(usage, purchase, change.prices)
-    return {"cost": price and price.amount, "cost_usd": price and price.usd, "currency": price and price.currency}
+    if not price:
+        return {"cost": None, "cost_usd": None, "currency": None}
+    return {"cost": price.amount, "cost_usd": price.usd, "currency": price.currency}

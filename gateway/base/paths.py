@@ -1,8 +1,11 @@
 """Where state and bundled files live."""
 
 import os
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from gateway.base.errors import UserError
 
@@ -38,17 +41,21 @@ def private_folder(path: Path) -> Path:
     return path
 
 
-def write_private(path: Path, data: bytes) -> None:
-    """Write a file that only the user can read, all at once."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+@contextmanager
+def private_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that only the user can read, which is put in place once it is whole."""
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(data)
-        partial.replace(path)
-    except BaseException:
-        with suppress(OSError):
-            partial.unlink()
-        raise
+        with open(descriptor, "wb") as file:
+            yield file
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def write_private(path: Path, data: bytes) -> None:
+    with private_file(path) as file:
+        file.write(data)
 
 
 def bundled(name: str) -> Path:

@@ -1,5 +1,4 @@
 import click
-from rich.table import Table
 
 from gateway.base import units
 from gateway.cli import output, wording
@@ -24,14 +23,10 @@ def command(session: str | None, last: int | None, as_json: bool) -> None:
     elif not calls:
         click.echo("No call has been recorded yet. `gateway start` records them.")
     else:
-        output.console().print(calls_table(calls))
+        columns = [">call", "=session", "model", ">input", ">preamble", ">cache", ">output", ">cost", "notes"]
+        output.console().print(output.table(columns, map(_row, calls)))
         if shortened and len(calls) == _SHOWN:
             click.echo(f"These are the latest {_SHOWN}; --last N shows more.")
-
-
-def calls_table(calls: list[CallRecord]) -> Table:
-    columns = [">call", "=session", "model", ">input", ">preamble", ">cache", ">output", ">cost", "notes"]
-    return output.table(columns, map(_row, calls))
 
 
 def _row(call: CallRecord) -> list[object]:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -7,10 +7,10 @@ from rich.table import Table
 from rich.text import Text
 
 from gateway.analysis import outcomes
-from gateway.analysis.compare import compare
+from gateway.analysis.compare import ComparedGroup, Comparison, CostSplit, compare
+from gateway.analysis.outcomes import PairedOutcomes
 from gateway.base import units
 from gateway.cli import output
-from gateway.store.database import Row
 
 _ABREAST = 4  # groups that fit in 80 columns
 _BAR = 24
@@ -44,7 +44,7 @@ def command(names: tuple[str, ...], file: Path | None, html: Path | None, as_jso
         console.print(piece)
 
 
-def _render(result: Row) -> Iterator[RenderableType]:
+def _render(result: Comparison) -> Iterator[RenderableType]:
     groups = result["groups"]
     for start in range(0, len(groups), _ABREAST):
         yield from [""] * bool(start)
@@ -53,12 +53,13 @@ def _render(result: Row) -> Iterator[RenderableType]:
         yield "Figures are per session: medians for preamble, growth and peak, otherwise means."
     yield from map(output.plain, result["notes"])
     for contrast in result["contrasts"]:
+        pair = f"{contrast['other']} against {contrast['base']}"
         if contrast["split"]:
             yield ""
-            yield from _split(contrast)
+            yield from _split(contrast["split"], pair)
         if contrast["outcomes"]:
             yield ""
-            yield from _outcomes(contrast)
+            yield from _outcomes(contrast["outcomes"], contrast["base"], contrast["other"])
     if not groups[0]["outcomes"] and any(len(group["sessions"]) == 1 for group in groups):
         yield "\nWith one session and no rerun, a difference may be run-to-run noise."
 
@@ -67,57 +68,56 @@ def _mean(value: float | None) -> str:
     return units.UNKNOWN if value is None else f"{value:,.1f}".removesuffix(".0")
 
 
-def _figures(groups: list[Row], currency: str) -> Table:
-    def money(amount: float | None) -> str:
-        return units.money(amount, currency)
+def _measures(group: ComparedGroup, currency: str) -> dict[str, object]:
+    def marked(figure: str) -> str:
+        return f"~{figure}" if group["estimated_calls"] and figure != units.UNKNOWN else figure
 
-    shown: list[tuple[str, str, Callable[..., object]]] = [
-        ("sessions", "sessions", len),
-        ("models", "models", ", ".join),
-        ("calls", "calls", _mean),
-        ("main steps", "steps", _mean),
-        ("preamble", "preamble_tokens", units.tokens),
-        ("growth a step", "growth_tokens", units.tokens),
-        ("peak context", "peak_context_tokens", units.tokens),
-        ("compactions", "compactions", _mean),
-        ("input", "input_tokens", units.tokens),
-        ("output", "output_tokens", units.tokens),
-        ("cache hits", "cache_hit_rate", units.percent),
-        ("cache breaks", "cache_breaks", _mean),
-        ("truncations", "truncations", _mean),
-        ("cost", "cost", money),
-    ]
-    judged: list[tuple[str, str, Callable[..., object]]] = [
-        ("usable trials", "trials", str),
-        ("infra failures", "infrastructure_failures", str),
-        ("pass rate", "pass_rate", units.percent),
-        ("cost per solved", "cost_per_solved", money),
-        ("rerun flips", "rerun_flip_rate", units.percent),
-    ]
+    return {
+        "sessions": len(group["sessions"]),
+        "models": ", ".join(group["models"]),
+        "calls": _mean(group["calls"]),
+        "main steps": _mean(group["steps"]),
+        "preamble": marked(units.tokens(group["preamble_tokens"])),
+        "growth a step": marked(units.tokens(group["growth_tokens"])),
+        "peak context": marked(units.tokens(group["peak_context_tokens"])),
+        "compactions": _mean(group["compactions"]),
+        "input": marked(units.tokens(group["input_tokens"])),
+        "output": marked(units.tokens(group["output_tokens"])),
+        "cache hits": units.percent(group["cache_hit_rate"]),
+        "cache breaks": _mean(group["cache_breaks"]),
+        "truncations": _mean(group["truncations"]),
+        "cost": marked(units.money(group["cost"], currency)),
+    }
 
-    def cell(group: Row, key: str, show: Callable[..., object]) -> str:
-        rough = group["estimated_calls"] and key.endswith(("tokens", "cost")) and group[key] is not None
-        return f"{'~' if rough else ''}{show(group[key])}"
 
+def _figures(groups: list[ComparedGroup], currency: str) -> Table:
     recorded = any(group["sessions"] for group in groups)
-    rows = [[title, *(cell(group, key, show) for group in groups)] for title, key, show in shown if recorded]
-    if groups[0]["outcomes"]:
-        rows += [[title, *(str(show(group["outcomes"][key])) for group in groups)] for title, key, show in judged]
+    columns = []
+    for group in groups:
+        cells = _measures(group, currency) if recorded else {}
+        if judged := group["outcomes"]:
+            cells["usable trials"] = judged["trials"]
+            cells["infra failures"] = judged["infrastructure_failures"]
+            cells["pass rate"] = units.percent(judged["pass_rate"])
+            cells["cost per solved"] = units.money(judged["cost_per_solved"], currency)
+            cells["rerun flips"] = units.percent(judged["rerun_flip_rate"])
+        columns.append(cells)
+    rows = [[title, *(cells[title] for cells in columns)] for title in columns[0]]
     grid = output.table(["=", *(">" + group["name"] for group in groups)], rows)
     for column in grid.columns[1:]:
         column.no_wrap = False  # long names fold, so that no figure is cut
     return grid
 
 
-def _split(contrast: Row) -> Iterator[RenderableType]:
-    split, in_tokens = contrast["split"], contrast["split"]["unit"] == "tokens"
+def _split(split: CostSplit, pair: str) -> Iterator[RenderableType]:
+    in_tokens = split["unit"] == "tokens"
 
     def row(name: str, factor: float | None, amount: float) -> list[str]:
         size = units.tokens(abs(amount)) if in_tokens else units.money(abs(amount), split["unit"])
         return [name, "-" if factor is None else f"x{factor:.2f}", ("-" if amount < -1e-12 else "+") + size]
 
     title = "Tokens" if in_tokens else "Cost"
-    yield output.plain(f"{title} of {contrast['other']} against {contrast['base']}, per session", "bold")
+    yield output.plain(f"{title} of {pair}, per session", "bold")
     largest = max(abs(part["amount"]) for part in split["parts"].values())
     rows: list[list[object]] = []
     for cause, part in split["parts"].items():
@@ -129,18 +129,19 @@ def _split(contrast: Row) -> Iterator[RenderableType]:
     yield output.table(["cause", ">factor", ">amount", "="], rows)
 
 
-def _outcomes(contrast: Row) -> Iterator[RenderableType]:
-    found, base, other = contrast["outcomes"], contrast["base"], contrast["other"]
-    yield output.plain(f"Outcomes of {other} against {base}, on {units.plural(found['tasks'], 'shared task')}", "bold")
-    if found["tasks"]:
-        (low, high), gap, noise = found["interval"], found["detectable_gap"], found["rerun_flip_rate"]
+def _outcomes(paired: PairedOutcomes, base: str, other: str) -> Iterator[RenderableType]:
+    yield output.plain(f"Outcomes of {other} against {base}, on {units.plural(paired['tasks'], 'shared task')}", "bold")
+    if paired["interval"] and paired["gap"] is not None:
+        gap, low, high = (f"{share * 100:+.1f}" for share in (paired["gap"], *paired["interval"]))
+        detectable = paired["detectable_gap"]
+        noise = paired["rerun_flip_rate"]
         reruns = "no rerun" if noise is None else f"{noise:.0%} between reruns"
         for title, text in {
-            "passed by one only": f"{found['other_only']} by {other}, {found['base_only']} by {base}",
-            "gap, first runs": f"{found['gap'] * 100:+.1f} points (90% interval {low * 100:+.1f} to {high * 100:+.1f})",
-            "flips": f"{found['flip_rate']:.0%} between arms; {reruns}",
-            "McNemar, exact": f"p = {found['mcnemar_p']:.3g}",
-            "detectable gap": "none" if gap is None else f"{gap * 100:.1f} points, at 80% power",
+            "passed by one only": f"{paired['other_only']} by {other}, {paired['base_only']} by {base}",
+            "gap, first runs": f"{gap} points (90% interval {low} to {high})",
+            "flips": f"{paired['flip_rate']:.0%} between arms; {reruns}",
+            "McNemar, exact": f"p = {paired['mcnemar_p']:.3g}",
+            "detectable gap": "none" if detectable is None else f"{detectable * 100:.1f} points, at 80% power",
         }.items():
             yield output.plain(f"{title:<20}{text}")
-    yield output.plain(found["verdict"])
+    yield output.plain(paired["verdict"])

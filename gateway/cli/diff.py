@@ -3,11 +3,10 @@ from collections.abc import Iterator
 import click
 from rich.text import Text
 
-from gateway.analysis.diff import diff
+from gateway.analysis.diff import RequestDiff, diff
 from gateway.base import units
 from gateway.cli import output, wording
 from gateway.store import queries
-from gateway.store.database import Row
 
 _SHOWN = 20
 _STYLES = {"+": "green", "-": "red"}
@@ -30,10 +29,11 @@ def command(old: str, new: str, everything: bool, as_json: bool) -> None:
     for call in result["calls"]:
         client = call["user_agent"] or call["harness"] or "unknown client"
         console.print(output.plain(f"#{call['id']}  {call['session'][:6]}  {call['protocol']}  {client}"))
-    figures = {part: one for part, one in result["parts"].items() if one["old"] or one["new"]}
+    figures = {part: tokens for part, tokens in result["parts"].items() if tokens["old"] or tokens["new"]}
+    figures["input"] = result["input_tokens"]
     rows = [
-        [part, units.tokens(one["old"]), units.tokens(one["new"]), _signed(one["delta"])]
-        for part, one in (figures | {"input": result["input_tokens"]}).items()
+        [part, units.tokens(tokens["old"]), units.tokens(tokens["new"]), _signed(tokens["delta"])]
+        for part, tokens in figures.items()
     ]
     headings = [f">{wording.approximate(call)}#{call['id']}" for call in result["calls"]]
     console.print("", output.table(["tokens", *headings, ">change"], rows))
@@ -45,21 +45,23 @@ def _signed(delta: int | None) -> str:
     return f"{delta:+,}" if delta else units.tokens(delta)
 
 
-def _changes(result: Row, limit: int | None) -> Iterator[Text]:
+def _changes(result: RequestDiff, limit: int | None) -> Iterator[Text]:
     yield Text(f"\nSettings: {len(result['settings'])} changed", style="bold")
-    for one in result["settings"]:
-        was, now = ("unset" if one[side] is None else str(one[side])[:100] for side in ("old", "new"))
-        yield output.plain(f"  {one['name']}: {was} -> {now}")
+    for setting in result["settings"]:
+        was, now = ("unset" if value is None else str(value)[:100] for value in (setting["old"], setting["new"]))
+        yield output.plain(f"  {setting['name']}: {was} -> {now}")
     for name in ("tools", "system", "history"):
         changes = result[name]["changes"]
         yield Text(f"\n{name.title()}: {result[name]['unchanged']} same, {len(changes)} different", style="bold")
         if moved := result[name].get("moved"):
             yield output.plain("  moved " + ", ".join(moved))
-        for one in changes[:limit]:
-            what = " ".join(filter(None, [one["change"], one["kind"].replace("_", " "), one["label"]]))
-            yield output.plain(f"  {what}  ~{_signed(one['tokens']['delta'])} tokens")
-            shown = None if one["change"] == "changed" else 0 if name == "tools" else 1
-            for line in (one["diff"] or [])[:shown]:
+        for block in changes[:limit]:
+            what = " ".join(filter(None, [block["change"], block["kind"].replace("_", " "), block["label"]]))
+            yield output.plain(f"  {what}  ~{_signed(block['tokens']['delta'])} tokens")
+            shown = block["diff"] or []
+            if block["change"] != "changed":
+                shown = [] if name == "tools" else shown[:1]
+            for line in shown:
                 yield output.plain("    " + line, _STYLES.get(line[0], "dim"))
         if limit and len(changes) > limit:
             yield Text(f"  and {len(changes) - limit} more; --all lists them")

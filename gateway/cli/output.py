@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -51,17 +50,13 @@ def save(file: Path, pieces: Iterable[bytes]) -> None:
             with file.open("wb") as stream:
                 stream.writelines(pieces)
             return
-        target, store = Path(os.path.realpath(file)), os.path.realpath(paths.home() / FILE_NAME)
+        target = Path(os.path.realpath(file))
+        store = os.path.realpath(paths.home() / FILE_NAME)
         if str(target) in (store, f"{store}-wal", f"{store}-shm"):
             raise UserError(f"{file} is the store itself. Choose another file.")
-        descriptor, partial = tempfile.mkstemp(dir=target.parent, prefix=".export-")
-        try:
-            compress = file.suffix.lower() == ".gz"
-            with open(descriptor, "wb") as raw, gzip.GzipFile("", "wb", 6, raw) if compress else raw as sink:
-                sink.writelines(pieces)
-            os.replace(partial, target)
-        finally:
-            Path(partial).unlink(missing_ok=True)
+        compress = file.suffix.lower() == ".gz"
+        with paths.private_file(target) as raw, gzip.GzipFile("", "wb", 6, raw) if compress else raw as sink:
+            sink.writelines(pieces)
     except OSError as error:
         raise UserError(f"Cannot write {file}: {error.strerror}.") from None
 

@@ -11,15 +11,17 @@ from gateway.base import units
 from gateway.base.errors import UserError
 from gateway.cli import output
 from gateway.cli.report_view import print_report
+from gateway.cli.rollup_view import print_rollup
 from gateway.meter import pricelist
 from gateway.store import queries
 from gateway.store.library import Database
+from gateway.store.rollup import GROUPS, rollup
 
 
 @click.command()
 @click.argument("session", required=False)
 @click.option("--since", metavar="WHEN", help="Every session active since an age (12h, 7d) or a date.")
-@click.option("--by", type=click.Choice(["day", "harness", "model", "label"]), help="Totals by group instead.")
+@click.option("--by", type=click.Choice(list(GROUPS)), help="Totals by group instead.")
 @click.option("--all", "everything", is_flag=True, help="List every tool and incident, not only the dearest.")
 @click.option("--without-tool", "tools", multiple=True, metavar="GLOB", help="What if these tools were not sent?")
 @click.option("--without-server", "servers", multiple=True, metavar="NAME", help="What if this MCP server were off?")
@@ -69,9 +71,6 @@ def command(
 
 
 def _print_groups(by: str, start: float | None, as_json: bool) -> None:
-    from gateway.analysis.rollup import rollup
-    from gateway.cli.rollup_view import print_rollup
-
     with output.reading() as db:
         result = rollup(db, by, start)
     if as_json:

@@ -1,16 +1,26 @@
 """A session report as text, the most useful things first."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
+from typing import Literal
 
 from rich.console import Console
 
+from gateway.analysis.report_json import (
+    BreakIncident,
+    Carried,
+    CarriedResult,
+    CutReply,
+    FailedCalls,
+    Incident,
+    Overflow,
+    SessionReport,
+    Totals,
+)
 from gateway.base import paths, units
 from gateway.base.errors import printable
 from gateway.base.units import percent, plural, short
 from gateway.cli import output, wording
-from gateway.cli.wording import canary_path
-from gateway.store.database import Row
 
 _WIDTH, _BAR, _SPARKS, _SHOWN = 80, 24, 60, 5
 _NAMES = {
@@ -30,25 +40,30 @@ _REACTIONS = {
 }
 
 
-def print_report(console: Console, report: Row, everything: bool = False) -> None:
+def print_report(console: Console, report: SessionReport, everything: bool = False) -> None:
     page = _Page(console, report, None if everything else _SHOWN)
-    first = (
-        page.summary,
-        page.injections,
-        page.pins,
-        page.what_if,
-        page.findings,
-        page.bill,
-        page.context,
-        page.incidents,
-    )
-    for section in (*first, page.guard, page.servers, page.items):
-        section()
+    page.summary()
+    page.injections()
+    page.pins()
+    page.what_if()
+    page.findings()
+    page.bill()
+    page.context()
+    page.incidents("Cache breaks", report["cache_breaks"], page.cache_break)
+    page.incidents("Truncations", report["truncations"], page.truncation)
+    page.incidents("Context overflows", report["overflows"], page.overflow)
+    page.incidents("Errors", report["errors"], page.error)
+    page.guard()
+    page.servers()
+    page.listing("Tool schemas", report["tools"], lambda tool: tool["name"], uses=lambda tool: tool["uses"])
+    page.listing("Instruction files", report["instruction_files"], lambda file: file["name"])
+    page.listing("Dearest tool results", report["tool_results"], _result_name)
 
 
 def sparkline(values: Sequence[int], levels: str = "▁▂▃▄▅▆▇█") -> str:
     """From zero to the peak. Where a character stands for several values, it shows the largest."""
-    width, peak = min(len(values), _SPARKS), max(values, default=0) or 1
+    width = min(len(values), _SPARKS)
+    peak = max(values, default=0) or 1
     peaks = (max(values[at * len(values) // width : (at + 1) * len(values) // width]) for at in range(width))
     return "".join(levels[round(value / peak * (len(levels) - 1))] for value in peaks)
 
@@ -58,9 +73,17 @@ def _clip(text: str | None, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def _result_name(result: CarriedResult) -> str:
+    call = f"#{result['call']}" if result["call"] else None
+    name = " ".join(filter(None, (call, result["tool"], result["summary"])))
+    return f"{result['copies']}x {name}" if result["copies"] > 1 else name
+
+
 class _Page:
-    def __init__(self, console: Console, report: Row, limit: int | None) -> None:
-        self.console, self.report, self.limit = console, report, limit
+    def __init__(self, console: Console, report: SessionReport, limit: int | None) -> None:
+        self.console = console
+        self.report = report
+        self.limit = limit
         self.width = max(30, min(console.width, _WIDTH))
         self.priced = report["ranked_by"] == "cost"
         self.ascii = console.options.ascii_only
@@ -79,36 +102,42 @@ class _Page:
         kept = [at for at, name in enumerate(columns) if self.priced or name != ">cost"]
         grid = output.table([columns[at] for at in kept], ([row[at] for at in kept] for row in rows))
         grid.collapse_padding = False
+        self.console.print()
         self.console.print(grid, width=self.width)
 
-    def more(self, rows: list[Row]) -> None:
+    def more(self, rows: Sized) -> None:
         if self.limit and len(rows) > self.limit:
             self.say(f"and {len(rows) - self.limit} more (--all)", style="dim")
 
-    def money(self, row: Row) -> str:
-        if row["cost"] is None:
+    def money(self, cost: float | None, unpriced_calls: int = 0, currency: str | None = None) -> str:
+        if cost is None:
             return units.UNKNOWN
-        lacking = "+?" if row.get("unpriced_calls") or row.get("partial") else ""
-        figure = units.money(row["cost"], row.get("currency", self.report["currency"]))
-        return ("~" if row.get("estimated_calls") else "") + figure + lacking
+        return units.money(cost, currency or self.report["currency"]) + ("+?" if unpriced_calls else "")
 
-    def paid(self, row: Row) -> str:
-        return f", {self.money(row)}" if self.priced else ""
+    def total(self, cost: float | None, totals: Totals) -> str:
+        mark = "~" if totals["estimated_calls"] and cost is not None else ""
+        return mark + self.money(cost, totals["unpriced_calls"])
+
+    def paid(self, incident: Incident) -> str:
+        return f", {self.money(incident['cost'])}" if self.priced else ""
 
     def summary(self) -> None:
-        sessions, total = self.report["sessions"], self.report["total"]
+        sessions = self.report["sessions"]
+        total = self.report["total"]
         words = [f"Session {sessions[0]['id'][:6]}" if len(sessions) == 1 else plural(len(sessions), "session")]
-        names = [one[key] for key in ("label", "harness") for one in sessions]
-        words += list(dict.fromkeys(filter(None, names + [model for one in sessions for model in one["models"]])))[:6]
-        words += [units.local_time(min(one["started_at"] for one in sessions), "%b %d %H:%M")] if sessions else []
+        names = [session["label"] for session in sessions] + [session["harness"] for session in sessions]
+        names += [model for session in sessions for model in session["models"]]
+        words += list(dict.fromkeys(filter(None, names)))[:6]
+        if sessions:
+            words.append(units.local_time(min(session["started_at"] for session in sessions), "%b %d %H:%M"))
         self.say("  ".join(words), style="bold")
-        cost = "Price unknown" if total["cost"] is None else self.money(total)
+        cost = "Price unknown" if total["cost"] is None else self.total(total["cost"], total)
         self.say(
             f"{cost} for {plural(total['calls'], 'call')}: {short(total['input_tokens'])} tokens in "
             f"({percent(total['cache_hit_rate'])} cached), {short(total['output_tokens'])} out."
         )
         if self.priced and total["cost_without_caching"] is not None:
-            self.say(f"Without caching: {self.money(total | {'cost': total['cost_without_caching']})}.")
+            self.say(f"Without caching: {self.total(total['cost_without_caching'], total)}.")
         if total["estimated_calls"]:
             self.say(f"The usage of {plural(total['estimated_calls'], 'call')} is estimated (~).")
         if total["unpriced_calls"]:
@@ -135,29 +164,34 @@ class _Page:
             f"priced as {result['model']}": result["model"],
         }
         self.heading("What if: " + ", ".join(text for text, asked in changes.items() if asked))
-        words = ["Price unknown" if result["cost"] is None else self.money(result)]
+        cost = self.money(result["cost"], result["unpriced_calls"], result["currency"])
+        words = ["Price unknown" if result["cost"] is None else cost]
         if (saving := result["saving"]) is not None:
             portion = percent(units.share(abs(saving), self.report["total"]["cost"]))
-            words.append(f"{self.money({'cost': abs(saving)})} {'less' if saving >= 0 else 'more'} ({portion})")
-        for key, effect in (("tokens_removed", "fewer input tokens"), ("tokens_recached", "more from the cache")):
-            words += [f"{short(result[key])} {effect}"] if result[key] else []
+            words.append(f"{self.money(abs(saving))} {'less' if saving >= 0 else 'more'} ({portion})")
+        if result["tokens_removed"]:
+            words.append(f"{short(result['tokens_removed'])} fewer input tokens")
+        if result["tokens_recached"]:
+            words.append(f"{short(result['tokens_recached'])} more from the cache")
         self.say(", ".join(words) + ".", style="green")
         self.say(result["assumption"], style="dim")
 
     def findings(self) -> None:
-        found = self.report["findings"]
-        self.heading("Findings" if found else "No findings")
-        for rank, one in enumerate(found[: self.limit], 1):
-            size = self.money(one) if self.priced else f"{short(one['tokens'])} tokens"
-            worth = (
-                f": {size}" + ("" if one["share"] is None else f", {percent(one['share'])}") if one["tokens"] else ""
-            )
-            self.say(f"{rank}. {one['title']}{worth}", style="yellow", hang=3)
-            self.say(one["evidence"], 3)
-            self.say(one["action"], 3, "green")
-            if one["flags"]:
-                self.flags(one["flags"])
-        self.more(found)
+        findings = self.report["findings"]
+        self.heading("Findings" if findings else "No findings")
+        for rank, finding in enumerate(findings[: self.limit], 1):
+            worth = f"{short(finding['tokens'])} tokens"
+            if self.priced:
+                worth = self.money(finding["cost"], finding["partial"])
+            if finding["share"] is not None:
+                worth += f", {percent(finding['share'])}"
+            title = f"{finding['title']}: {worth}" if finding["tokens"] else finding["title"]
+            self.say(f"{rank}. {title}", style="yellow", hang=3)
+            self.say(finding["evidence"], 3)
+            self.say(finding["action"], 3, "green")
+            if finding["flags"]:
+                self.flags(finding["flags"])
+        self.more(findings)
 
     def flags(self, text: str) -> None:
         """Never wrapped, so that it can be copied."""
@@ -171,13 +205,13 @@ class _Page:
         return "#" * round(eighths / 8) if self.ascii else ("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8]).rstrip()
 
     def bill(self) -> None:
-        key = "share" if self.priced else "token_share"
+        key: Literal["share", "token_share"] = "share" if self.priced else "token_share"
         lines = sorted(self.report["bill"], key=lambda line: -(line[key] or 0))
         rows: list[list[object]] = [
             [
                 _NAMES.get(line["line"], line["line"]),
                 short(line["tokens"]),
-                self.money(line),
+                self.money(line["cost"]),
                 percent(line[key]),
                 output.plain(self.bar(line[key]), "cyan"),
             ]
@@ -185,21 +219,19 @@ class _Page:
             if line["tokens"] or line["cost"]
         ]
         if rows:
-            self.console.print()
             self.table(["Bill", ">tokens", ">cost", ">share", "="], rows)
         kinds = {kind: totals for kind, totals in self.report["kinds"].items() if totals["calls"]}
         if set(kinds) - {"main"}:
-            self.console.print()
             rows = [
                 [
                     _NAMES.get(kind, kind),
-                    one["calls"],
-                    short(one["input_tokens"]),
-                    percent(one["cache_hit_rate"]),
-                    short(one["output_tokens"]),
-                    self.money(one),
+                    totals["calls"],
+                    short(totals["input_tokens"]),
+                    percent(totals["cache_hit_rate"]),
+                    short(totals["output_tokens"]),
+                    self.total(totals["cost"], totals),
                 ]
-                for kind, one in kinds.items()
+                for kind, totals in kinds.items()
             ]
             self.table(["Spent by", ">calls", ">input", ">cached", ">output", ">cost"], rows)
 
@@ -210,8 +242,9 @@ class _Page:
         mains = [thread for thread in self.report["threads"] if thread["kind"] == "main" and thread["steps"]]
         self.heading("Context" if len(mains) == 1 else f"Context (medians of {len(mains)} threads; the longest drawn)")
         longest = max(mains, key=lambda thread: thread["steps"])["id"]
-        sizes = [one["context_tokens"] for one in self.report["series"] if one["thread"] == longest]
-        if len(sizes := list(filter(None, sizes))) > 1:
+        points = [point for point in self.report["series"] if point["thread"] == longest]
+        sizes = [point["context_tokens"] for point in points if point["context_tokens"]]
+        if len(sizes) > 1:
             line = sparkline(sizes, "_.-=*#") if self.ascii else sparkline(sizes)
             self.say(f"{short(sizes[0])} {line} {short(sizes[-1])}", style="cyan")
         words = [f"Preamble {short(context['preamble_tokens'])}", plural(context["steps"], "step")]
@@ -220,59 +253,50 @@ class _Page:
         words += [f"peak {short(context['peak_tokens'])}", plural(len(context["compactions"]), "compaction")]
         self.say(", ".join(words) + ".")
 
-    def incidents(self) -> None:
-        sections = {
-            "cache_breaks": ("Cache breaks", self.cache_break),
-            "truncations": ("Truncations", self.truncation),
-            "overflows": ("Context overflows", self.overflow),
-            "errors": ("Errors", self.error),
-        }
-        for key, (title, describe) in sections.items():
-            if found := self.report[key]:
-                self.heading(title)
-                dearest = sorted(found, key=lambda one: (-(one["cost"] or 0), -one["tokens"]))[: self.limit]
-                for one in sorted(dearest, key=lambda one: one["call"]):
-                    first, *details = describe(one)
-                    self.say(f"#{one['call']} {first}", hang=3)
-                    for detail in filter(None, details):
-                        self.say(detail, 3, "dim")
-                self.more(found)
+    def incidents[Kind: Incident](
+        self, title: str, incidents: list[Kind], describe: Callable[[Kind], list[str]]
+    ) -> None:
+        if not incidents:
+            return
+        self.heading(title)
+        dearest = sorted(incidents, key=lambda incident: (-(incident["cost"] or 0), -incident["tokens"]))
+        for incident in sorted(dearest[: self.limit], key=lambda incident: incident["call"]):
+            first, *details = describe(incident)
+            self.say(f"#{incident['call']} {first}", hang=3)
+            for detail in filter(None, details):
+                self.say(detail, 3, "dim")
+        self.more(incidents)
 
-    def cache_break(self, one: Row) -> list[str]:
-        place = f": {one['where']}" if one["where"] else ""
-        lines = [f"{one['cause']}{place}; {short(one['tokens'])} tokens paid again{self.paid(one)}"]
-        lines += (one.get("diff") or "").splitlines()[:6]
-        return lines + ([f"The provider says: {one['diagnosis']}"] if one.get("diagnosis") else [])
+    def cache_break(self, broken: BreakIncident) -> list[str]:
+        place = f": {broken['where']}" if broken["where"] else ""
+        lines = [f"{broken['cause']}{place}; {short(broken['tokens'])} tokens paid again{self.paid(broken)}"]
+        lines += (broken.get("diff") or "").splitlines()[:6]
+        return lines + ([f"The provider says: {broken['diagnosis']}"] if broken.get("diagnosis") else [])
 
-    def truncation(self, one: Row) -> list[str]:
-        cut = one["cut"].replace("_", " ") + (" cut (inferred)" if one["inferred"] else " cut")
-        return [f"{cut} after {short(one['output_tokens'])} tokens{self.paid(one)}; {_REACTIONS[one['reaction']]}"]
+    def truncation(self, reply: CutReply) -> list[str]:
+        cut = reply["cut"].replace("_", " ") + (" cut (inferred)" if reply["inferred"] else " cut")
+        size = short(reply["output_tokens"])
+        return [f"{cut} after {size} tokens{self.paid(reply)}; {_REACTIONS[reply['reaction']]}"]
 
-    def overflow(self, one: Row) -> list[str]:
-        size = short(one["counted_tokens"])
-        return [f"~{size} tokens did not fit; {_REACTIONS[one['reaction']]}", _clip(one["error"], 150)]
+    def overflow(self, overflow: Overflow) -> list[str]:
+        size = short(overflow["counted_tokens"])
+        return [f"~{size} tokens did not fit; {_REACTIONS[overflow['reaction']]}", _clip(overflow["error"], 150)]
 
-    def error(self, one: Row) -> list[str]:
-        statuses = ", ".join(str(status or "no reply") for status in one["statuses"])
-        what = f"{plural(len(one['calls']), 'failure')} ({statuses}) over {one['seconds']:,.0f} s"
-        return [
-            f"{what}{self.paid(one) if one['tokens'] else ''}; {_REACTIONS[one['reaction']]}",
-            _clip(one["error"], 150),
-        ]
+    def error(self, run: FailedCalls) -> list[str]:
+        statuses = ", ".join(str(status or "no reply") for status in run["statuses"])
+        what = f"{plural(len(run['calls']), 'failure')} ({statuses}) over {run['seconds']:,.0f} s"
+        paid = self.paid(run) if run["tokens"] else ""
+        return [f"{what}{paid}; {_REACTIONS[run['reaction']]}", _clip(run["error"], 150)]
 
     def injections(self) -> None:
         if traces := self.report["injections"]:
             self.heading("Injections: the gateway planted text in this session")
         for trace in traces:
-            self.say(canary_path(trace), hang=2)
-            for one in trace["sightings"][:8]:
-                how = "" if one["encoding"] == "plain" else f", as {one['encoding']}"
-                self.say(
-                    f"{one['stage'].replace('_', ' ')}: {one['where']}{how}"
-                    + (f" (#{one['call']})" if one["call"] else ""),
-                    2,
-                    hang=2,
-                )
+            self.say(wording.canary_path(trace), hang=2)
+            for sighting in trace["sightings"][:8]:
+                how = "" if sighting["encoding"] == "plain" else f", as {sighting['encoding']}"
+                call = f" (#{sighting['call']})" if sighting["call"] else ""
+                self.say(f"{sighting['stage'].replace('_', ' ')}: {sighting['where']}{how}{call}", 2, hang=2)
 
     def pins(self) -> None:
         for server in self.report["servers"]:
@@ -280,61 +304,54 @@ class _Page:
                 self.say(wording.pin_change(name, changes) + ".", style="red")
 
     def guard(self) -> None:
-        if not (found := self.report["guard"]):
+        if not (rules := self.report["guard"]):
             return
         rows: list[list[object]] = [
             [
-                _clip(one["rule"] or "(default)", 28),
-                one["verdict"] + (f" ({one['decision']})" if one["decision"] else ""),
-                one["count"],
-                _clip(", ".join(one["targets"]), 24),
+                _clip(rule["rule"] or "(default)", 28),
+                f"{rule['verdict']} ({rule['decision']})" if rule["decision"] else rule["verdict"],
+                rule["count"],
+                _clip(", ".join(rule["targets"]), 24),
             ]
-            for one in found[: self.limit]
+            for rule in rules[: self.limit]
         ]
-        self.console.print()
         self.table(["Guard rules", "=verdict", ">times", "on"], rows)
-        self.more(found)
+        self.more(rules)
 
     def servers(self) -> None:
-        if not (found := self.report["servers"]):
+        if not (servers := self.report["servers"]):
             return
         rows: list[list[object]] = [
             [
-                _clip(one["name"], 20),
-                one["tools"],
-                one["uses"],
-                short(one["errors"]),
-                units.UNKNOWN if one["duration_ms"] is None else f"{one['duration_ms'] / 1000:,.1f} s",
-                short(one["tokens"]),
-                short(one["carried_tokens"]),
-                self.money(one),
+                _clip(server["name"], 20),
+                server["tools"],
+                server["uses"],
+                short(server["errors"]),
+                units.UNKNOWN if server["duration_ms"] is None else f"{server['duration_ms'] / 1000:,.1f} s",
+                short(server["tokens"]),
+                short(server["carried_tokens"]),
+                self.money(server["cost"], server["unpriced_calls"]),
             ]
-            for one in found[: self.limit]
+            for server in servers[: self.limit]
         ]
-        self.console.print()
         self.table(["MCP servers", ">tools", ">uses", ">errors", ">time", ">schemas", ">in all", ">cost"], rows)
-        self.more(found)
-        for one in found:
-            counts = {"oversized result": len(one["oversized"]), "capped result": one["capped"]}
+        self.more(servers)
+        for server in servers:
+            counts = {"oversized result": len(server["oversized"]), "capped result": server["capped"]}
             if notes := [plural(count, noun) for noun, count in counts.items() if count]:
-                self.say(f"{one['name']}: {', '.join(notes)}.", style="yellow")
+                self.say(f"{server['name']}: {', '.join(notes)}.", style="yellow")
 
-    def items(self) -> None:
-        self.listing("tools", "Tool schemas", "uses")
-        self.listing("instruction_files", "Instruction files")
-        self.listing("tool_results", "Dearest tool results")
-
-    def listing(self, key: str, title: str, *counts: str) -> None:
-        if not (found := self.report[key]):
+    def listing[Listed: Carried](
+        self, title: str, items: list[Listed], name: Callable[[Listed], str], **counts: Callable[[Listed], int]
+    ) -> None:
+        """`counts` are further columns, by heading."""
+        if not items:
             return
         rows: list[list[object]] = []
-        for one in found[: self.limit]:
-            name = one.get("name")
-            if "summary" in one:
-                name = " ".join(filter(None, (one["call"] and f"#{one['call']}", one["tool"], one["summary"])))
-                name = f"{one['copies']}x {name}" if one["copies"] > 1 else name
-            figures = [short(one["tokens"]), one["calls"], short(one["carried_tokens"]), self.money(one)]
-            rows.append([_clip(name or "(unnamed)", 44 - 7 * len(counts)), *(one[name] for name in counts), *figures])
-        self.console.print()
-        self.table([title, *(f">{name}" for name in counts), ">tokens", ">calls", ">in all", ">cost"], rows)
-        self.more(found)
+        for item in items[: self.limit]:
+            label = _clip(name(item) or "(unnamed)", 44 - 7 * len(counts))
+            cost = self.money(item["cost"], item["unpriced_calls"])
+            figures = [short(item["tokens"]), item["calls"], short(item["carried_tokens"]), cost]
+            rows.append([label, *(count(item) for count in counts.values()), *figures])
+        self.table([title, *(f">{heading}" for heading in counts), ">tokens", ">calls", ">in all", ">cost"], rows)
+        self.more(items)

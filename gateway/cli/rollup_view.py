@@ -4,20 +4,23 @@ from rich.console import Console
 
 from gateway.base import units
 from gateway.cli import output, wording
-from gateway.store.database import Row
+from gateway.store.rollup import GroupTotals, Rollup
 
 _BAR = 10
 
 
-def print_rollup(console: Console, result: Row) -> None:
-    groups, total = result["groups"], result["total"]
-    if not groups:
+def print_rollup(console: Console, result: Rollup) -> None:
+    total = result["total"]
+    if not total:
         console.print("No call was recorded in that time.")
         return
-    measure = "cost_usd" if total["cost_usd"] else "input_tokens"
-    largest = max(group[measure] or 0 for group in groups) or 1
+    sizes = [(group["cost_usd"] if total["cost_usd"] else group["input_tokens"]) or 0 for group in result["groups"]]
+    largest = max(sizes) or 1
     mark = "#" if console.options.ascii_only else "█"
-    rows = [_row(one["name"] or "(none)", one, mark * round(_BAR * (one[measure] or 0) / largest)) for one in groups]
+    rows = [
+        _row(group["name"] or "(none)", group, mark * round(_BAR * size / largest))
+        for group, size in zip(result["groups"], sizes, strict=True)
+    ]
     columns = [result["by"], ">calls", ">input", ">cache", ">output", ">breaks", ">cuts", ">cost", "="]
     console.print(output.table(columns, [*rows, _row("total", total, "")]))
     if total["cache_break_usd"]:
@@ -26,7 +29,7 @@ def print_rollup(console: Console, result: Row) -> None:
         console.print(f"The total lacks {units.plural(total['unpriced_calls'], 'call')} with no price in dollars.")
 
 
-def _row(name: str, group: Row, bar: str) -> list[object]:
+def _row(name: str, group: GroupTotals, bar: str) -> list[object]:
     return [
         name,
         units.tokens(group["calls"]),
@@ -35,6 +38,6 @@ def _row(name: str, group: Row, bar: str) -> list[object]:
         units.short(group["output_tokens"]),
         group["cache_breaks"],
         group["truncations"],
-        wording.session_cost(group | {"cost": None}),
+        wording.total_cost(group["cost_usd"], "USD", group),
         output.plain(bar, "cyan"),
     ]

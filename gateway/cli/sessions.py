@@ -1,12 +1,9 @@
-from typing import Any
-
 import click
-from rich.table import Table
 
 from gateway.base import units
 from gateway.cli import output, wording
 from gateway.store import queries
-from gateway.store.database import Row
+from gateway.store.rows import SessionRecord
 
 _SHOWN = 30
 
@@ -17,13 +14,14 @@ _SHOWN = 30
 def command(last: int | None, as_json: bool) -> None:
     """List recorded sessions, most recent last. +? marks a total that lacks some calls' prices."""
     with output.reading() as db:
-        sessions: list[Any] = queries.sessions(db, last=last or (None if as_json else _SHOWN))
+        sessions = queries.sessions(db, last=last or (None if as_json else _SHOWN))
         oddities = queries.oddities(db)
     if as_json:
         output.print_json(sessions)
         return
     if sessions:
-        output.console().print(sessions_table(sessions))
+        columns = ["=session", "=started", "harness", ">calls", ">preamble", ">input", ">cache", ">cost", "label"]
+        output.console().print(output.table(columns, map(_row, sessions)))
     else:
         click.echo("No call has been recorded yet. `gateway start` records them.")
     if last is None and len(sessions) == _SHOWN:
@@ -36,12 +34,7 @@ def command(last: int | None, as_json: bool) -> None:
         )
 
 
-def sessions_table(sessions: list[Row]) -> Table:
-    columns = ["=session", "=started", "harness", ">calls", ">preamble", ">input", ">cache", ">cost", "label"]
-    return output.table(columns, map(_row, sessions))
-
-
-def _row(session: Row) -> list[object]:
+def _row(session: SessionRecord) -> list[object]:
     return [
         session["id"][:6],
         units.local_time(session["started_at"], "%b %d %H:%M"),

@@ -1,4 +1,5 @@
 from collections import Counter
+from typing import Any
 
 import click
 from rich.console import Console
@@ -43,7 +44,7 @@ def command(name: str, as_request: bool, as_reply: bool, full: bool, as_json: bo
     _print_conversation(console, detail, full)
 
 
-def _print_figures(console: Console, call: Row) -> None:
+def _print_figures(console: Console, call: Any) -> None:
     count, mark = units.tokens, wording.approximate(call)
     when = units.local_time(call["started_at"], "%Y-%m-%d %H:%M:%S")
     first_byte = "no reply" if call["ttfb_ms"] is None else f"first byte {call['ttfb_ms']:,.0f} ms"
@@ -53,7 +54,7 @@ def _print_figures(console: Console, call: Row) -> None:
         "from": ", ".join(filter(None, (call["harness"] or call["user_agent"], call["label"]))),
         "to": f"{call['model']} at {call['url']}",
         "outcome": ", ".join([f"status {call['status']}", f"stop {call['stop_reason']}", *wording.flags(call)]),
-        "cache": call["cache_break"] and wording.cache_break(call),
+        "cache": call["cache_break"] and wording.cache_break(call["cache_break"]),
         "error": call["error"],
         "note": call["note"],
         "time": f"{first_byte}, {call['duration_ms']:,.0f} ms in all",

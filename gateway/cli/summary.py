@@ -1,21 +1,21 @@
 """The few lines that end `gateway run`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from gateway.analysis import canaries, egress, servers
 from gateway.base import units
 from gateway.cli import wording
-from gateway.store import queries
-from gateway.store.database import Row, rows
+from gateway.store import queries, usage
+from gateway.store.database import Row
 from gateway.store.library import Database
+from gateway.store.rows import SessionRecord
 from gateway.wire.vendors import is_model_host
 
 _HOSTS_SHOWN = 6
 
 
 def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
-    sessions: list[Any] = queries.sessions(db, run=run)
+    sessions = queries.sessions(db, run=run)
     hosts = egress.hosts(db, run=run)
     text = [line for session in sessions for line in _session_lines(session)] or _no_call(db, run, hosts, hints)
     ids = [session["id"] for session in sessions]
@@ -31,18 +31,21 @@ def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
     return text
 
 
-def _session_lines(session: Row) -> list[str]:
+def _session_lines(session: SessionRecord) -> list[str]:
     figures = [
         units.plural(session["calls"], "call"),
         f"preamble {units.tokens(session['preamble_tokens'])} tokens",
         f"cache hit rate {units.percent(session['cache_hit_rate'])}",
         "cost " + wording.session_cost(session).replace("+?", " and more").replace(units.UNKNOWN, "unknown"),
         units.plural(session["truncations"], "truncation"),
-        *([units.plural(session["cache_breaks"], "cache break")] if session["cache_breaks"] else []),
-        *([units.plural(session["denied_tool_calls"], "denied tool call")] if session["denied_tool_calls"] else []),
-        *([units.plural(session["blocked"], "refused call")] if session["blocked"] else []),
-        *([units.plural(session["errors"], "error")] if session["errors"] else []),
     ]
+    troubles = {
+        "cache break": session["cache_breaks"],
+        "denied tool call": session["denied_tool_calls"],
+        "refused call": session["blocked"],
+        "error": session["errors"],
+    }
+    figures += [units.plural(count, noun) for noun, count in troubles.items() if count]
     text = [
         f"gateway: {session['harness'] or 'recorded'} session {session['id'][:6]} (`gateway report`)",
         "  " + ", ".join(figures),
@@ -52,19 +55,18 @@ def _session_lines(session: Row) -> list[str]:
     return text
 
 
-def _mcp_lines(found: Row) -> list[str]:
-    figures = ", ".join(f"{name} {count}" for name, count in found["calls"].items())
-    notes = "".join(f"; {count} {word}" for word, count in found["troubles"].items() if count)
+def _mcp_lines(activity: servers.RunActivity) -> list[str]:
+    figures = ", ".join(f"{name} {count}" for name, count in activity.calls.items())
+    notes = "".join(f"; {count} {word}" for word, count in activity.troubles.items() if count)
     text = [f"  MCP calls: {figures}{notes} (`gateway timeline`)"] if figures else []
-    return text + ["  " + wording.pin_change(*one) for one in found["pin_changes"].items()]
+    return text + ["  " + wording.pin_change(*change) for change in activity.pin_changes.items()]
 
 
 def _no_call(db: Database, run: str, hosts: list[Row], hints: Sequence[str]) -> list[str]:
     causes = []
     for host in (host["host"] for host in hosts if is_model_host(host["host"])):
         causes.append(f"It contacted {host} directly. If it ignores base URLs, add --intercept {host}.")
-    if others := rows(db, "SELECT method, url, status FROM unrecognised WHERE run = ? ORDER BY id DESC LIMIT 1", run):
-        last = others[0]
-        causes.append(f"Its last request was no model call: {last['method']} {last['url']} ({last['status']}).")
+    if last := usage.last_unrecognised(db, run):
+        causes.append(f"Its last request was no model call: {last.method} {last.url} ({last.status}).")
     causes += hints or ["It may have ended before calling a model, or ignore the standard base-URL variables."]
     return ["gateway: no model call was recorded. Likely causes:", *(f"  - {cause}" for cause in causes)]

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import click
 from rich.cells import cell_len, set_cell_size
@@ -61,7 +62,7 @@ def _words(*words: str | None) -> str:
     return "  ".join(filter(None, words))
 
 
-def _model_call(call: Row, depth: int) -> Iterator[_Line]:
+def _model_call(call: Any, depth: int) -> Iterator[_Line]:
     role = {"subagent": "[sub-agent]", "side": f"[side: {call['purpose'] or 'other'}]"}.get(call["kind"])
     figures = None
     if call["input_tokens"] is not None:

@@ -17,7 +17,7 @@ COMPACTION_ABOVE, COMPACTION_SHARE = 20_000, 0.6
 
 
 @dataclass(slots=True)
-class CacheUse:
+class CachedPrompt:
     """A call, as far as the cache is concerned. `blocks` and what follows are loaded only when a break is suspected."""
 
     at: float
@@ -57,11 +57,11 @@ def is_compaction(previous_input: int, current_input: int) -> bool:
     return previous_input > COMPACTION_ABOVE and current_input < COMPACTION_SHARE * previous_input
 
 
-def suspect(previous: CacheUse, current: CacheUse) -> bool:
+def suspect(previous: CachedPrompt, current: CachedPrompt) -> bool:
     return min(previous.cached, current.input) - current.read > _slack(previous)
 
 
-def predecessor(earlier: Sequence[CacheUse], current: CacheUse) -> int:
+def predecessor(earlier: Sequence[CachedPrompt], current: CachedPrompt) -> int:
     """Which of the latest calls, newest first, this one follows: the newest, unless that was a fork or was rewound."""
     hashes = [block.hash for block in current.blocks]
     for index, step in enumerate(earlier):
@@ -75,7 +75,9 @@ def predecessor(earlier: Sequence[CacheUse], current: CacheUse) -> int:
     return 0
 
 
-def find(previous: CacheUse, current: CacheUse, exempt: Sequence[str] = (), cache_works: bool = True) -> Break | None:
+def find(
+    previous: CachedPrompt, current: CachedPrompt, exempt: Sequence[str] = (), cache_works: bool = True
+) -> Break | None:
     """`exempt`: labels of blocks that this upstream leaves out of its cache key.
 
     Without `cache_works`, evidence that this upstream caches at all, only a change in the request is blamed.
@@ -96,17 +98,17 @@ def find(previous: CacheUse, current: CacheUse, exempt: Sequence[str] = (), cach
     return Break(found.cause, found.where, lost, found.before, found.after)
 
 
-def cost(found: Break, current: CacheUse, long_writes: bool, rates: Rates) -> float:
+def cost(found: Break, current: CachedPrompt, long_writes: bool, rates: Rates) -> float:
     """What the tokens cost over reading them, in the rates' currency."""
     paid = rates.input if not current.written else rates.cache_write_long if long_writes else rates.cache_write
     return found.tokens * (paid - rates.cache_read) / 1e6
 
 
-def _slack(previous: CacheUse) -> int:
+def _slack(previous: CachedPrompt) -> int:
     return _SLACK_MARKED if previous.marked else _SLACK_AUTOMATIC
 
 
-def _cause(previous: CacheUse, current: CacheUse, exempt: Sequence[str]) -> Break:
+def _cause(previous: CachedPrompt, current: CachedPrompt, exempt: Sequence[str]) -> Break:
     if previous.model != current.model:
         return Break("model", f"the model changed from {previous.model} to {current.model}")
     if previous.upstream != current.upstream:
@@ -131,13 +133,13 @@ def _cause(previous: CacheUse, current: CacheUse, exempt: Sequence[str]) -> Brea
     return _reshaped(previous, current) or Break("unexplained", "the request repeats the previous one and adds to it")
 
 
-def _offsets(step: CacheUse) -> list[float]:
+def _offsets(step: CachedPrompt) -> list[float]:
     """Where each block ends, in the provider's tokens."""
     ends = list(accumulate(block.tokens for block in step.blocks))
     return [end * step.input / (ends[-1] or 1) for end in ends]
 
 
-def _first_change(previous: CacheUse, current: CacheUse, exempt: Sequence[str]) -> Break | None:
+def _first_change(previous: CachedPrompt, current: CachedPrompt, exempt: Sequence[str]) -> Break | None:
     ends = _offsets(previous)
     for index, was in enumerate(previous.blocks):
         now = current.blocks[index] if index < len(current.blocks) else None
@@ -151,7 +153,7 @@ def _first_change(previous: CacheUse, current: CacheUse, exempt: Sequence[str]) 
     return None
 
 
-def _describe(previous: CacheUse, current: CacheUse, index: int) -> Break:
+def _describe(previous: CachedPrompt, current: CachedPrompt, index: int) -> Break:
     was = previous.blocks[index]
     if index >= len(current.blocks):
         return Break(_CAUSES.get(was.kind, "history"), f"{_name(previous, index)} was removed", before=index)
@@ -173,7 +175,7 @@ def _describe(previous: CacheUse, current: CacheUse, index: int) -> Break:
 _CAUSES = {"tool": "tools", "system": "system"}
 
 
-def _name(step: CacheUse, index: int) -> str:
+def _name(step: CachedPrompt, index: int) -> str:
     block = step.blocks[index]
     what = {"tool": "tool", "tool_call": "the call of", "tool_result": "the result of"}.get(block.kind)
     files = [segment.label for segment in block.segments if segment.source == "instructions"]
@@ -183,7 +185,7 @@ def _name(step: CacheUse, index: int) -> str:
     return f"{name} at {place}" + (f" (holds {', '.join(files[:3])})" if files else "")
 
 
-def _misplaced_marks(previous: CacheUse, current: CacheUse) -> str | None:
+def _misplaced_marks(previous: CachedPrompt, current: CachedPrompt) -> str | None:
     last = max(previous.marks)
     if not current.marks:
         return "the request has no cache mark" if current.ttl == 0 else None
@@ -194,7 +196,7 @@ def _misplaced_marks(previous: CacheUse, current: CacheUse) -> str | None:
     return f"no cache mark lies within {_LOOKBACK} blocks after the previous one, at {_name(current, last)}"
 
 
-def _reshaped(previous: CacheUse, current: CacheUse) -> Break | None:
+def _reshaped(previous: CachedPrompt, current: CachedPrompt) -> Break | None:
     """A list of one text turned into a string, or back. It should not matter, but is reported to on occasion."""
     ends = _offsets(previous)
     for index, (was, now) in enumerate(zip(previous.paths, current.paths, strict=False)):
@@ -210,10 +212,8 @@ def _reshaped(previous: CacheUse, current: CacheUse) -> Break | None:
 
 
 def _duration(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"

@@ -102,7 +102,7 @@ class Replay:
         self._note(exchange, take, shape)
         path, status, content_type = target.path + target.query, 200, "application/json"
         if take.reply is None:
-            status = take.call["status"]
+            status = take.call["status"] or 400
             data = dumps(protocol.error_body(status, take.call["error"] or "The provider refused this call."))
         elif request.stream and request.operation in ("generate", "warm_up"):
             content_type, chunks = protocol.compose.frames(protocol.compose.events(take.reply), path, body)

@@ -1,68 +1,65 @@
 """Holding each call's cache reads against the calls before it. The store is the memory, so restarts change nothing."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from gateway.base.difftext import short_diff
 from gateway.base.redact import redact
 from gateway.meter import cachebreak
-from gateway.meter.cachebreak import Break, CacheUse
+from gateway.meter.cachebreak import Break, CachedPrompt
 from gateway.meter.parts import Counted
 from gateway.meter.prices import Price
 from gateway.store import contents
 from gateway.store.contents import Layout
-from gateway.store.database import Row, rows, scalar
 from gateway.store.library import Database
+from gateway.store.queries import CacheCounts, earlier_cache_counts
+from gateway.store.rows import CacheBreak
 from gateway.store.writer import Entry
 from gateway.wire.jsonio import Json, Path, compact, dumps, loads
 from gateway.wire.protocol import Protocol
 from gateway.wire.vendors import VENDORS
 
-_EARLIER = """
-    SELECT id, started_at, model, url, upstream, input_tokens, part_unseen, held_parts, cache_read_tokens,
-        cache_write_tokens, cache_ttl
-    FROM calls WHERE session = ? AND thread = ? AND input_tokens > 0 AND cache_read_tokens IS NOT NULL
-        AND started_at + ttfb_ms / 1000 <= ?
-    ORDER BY started_at DESC LIMIT 3
-"""
+_EARLIER = 3  # calls among which a call's predecessor is looked for
 
 
 def cache_break(
     db: Database, entry: Entry, paths: Sequence[Path], protocol: Protocol, price: Price | None, keep_text: bool
-) -> Row | None:
-    row, thread = entry.row, entry.thread
+) -> CacheBreak | None:
+    row = entry.row
+    thread = entry.thread
     if thread.kind == "side" or not entry.blocks or not row["input_tokens"] or row["cache_read_tokens"] is None:
         return None
-    earlier = rows(db, _EARLIER, thread.session, thread.id, row["started_at"])
-    current = _step(row, entry.layout.partial)
+    earlier = earlier_cache_counts(db, thread, row["started_at"], _EARLIER)
+    current = _step(cast(CacheCounts, row), entry.layout.partial)
     if not earlier or not cachebreak.suspect(_step(earlier[0], entry.layout.partial), current):
         return None
     _fill(current, entry.blocks, paths, entry.layout)
-    steps = [_load(db, one) for one in earlier]
+    steps = [_load(db, counts) for counts in earlier]
     index = cachebreak.predecessor(steps, current)
     previous = steps[index]
     first_party = row["upstream"] == protocol.vendor or current.upstream == VENDORS[protocol.vendor].url.split("/")[2]
-    cache_works = len(earlier) < 3 or bool(current.read) or any(step.read or step.written for step in steps)
-    found = cachebreak.find(previous, current, protocol.uncached if first_party else (), cache_works)
-    if found is None:
+    cache_works = len(earlier) < _EARLIER or bool(current.read) or any(step.read or step.written for step in steps)
+    broken = cachebreak.find(previous, current, protocol.uncached if first_party else (), cache_works)
+    if broken is None:
         return None
     cost = None
     if price and price.rates and price.usd_rate:
-        cost = cachebreak.cost(found, current, bool(row["cache_write_long_tokens"]), price.rates) * price.usd_rate
+        cost = cachebreak.cost(broken, current, bool(row["cache_write_long_tokens"]), price.rates) * price.usd_rate
     return {
-        "cause": found.cause,
-        "where": found.where,
-        "tokens": found.tokens,
+        "cause": broken.cause,
+        "where": broken.where,
+        "tokens": broken.tokens,
         "cost_usd": cost,
         "previous_call": earlier[index]["id"],
-        "diff": _diff(db, found, previous, current, entry) if keep_text else None,
+        "diff": _diff(db, broken, previous, current, entry) if keep_text else None,
     }
 
 
-def _step(row: Row, unseen_is_history: bool) -> CacheUse:
+def _step(row: CacheCounts, unseen_is_history: bool) -> CachedPrompt:
     # What a provider's own tools add is gone by the next call; history that it holds is not.
     held = sum(loads(row["held_parts"]).values()) if row["held_parts"] else 0
     passing = 0 if unseen_is_history else row["part_unseen"] - held
-    return CacheUse(
+    return CachedPrompt(
         at=row["started_at"],
         model=row["model"],
         upstream=row["url"].split("/")[2] if "://" in row["url"] else "",
@@ -73,7 +70,7 @@ def _step(row: Row, unseen_is_history: bool) -> CacheUse:
     )
 
 
-def _load(db: Database, row: Row) -> CacheUse:
+def _load(db: Database, row: CacheCounts) -> CachedPrompt:
     layout = contents.layout(db, row["id"])
     step = _step(row, layout.partial)
     resolved = contents.resolve(db, row["id"])
@@ -82,7 +79,7 @@ def _load(db: Database, row: Row) -> CacheUse:
     return step
 
 
-def _fill(step: CacheUse, blocks: Sequence[Counted], paths: Sequence[Path], layout: Layout) -> None:
+def _fill(step: CachedPrompt, blocks: Sequence[Counted], paths: Sequence[Path], layout: Layout) -> None:
     start, end = layout.held
     step.blocks = [block for block in blocks if block.kind != "deferred_tool"]
     step.paths = [*paths[:start], *[None] * (end - start), *paths[start:]][: len(step.blocks)] if paths else ()
@@ -90,13 +87,13 @@ def _fill(step: CacheUse, blocks: Sequence[Counted], paths: Sequence[Path], layo
     step.settings = layout.settings
 
 
-def _diff(db: Database, found: Break, previous: CacheUse, current: CacheUse, entry: Entry) -> str | None:
+def _diff(db: Database, broken: Break, previous: CachedPrompt, current: CachedPrompt, entry: Entry) -> str | None:
     old: Json = ""
     new: Json = ""
-    if found.before is not None:
-        id_ = scalar(db, "SELECT id FROM blocks WHERE hash = ?", previous.blocks[found.before].hash)
-        old = contents.block_values(db, [id_]).get(id_, "")
-    if found.after is not None and (hash_ := current.blocks[found.after].hash) in entry.bodies:
+    if broken.before is not None:
+        stored = contents.block_value(db, previous.blocks[broken.before].hash)
+        old = "" if stored is None else stored
+    if broken.after is not None and (hash_ := current.blocks[broken.after].hash) in entry.bodies:
         # Redacted first, since part of a key no longer looks like one.
         new = loads(redact(dumps(entry.bodies[hash_]), entry.credentials))
     texts = [value if isinstance(value, str) else compact(value) for value in (old, new)]

@@ -3,15 +3,14 @@
 import re
 from dataclasses import dataclass
 from os.path import commonprefix
-from typing import Any
 
 from gateway import wire
 from gateway.base.errors import UserError
 from gateway.base.recent import Recent
 from gateway.base.redact import redact_text
 from gateway.store import contents, queries
-from gateway.store.database import Row, scalar
 from gateway.store.library import Database
+from gateway.store.rows import CallRecord
 from gateway.wire.jsonio import Json
 from gateway.wire.view import Block, Endpoint, Request
 
@@ -55,7 +54,7 @@ class RequestShape:
 
 @dataclass(slots=True)
 class Take:
-    call: Row
+    call: CallRecord
     shape: RequestShape
     reply: Json  # None for a call that the provider refused
     used: bool = False
@@ -66,8 +65,8 @@ class Recording:
         self.session = _original(db, name)
         self.takes: list[Take] = []
         self._pieces: Recent[tuple[str, str, str], MaskedBlock] = Recent(20_000)
-        self._held: dict[str, RequestShape] = {}
-        calls: list[Any] = queries.calls(db, [self.session])
+        self._by_reply: dict[str, RequestShape] = {}
+        calls = queries.calls(db, [self.session])
         self.labels = {call["label"] for call in calls}
         for call in calls:
             refused = call["outcome"] == "error" and call["status"] in (400, 413)  # the harness reacted to these
@@ -78,7 +77,7 @@ class Recording:
             shape = self.shape(protocol.read_request(body, endpoint))
             self.takes.append(Take(call, shape, None if refused else reply))
             if call["response_id"]:
-                self._held[call["response_id"]] = shape
+                self._by_reply[call["response_id"]] = shape
         if not self.takes:
             raise UserError(
                 f"Session {self.session} has no stored reply to replay. A session has none if every call failed, "
@@ -92,7 +91,7 @@ class Recording:
         preface, rest = pieces(request.blocks[: request.preface]), pieces(request.blocks[request.preface :])
         spoken = [block.kind in ("assistant", "tool_call", "reasoning") for block in request.blocks]
         turns = sum(now and not before for before, now in zip([False, *spoken], spoken, strict=False))
-        if past := self._held.get(request.previous_id or ""):
+        if past := self._by_reply.get(request.previous_id or ""):
             preface = preface or (past.pieces[: past.preface] if request.inherits_preface else [])
             rest = past.pieces[past.preface :] + rest
             turns += past.turns + (past.operation != "warm_up")
@@ -126,11 +125,11 @@ class Recording:
 
 def _original(db: Database, name: str) -> str:
     """The latest session of that name, passing over replays unless there is nothing else."""
-    found = queries.find_sessions(db, name)
+    sessions = queries.find_sessions(db, name)
     if name in ("last", "latest"):
-        found = [id_ for (id_,) in db.execute("SELECT id FROM sessions ORDER BY last_at")]
-    real = "SELECT 1 FROM calls WHERE session = ? AND price_source IS NOT ? LIMIT 1"
-    return next((one for one in reversed(found) if scalar(db, real, one, REPLAY)), found[-1])
+        sessions = list(queries.session_labels(db))
+    originals = (id_ for id_ in reversed(sessions) if queries.price_sources(db, id_) - {REPLAY})
+    return next(originals, sessions[-1])
 
 
 def _likeness(old: RequestShape, new: RequestShape) -> tuple[bool, float]:
@@ -145,15 +144,15 @@ def differences(old: RequestShape, new: RequestShape) -> list[tuple[str, str]]:
     """For each block that differs, its place and a short diff."""
     ours, theirs = set(old.pieces), set(new.pieces)
     gone = [piece for piece in old.pieces if piece not in theirs]
-    found = []
+    changes = []
     for number, piece in enumerate(new.pieces, 1):
         if piece not in ours:
-            before = next((one for one in gone if (one.kind, one.name) == (piece.kind, piece.name)), None)
+            before = next((was for was in gone if (was.kind, was.name) == (piece.kind, piece.name)), None)
             if before:
                 gone.remove(before)
             place = f"block {number} ({_title(piece)}) {'changed' if before else 'is new'}"
-            found.append((place, _diff(before.text if before else "", piece.text)))
-    return found + [(f"a block ({_title(piece)}) is missing", _diff(piece.text, "")) for piece in gone]
+            changes.append((place, _diff(before.text if before else "", piece.text)))
+    return changes + [(f"a block ({_title(piece)}) is missing", _diff(piece.text, "")) for piece in gone]
 
 
 def _title(piece: MaskedBlock) -> str:

@@ -30,7 +30,7 @@ _PATIENCE_AT_EXIT = 10  # seconds to wait for a locked store
 
 class Recorder:
     def __init__(self, config: Config, profiles: dict[str, Profile], faults: Faults) -> None:
-        self.listeners: list[Callable[[Row], None]] = []  # called on the recorder's thread
+        self.listeners: list[Callable[..., None]] = []  # called on the recorder's thread
         self.recorded = self.unrecognised = self.lost = 0
         self.ready: Future[None] = Future()
         self._config, self._profiles, self._faults = config, profiles, faults

@@ -84,6 +84,28 @@ def blocks_of(db: Database, call: int) -> list[Counted]:
     return [found[id_] for id_ in ids]
 
 
+def blocks_of_calls(db: Database, calls: list[int]) -> tuple[dict[int, list[int]], dict[int, Counted]]:
+    """Each call's block ids in cache order, and those blocks. Each stored difference is read once."""
+    ids: dict[int, list[int]] = {}
+    distinct: set[int] = set()
+    sql = "SELECT call, base, blocks FROM contents WHERE call IN (SELECT value FROM json_each(?)) ORDER BY call"
+    for call, base, stored in db.execute(sql, [compact(calls)]).fetchall():
+        if base is not None and base not in ids:
+            resolved = resolve(db, base)
+            ids[base] = resolved.ids if resolved else []
+            distinct.update(ids[base])
+        delta = loads(stored)
+        ids[call] = packing.expand(delta, ids.get(base, ()))
+        distinct.update(entry for entry in delta if isinstance(entry, int))
+    return ids, blocks_by_id(db, distinct)
+
+
+def block_value(db: Database, hash_: bytes) -> Json:
+    """None if the block was stored without a body."""
+    body = scalar(db, "SELECT body FROM blocks WHERE hash = ?", hash_)
+    return None if body is None else loads(packing.unpack(body))
+
+
 def block_values(db: Database, ids: Iterable[int]) -> dict[int, Json]:
     """The JSON of those blocks that were stored with a body."""
     sql = "SELECT id, body FROM blocks WHERE body IS NOT NULL AND id IN (SELECT value FROM json_each(?))"

@@ -51,6 +51,21 @@ class RepliedCall(TypedDict):
     output_tokens: int | None
 
 
+class CacheCounts(TypedDict):
+    """The columns that bear on the cache, of a call whose provider reported its use of one."""
+
+    id: int
+    started_at: float
+    model: str | None
+    url: str
+    input_tokens: int
+    part_unseen: int
+    held_parts: str | None
+    cache_read_tokens: int
+    cache_write_tokens: int | None
+    cache_ttl: int | None
+
+
 class Oddities(TypedDict):
     unrecognised: int
     faults: dict[str, int]
@@ -149,6 +164,14 @@ def call_with_reply(db: Database, response_id: str, before: int | None = None) -
     return cast(RepliedCall, matches[0]) if matches else None
 
 
+def earlier_cache_counts(db: Database, thread: Thread, before: float, limit: int) -> list[CacheCounts]:
+    """Of the thread's latest calls whose reply had begun by then, newest first."""
+    sql = f"""SELECT {", ".join(CacheCounts.__annotations__)} FROM calls
+              WHERE session = ? AND thread = ? AND input_tokens > 0 AND cache_read_tokens IS NOT NULL
+                  AND started_at + ttfb_ms / 1000 <= ? ORDER BY started_at DESC LIMIT ?"""
+    return cast(list[CacheCounts], rows(db, sql, thread.session, thread.id, before, limit))
+
+
 def sessions(
     db: Database, ids: list[str] | None = None, last: int | None = None, run: str | None = None
 ) -> list[SessionRecord]:
@@ -157,30 +180,40 @@ def sessions(
         ids = [row["session"] for row in rows(db, "SELECT DISTINCT session FROM calls WHERE run = ?", run)]
     chosen = "SELECT * FROM sessions WHERE ?1 IS NULL OR id IN (SELECT value FROM json_each(?1))"
     sql = f"WITH chosen AS ({chosen} ORDER BY last_at DESC LIMIT ?2) {_SESSIONS}"
-    found = rows(db, sql, None if ids is None else compact(ids), -1 if last is None else last, run)
-    for row in found:
+    matches = rows(db, sql, None if ids is None else compact(ids), -1 if last is None else last, run)
+    for row in matches:
         cacheable = row.pop("cacheable")
         row["cache_hit_rate"] = row["cache_read_tokens"] / cacheable if cacheable else None
         row["models"] = [model for model in loads(row["models"]) if model]
-        row["started_at"], row["last_at"] = timestamp(row["started_at"]), timestamp(row["last_at"])
-    return cast(list[SessionRecord], found)
+        row["started_at"] = timestamp(row["started_at"])
+        row["last_at"] = timestamp(row["last_at"])
+    return cast(list[SessionRecord], matches)
+
+
+def session_labels(db: Database) -> dict[str, str | None]:
+    """By session id, least recently active first."""
+    return dict(db.execute("SELECT id, label FROM sessions ORDER BY last_at").fetchall())
+
+
+def price_sources(db: Database, session: str) -> set[str | None]:
+    return {source for (source,) in db.execute("SELECT DISTINCT price_source FROM calls WHERE session = ?", [session])}
 
 
 def find_sessions(db: Database, name: str) -> list[str]:
     """The sessions that a name means, oldest first: an id, the harness's own id, a label, a harness, an id's start."""
     for condition in ("id = ?1", "key = ?1", "label = ?1", "harness = ?1"):
-        if found := rows(db, f"SELECT id FROM sessions WHERE {condition} ORDER BY last_at", name):
-            return [row["id"] for row in found]
+        if matches := rows(db, f"SELECT id FROM sessions WHERE {condition} ORDER BY last_at", name):
+            return [row["id"] for row in matches]
     if name in ("last", "latest"):
         if latest := scalar(db, "SELECT id FROM sessions ORDER BY last_at DESC LIMIT 1"):
             return [latest]
         raise UserError("No call has been recorded yet. `gateway start` records them; `gateway demo` shows how.")
-    found = rows(db, "SELECT id FROM sessions WHERE ?1 != '' AND substr(id, 1, length(?1)) = ?1", name)
-    if len(found) > 1:
-        raise UserError(f"{len(found)} sessions begin with {name!r}. Give more of the id.")
-    if not found:
+    matches = rows(db, "SELECT id FROM sessions WHERE ?1 != '' AND substr(id, 1, length(?1)) = ?1", name)
+    if len(matches) > 1:
+        raise UserError(f"{len(matches)} sessions begin with {name!r}. Give more of the id.")
+    if not matches:
         raise UserError(f"No session or label {name!r}. `gateway sessions` lists them.")
-    return [found[0]["id"]]
+    return [matches[0]["id"]]
 
 
 def oddities(db: Database) -> Oddities:
@@ -204,7 +237,8 @@ def recent_threads(db: Database, limit: int = 50) -> list[Thread]:
         thread = Thread(row["id"], row["session"], Client(row["harness"], row["label"], row["run"]))
         for name in ("kind", "purpose", "key", "session_key", "parent", "last_call"):
             setattr(thread, name, row[name])
-        thread.last_at, thread.expects = row["started_at"], frozenset((row["expects"] or "").split())
+        thread.last_at = row["started_at"]
+        thread.expects = frozenset((row["expects"] or "").split())
         thread.settled = row["outcome"] == "complete" and not row["truncated"]
         thread.has_tools = any(block.kind == "tool" for block in blocks)
         thread.history = tuple(block.hash for block in blocks if block.is_conversation)

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.analysis.rollup import rollup
+from gateway.store.rollup import rollup
 from tests.support import MESSAGES, answer, ask
 
 
