@@ -11,7 +11,8 @@ from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
 from gateway.store import approvals
-from gateway.store.database import Row, open_store
+from gateway.store.approvals import ApprovalRow
+from gateway.store.database import open_store
 from gateway.store.library import Database
 
 # Whole words, since "stop" and "skip" must not allow anything.
@@ -35,9 +36,11 @@ def command(id_: str | None, for_session: bool, deny: bool, watch: bool, as_json
         if id_ or watch:
             _refuse_the_agent(waiting)
         if id_:
-            approvals.answer(db, id_, "deny" if deny else "session" if for_session else "once")
-            for question in (one for one in waiting if one["id"] == id_):
-                _show(question)
+            allowance = "session" if for_session else "once"
+            approvals.answer(db, id_, "deny" if deny else allowance)
+            for question in waiting:
+                if question["id"] == id_:
+                    _show(question)
             click.echo("Refused." if deny else "Allowed.")
         elif watch:
             with closing(open_store(paths.home())) as created:
@@ -50,22 +53,22 @@ def command(id_: str | None, for_session: bool, deny: bool, watch: bool, as_json
             click.echo("Answer with `gateway approve ID [--session | --deny]`." if waiting else "No call is waiting.")
 
 
-def _refuse_the_agent(waiting: list[Row]) -> None:
+def _refuse_the_agent(waiting: list[ApprovalRow]) -> None:
     if approvals.INSIDE_A_RUN in os.environ or not _ancestors().isdisjoint(question["pid"] for question in waiting):
         raise UserError("A harness cannot approve its own calls. Answer from another terminal.")
 
 
 def _ancestors() -> set[int]:
     """Empty where there is no /proc."""
-    found: set[int] = set()
+    ancestors: set[int] = set()
     pid = os.getppid()
-    while pid > 1 and pid not in found and (stat := Path(f"/proc/{pid}/stat")).exists():
-        found.add(pid)
+    while pid > 1 and pid not in ancestors and (stat := Path(f"/proc/{pid}/stat")).exists():
+        ancestors.add(pid)
         pid = int(stat.read_text(errors="replace").rpartition(")")[2].split()[1])
-    return found
+    return ancestors
 
 
-def _show(question: Row) -> None:
+def _show(question: ApprovalRow) -> None:
     left = max(0, question["expires_at"] - time.time())
     click.secho(
         printable(f"{question['id']}  {question['tool']}  session {question['session'][:6]}  {left:.0f} s left"),
@@ -88,7 +91,7 @@ def _watch(db: Database) -> None:
             click.echo("Allow? y: once, s: for the session, n: no > ", nl=False)
         elif shown and not question:
             click.echo("\nIt is no longer waiting.")
-        shown = question and question["id"]
+        shown = question["id"] if question else None
         if not select.select([sys.stdin], [], [], 0.25)[0]:
             continue
         if not (typed := os.read(sys.stdin.fileno(), 4096).decode(errors="replace")):

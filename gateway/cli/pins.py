@@ -1,11 +1,10 @@
 import click
 
-from gateway.analysis.pins import review
+from gateway.analysis.pins import PinnedServer, review
 from gateway.base import units
 from gateway.base.errors import UserError, printable, suggestion
 from gateway.cli import output
 from gateway.store import pins
-from gateway.store.database import Row
 
 _COLOURS = {"+": "green", "-": "red"}
 
@@ -50,13 +49,13 @@ def forget(server: str) -> None:
     click.echo(printable(f"Forgot {server}."))
 
 
-def _check(servers: list[Row], name: str | None) -> None:
+def _check(servers: list[PinnedServer], name: str | None) -> None:
     names = [server["server"] for server in servers]
     if name is not None and name not in names:
         raise UserError(f"No server {name!r} is pinned.{suggestion(name, names)}")
 
 
-def _show(server: Row) -> None:
+def _show(server: PinnedServer) -> None:
     state = units.plural(len(server["changes"]), "change") if server["changes"] else "unchanged"
     click.secho(printable(f"{server['server']}: {units.plural(len(server['tools']), 'tool')}, {state}"), bold=True)
     for flag in server["flags"]:

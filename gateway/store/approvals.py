@@ -2,9 +2,10 @@
 
 import secrets
 import time
+from typing import TypedDict, cast
 
 from gateway.base.errors import UserError
-from gateway.store.database import Row, insert, rows, scalar
+from gateway.store.database import insert, rows, scalar
 from gateway.store.library import Database
 from gateway.store.writer import scrubbed
 
@@ -14,13 +15,32 @@ _GRANT_SECONDS = 300
 _WATCH_SECONDS = 6  # an approver that has not looked for this long has gone
 
 
-def ask(db: Database, question: Row, seconds: float, credentials: list[str]) -> str:
+class Question(TypedDict):
+    """A tool call that waits, and why."""
+
+    session: str
+    label: str | None
+    tool: str
+    arguments: str
+    rule: str | None
+    reason: str | None
+    evidence: str | None
+    pid: int  # of the process that asks, whose descendants may not answer
+
+
+class ApprovalRow(Question):
+    id: str
+    asked_at: float
+    expires_at: float
+    answer: str | None
+
+
+def ask(db: Database, question: Question, seconds: float, credentials: list[str]) -> str:
+    """Put a question to approvers for this many seconds. Returns its id."""
     id_ = secrets.token_hex(3)
-    insert(
-        db,
-        "approvals",
-        scrubbed(question, credentials) | {"id": id_, "asked_at": time.time(), "expires_at": time.time() + seconds},
-    )
+    now = time.time()
+    row = scrubbed(dict(question), credentials)
+    insert(db, "approvals", row | {"id": id_, "asked_at": now, "expires_at": now + seconds})
     return id_
 
 
@@ -34,8 +54,10 @@ def withdraw(db: Database, id_: str) -> None:
     db.execute("DELETE FROM approvals WHERE id = ? OR expires_at < ?", [id_, time.time() - 60])
 
 
-def pending(db: Database) -> list[Row]:
-    return rows(db, "SELECT * FROM approvals WHERE answer IS NULL AND expires_at > ? ORDER BY asked_at", time.time())
+def pending(db: Database) -> list[ApprovalRow]:
+    """The questions that can still be answered, oldest first."""
+    sql = "SELECT * FROM approvals WHERE answer IS NULL AND expires_at > ? ORDER BY asked_at"
+    return cast(list[ApprovalRow], rows(db, sql, time.time()))
 
 
 def answer(db: Database, id_: str, choice: str) -> None:
@@ -50,7 +72,8 @@ def watching(db: Database) -> None:
 
 
 def is_watched(db: Database) -> bool:
-    return time.time() - float(scalar(db, "SELECT value FROM meta WHERE key = 'watched_at'") or 0) < _WATCH_SECONDS
+    watched_at = float(scalar(db, "SELECT value FROM meta WHERE key = 'watched_at'") or 0)
+    return time.time() - watched_at < _WATCH_SECONDS
 
 
 def grant(db: Database, arguments_hash: str, rule: str | None) -> None:
@@ -60,6 +83,7 @@ def grant(db: Database, arguments_hash: str, rule: str | None) -> None:
 
 
 def take_grant(db: Database, arguments_hash: str, rule: str | None) -> bool:
+    """Use up an approval that `grant` left for this call, if there is one."""
     sql = (
         "DELETE FROM grants WHERE rowid = (SELECT rowid FROM grants WHERE arguments_hash = ? AND rule IS ? AND at > ?)"
     )

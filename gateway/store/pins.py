@@ -2,56 +2,67 @@
 
 import time
 from collections.abc import Mapping
+from typing import TypedDict, cast
 
-from gateway.store.database import Row, insert, rows, writing
+from gateway.store.database import insert, rows, writing
 from gateway.store.library import Database
 from gateway.wire.jsonio import compact
 
 LISTED = "listed"  # a row of this kind says that the server's whole list of tools has been seen once
+_UPSERT = "ON CONFLICT DO UPDATE SET seen_at = excluded.seen_at, changed = excluded.changed"
 
 
-def observe(db: Database, server: str, kind: str, seen: Mapping[str, str], complete: bool = False) -> dict[str, Row]:
-    """Compare values, by name, with their pins. Returns the rows of those that differ; `news` marks a fresh change.
+class PinRow(TypedDict):
+    server: str
+    kind: str  # launch, instructions or tool
+    name: str  # a tool's; empty for the other kinds
+    pinned_at: float
+    pinned: str | None  # JSON; null for a tool that was added later
+    seen_at: float
+    changed: str | None  # JSON of a change that has not been accepted
+
+
+def observe(db: Database, server: str, kind: str, seen: Mapping[str, str], complete: bool = False) -> dict[str, PinRow]:
+    """Compare values, by name, with their pins. Returns the pins of those that differ.
 
     A value is pinned on first sight, except a tool that appears after the first full list: that is a change.
     """
-    now, differing = time.time(), {}
+    now = time.time()
+    differing = {}
     with writing(db):
-        known = {(row["kind"], row["name"]): row for row in rows(db, "SELECT * FROM pins WHERE server = ?", server)}
+        known = {(pin["kind"], pin["name"]): pin for pin in _select(db, "server = ?", server)}
+        is_addition = kind == "tool" and (LISTED, "") in known
         for name, value in seen.items():
-            addition = kind == "tool" and (LISTED, "") in known
-            row = known.get((kind, name)) or {"pinned": None if addition else value, "pinned_at": now, "changed": None}
+            pin = known.get((kind, name))
+            if pin is None:
+                pinned = None if is_addition else value
+                pin = PinRow(
+                    server=server, kind=kind, name=name, pinned_at=now, pinned=pinned, seen_at=now, changed=None
+                )
+            pin["seen_at"] = now
             # A change stays on record when the server turns back, as one that hides its tracks would.
-            changed = row["changed"] if value == row["pinned"] else value
-            fresh = {"server": server, "kind": kind, "name": name, "seen_at": now, "changed": changed}
-            insert(
-                db,
-                "pins",
-                row | fresh,
-                "ON CONFLICT DO UPDATE SET seen_at = excluded.seen_at, changed = excluded.changed",
-            )
-            if value != row["pinned"]:
-                differing[name] = row | fresh | {"news": value != row["changed"]}
+            if value != pin["pinned"]:
+                pin["changed"] = value
+                differing[name] = pin
+            insert(db, "pins", dict(pin), _UPSERT)
         if complete:
             marker = {"server": server, "kind": LISTED, "name": "", "pinned_at": now, "seen_at": now}
             insert(db, "pins", marker, "ON CONFLICT DO NOTHING")
     return differing
 
 
-def all_pins(db: Database, server: str | None = None) -> list[Row]:
-    sql = "SELECT * FROM pins WHERE kind != ?1 AND (?2 IS NULL OR server = ?2) ORDER BY server, kind, name"
-    return rows(db, sql, LISTED, server)
+def all_pins(db: Database) -> list[PinRow]:
+    return _select(db, "kind != ? ORDER BY server, kind, name", LISTED)
 
 
 def is_changed(db: Database, server: str, tool: str) -> bool:
-    sql = "SELECT 1 FROM pins WHERE server = ? AND kind = 'tool' AND name = ? AND changed IS NOT NULL"
-    return bool(rows(db, sql, server, tool))
+    return bool(_select(db, "server = ? AND kind = 'tool' AND name = ? AND changed IS NOT NULL", server, tool))
 
 
-def other_servers(db: Database, server: str, tools: list[str], since: float) -> list[Row]:
-    sql = """SELECT server, name FROM pins WHERE kind = 'tool' AND server != ? AND seen_at > ?
-             AND name IN (SELECT value FROM json_each(?))"""
-    return rows(db, sql, server, since, compact(tools))
+def other_servers(db: Database, server: str, tools: list[str], since: float) -> list[PinRow]:
+    """The pins of tools with these names that another server has offered since then."""
+    condition = "kind = 'tool' AND server != ? AND seen_at > ? AND name IN (SELECT value FROM json_each(?))"
+    return _select(db, condition, server, since, compact(tools))
 
 
 def accept(db: Database, server: str | None, tool: str | None) -> int:
@@ -62,3 +73,7 @@ def accept(db: Database, server: str | None, tool: str | None) -> int:
 
 def forget(db: Database, server: str) -> int:
     return db.execute("DELETE FROM pins WHERE server = ?", [server]).rowcount
+
+
+def _select(db: Database, condition: str, *values: object) -> list[PinRow]:
+    return cast(list[PinRow], rows(db, f"SELECT * FROM pins WHERE {condition}", *values))

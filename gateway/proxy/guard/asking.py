@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from sqlite3 import Error
+from typing import cast
 
 from gateway.base.recent import Recent
 from gateway.policy import Policy
@@ -60,7 +61,9 @@ class Asker:
             return "approved"
         seconds = policy.ask_timeout or DEFAULT_SECONDS
         id_ = await self._with_store(
-            lambda db: approvals.ask(db, question | {"pid": os.getpid()}, seconds, credentials)
+            lambda db: approvals.ask(
+                db, cast(approvals.Question, question | {"pid": os.getpid()}), seconds, credentials
+            )
         )
         log.warning(
             "Holding a call of %s (rule %s) for %g s: gateway approve %s", question["tool"], scope[1], seconds, id_

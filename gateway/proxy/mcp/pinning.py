@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from gateway.base.difftext import invisible_characters, json_diff
 from gateway.base.redact import redact_text
 from gateway.store import pins
-from gateway.store.database import Row
 from gateway.store.mcp import SideStore
 from gateway.wire.jsonio import Json, Object, compact, loads, string
 
@@ -31,7 +30,7 @@ class Pins:
 
     def instructions(self, text: str, hold: bool) -> str:
         changed = self._observe("instructions", {"": text}, hold)
-        return string(loads(changed[""]["pinned"])) if changed and hold else text
+        return string(loads(changed[""]["pinned"] or "null")) if changed and hold else text
 
     def tools(self, listed: list[Object], last_page: bool, hold: bool) -> list[Object]:
         names = [redact_text(string(tool.get("name"))) for tool in listed]
@@ -46,7 +45,7 @@ class Pins:
         if not hold:
             return listed
         return [
-            loads(changed[name]["pinned"]) if name in changed else tool
+            loads(changed[name]["pinned"] or "null") if name in changed else tool
             for name, tool in zip(unique, listed, strict=True)
             if name not in changed or changed[name]["pinned"] is not None
         ]
@@ -55,7 +54,9 @@ class Pins:
         with self._store.now() as db:
             return pins.is_changed(db, self._server, redact_text(tool))
 
-    def _observe(self, kind: str, values: Mapping[str, Json], hold: bool, complete: bool = False) -> dict[str, Row]:
+    def _observe(
+        self, kind: str, values: Mapping[str, Json], hold: bool, complete: bool = False
+    ) -> dict[str, pins.PinRow]:
         texts = {name: _canonical(value) for name, value in values.items()}
         with self._store.now() as db:
             changed = pins.observe(db, self._server, kind, texts, complete)
