@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 import regex
 
+from gateway.base import paths
+
 if TYPE_CHECKING:
     import tiktoken
 
@@ -70,9 +72,7 @@ class Counter:
                 data = response.read(8 << 20)
             target = _cache_file()
             target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=target.parent, delete=False) as partial:
-                partial.write(data)
-            os.replace(partial.name, target)
+            paths.write_private(target, data)
         except Exception as error:  # any failure leaves the estimator in place
             log.debug("could not fetch the o200k vocabulary: %s", error)
         if not self.load():

@@ -1,4 +1,4 @@
-"""The store's main rows, and the JSON records made of them. docs/store.md says what each key means."""
+"""The store's main rows, and the JSON records made of them. docs/metering.md says what the keys mean."""
 
 from typing import NotRequired, TypedDict
 
