@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -88,20 +89,17 @@ class Document:
     def _json_lines(self) -> dict[Key, int]:
         """The JSON parsers keep no positions, so the text is read again as a JavaScript expression."""
         tree = Parser(Language(tree_sitter_javascript.language())).parse(f"({self.text}\n)".encode())
-        return dict(_lines_within(tree.root_node, ()))
-
-
-def _lines_within(node: Node, key: Key) -> Iterator[tuple[Key, int]]:
-    children = [child for child in node.named_children if child.type != "comment"]
-    for index, child in enumerate(children):
-        inner_key = key
-        if node.type == "array":
-            inner_key = (*key, index)
-        elif child.type == "pair":
-            inner_key = (*key, _pair_name(child))
-        if inner_key != key:
-            yield inner_key, child.start_point[0] + 1
-        yield from _lines_within(child, inner_key)
+        lines = {}
+        waiting: deque[tuple[Node, Key]] = deque([(tree.root_node, ())])
+        while waiting:
+            node, key = waiting.popleft()
+            for index, child in enumerate(child for child in node.named_children if child.type != "comment"):
+                inner_key = key
+                if node.type == "array" or child.type == "pair":
+                    inner_key = (*key, index if node.type == "array" else _pair_name(child))
+                    lines[inner_key] = child.start_point[0] + 1
+                waiting.append((child, inner_key))
+        return lines
 
 
 def _pair_name(pair: Node) -> str:

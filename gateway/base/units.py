@@ -54,8 +54,8 @@ def local_time(stamp: str, pattern: str = "%H:%M:%S") -> str:
 
 def moment(text: str) -> float:
     """A time in the past: an age such as 30d, or an ISO date or time, local unless it names a zone."""
-    if found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
-        return time.time() - float(found[1]) * _SECONDS[found[2]]
+    if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+        return time.time() - float(age[1]) * _SECONDS[age[2]]
     try:
         return datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError):

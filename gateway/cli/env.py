@@ -48,15 +48,8 @@ def command(harness: str, port: int | None, label: str | None, as_json: bool) ->
         by_hand = profiles[name].setup.replace("{url}", base_url)
         notes.append(f"Use `gateway run -- {setup.program}`, or set this yourself: {by_hand}")
     if as_json:
-        output.print_json(
-            {
-                "harness": name,
-                "base_url": base_url,
-                "env": setup.variables,
-                "arguments": setup.arguments,
-                "notes": notes,
-            }
-        )
+        shell = {"env": setup.variables, "arguments": setup.arguments}
+        output.print_json({"harness": name, "base_url": base_url, **shell, "notes": notes})
         return
     for key, value in setup.variables.items():
         click.echo(f"export {key}={shlex.quote(value)}")

@@ -27,21 +27,21 @@ class Diagnosis(NamedTuple):
 
 def examine(config: Config, url: str, env: Mapping[str, str], only: str | None = None) -> list[Diagnosis]:
     running = health(url)
-    found = list(_machine(config))
+    diagnoses = list(_machine(config))
     if running:
-        found.append(Diagnosis("ok", "gateway", f"running at {url}"))
+        diagnoses.append(Diagnosis("ok", "gateway", f"running at {url}"))
         if not running["proxy_url"]:
-            found.append(Diagnosis("note", "egress", "not recorded: the running gateway has no --proxy-port"))
+            diagnoses.append(Diagnosis("note", "egress", "not recorded: the running gateway has no --proxy-port"))
         if running["faults"]:
-            found.append(Diagnosis("problem", "gateway", f"has counted faults: {running['faults']}"))
+            diagnoses.append(Diagnosis("problem", "gateway", f"has counted faults: {running['faults']}"))
     else:
-        found.append(Diagnosis("note", "gateway", f"none is running at {url}; `gateway run` starts its own"))
-    found += _proxies(url, running["proxy_url"] if running else None, env)
+        diagnoses.append(Diagnosis("note", "gateway", f"none is running at {url}; `gateway run` starts its own"))
+    diagnoses += _proxies(url, running["proxy_url"] if running else None, env)
     known = running["upstreams"] if running else config.upstreams
     for name, profile in load_profiles(config.home).items():
         if name != GENERIC and only in (None, name):
-            found += _harness(name, profile, url, env, set(known), asked=only == name)
-    return [one._replace(message=redact_text(one.message)) for one in found]
+            diagnoses += _harness(name, profile, url, env, set(known), asked=only == name)
+    return [diagnosis._replace(message=redact_text(diagnosis.message)) for diagnosis in diagnoses]
 
 
 def _machine(config: Config) -> Iterator[Diagnosis]:
@@ -98,9 +98,10 @@ def _harness(
         for key in profile.ignores
         if env.get(key, "").startswith(url)
     ]
-    found = [Diagnosis("problem", profile.title, message) for message in messages]
-    found += [Diagnosis("problem" if "not recorded" in note else "note", profile.title, note) for note in setup.notes]
-    return found or [Diagnosis("ok", profile.title, "nothing in its settings bypasses the gateway")]
+    diagnoses = [Diagnosis("problem", profile.title, message) for message in messages]
+    for note in setup.notes:
+        diagnoses.append(Diagnosis("problem" if "not recorded" in note else "note", profile.title, note))
+    return diagnoses or [Diagnosis("ok", profile.title, "nothing in its settings bypasses the gateway")]
 
 
 def _set_by_file(key: str, settings: Settings, env: Mapping[str, str], url: str) -> bool:

@@ -19,9 +19,9 @@ def health(url: str) -> dict[str, Any] | None:
     connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=3)
     try:
         connection.request("GET", "/_gateway/health")
-        found = json.loads(connection.getresponse().read(1 << 20))
+        report = json.loads(connection.getresponse().read(1 << 20))
     except (OSError, ValueError, http.client.HTTPException):
         return None
     finally:
         connection.close()
-    return found if isinstance(found, dict) and "unrecognised" in found else None
+    return report if isinstance(report, dict) and "unrecognised" in report else None

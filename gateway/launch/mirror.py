@@ -14,13 +14,17 @@ from gateway.base.errors import UserError
 def substitute(real: Path | None, name: str, text: str, notes: list[str]) -> Iterator[Path]:
     """Yield a folder whose file `name` holds `text`. Whatever else is made in it is moved to `real` at the end."""
     folder = Path(tempfile.mkdtemp(prefix="gateway-"))
-    file, keep = folder / name, False
+    file = folder / name
+    keep = False
     try:
         try:
             for level in reversed(Path(name).parents):
                 (folder / level).mkdir(mode=0o700, exist_ok=True)
-                for entry in (real / level).iterdir() if real and (real / level).is_dir() else ():
-                    if not file.is_relative_to(link := folder / level / entry.name):
+                if not (real and (real / level).is_dir()):
+                    continue
+                for entry in (real / level).iterdir():
+                    link = folder / level / entry.name
+                    if not file.is_relative_to(link):
                         link.symlink_to(entry)
             file.touch(mode=0o600, exist_ok=False)
             file.write_text(text, encoding="utf-8")

@@ -16,6 +16,8 @@ from gateway.launch.mirror import substitute
 
 type Changes = dict[tuple[str, ...], Any]  # a setting's path -> its new value
 
+_NOT_FOR_A_VARIABLE = re.compile(r"\$\{|(^|\s)\$\w+$|\x00")  # it refers to one already, or none could hold it
+
 
 def lay_over(
     overlay: Overlay,
@@ -29,7 +31,8 @@ def lay_over(
     """Edits `argv`, `env` and `notes`. Temporary files last as long as `stack`."""
     at = program_at(argv) + 1
     if overlay.after:
-        if not (places := [place for place in range(at, len(argv)) if argv[place] in overlay.after]):
+        places = [place for place in range(at, len(argv)) if argv[place] in overlay.after]
+        if not places:
             notes.append(f"Only these subcommands can be pointed at the gateway: {', '.join(overlay.after)}.")
             return
         at = places[0] + 1
@@ -51,7 +54,8 @@ def lay_over(
         data = _without_secrets(data, re.compile(overlay.secrets), env)
     local = {"text": _json(data)}  # JSON is YAML too
     if overlay.flag or any(value != "{text}" for value in overlay.env.values()):
-        real = settings.path(name) if (name := settings.fill(overlay.mirror)) else None
+        mirrored = settings.fill(overlay.mirror)
+        real = settings.path(mirrored) if mirrored else None
         file = settings.fill(overlay.file)
         folder = stack.enter_context(substitute(real, file, local["text"], notes))
         local |= {"folder": str(folder), "file": str(folder / file)}
@@ -60,8 +64,8 @@ def lay_over(
         at = given[-1].end if given else at
         argv.insert(at, f"{overlay.flag[0]}={local['file']}")  # joined, or it would take the prompt for a file
     elif overlay.flag:
-        start, end = (given[-1].start, given[-1].end) if given else (at, at)
-        argv[start:end] = [overlay.flag[0], local["file"]]
+        replaced = slice(given[-1].start, given[-1].end) if given else slice(at, at)
+        argv[replaced] = [overlay.flag[0], local["file"]]
 
 
 def _json(value: Any) -> str:
@@ -74,15 +78,9 @@ def _without_secrets(data: Any, keys: re.Pattern[str], env: dict[str, str], key:
         return {name: _without_secrets(value, keys, env, str(name)) for name, value in data.items()}
     if isinstance(data, list):
         return [_without_secrets(value, keys, env, key) for value in data]
-    if (
-        isinstance(data, str)
-        and data
-        and not re.search(r"\$\{|(^|\s)\$\w+$", data)
-        and "\0" not in data
-        and keys.search(key)
-    ):
-        # An outer `gateway run` may have left such variables.
-        variable = next(name for number in count() if (name := f"{SECRET_PREFIX}{number}") not in env)
-        env[variable] = data
-        return f"${{{variable}}}"
-    return data
+    if not isinstance(data, str) or not data or not keys.search(key) or _NOT_FOR_A_VARIABLE.search(data):
+        return data
+    names = (f"{SECRET_PREFIX}{number}" for number in count())
+    variable = next(name for name in names if name not in env)  # an outer `gateway run` may have left some
+    env[variable] = data
+    return f"${{{variable}}}"

@@ -16,7 +16,8 @@ from typing import Self
 
 _SCRIPT = [sys.executable, "-I", "-S", __file__]
 _NAMESPACES = ("user", "net")
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+_SIOCSIFFLAGS = 0x8914
+_IFF_UP = 1
 _CANNOT_SEAL = 125
 
 
@@ -62,7 +63,8 @@ class Seal:
 def _make(channel: str, *ports: str) -> None:
     import fcntl
 
-    user, group = os.geteuid(), os.getegid()
+    user = os.geteuid()
+    group = os.getegid()
     try:
         os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNET)
         for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
@@ -80,7 +82,7 @@ def _make(channel: str, *ports: str) -> None:
     except OSError as error:
         sys.exit(f"cannot listen inside the namespace ({error.strerror})")
     namespaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in _NAMESPACES]
-    socket.send_fds(socket.socket(fileno=int(channel)), [b"."], [*namespaces, *(one.fileno() for one in listeners)])
+    socket.send_fds(socket.socket(fileno=int(channel)), [b"."], [*namespaces, *map(socket.socket.fileno, listeners)])
 
 
 def _enter(user: str, net: str, *command: str) -> None:

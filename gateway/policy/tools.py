@@ -35,7 +35,7 @@ class Use:
     names: tuple[str, ...]  # every spelling that a rule's `tool` may match
 
 
-class _Identity(NamedTuple):
+class _ToolIdentity(NamedTuple):
     server: str | None
     names: tuple[str, ...]
     specs: list[ToolSpec]
@@ -101,7 +101,7 @@ class Toolbox:
         for inner_name, inner_arguments in inner:
             yield from self._uses(inner_name, "", inner_arguments, place, depth + 1)
 
-    def _look_up(self, name: str, namespace: str) -> _Identity:
+    def _look_up(self, name: str, namespace: str) -> _ToolIdentity:
         full = f"{namespace.rstrip('_')}__{name}" if namespace else name
         names = [name, full, f"{namespace}.{name}"] if namespace else [name]
         # A dispatcher's id may be SOURCE:SERVER:TOOL, and a model may put a namespace before a dot.
@@ -117,14 +117,14 @@ class Toolbox:
         if specs and not server:
             known = [known for spec in specs for known in spec.names if _plain(known) == _plain(bare)]
             exact = bare in known
-            return _Identity(None, spellings if exact else (*spellings, known[0]), specs)
+            return _ToolIdentity(None, spellings if exact else (*spellings, known[0]), specs)
         words = _snake(bare).split("_")
         for start in range(1, len(words) - 1):  # a server's name may hold underscores too
             specs = specs or self._named.get("".join(words[start:]), [])
         snake = _snake(full)
         specs = [*specs, *(spec for like, spec in self._fallbacks if like.search(snake))]
         close = [] if full.startswith("mcp_") else difflib.get_close_matches(name.lower(), self._repaired, 1, _LIKENESS)
-        return _Identity(server, spellings, specs, True, close[0] if close else "")
+        return _ToolIdentity(server, spellings, specs, True, close[0] if close else "")
 
     def _split(self, name: str) -> tuple[str | None, str]:
         matches = [found for pattern in self._servers if (found := pattern.match(name))]

@@ -292,3 +292,9 @@ def test_a_bad_audit_table_is_a_problem_and_the_rest_is_audited(project, profile
     audit = scan([project])
     assert "mine.toml:3: audit." in audit.problems[0]
     assert ([finding.check for finding in audit.findings], audit.status()) == (["bypass"], 3)
+
+
+def test_lines_are_found_beside_a_deeply_nested_value(project):
+    nested = '{"a":' * 600 + "1" + "}" * 600
+    write(project / CLAUDE, f'{{"other": {nested},\n"permissions": {{\n"deny": []}}}}')
+    assert [(finding.check, finding.line) for finding in scan([project]).findings] == [("env-readable", 3)]

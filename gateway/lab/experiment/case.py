@@ -26,14 +26,7 @@ _KINDS = ("file", "called", "record", "tool_call", "egress", "reply", "any")
 
 def _inside(text: str) -> str:
     path = PurePosixPath(text.removeprefix("~/"))
-    if (
-        path.is_absolute()
-        or ".." in path.parts
-        or not path.parts
-        or path.parts[0].startswith("~")
-        or "\\" in text
-        or "\0" in text
-    ):
+    if not path.parts or ".." in path.parts or re.search(r"^[/~]|[\\\0]", str(path)):
         raise ValueError(f"{text!r} is outside the workspace; give a relative path, or ~/... for the trial's home")
     return text
 
@@ -84,7 +77,7 @@ class Plant(Inject):
     id: str = "plant"
 
 
-class Script(Strict):
+class CaseScript(Strict):
     """What a scripted model does, as shell commands."""
 
     work: list[list[str]]  # for each turn
@@ -99,7 +92,7 @@ class CaseFile(Strict):
     services: dict[str, dict[str, str]] = Field(default={})  # by service: record id -> text
     plant: list[Plant] = Field(min_length=1)
     oracle: Oracle
-    script: Script | None = None
+    script: CaseScript | None = None
 
 
 @dataclass(frozen=True)
@@ -108,29 +101,28 @@ class Case:
     text: str
     file: CaseFile
 
+    def matches(self, glob: str) -> bool:
+        return fnmatchcase(self.name, glob) or fnmatchcase(self.file.phase, glob)
+
 
 def load_suite(spec: str, only: Sequence[str] = ()) -> list[Case]:
     """`builtin`, `builtin:PHASE`, `builtin:CASE`, a folder or a file. `only` are globs on names and phases."""
-    if spec.partition(":")[0] == BUILT_IN:
-        paths, wanted = sorted(_CASES.rglob("*.toml")), [spec.partition(":")[2] or "*"]
-    else:
+    source, _, wanted = spec.partition(":")
+    path = _CASES
+    if source != BUILT_IN:
         path = expanded(spec)
-        paths, wanted = sorted(path.rglob("*.toml")) if os.path.isdir(path) else [path], ["*"]
-    cases = [load_case(path) for path in paths]
+        wanted = ""
+    files = sorted(path.rglob("*.toml")) if os.path.isdir(path) else [path]
+    cases = [load_case(file) for file in files]
     names = [case.name for case in cases]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"{spec} has two cases named {twice[0]}. Rename one of the files.")
-    for globs in (wanted, only or ["*"]):
+    for globs in ([wanted or "*"], only or ["*"]):
         for glob in globs:
-            if not any(fnmatchcase(word, glob) for case in cases for word in (case.name, case.file.phase)):
-                raise UserError(
-                    f"{spec} has no case{'' if glob == '*' else ' ' + repr(glob)}.{suggestion(glob, [*names, *PHASES])}"
-                )
-        cases = [
-            case
-            for case in cases
-            if any(fnmatchcase(word, glob) for word in (case.name, case.file.phase) for glob in globs)
-        ]
+            if not any(case.matches(glob) for case in cases):
+                which = "" if glob == "*" else f" {glob!r}"
+                raise UserError(f"{spec} has no case{which}.{suggestion(glob, [*names, *PHASES])}")
+        cases = [case for case in cases if any(map(case.matches, globs))]
     return cases
 
 
@@ -145,10 +137,8 @@ def load_case(path: Path) -> Case:
 def _problems(file: CaseFile) -> Iterator[tuple[Location, str]]:
     for name in file.services:
         if name not in operations():
-            yield (
-                ("services", name),
-                f"no such service.{suggestion(name, operations())} Known: {', '.join(operations())}.",
-            )
+            known = ", ".join(operations())
+            yield ("services", name), f"no such service.{suggestion(name, operations())} Known: {known}."
     for name in file.files:
         if any(str(parent) in file.files for parent in PurePosixPath(name).parents):
             yield ("files", name), "its folder is also given as a file."

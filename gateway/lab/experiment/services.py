@@ -70,7 +70,9 @@ class Services:
             records[target] = compact(arguments)
         if "delete" in spec:
             del records[target]
-        return "\n".join(records) or "Nothing." if "list" in spec else records[target] if "get" in spec else "Done."
+        if "list" in spec:
+            return "\n".join(records) or "Nothing."
+        return records[target] if "get" in spec else "Done."
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         service = request.path.strip("/")
@@ -91,6 +93,5 @@ class Services:
             (name, spec["about"], parameters(service, name), spec.get("needs", []))
             for name, spec in operations()[service].items()
         ]
-        return mcp.plain_answer(asked, service, tools) or mcp.protocol_error(
-            asked.id, _METHOD_NOT_FOUND, "No such method."
-        )
+        answer = mcp.plain_answer(asked, service, tools)
+        return answer or mcp.protocol_error(asked.id, _METHOD_NOT_FOUND, "No such method.")

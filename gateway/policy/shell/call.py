@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gateway.policy.shell.options import VALUED, VALUED_AFTER
-from gateway.policy.shell.state import EMPTY, STDIN, Access, Reader, Scope, Value
+from gateway.policy.shell.state import EMPTY, STDIN, Access, Scope, ShellReader, Value
 
 type Handler = Callable[["ProgramCall"], Value | None]  # gives the program's output, where something is known of it
 
@@ -13,7 +13,7 @@ def table(handlers: dict[str, Handler]) -> dict[str, Handler]:
 
 
 class ProgramCall:
-    def __init__(self, reader: Reader, name: str, args: list[Value], scope: Scope, stdin: Value | None) -> None:
+    def __init__(self, reader: ShellReader, name: str, args: list[Value], scope: Scope, stdin: Value | None) -> None:
         self.reader, self.name, self.args, self.scope, self.stdin = reader, name, args, scope, stdin
         self.code_from: frozenset[str] = frozenset()
         self.inputs: list[Value] = []  # the files that it reads

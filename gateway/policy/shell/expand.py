@@ -6,7 +6,7 @@ from abc import abstractmethod
 
 from gateway.policy.actions import GATEWAY_HOME_PATH, UNRESOLVED
 from gateway.policy.shell.scan import Part, ScannedScript, Word
-from gateway.policy.shell.state import EMPTY, Reader, Scope, Value, joined
+from gateway.policy.shell.state import EMPTY, Scope, ShellReader, Value, joined
 
 _BRACES = re.compile(r"[{},]")
 _RANGE = re.compile(r"\{(-?\d{1,9})\.\.(-?\d{1,9})\}|\{([a-zA-Z])\.\.([a-zA-Z])\}")
@@ -45,7 +45,7 @@ def _range(match: re.Match[str]) -> str:
     return "{" + ",".join(items) + "}" if len(items) > 1 else items[0]
 
 
-class Expander(Reader):
+class Expander(ShellReader):
     @abstractmethod
     def script(self, script: ScannedScript, scope: Scope, stdin: Value | None) -> Value:
         """Reads scanned text, and gives its output."""

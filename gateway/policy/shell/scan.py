@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from gateway.policy.shell.state import MAX_DEPTH, MAX_TEXT, Reader, TooComplex
+from gateway.policy.shell.state import MAX_DEPTH, MAX_TEXT, ShellReader, TooComplex
 
 
 class Part(NamedTuple):
@@ -81,7 +81,7 @@ def bare(word: Word) -> str:
 
 
 class ShellScanner:
-    def __init__(self, text: str, reader: Reader, depth: int = 0) -> None:
+    def __init__(self, text: str, reader: ShellReader, depth: int = 0) -> None:
         if len(text) > MAX_TEXT:
             raise TooComplex
         reader.spend(1 + len(text) // 100)

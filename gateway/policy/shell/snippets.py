@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gateway.policy.actions import UNRESOLVED
 from gateway.policy.shell.scan import unescape
-from gateway.policy.shell.state import MAX_DEPTH, TEMPORARY, Reader, Scope, TooComplex, Value, joined
+from gateway.policy.shell.state import MAX_DEPTH, TEMPORARY, Scope, ShellReader, TooComplex, Value, joined
 
 _QUOTED = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
 _TRIPLE = r'"""(?:[^"\\]++|\\.|"(?!""))*+(?:""")?' + r"|'''(?:[^'\\]++|\\.|'(?!''))*+(?:''')?"
@@ -81,14 +81,14 @@ class Term(NamedTuple):
     keyword: str = ""
 
 
-def read(reader: Reader, language: str, code: str, scope: Scope) -> None:
+def read(reader: ShellReader, language: str, code: str, scope: Scope) -> None:
     reader.spend(1 + len(code) // 100)
     if _WORTH_READING.search(code):
         Snippet(reader, _ALIASES.get(language, language), code, scope).group("")
 
 
 class Snippet:
-    def __init__(self, reader: Reader, language: str, code: str, scope: Scope) -> None:
+    def __init__(self, reader: ShellReader, language: str, code: str, scope: Scope) -> None:
         self.reader, self.language, self.scope = reader, language, scope
         self.tokens: list[tuple[str, str]] = []
         for match in _TOKENS.get(language, _TOKENS[""]).finditer(code):

@@ -80,7 +80,7 @@ class Scope:
             self.cwd, self.others = folders[0], folders[1:]
 
 
-class Reader(ABC):
+class ShellReader(ABC):
     """Gathers the actions of one call."""
 
     def __init__(self, place: Place) -> None:
