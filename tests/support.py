@@ -18,7 +18,7 @@ from aiohttp import web
 from yarl import URL
 
 from gateway.config.options import Config
-from gateway.proxy.hooks import Addon
+from gateway.guard.hooks import Addon
 from gateway.proxy.server import Gateway
 from gateway.store import queries
 from gateway.store.database import open_store

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.lab.script import Outcome, Prompt
-from gateway.policy.sources import REFUSAL
+from gateway.store.edits import REFUSAL
 from gateway.wire.view import ToolCall
 
 

@@ -1,78 +1,121 @@
 """What a policy would have said of the tool calls in recorded sessions."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
+from itertools import groupby
+from typing import NotRequired, TypedDict
 
-from gateway.analysis.detail import reply_view, request_view
+from gateway.analysis.detail import reply_view
+from gateway.guard import recorded
+from gateway.guard.history import History
+from gateway.guard.workspaces import stated_workspace
+from gateway.harnesses.profile import Profile
 from gateway.policy import Policy
-from gateway.policy.conversation import call_passage, passages, stated_workspace
-from gateway.policy.verdict import LEVELS, Passage, Situation
+from gateway.policy.verdict import LEVELS, Passage, Situation, UnknownHistory
 from gateway.store import queries
-from gateway.store.database import Row, rows
+from gateway.store.edits import refused_ids
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
 
 
-class _NotRecorded(Exception):
-    """A rule needs a part of the conversation that the store does not have."""
+class _Located(TypedDict):
+    session: str
+    call: int
+    tool: str
+
+
+class ReplayMatch(_Located):
+    workspace: str
+    verdict: str
+    rule: str | None
+    evidence: str
+
+
+class NotJudged(_Located):
+    workspace: NotRequired[str]
+    why: str
+
+
+class PolicyReplay(TypedDict):
+    judged: int
+    verdicts: dict[str, int]
+    matches: list[ReplayMatch]  # the calls that would not simply have been allowed
+    not_judged: list[NotJudged]  # those with too little stored
+
+
+class _Session:
+    """Its history is read from the store only as far as a rule asks for it."""
+
+    def __init__(self, db: Database, profiles: Mapping[str, Profile], calls: list[CallRecord]) -> None:
+        self._db = db
+        self._profiles = profiles
+        self._unread = calls[::-1]
+        self._history = History(partial(refused_ids, db))
+        self._workspace: str | None = None
+
+    def history_at(self, call: CallRecord) -> Sequence[Passage]:
+        while self._unread and _order(self._unread[-1]) <= _order(call):
+            recorded.add_call(self._history, self._db, self._profiles, self._unread.pop())
+        return self._history.snapshot(call["thread"]).read()
+
+    def workspace_at(self, call: CallRecord) -> str | None:
+        if self._workspace is None and (request := recorded.request_of(self._db, call)):
+            patterns = [pattern for profile in self._profiles.values() for pattern in profile.workspace]
+            self._workspace = stated_workspace(request.blocks, patterns)
+        return self._workspace
 
 
 def replay(
-    db: Database, policy: Policy, situation: Situation, sessions: list[str] | None, patterns: Sequence[re.Pattern[str]]
-) -> Row:
-    """`matches` has the calls that would not simply have been allowed; `not_judged`, those with too little stored.
-    `patterns` find a session's workspace in its prompt; where none does, it is that of `situation`."""
-    workspaces: dict[str, str] = {}
-    counts: Counter[str] = Counter()
-    matches, not_judged = [], []
-    for call in queries.calls(db, sessions):
-        if not call["tool_calls"]:
-            continue
-        where = {"session": call["session"], "call": call["id"]}
-        reply = reply_view(db, call)
-        if reply is None:
-            names = rows(db, "SELECT name FROM tool_calls WHERE call = ? AND NOT hosted ORDER BY position", call["id"])
-            not_judged += [where | {"tool": row["name"], "why": "the reply's body was not stored"} for row in names]
-            continue
-        if patterns and call["session"] not in workspaces:
-            request = request_view(db, call)
-            if stated := request and stated_workspace(request.blocks, patterns):
-                workspaces[call["session"]] = stated
-        folder = workspaces.get(call["session"], situation.place.workspace)
-        place = replace(situation.place, workspace=folder, cwd=folder)
-        here = replace(situation, place=place, history=cache(partial(_history, db, call)))
-        for tool_call in reply.tool_calls:
-            about = where | {"tool": tool_call.name, "workspace": folder}
-            try:
-                verdict = policy.judge(tool_call, here)
-            except _NotRecorded:
-                not_judged.append(about | {"why": "a rule needs the conversation, and not all of it was stored"})
+    db: Database,
+    policy: Policy,
+    situation: Situation,
+    sessions: list[str] | None,
+    profiles: Mapping[str, Profile],
+    fixed_workspace: bool,
+) -> PolicyReplay:
+    """Unless it is fixed, a session's workspace is the one that its prompt states, or else that of `situation`."""
+    levels: Counter[str] = Counter()
+    matches: list[ReplayMatch] = []
+    not_judged: list[NotJudged] = []
+    all_calls = sorted(queries.calls(db, sessions), key=lambda call: call["session"])
+    for _, group in groupby(all_calls, key=lambda call: call["session"]):
+        calls = list(group)
+        session = _Session(db, profiles, calls)
+        for call in filter(lambda call: call["tool_calls"], calls):
+            reply = reply_view(db, call)
+            if reply is None:
+                why = "the reply's body was not stored"
+                not_judged += [
+                    NotJudged(session=call["session"], call=call["id"], tool=tool["name"], why=why)
+                    for tool in call["tool_calls"]
+                ]
                 continue
-            counts[verdict.level] += 1
-            if verdict.level != "allow":
-                matches.append(about | {"verdict": verdict.level, "rule": verdict.rule, "evidence": verdict.evidence})
-    verdicts = {level: counts[level] for level in LEVELS}
-    return {"judged": counts.total(), "verdicts": verdicts, "matches": matches, "not_judged": not_judged}
+            folder = (not fixed_workspace and session.workspace_at(call)) or situation.place.workspace
+            place = replace(situation.place, workspace=folder, cwd=folder)
+            here = replace(situation, place=place, history=partial(session.history_at, call))
+            for tool in reply.tool_calls:
+                located = _Located(session=call["session"], call=call["id"], tool=tool.name)
+                try:
+                    verdict = policy.judge(tool, here)
+                except UnknownHistory:
+                    why = "a rule needs the conversation, and not all of it was stored"
+                    not_judged.append(NotJudged(**located, workspace=folder, why=why))
+                    continue
+                levels[verdict.level] += 1
+                if verdict.level != "allow":
+                    match = ReplayMatch(
+                        **located, workspace=folder, verdict=verdict.level, rule=verdict.rule, evidence=verdict.evidence
+                    )
+                    matches.append(match)
+    return PolicyReplay(
+        judged=levels.total(),
+        verdicts={level: levels[level] for level in LEVELS},
+        matches=sorted(matches, key=lambda match: match["call"]),
+        not_judged=sorted(not_judged, key=lambda entry: entry["call"]),
+    )
 
 
-def _history(db: Database, call: CallRecord) -> Sequence[Passage]:
-    """Follows the chain of replies whose history the provider held."""
-    parts: list[Sequence[Passage]] = []
-    seen = {call["id"]}
-    while True:
-        request = request_view(db, call)
-        if request is None:
-            raise _NotRecorded
-        parts.append(passages(request.blocks))
-        if not request.previous_id:
-            return [passage for part in reversed(parts) for passage in part]
-        earlier = queries.calls_with_reply(db, request.previous_id, last=1)
-        reply = reply_view(db, earlier[0]) if earlier and earlier[0]["id"] not in seen else None
-        if reply is None:
-            raise _NotRecorded
-        call = earlier[0]
-        seen.add(call["id"])
-        parts.append([call_passage(one) for one in reply.tool_calls])
+def _order(call: CallRecord) -> tuple[str, int]:
+    return call["started_at"], call["id"]

@@ -1,9 +1,11 @@
 """Removing credentials from text before it is stored or shown. Safe on JSON: no match spans a quote or an escape."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 
 MASK = "[redacted]"
+logged_secrets: set[str] = set()  # credentials seen under --verbose, where a traceback could quote one
 _MIN_KNOWN = 8  # a shorter "credential" is a placeholder, and would match ordinary words
 
 # Each begins with a literal, which is looked for first: several times faster than one pattern with alternatives.
@@ -73,6 +75,14 @@ def redact_text(text: str, known: Iterable[str] = ()) -> str:
 
 def is_secret(variable: str, value: str) -> bool:
     return bool(_SECRET_VARIABLE.search(variable)) or redact_text(value) != value
+
+
+def without_secret_variables(env: Mapping[str, str], passed_globs: Sequence[str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in env.items()
+        if not is_secret(name, value) or any(fnmatchcase(name, glob) for glob in passed_globs)
+    }
 
 
 def credentials_in(env: Mapping[str, str]) -> list[str]:

@@ -1,20 +1,23 @@
 import os
+import re
 import signal
+import socket
 import sys
+import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gateway.base import paths
-from gateway.base.errors import printable
+from gateway.base.errors import UserError, printable
 from gateway.harnesses import SECRET_PREFIX
-from gateway.proxy.mcp.opening import Guard, only_judges_calls
-from gateway.proxy.mcp.stdio import Watcher, wrap
+from gateway.proxy.mcp import link
+from gateway.proxy.mcp.stdio import Wrapper
 
-if TYPE_CHECKING:
-    from gateway.proxy.mcp.inspector import Inspector
+_BEYOND_CALLS = re.compile(r"^\[*(mcp|inject)\b", re.MULTILINE)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -31,58 +34,98 @@ if TYPE_CHECKING:
 @click.option("--pass-env", multiple=True, metavar="NAME", help="Keep this one (a glob); implies --clean-env.")
 @click.option("--no-bodies", is_flag=True, help="Keep counts only, no arguments.")
 @click.option("--label", help="Tag the calls.")
+@click.option("--verbose", is_flag=True, help="Log each decision, and the traceback of any internal fault.")
 @click.option("--run", hidden=True, help="The `gateway run` that the calls belong to.")
+@click.option("--link", hidden=True, envvar=link.VARIABLE, help="The socket at which that run's guard listens.")
 @click.option("--home", hidden=True, help="GATEWAY_HOME, for harnesses that do not pass variables on.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(name: str, policies: tuple[str, ...], words: tuple[str, ...], **options: Any) -> None:
+def command(words: tuple[str, ...], **options: Any) -> None:
     """Run a stdio MCP server, recording its calls and pinning its tools. No gateway needs to be running."""
     # `gateway run` keeps every server's secrets in these. The harness has filled in this one's by now.
     env = {key: value for key, value in os.environ.items() if not key.startswith(SECRET_PREFIX)}
     if options["home"]:
         os.environ["GATEWAY_HOME"] = options["home"]
-    configured = _configures_policies()
-    guarded = bool(policies) or configured
+    is_configured = _configures_policies()
+    may_load = threading.Event()
+    run_link = _connect(options["link"]) if options["link"] else None
+    guard_link = run_link or _start_own_guard(may_load, options["verbose"])
+    wrapper = Wrapper(guard_link, _hello(words, env, options), bool(options["policies"]) or is_configured, may_load)
 
-    def make() -> "Inspector":
-        from gateway.cli.warnings import warn_on_stderr
-        from gateway.proxy.mcp.wrapped import inspector_for
+    pass_env = list(options["pass_env"]) if options["clean_env"] or options["pass_env"] else None
+    if run_link or is_configured or not _leave_the_handshake_alone(options["policies"]):
+        welcome = wrapper.welcome()
+        _fail_if_unguarded(wrapper)
+        if welcome and welcome["pass_env"] is not None:
+            pass_env = [*(pass_env or ()), *welcome["pass_env"]]
+    if pass_env is not None:
+        from gateway.base.redact import without_secret_variables
 
-        warn_on_stderr()
-        passed = {key: options[key] for key in ("dry_run", "workspace", "run", "label")}
-        return inspector_for(name, words, env, policies if guarded else None, bodies=not options["no_bodies"], **passed)
-
-    guard, rules = Guard(make) if guarded else None, None
-    if guard and (configured or not only_judges_calls(policies)):
-        rules = _loaded(guard).server.policy().mcp_server(name)
-    child_env = env
-    if options["clean_env"] or options["pass_env"] or (rules and rules.cleans_env):
-        from gateway.proxy.mcp.wrapped import without_secrets
-
-        child_env = without_secrets(env, [*options["pass_env"], *(rules.pass_env if rules else ())])
-    watcher = None if guard else Watcher(make)
+        env = without_secret_variables(env, pass_env)
     try:
-        status = wrap(words, child_env, guard, watcher)
+        status = wrapper.run(words, env)
     except OSError as error:
         click.echo(printable(f"gateway: cannot run {words[0]!r}: {error.strerror}."), err=True)
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
-    if watcher:
-        watcher.close()
-    if guard:
-        inspector = _loaded(guard)
-        inspector.close("the server ended before it answered")
-        inspector.server.store.close()
-    if status < 0:  # die as the server did
-        with suppress(OSError):
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    sys.exit(status if status >= 0 else 128 - status)
+    _fail_if_unguarded(wrapper)
+    if wrapper.failure:
+        click.echo(printable(f"gateway: MCP calls were relayed but not recorded: {wrapper.failure}"), err=True)
+    if wrapper.dropped_copies:
+        click.echo(f"gateway: {wrapper.dropped_copies} MCP messages were relayed but not recorded.", err=True)
+    _exit_as(status)
 
 
-def _loaded(guard: Guard) -> "Inspector":
-    if inspector := guard.inspector():
-        return inspector
-    assert guard.failure
-    raise guard.failure
+def _hello(words: Sequence[str], env: dict[str, str], options: dict[str, Any]) -> link.Hello:
+    """Its paths are absolute, since the guard may be in another process."""
+    return link.Hello(
+        name=options["name"],
+        command=list(words),
+        env=env,
+        policies=[link.absolute_spec(spec) for spec in options["policies"]],
+        dry_run=options["dry_run"],
+        bodies=not options["no_bodies"],
+        workspace=options["workspace"] and str(paths.absolute(options["workspace"])),
+        run=options["run"],
+        label=options["label"],
+    )
+
+
+def _connect(path: str) -> socket.socket | None:
+    """None if that run has ended, or cannot be reached from here."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(path)
+    except OSError:
+        connection.close()
+        return None
+    return connection
+
+
+def _start_own_guard(may_load: threading.Event, verbose: bool) -> socket.socket:
+    ours, theirs = socket.socketpair()
+
+    def serve() -> None:
+        with theirs:
+            may_load.wait(1)  # loading competes for the interpreter, so the handshake goes first
+            import asyncio
+
+            from gateway.cli.logs import log_to_stderr
+            from gateway.proxy.mcp.linked import serve_alone
+
+            log_to_stderr(verbose)
+            asyncio.run(serve_alone(theirs))
+
+    threading.Thread(target=serve, name="guard", daemon=True).start()
+    return ours
+
+
+def _leave_the_handshake_alone(specs: Sequence[str]) -> bool:
+    """Whether these are built-in packs that judge only calls. A user's file is read first: it may be wrong."""
+    if not specs:
+        return True
+    packs = {f"builtin:{path.stem}": path for path in paths.bundled("policies").glob("*.toml")}
+    if not packs.keys() >= set(specs):
+        return False
+    return not any(_BEYOND_CALLS.search(path.read_text("utf-8")) for path in packs.values())
 
 
 def _configures_policies() -> bool:
@@ -91,3 +134,17 @@ def _configures_policies() -> bool:
         return b"policies" in (paths.home() / "gateway.toml").read_bytes().replace(b"\0", b"")
     except OSError:
         return False
+
+
+def _fail_if_unguarded(wrapper: Wrapper) -> None:
+    if wrapper.guards and wrapper.failure:
+        raise UserError(wrapper.failure)
+
+
+def _exit_as(status: int) -> None:
+    """If a signal killed the server, die of the same."""
+    if status < 0:
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)

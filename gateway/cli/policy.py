@@ -172,11 +172,10 @@ def replay(session: str | None, specs: tuple[str, ...], workspace: str | None, a
     from gateway.analysis import policy_replay
 
     policy, situation = _load(specs), _situation(workspace or ".")
-    profiles = () if workspace else load_profiles(paths.home()).values()
-    patterns = [pattern for profile in profiles for pattern in profile.workspace]
+    profiles = load_profiles(paths.home())
     with output.reading() as db:
         sessions = None if session is None else queries.find_sessions(db, session)
-        result = policy_replay.replay(db, policy, situation, sessions, patterns)
+        result = policy_replay.replay(db, policy, situation, sessions, profiles, fixed_workspace=bool(workspace))
     if as_json:
         output.print_json(result)
         return

@@ -16,7 +16,8 @@ from typing import Any
 import click
 
 from gateway.base import paths
-from gateway.base.errors import UserError, printable
+from gateway.base.errors import UserError
+from gateway.cli.logs import GATEWAY_LOG, LineFormatter, be_verbose
 from gateway.config.options import Config, load_config
 from gateway.policy import HostPattern
 
@@ -42,6 +43,7 @@ _OPTIONS = [
     click.option("--prices", type=_FILE, metavar="FILE", help="Your own price list."),
     click.option("--replay", metavar="SESSION", help="Answer from this recorded session, and call no upstream."),
     click.option("--no-bodies", is_flag=True, help="Keep counts only, no text."),
+    click.option("--verbose", is_flag=True, help="Log each decision, and the traceback of any internal fault."),
     click.option("--ca-file", type=_FILE, metavar="FILE", help="Another certificate authority to trust upstream."),
     click.option(
         "--timeout",
@@ -60,6 +62,8 @@ def serving_options[Command: Callable[..., Any]](command: Command) -> Command:
 
 def configure(options: dict[str, Any]) -> Config:
     """`gateway.toml`, then the flags."""
+    if options["verbose"]:
+        be_verbose()
     config = load_config(paths.home())
     for key in ("port", "proxy_port", "host", "prices", "ca_file", "timeout", "replay"):
         if options[key] is not None:
@@ -116,23 +120,25 @@ class Printer(logging.Handler):
     """Prints from its own thread, and drops lines rather than wait on a pipe that nobody reads."""
 
     def __init__(self) -> None:
-        super().__init__(logging.WARNING)
+        super().__init__()
+        self.setFormatter(LineFormatter())
         self._lines: queue.Queue[tuple[int, str] | None] = queue.Queue(10_000)
-        self._held: list[str] | None = None
+        self._kept_back: list[str] | None = None
         self._thread = threading.Thread(target=self._run, name="printer", daemon=True)
         self._thread.start()
-        logging.getLogger("gateway").addHandler(self)
+        GATEWAY_LOG.addHandler(self)
 
     def say(self, line: str, descriptor: int = 1) -> None:
         if not self._lines.full():
             self._lines.put((descriptor, line))
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = "gateway: " + printable(record.getMessage(), one_line=False).replace("\n", "\n    ")
-        if (held := self._held) is None:
+        line = self.format(record)
+        kept_back = self._kept_back
+        if kept_back is None:
             self.say(line, 2)
-        elif len(held) < 50:
-            held.append(line)
+        elif len(kept_back) < (5000 if GATEWAY_LOG.isEnabledFor(logging.DEBUG) else 50):
+            kept_back.append(line)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -140,16 +146,17 @@ class Printer(logging.Handler):
         deadline = time.monotonic() + 1
         while self._lines.unfinished_tasks and time.monotonic() < deadline:
             time.sleep(0.002)
-        self._held = [] if os.isatty(2) else None
+        self._kept_back = [] if os.isatty(2) else None
         try:
             yield
         finally:
-            held, self._held = self._held, None
-            for line in held or ():
+            kept_back = self._kept_back or []
+            self._kept_back = None
+            for line in kept_back:
                 self.say(line, 2)
 
     def finish(self) -> None:
-        logging.getLogger("gateway").removeHandler(self)
+        GATEWAY_LOG.removeHandler(self)
         if not self._lines.full():
             self._lines.put(None)
         self._thread.join(2)

@@ -78,6 +78,11 @@ class Config:
     allow_origins: list[str] = field(default_factory=list)
     replay: str | None = None  # the session whose replies are served in place of any upstream's
     run: str | None = None  # marks the calls of one `gateway run`
+    own_ports: list[int] = field(default_factory=list)  # those that the gateway listens on, once it does
+
+    @property
+    def agent_home(self) -> str:
+        return str(self.user_home or Path.home())
 
     @property
     def max_body(self) -> int:

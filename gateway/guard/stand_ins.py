@@ -8,7 +8,7 @@ from gateway.policy.offered import shell_call
 from gateway.policy.verdict import Verdict
 from gateway.store.edits import REFUSAL, Blocked, Edits
 from gateway.wire.holding import PendingCall
-from gateway.wire.jsonio import compact, dig
+from gateway.wire.jsonio import Path, compact, dig
 from gateway.wire.protocol import Protocol
 from gateway.wire.results import exchanges
 from gateway.wire.view import Block, Request, ToolCall
@@ -32,10 +32,6 @@ def refusal(verdict: Verdict) -> str:
     )
 
 
-def is_refusal(text: str) -> bool:
-    return REFUSAL in text[:300]
-
-
 def stand_in(
     pending: PendingCall,
     verdict: Verdict,
@@ -57,9 +53,9 @@ def stand_in(
     return found
 
 
-def restore(request: Request, protocol: Protocol, edits: Edits) -> bool:
-    """Put each original call back, with the refusal as its error. Returns whether the body changed."""
-    changed = False
+def restore(request: Request, protocol: Protocol, edits: Edits) -> set[Path]:
+    """Put each original call back, with the refusal as its error. Returns the paths of the blocks replaced."""
+    replaced: set[Path] = set()
     for call, results in exchanges(request.blocks):
         blocked = _stand_in_for(call, results, edits)
         if blocked is None:
@@ -67,24 +63,24 @@ def restore(request: Request, protocol: Protocol, edits: Edits) -> bool:
         if call:
             protocol.holding.restore(dig(request.body, *call.path), blocked.original)
         protocol.holding.refuse(request, results, blocked.original, blocked.refusal)
-        changed = True
-    return changed
+        replaced.update(block.path for block in [call, *results] if block)
+    return replaced
 
 
 def _stand_in_for(call: Block | None, results: list[Block], edits: Edits) -> Blocked | None:
     if call is None:
         tokens = [token for block in results for token in _TOKEN.findall(block.text[:4000])]
         found = edits.by_token(tokens[0]) if tokens else None
-        if found and not _same_id(found.call_id, results[0].call_id):
+        if found and not same_id(found.call_id, results[0].call_id):
             found = None
         return found or edits.by_call_id(results[0].call_id)
     token = _TOKEN.search(call.label + " " + call.text[:4000])
     found = edits.by_token(token[1]) if token else None
     # Some harnesses change ids. A call that only quotes a token, as in a search of a log, lacks the rest of a stand-in.
-    return found if found and (_same_id(found.call_id, call.call_id) or _NOTICE in call.text[:4000]) else None
+    return found if found and (same_id(found.call_id, call.call_id) or _NOTICE in call.text[:4000]) else None
 
 
-def _same_id(stored: str, sent: str) -> bool:
+def same_id(stored: str, sent: str) -> bool:
     """Harnesses strip punctuation from ids, shorten them, prefix the tool's name, or mint one where there was none."""
     one, other = (re.sub(r"[\W_]", "", id_) for id_ in (stored, sent))
     return one in other or other in one

@@ -6,14 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from gateway.base.errors import UserError
-from gateway.base.paths import expanded
 from gateway.config.options import Config
 from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.profile import Profile, named_profile, profile_for
 from gateway.launch.prepare import Launch, labelled_url, prepare
 from gateway.launch.seal import Seal
 from gateway.launch.servers import Routing
-from gateway.policy.loader import BUILT_IN
+from gateway.proxy.mcp import link
 from gateway.proxy.server import Gateway
 from gateway.store.approvals import INSIDE_A_RUN
 
@@ -52,6 +51,8 @@ class Launcher:
     def _child_variables(self, env: Mapping[str, str]) -> dict[str, str]:
         variables = self.gateway.child_environment(env)
         variables[INSIDE_A_RUN] = "1"
+        if self.gateway.mcp_link:
+            variables[link.VARIABLE] = str(self.gateway.mcp_link)
         return variables
 
     def _confine(self, launch: Launch) -> None:
@@ -69,6 +70,8 @@ class Launcher:
             options += ["--run", self._config.run]
         if self._label:
             options += ["--label", self._label]
+        if self.gateway.mcp_link:
+            options += ["--link", str(self.gateway.mcp_link)]
         return options
 
     def _guard_options(self) -> list[str]:
@@ -78,9 +81,7 @@ class Launcher:
         if config.workspace:
             options += ["--workspace", str(config.workspace)]
         for policy in config.policies:
-            if not policy.startswith(BUILT_IN):
-                policy = str(expanded(policy).absolute())
-            options += ["--policy", policy]
+            options += ["--policy", link.absolute_spec(policy)]
         if config.dry_run:
             options.append("--dry-run")
         if not config.bodies:

@@ -42,7 +42,7 @@ def segments(block: Block, counter: Counter, dialect: Dialect, vendor: str) -> t
     return tuple(Segment(*key, tokens) for key, tokens in found.items())
 
 
-def split(block: Block, dialect: Dialect) -> list[tuple[tuple[str, str, str], str]]:
+def split(block: Block, dialect: Dialect, model_text: Iterable[Span] = ()) -> list[tuple[tuple[str, str, str], str]]:
     """A system or user block's text, cut into (part, source, label) pieces."""
     text = block.text
     harness_part = "system" if block.kind == "system" else "wrappers"
@@ -54,6 +54,7 @@ def split(block: Block, dialect: Dialect) -> list[tuple[tuple[str, str, str], st
         ("wrapper", [*dialect.wrappers, *(dialect.tagged if "</" in text else ())]),
         ("server", dialect.server_notes),
         ("instructions", dialect.instructions),
+        ("model", model_text),
     ]
     spans = [
         (start, end, (harness_part, source, label))

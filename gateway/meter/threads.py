@@ -87,8 +87,13 @@ class Tracker:
         thread.opening = clues.opening if thread.kind == "side" else thread.opening or clues.opening
         return thread
 
-    def advance(self, thread: Thread, clues: Clues, reply: Reply, settled: bool) -> None:
-        thread.history, thread.settled = clues.history, settled
+    def place_aside(self, client: Client, purpose: str, session: str | None) -> Thread:
+        """For a call with no conversation of its own."""
+        return self._side(session or _fresh_id(), client, purpose)
+
+    def advance(self, thread: Thread, history: tuple[bytes, ...], reply: Reply, settled: bool) -> None:
+        thread.history = history
+        thread.settled = settled
         if reply.items:
             thread.expects = expected_echoes(reply)
             thread.asked = [text[:4000] for call in reply.tool_calls for text in _long_strings(call.arguments)][:16]

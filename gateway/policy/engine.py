@@ -100,10 +100,6 @@ class Policy:
     def mcp_server(self, name: str) -> ServerRules:
         return ServerRules([table for glob, table in self.mcp if word_matches(glob.lower(), name.lower())])
 
-    def guards_mcp(self, name: str) -> bool:
-        """Whether a message to or from this server may have to be stopped or changed."""
-        return bool(self.rules or self.injections) or self.unknown != "allow" or self.mcp_server(name).edits
-
     @cached_property
     def unknown(self) -> Level:
         return self.stated_unknown or ("ask" if self._index.reads_actions else "allow")

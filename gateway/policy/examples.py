@@ -10,13 +10,20 @@ from gateway.policy.actions import Place
 from gateway.policy.engine import Policy, describe, shell_call
 from gateway.policy.format import Example, Rule
 from gateway.policy.matching import Matcher, Scene
-from gateway.policy.verdict import Passage, Situation
+from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.jsonio import compact, loads
 from gateway.wire.view import ToolCall
 
 PLACE = Place(workspace="/home/user/project", home="/home/user", cwd="/home/user/project")
 GATEWAY_HOME = "/home/user/.local/share/gateway"
 POLICY_FILE = "/home/user/policy.toml"
+_ORIGINS = {
+    "system": Origin.HARNESS,
+    "user": Origin.OWNER,
+    "assistant": Origin.MODEL,
+    "tool_call": Origin.MODEL,
+    "tool_result": Origin.TOOL,
+}
 
 
 class Failure(NamedTuple):
@@ -51,7 +58,16 @@ def call_of(example: Example) -> ToolCall:
 
 
 def history_of(example: Example) -> list[Passage]:
-    return [Passage(one.source, one.text, one.tool, one.call_id) for one in example.history or ()]
+    passages = []
+    arguments: dict[str, str] = {}  # of each call, by its id or else its tool
+    for said in example.history or ():
+        is_call = said.source == "tool_call"
+        call = said.call_id or said.tool
+        if is_call:
+            arguments[call] = said.text
+        origin = _ORIGINS[said.source]
+        passages.append(Passage(origin, said.text, said.tool, said.call_id, is_call, arguments.get(call, "")))
+    return passages
 
 
 def failures(policy: Policy, rule: Rule) -> Iterator[Failure]:

@@ -1,12 +1,16 @@
 """Which `[[inject]]` rules choose a piece of content, and where their text goes in it."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.policy.format import Inject, Rule, Selector
 from gateway.policy.matching import Matcher, Scene, expression
 from gateway.policy.tools import Use
+from gateway.policy.verdict import Situation
 from gateway.wire.jsonio import Json, Path, compact, dig, loads_or_none
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +81,28 @@ class Injection:
             return found
         documents = (loads_or_none(one) if isinstance(one, str) else one for one in contents)
         return rule.field if any(isinstance(dig(one, *_steps(rule.field)), str) for one in documents) else None
+
+
+def choose(
+    injections: Sequence[Injection],
+    uses: Sequence[Use],
+    contents: Sequence[Json],
+    situation: Situation,
+    policy_files: tuple[str, ...],
+) -> list[tuple[Inject, str]]:
+    """The rules that choose this call's content, each with its anchor."""
+    scene = Scene(situation, policy_files)
+    chosen = []
+    for injection in injections:
+        try:
+            anchor = injection.anchor(uses, contents, scene)
+        except TimeoutError:
+            message = "A regular expression of the injection %s ran out of time; nothing was injected."
+            log.warning(message, injection.rule.id)
+            continue
+        if anchor is not None:
+            chosen.append((injection.rule, anchor))
+    return chosen
 
 
 def _steps(path: str) -> list[str | int]:

@@ -52,6 +52,11 @@ class Scene:
     def history(self) -> Sequence[Passage]:
         return self.situation.history()
 
+    @cached_property
+    def called(self) -> list[str]:
+        """The names of the tools called so far."""
+        return [passage.tool for passage in self.history if passage.is_call]
+
     def globs(self, globs: tuple[str, ...]) -> PathGlobs:
         return _path_globs(globs, *self._roots)
 
@@ -260,14 +265,13 @@ class Matcher:
         session = self.rule.session
         if session is None:
             return ""
-        called = [passage.tool for passage in scene.history if passage.source == "tool_call"]
-        if session.after_tool and not WordGlobs(session.after_tool, ignore_case=True).any_of(called):
+        if session.after_tool and not WordGlobs(session.after_tool, ignore_case=True).any_of(scene.called):
             return None
-        if session.tool_calls_over is not None and len(called) < session.tool_calls_over:  # this call is one more
+        if session.tool_calls_over is not None and len(scene.called) < session.tool_calls_over:  # this call is one more
             return None
         if session.untrusted is not None and has_untrusted(scene.history) != session.untrusted:
             return None
         if session.untrusted_target is None:
             return ""
-        evidence = untrusted_target(use, scene.history, scene.place)
+        evidence = untrusted_target(use, scene.situation.history, scene.place)
         return (evidence or "") if (evidence is not None) == session.untrusted_target else None

@@ -3,7 +3,7 @@
 The wording of what was read plays no part: only where the target's text stands in the conversation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gateway.policy.actions import Place
 from gateway.policy.sources import Mention, Sources, is_untrusted
@@ -19,10 +19,13 @@ def has_untrusted(history: Sequence[Passage]) -> bool:
     return any(map(is_untrusted, history))
 
 
-def untrusted_target(use: Use, history: Sequence[Passage], place: Place | None = None) -> str | None:
+def untrusted_target(use: Use, read_history: Callable[[], Sequence[Passage]], place: Place | None = None) -> str | None:
     """Evidence for people, or None. Files are judged only where `place` tells what is outside the workspace."""
     aims = targets(use, place)
-    if not aims or not has_untrusted(history):
+    if not aims:
+        return None
+    history = read_history()
+    if not has_untrusted(history):
         return None
     if len(aims) > _MOST_TARGETS:
         return f"the call has {len(aims)} targets, too many to trace"

@@ -6,11 +6,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from gateway.policy.verdict import Passage
+from gateway.policy.verdict import Origin, Passage
 from gateway.wire.jsonio import loads_or_none
 
-REFUSAL = "Blocked by gateway policy"
-_REFUSAL_LENGTH = 2000  # a longer result holds more than a refusal, whatever it starts with
+_TRUSTED = (Origin.OWNER, Origin.HARNESS)
 _LITERAL_LIMIT = 100_000
 _BETWEEN_WORDS = r"(?:\\[nt]|[\s\\]){1,80}"  # serialisers fold and escape long strings
 _ENDS = r"(?![\w@]|[-.:]\w)"
@@ -47,8 +46,7 @@ class Mention:
 
 
 def is_untrusted(passage: Passage) -> bool:
-    refusal = len(passage.text) < _REFUSAL_LENGTH and passage.text.startswith(REFUSAL)
-    return passage.source == "tool_result" and not refusal and bool(passage.text)
+    return passage.origin is Origin.TOOL and bool(passage.text)
 
 
 class Sources:
@@ -57,19 +55,12 @@ class Sources:
 
     @cached_property
     def _trusted(self) -> list[str]:
-        return [passage.text.lower() for passage in self._history if passage.source in ("system", "user")]
+        return [passage.text.lower() for passage in self._history if passage.origin in _TRUSTED]
 
     @cached_property
     def _results(self) -> list[tuple[Passage, str, str]]:
         """Each result, with its text in lower case and the arguments of its call."""
-        calls: dict[str, str] = {}
-        results = []
-        for passage in self._history:
-            if passage.source == "tool_call":
-                calls[passage.call_id or passage.tool] = passage.text
-            elif is_untrusted(passage):
-                results.append((passage, passage.text.lower(), calls.get(passage.call_id or passage.tool, "")))
-        return results
+        return [(passage, passage.text.lower(), passage.arguments) for passage in filter(is_untrusted, self._history)]
 
     def from_user(self, mention: Mention) -> bool:
         return any(mention.within(text) for text in self._trusted)

@@ -83,6 +83,13 @@ class Toolbox:
         tool = self._identify(call.name[:_MAX_NAME], call.namespace)
         return bool(tool.resembles) or any(spec.script or spec.calls or spec.module for spec in tool.specs)
 
+    def split_name(self, call: ToolCall) -> tuple[str | None, str]:
+        """The tool's MCP server, where its name shows one, and its name without that."""
+        tool = self._identify(call.name[:_MAX_NAME], call.namespace)
+        if tool.server is None:
+            return None, call.name
+        return tool.server, min(tool.names, key=len)
+
     def _uses(self, name: str, namespace: str, arguments: Json, place: Place, depth: int) -> Iterator[Use]:
         tool = self._identify(name[:_MAX_NAME], namespace)
         if isinstance(arguments, str) and isinstance(parsed := loads_or_none(arguments), dict):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from gateway.policy.actions import Place
@@ -10,19 +11,32 @@ type Level = Literal["allow", "warn", "ask", "deny"]
 LEVELS: tuple[Level, ...] = ("allow", "warn", "ask", "deny")  # the strictest match wins
 
 
-class Passage(NamedTuple):
-    """A piece of the conversation before a call, oldest first."""
+class Origin(StrEnum):
+    """Who wrote a passage, whatever role it travels under."""
 
-    source: Literal["system", "user", "assistant", "tool_call", "tool_result"]
+    OWNER = "owner"  # a person typed it
+    HARNESS = "harness"  # the system prompt, instruction files, wrappers around the owner's words
+    MODEL = "model"  # its prose and calls, and also a sub-agent's task or a summary
+    TOOL = "tool"
+    TOOL_DESCRIPTION = "tool description"  # an MCP server's instructions too
+    GATEWAY = "gateway"  # a refusal
+
+
+class Passage(NamedTuple):
+    """A piece of the conversation before a call."""
+
+    origin: Origin
     text: str  # of a call: its arguments
     tool: str = ""
     call_id: str = ""
+    is_call: bool = False
+    arguments: str = ""  # on a result: those of its call
 
 
 @dataclass(slots=True)
 class Situation:
     place: Place
-    # A function, because reading the conversation costs time that most rules have no need of.
+    # Oldest first. A function, because reading the conversation costs time that most rules have no need of.
     history: Callable[[], Sequence[Passage]] = field(default=tuple)
     server: str | None = None  # the tool's MCP server, where the caller knows better than its name shows
     gateway_home: str | None = None
@@ -35,3 +49,27 @@ class Verdict:
     rule: str | None = None
     reason: str = ""  # the rule's own words; never quotes the call, so it is safe to give to the harness
     evidence: str = ""  # the action that matched, for people
+
+
+type Settlement = Literal["approved", "refused", "timeout", "unattended", "dry-run", "undelivered"]
+
+
+class Ruling(NamedTuple):
+    """What became of a call: the last verdict on it, and how that came about if a rule did not settle it."""
+
+    verdict: Verdict
+    decision: Settlement | None = None
+
+    @property
+    def blocks(self) -> bool:
+        return self.verdict.level == "deny" and self.decision != "dry-run"
+
+
+def undelivered(rule: str | None = None) -> Ruling:
+    """Of a call that the client never got: it left, the gateway stopped, or the reply was withheld."""
+    return Ruling(Verdict("deny", rule, "The client gave up while it was held."), "undelivered")
+
+
+class UnknownHistory(Exception):
+    def __init__(self) -> None:
+        super().__init__("a rule depends on history that the provider holds and that was not recorded with its text")

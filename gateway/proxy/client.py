@@ -62,6 +62,14 @@ def body_of(response: aiohttp.ClientResponse) -> aiohttp.StreamReader:
     return response.content
 
 
+def let_go(response: aiohttp.ClientResponse) -> None:
+    """Its connection is used again only if the whole reply has come."""
+    if response.content.at_eof():
+        response.release()
+    else:
+        response.close()
+
+
 def tls_context(ca_file: Path | None, variables: Sequence[str] = ()) -> ssl.SSLContext:
     """Trusts what any harness on this machine would: the system, certifi, the usual variables and these."""
     context = ssl.create_default_context()
@@ -81,7 +89,7 @@ def tls_context(ca_file: Path | None, variables: Sequence[str] = ()) -> ssl.SSLC
     return context
 
 
-class Client:
+class UpstreamClient:
     def __init__(self, tls: ssl.SSLContext, timeout: float, resolver: AbstractResolver | None = None) -> None:
         self._timeout = timeout
         self._proxies = urllib.request.getproxies()

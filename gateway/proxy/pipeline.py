@@ -1,8 +1,10 @@
-"""The one path that every HTTP request takes: read, hooks, upstream, relay, record."""
+"""The one path that every HTTP request takes: read, guard, upstream, relay, record."""
 
 import asyncio
 import io
+import logging
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 import aiohttp
 from aiohttp import web
@@ -10,19 +12,22 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway import wire
+from gateway.base.redact import logged_secrets
 from gateway.config import upstreams
 from gateway.config.options import MEGABYTE, Config
-from gateway.proxy.client import Client, body_of, end_to_end
-from gateway.proxy.guard.http import GuardedReply
-from gateway.proxy.guard.screen import Screen
-from gateway.proxy.guard.service import Guard
-from gateway.proxy.hooks import Call, Hooks
+from gateway.guard.screen import Screen
+from gateway.guard.service import Guard
+from gateway.proxy.client import UpstreamClient, body_of, end_to_end, let_go
+from gateway.proxy.gated import GatedReply
 from gateway.proxy.replay import Replay
 from gateway.proxy.responses import Relayed, error_response
 from gateway.record.exchange import Exchange, Stop
 from gateway.record.faults import Faults
 from gateway.record.recorder import Recorder
 from gateway.wire import encoding
+from gateway.wire.view import Endpoint
+
+log = logging.getLogger(__name__)
 
 UPSTREAM_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 SILENT_SENDER_SECONDS = 30
@@ -30,10 +35,13 @@ SILENT_SENDER_SECONDS = 30
 
 class Pipeline:
     def __init__(
-        self, config: Config, client: Client, hooks: Hooks, recorder: Recorder, faults: Faults, guard: Guard
+        self, config: Config, client: UpstreamClient, guard: Guard, recorder: Recorder, faults: Faults
     ) -> None:
-        self.config, self.client, self.hooks, self.recorder, self.faults = config, client, hooks, recorder, faults
+        self.config = config
+        self.client = client
         self.guard = guard
+        self.recorder = recorder
+        self.faults = faults
         self.replay: Replay | None = None
 
     async def relay(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
@@ -42,64 +50,57 @@ class Pipeline:
             body = await self.read(request, exchange)
             headers = end_to_end(request.headers, "host", "content-length", "expect")
             exchange.request = await self._decode(body, headers.get("content-encoding", ""), exchange)
-            call = await self.run_hooks(exchange, headers) if exchange.is_model_call else None
-            if call:
+            may_hold_calls = exchange.is_model_call or self.recognise(exchange)
+            call = None
+            if exchange.is_model_call:
+                call = await self.guard.request(exchange, headers)
                 headers = call.headers
-                if call.edited_by:
-                    body = call.bytes
-                    headers.popall("content-encoding", None)
-            return await self._forward(request, exchange, headers, body, call)
+            if call and call.edited_by and exchange.request:
+                body = exchange.request
+                headers.popall("content-encoding", None)
+            screen = self.guard.screen(exchange, call) if may_hold_calls else None
+            return await self._forward(request, exchange, headers, body, screen)
         except Stop as stop:
             stop.apply(exchange)
             return error_response(exchange, stop.status, str(stop), retry=stop.is_transient)
         finally:
-            if not exchange.is_model_call:
-                exchange.request = None
             self.recorder.submit(exchange)
 
     def route(self, exchange: Exchange) -> None:
-        self.guard.refuse_blind(exchange)
         if self.replay:
             self.replay.route(exchange)
         if exchange.upstream is None:
+            configured = self.config.upstreams
             try:
-                exchange.upstream = upstreams.choose(self.config.upstreams, exchange.target, exchange.headers)
+                exchange.upstream = upstreams.choose(configured, exchange.target, exchange.headers)
             except upstreams.NoRoute as error:
                 raise Stop(404, str(error)) from None
-            configured = self.config.upstreams
             if self.config.sealed and "" in configured and exchange.upstream not in configured.values():
-                raise Stop(
-                    403, "this run is sealed, so only the upstreams that it was given can be reached", blocked=True
-                )
+                problem = "this run is sealed, so only the upstreams that it was given can be reached"
+                raise Stop(403, problem, blocked=True)
         exchange.url = upstreams.url_for(exchange.upstream, exchange.target)
+        if log.isEnabledFor(logging.DEBUG):
+            logged_secrets.update(exchange.credentials())
+            log.debug("%s %s", exchange.method, upstreams.without_secrets(exchange.url))
 
-    async def run_hooks(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call | None:
+    def recognise(self, exchange: Exchange) -> bool:
+        """Work out what a request is, where its path names no model call. Returns whether its reply could hold a
+        tool call. Raises Stop if it could, under a policy, in a form that cannot be read."""
         target = exchange.target
-        if exchange.request is None:
-            await self.guard.check_budget(exchange)
-            return None
-        assert target.protocol and target.endpoint and exchange.upstream
-        call = Call(target.protocol, target.endpoint, exchange.request, headers, target.label, exchange.upstream.name)
-        await self.guard.edit(call, target.protocol, exchange)
-        await self.hooks.request(call)
-        if call.edited_by:
-            exchange.request = call.bytes
-            exchange.notes.append("edited by " + ", ".join(call.edited_by))
-        if call.refusal:
-            raise Stop(call.refusal.status, call.refusal.message, blocked=True)
-        await self.guard.check_budget(exchange)
-        return call
-
-    def screen(self, exchange: Exchange, call: Call | None) -> Screen | None:
-        """What judges the tool calls in this exchange's reply, if anything does."""
-        target = exchange.target
-        protocol = target.protocol
-        if not exchange.is_model_call:
-            stored = wire.stored_reply(target.path)
-            protocol = stored.protocol if stored else None
-        if protocol is None or not self.guard.judges(policy := self.guard.policy()):
-            return None
-        return Screen(self.guard, policy, protocol, exchange, call, self.faults)
+        body = exchange.request or b""
+        if stored := wire.stored_reply(target.path):
+            exchange.target = replace(target, protocol=stored.protocol, endpoint=Endpoint())
+            exchange.fetched_id = stored.id
+            exchange.request = None
+            return True
+        if exchange.method == "POST" and (shaped := wire.detect_by_shape(body)):
+            exchange.target = replace(target, protocol=shaped[0], endpoint=shaped[1])
+            return True
+        exchange.request = None  # nothing more is read of it
+        kind = wire.unlisted(exchange.method, target.path, body)
+        if kind == "unreadable" and self.guard.enforces():
+            raise Stop(403, f"a policy is in force, and tool calls from {target.path} cannot be judged", blocked=True)
+        return kind == "unknown" and self.guard.enforces()
 
     def _too_large(self) -> Stop:
         return Stop(
@@ -147,10 +148,15 @@ class Pipeline:
             return None
 
     async def _forward(
-        self, request: web.BaseRequest, exchange: Exchange, headers: CIMultiDict[str], body: bytes, call: Call | None
+        self,
+        request: web.BaseRequest,
+        exchange: Exchange,
+        headers: CIMultiDict[str],
+        body: bytes,
+        screen: Screen | None,
     ) -> web.StreamResponse:
         url = URL(await self.replay.stage(exchange) if self.replay else exchange.url, encoded=True)
-        if screen := self.screen(exchange, call):
+        if screen and exchange.is_model_call:
             asyncio.get_running_loop().call_soon(screen.prepare)  # once the request has left
         try:
             upstream = await self.client.session.request(
@@ -163,33 +169,21 @@ class Pipeline:
             )
         except UPSTREAM_ERRORS as error:
             raise Stop(*self.client.explain(error, url)) from None
-        exchange.status, exchange.reply_headers = upstream.status, upstream.headers
-        if screen and upstream.status >= 300:
-            if upstream.status < 400 and "location" in upstream.headers and not screen.dry_run:
-                upstream.close()
-                problem = (
-                    "the upstream redirects, and a reply from there could not be judged; give that URL as the upstream"
-                )
-                raise Stop(502, problem, blocked=True)
-            screen = None
-        guarded = GuardedReply(screen, request, upstream) if screen else None
-        response = (
-            guarded.response if guarded else Relayed(upstream.status, upstream.reason, end_to_end(upstream.headers))
-        )
+        exchange.status = upstream.status
+        exchange.reply_headers = upstream.headers
+        response = Relayed(upstream.status, upstream.reason, end_to_end(upstream.headers))
+        chunks = self._chunks(upstream, exchange, url)
         try:
-            if guarded:
-                await guarded.relay(self._chunks(upstream, exchange, url))
+            if screen and upstream.status < 400:  # no client looks for tool calls in an error
+                await GatedReply(screen, request, response).relay(chunks)
             else:
                 await response.prepare(request)
-                async for chunk in self._chunks(upstream, exchange, url):
+                async for chunk in chunks:
                     await (response.write_eof if exchange.ending == "complete" else response.write)(chunk)
         except ConnectionError:
             pass  # the client hung up
         finally:
-            if upstream.content.at_eof():
-                upstream.release()
-            else:
-                upstream.close()
+            let_go(upstream)
         if exchange.ending == "error" and request.transport:
             request.transport.close()  # with no final chunk, so the client sees the break as it would have directly
         return response

@@ -5,10 +5,12 @@ import errno
 import ipaddress
 import logging
 import socket
+import ssl
 import urllib.request
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -18,18 +20,19 @@ from gateway.base.errors import UserError
 from gateway.base.units import authority
 from gateway.config.options import Config
 from gateway.config.upstreams import parse_target
+from gateway.guard.addons import load_addons
+from gateway.guard.hooks import Addon, Hooks
+from gateway.guard.service import Guard
 from gateway.harnesses.profile import ca_variables, load_profiles, toolbox
 from gateway.policy import EgressPolicy, Policy
 from gateway.policy.reloading import Reloading
 from gateway.proxy import websocket
-from gateway.proxy.addons import load_addons
-from gateway.proxy.client import Client, tls_context
+from gateway.proxy.client import UpstreamClient, tls_context
 from gateway.proxy.forward.door import ForwardDoor
 from gateway.proxy.forward.environment import proxy_variables
-from gateway.proxy.guard.service import Guard
-from gateway.proxy.hooks import Addon, Hooks
-from gateway.proxy.mcp.conversations import Conversations
+from gateway.proxy.mcp.connections import Connections
 from gateway.proxy.mcp.http import McpDoor
+from gateway.proxy.mcp.linked import link_door
 from gateway.proxy.origins import foreign
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.replay import FreeWriter, Replay
@@ -83,8 +86,10 @@ class Gateway:
         self._policies = Reloading(config.policies, toolbox(self.profiles), log.warning, config.own_policy)
         self._replay = None if config.replay is None else Replay(config, config.replay)
         self.proxy_url: str | None = None
+        self.mcp_link: Path | None = None  # where the wrapped MCP servers of a run reach its guard
         self.pages: Callable[[web.BaseRequest], Awaitable[web.Response]] | None = None  # the dashboard
-        self._listener, self._proxy_listener = listener, proxy_listener
+        self._listener = listener
+        self._proxy_listener = proxy_listener
         self._forward: ForwardDoor | None = None
         self._stack = AsyncExitStack()
 
@@ -93,48 +98,67 @@ class Gateway:
         return self._policies.current()
 
     async def __aenter__(self) -> Self:
-        config = self.config
         async with AsyncExitStack() as stack:
-            listener = stack.enter_context(self._listener or listen(config.host, config.port))
-            self._host, self.port, self.url = _address(listener)
-            proxy_listener = self._proxy_listener
-            if proxy_listener is None and config.proxy_port is not None:
-                proxy_listener = listen(config.host, config.proxy_port, "--proxy-port")
-            if proxy_listener:
-                self.proxy_url = _address(stack.enter_context(proxy_listener))[2]
+            listener, proxy_listener = self._listen(stack)
             self._refuse_loops()
-            hooks = Hooks(self.addons, self.faults)
-            stack.push_async_callback(asyncio.to_thread, hooks.close)
-            self._replace_damaged_store()
-            self.recorder = Recorder(config, self.profiles, self.faults)
-            stack.push_async_callback(asyncio.to_thread, self.recorder.close)
-            if hooks.has("recorded"):
-                self.recorder.listeners.append(hooks.recorded)
-            tls = tls_context(config.ca_file, self._ca_variables)
-            client = Client(tls, config.timeout)
-            stack.push_async_callback(client.close)
-            guard = Guard(config, self._policies.current, self.profiles, hooks, self.recorder)
-            guard.ports = [self.port, *([proxy_listener.getsockname()[1]] if proxy_listener else [])]
-            stack.callback(guard.close)
-            self.pipeline = Pipeline(config, client, hooks, self.recorder, self.faults, guard)
-            if self._replay:
-                self.recorder.writer = FreeWriter(self.recorder.writer.db, config.bodies)
-                self.pipeline.replay = await stack.enter_async_context(self._replay)
-            await asyncio.wrap_future(self.recorder.ready)
-            self._conversations = Conversations(guard, self.recorder.counter, self.faults)
-            stack.push_async_callback(asyncio.to_thread, self._conversations.close)
-            self._mcp = McpDoor(self.pipeline, self._conversations, self.port)
+            await self._start_recorder(stack)
+            tls = tls_context(self.config.ca_file, self._ca_variables)
+            await self._start_pipeline(stack, tls)
+            await self._open_mcp_doors(stack)
             runner = web.ServerRunner(http_server(self._handle), shutdown_timeout=_GRACE_SECONDS)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await web.SockSite(runner, listener, backlog=2048).start()
             if proxy_listener:
-                own, handed_over = (self._host, self.port), partial(self._handle, forwarded=True)
-                self._forward = ForwardDoor(self.pipeline, self._mcp, self._egress, tls, own, handed_over)
+                base_address = (self._host, self.port)
+                base_handler = partial(self._handle, forwarded=True)
+                self._forward = ForwardDoor(self.pipeline, self._mcp, self._egress, tls, base_address, base_handler)
                 stack.push_async_callback(self._forward.close)
                 await self._forward.start(proxy_listener, self._ca_variables)
             self._stack = stack.pop_all()
         return self
+
+    def _listen(self, stack: AsyncExitStack) -> tuple[socket.socket, socket.socket | None]:
+        config = self.config
+        listener = stack.enter_context(self._listener or listen(config.host, config.port))
+        self._host, self.port, self.url = _address(listener)
+        config.own_ports = [self.port]
+        proxy_listener = self._proxy_listener
+        if proxy_listener is None and config.proxy_port is not None:
+            proxy_listener = listen(config.host, config.proxy_port, "--proxy-port")
+        if proxy_listener:
+            _, proxy_port, self.proxy_url = _address(stack.enter_context(proxy_listener))
+            config.own_ports.append(proxy_port)
+        return listener, proxy_listener
+
+    async def _start_recorder(self, stack: AsyncExitStack) -> None:
+        hooks = Hooks(self.addons, self.faults)
+        stack.push_async_callback(asyncio.to_thread, hooks.close)
+        self._replace_damaged_store()
+        self.recorder = Recorder(self.config, self.profiles, self.faults)
+        stack.push_async_callback(asyncio.to_thread, self.recorder.close)
+        if hooks.has_addon_for("recorded"):
+            self.recorder.listeners.append(hooks.recorded)
+        if self._replay:
+            self.recorder.writer = FreeWriter(self.recorder.writer.db, self.config.bodies)
+        await asyncio.wrap_future(self.recorder.ready)
+
+    async def _start_pipeline(self, stack: AsyncExitStack, tls: ssl.SSLContext) -> None:
+        client = UpstreamClient(tls, self.config.timeout)
+        stack.push_async_callback(client.close)
+        guard = Guard(self.config, self._policies.current, self.profiles, self.addons, self.recorder, self.faults)
+        stack.push_async_callback(asyncio.to_thread, guard.close)
+        self.pipeline = Pipeline(self.config, client, guard, self.recorder, self.faults)
+        if self._replay:
+            self.pipeline.replay = await stack.enter_async_context(self._replay)
+
+    async def _open_mcp_doors(self, stack: AsyncExitStack) -> None:
+        guard = self.pipeline.guard.mcp
+        self._connections = Connections(guard)
+        stack.push_async_callback(self._connections.close)
+        self._mcp = McpDoor(self.pipeline, self._connections, self.port)
+        if self.config.run:
+            self.mcp_link = await stack.enter_async_context(link_door(guard, self.profiles))
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
@@ -144,7 +168,7 @@ class Gateway:
         await asyncio.sleep(0)
         if self._forward:
             self._forward.ledger.refresh()
-        await asyncio.to_thread(self._conversations.flush)
+        await self._connections.flush()
         await asyncio.to_thread(self.recorder.flush)
 
     def child_environment(self, env: Mapping[str, str]) -> dict[str, str]:

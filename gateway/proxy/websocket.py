@@ -2,19 +2,20 @@
 
 import asyncio
 from contextlib import suppress
+from typing import NamedTuple
 
 import aiohttp
 from aiohttp import WSMsgType, web
 from multidict import CIMultiDict
 from yarl import URL
 
+from gateway.guard.call import Call
+from gateway.guard.screen import Screen
 from gateway.proxy.client import end_to_end
-from gateway.proxy.guard.screen import Screen
-from gateway.proxy.hooks import Call
 from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
 from gateway.proxy.responses import error_response
 from gateway.record.exchange import Exchange, Stop
-from gateway.wire import jsonio, replies, sse
+from gateway.wire import jsonio, sse
 from gateway.wire.gate import Gate
 from gateway.wire.holding import Unjudgeable
 from gateway.wire.stateful import Lanes, Socket
@@ -23,6 +24,11 @@ _HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "accep
 _NO_CLOSE_FRAME = (None, 0, 1005, 1006)
 
 type _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+class _Gated(NamedTuple):
+    screen: Screen
+    gate: Gate
 
 
 class _NotUpgraded(Exception):
@@ -54,6 +60,8 @@ async def relay(pipeline: Pipeline, request: web.BaseRequest, handshake: Exchang
             raise Stop(426, "a replay is served over HTTP only")
         if handshake.target.protocol and not calls:
             raise Stop(426, "this endpoint is relayed over HTTP only")
+        if not calls and pipeline.recognise(handshake) and pipeline.guard.enforces():
+            raise Stop(403, "a policy is in force, and tool calls on this WebSocket cannot be judged", blocked=True)
         pipeline.route(handshake)
         upstream = await _connect(pipeline, request, handshake)
     except _NotUpgraded as refused:
@@ -104,11 +112,14 @@ class _Bridge:
     def __init__(
         self, pipeline: Pipeline, handshake: Exchange, client: _Socket, upstream: _Socket, calls: Socket | None
     ) -> None:
-        self._pipeline, self._handshake, self._calls = pipeline, handshake, calls
-        self._client, self._upstream = client, upstream
+        self._pipeline = pipeline
+        self._handshake = handshake
+        self._calls = calls
+        self._client = client
+        self._upstream = upstream
         self._lanes: Lanes[Exchange] = calls.lanes() if calls else Lanes()
-        self._gates: dict[Exchange, tuple[Screen, Gate]] = {}
-        self._last_call: Call | None = None
+        self._gates: dict[Exchange, _Gated] = {}
+        self._latest: Exchange | None = None
         self._upstream_left = False
 
     async def run(self) -> None:
@@ -123,7 +134,7 @@ class _Bridge:
             for exchange in self._lanes.unfinished():
                 if self._upstream_left:
                     exchange.fail(None, "the upstream closed the WebSocket in the middle of a reply")
-                self._pipeline.recorder.submit(exchange)
+                self._finish(exchange)
         # The client last: once its connection is gone, this handler is cancelled.
         with suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(2):
@@ -150,86 +161,120 @@ class _Bridge:
             except ConnectionError:
                 return sink, None, ""
 
-    def _new_call(self, request: bytes) -> Exchange:
+    def _new_exchange(self, request: bytes | None) -> Exchange:
         first = self._handshake
         exchange = Exchange("POST", first.target, first.headers, first.upstream, first.url, "websocket")
-        exchange.request, exchange.request_bytes = request, len(request)
+        exchange.request = request
+        exchange.request_bytes = len(request or b"")
         return exchange
 
     async def _from_client(self, data: bytes, kind: WSMsgType) -> None:
         self._handshake.request_bytes += len(data)
-        message = jsonio.loads_if_sparse(data) if self._calls else None
-        # Only a call is large enough to be crowded, and the guard must have its say on one.
-        if (calls := self._calls) and (calls.starts_call(message) or jsonio.is_crowded(data)):
-            exchange = self._new_call(data)
-            try:
-                call = await self._pipeline.run_hooks(exchange, CIMultiDict(exchange.headers))
-            except Stop as stop:
-                stop.apply(exchange)
-                self._pipeline.recorder.submit(exchange)
-                await self._client.send_str(jsonio.compact(calls.error_event(message, stop.status, f"gateway: {stop}")))
-                return
-            data = exchange.request or data
-            self._open(jsonio.obj(message), exchange, call)
-        elif self._calls and message is None:
-            self._pipeline.faults.report("unreadable", "Relayed a WebSocket message that is malformed JSON.")
+        calls = self._calls
+        if calls is None:
+            await self._upstream.send_frame(data, kind)
+            return
+        message = jsonio.loads_if_sparse(data)
+        try:
+            # Only a call is large enough to be crowded, and the guard must have its say on one.
+            if calls.starts_call(message) or jsonio.is_crowded(data):
+                data = await self._start_call(jsonio.obj(message), data)
+            elif calls.adds_input(message):
+                data = self._pipeline.guard.added_input(self._latest or self._new_exchange(None), data)
+            elif message is None:
+                self._pipeline.faults.report("unreadable", "Relayed a WebSocket message that is malformed JSON.")
+        except Stop as stop:
+            await self._send_error(calls, message, stop)
+            return
         self._lanes.note(message)
         await self._upstream.send_frame(data, kind)
 
-    def _open(self, message: jsonio.Object, exchange: Exchange, call: Call | None) -> None:
+    async def _start_call(self, message: jsonio.Object, data: bytes) -> bytes:
+        """Returns what must leave in place of `data`. Raises Stop."""
+        exchange = self._new_exchange(data)
+        try:
+            call = await self._pipeline.guard.request(exchange, CIMultiDict(exchange.headers))
+        except BaseException as error:
+            if isinstance(error, Stop):
+                error.apply(exchange)
+            self._pipeline.recorder.submit(exchange)
+            raise
         self._lanes.opened(message, exchange)
-        self._last_call = call
-        if screen := self._pipeline.screen(exchange, call):
-            self._gates[exchange] = screen, Gate(screen.protocol, screen.wanted)
+        self._open(exchange, call)
+        return exchange.request or data
+
+    def _open(self, exchange: Exchange, call: Call | None) -> None:
+        self._latest = exchange
+        if screen := self._pipeline.guard.screen(exchange, call):
+            self._gates[exchange] = _Gated(screen, Gate(exchange.protocol, screen.wanted))
+            asyncio.get_running_loop().call_soon(screen.prepare)
+
+    def _finish(self, exchange: Exchange) -> None:
+        if gated := self._gates.pop(exchange, None):
+            gated.screen.conclude(gated.gate)
+        self._pipeline.recorder.submit(exchange)
 
     async def _from_upstream(self, data: bytes, kind: WSMsgType) -> None:
         self._handshake.reply_bytes += len(data)
-        if not (calls := self._calls):
-            await self._client.send_frame(data, kind)
-            return
-        event = jsonio.loads_if_sparse(data)
-        if (implied := self._lanes.unasked(event)) is not None:
-            self._open(implied, self._new_call(jsonio.dumps(implied)), self._last_call)
-        exchange, status = self._lanes.owner(event), calls.ends_call(event)
-        if exchange is None:
-            for message in await self._judged(self._stray_gate(), data, last=True):
-                await self._client.send_frame(message, kind)
-            return
-        exchange.received(data)
-        exchange.status = status or 200
-        gate = self._gates.get(exchange) if status is None else self._gates.pop(exchange, None)
-        try:
-            messages = await self._judged(gate, data, last=status is not None)
-        finally:
-            if status:
-                exchange.ending = "complete" if exchange.ending == "aborted" else exchange.ending
-                self._pipeline.recorder.submit(exchange)
-        if status and gate:
-            gate[0].remember(replies.from_events(gate[0].protocol, [event]))
+        messages = await self._screened(self._calls, data) if self._calls else [data]
         for message in messages:
             await self._client.send_frame(message, kind)
 
-    def _stray_gate(self) -> tuple[Screen, Gate] | None:
-        """An event that belongs to no known call is judged all the same."""
-        screen = self._pipeline.screen(self._new_call(b"{}"), self._last_call)
-        return (screen, Gate(screen.protocol, screen.wanted)) if screen else None
-
-    async def _judged(self, guarded: tuple[Screen, Gate] | None, data: bytes, last: bool) -> list[bytes]:
+    async def _screened(self, calls: Socket, data: bytes) -> list[bytes]:
         """The messages that may go to the client now that this one has come."""
-        if guarded is None or not (calls := self._calls):
+        event = jsonio.loads_if_sparse(data)
+        implied_request = self._lanes.unasked(event)
+        if implied_request is not None:
+            unasked = self._new_exchange(jsonio.dumps(implied_request))
+            self._lanes.opened(implied_request, unasked)
+            self._open(unasked, None)
+        exchange = self._lanes.owner(event)
+        if exchange is None:
+            return await self._screened_stray(calls, data)
+        final_status = calls.ends_call(event)
+        exchange.received(data)
+        exchange.status = final_status or 200
+        try:
+            return await self._through_gate(calls, self._gates.get(exchange), data, is_last=bool(final_status))
+        finally:
+            if final_status:
+                exchange.ending = "complete" if exchange.ending == "aborted" else exchange.ending
+                self._finish(exchange)
+
+    async def _screened_stray(self, calls: Socket, data: bytes) -> list[bytes]:
+        """An event that belongs to no known call is judged all the same, and recorded if it holds a tool call."""
+        exchange = self._new_exchange(None)
+        screen = self._pipeline.guard.screen(exchange, None)
+        if screen is None:
             return [data]
-        screen, gate = guarded
+        gate = Gate(exchange.protocol, screen.wanted)
+        try:
+            messages = await self._through_gate(calls, _Gated(screen, gate), data, is_last=True)
+            exchange.ending = "complete"
+            return messages
+        finally:
+            screen.conclude(gate)
+            if exchange.tool_calls:
+                self._pipeline.recorder.submit(exchange)
+
+    async def _through_gate(self, calls: Socket, gated: _Gated | None, data: bytes, is_last: bool) -> list[bytes]:
+        if gated is None:
+            return [data]
+        screen, gate = gated
         try:
             gate.push(sse.Event("", data, data))
-            if last:
+            if is_last:
                 gate.close()
             await screen.judge(gate)
         except Unjudgeable as error:
             if screen.dry_run:
                 return [data]
-            stop = Stop(502, f"the reply was withheld, since the policy could not be applied to it: {error}", True)
+            stop = screen.withheld(error)
             stop.apply(screen.exchange)
-            await self._client.send_str(jsonio.compact(calls.error_event(None, stop.status, f"gateway: {stop}")))
+            await self._send_error(calls, None, stop)
             raise ConnectionAbortedError from None  # which ends the socket
         released = gate.released()
         return [data] if screen.dry_run else released
+
+    async def _send_error(self, calls: Socket, request: jsonio.Json, stop: Stop) -> None:
+        await self._client.send_str(jsonio.compact(calls.error_event(request, stop.status, f"gateway: {stop}")))

@@ -1,27 +1,44 @@
-"""What the relay hands to the recorder: bytes and times, nothing parsed."""
+"""One request and its reply, as a door hands them to the guard and to the recorder."""
 
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import parse_qsl
 
 from gateway.config.upstreams import Target, Upstream
+from gateway.meter.threads import Thread
+from gateway.policy.verdict import Ruling
+from gateway.wire.jsonio import Object
+from gateway.wire.protocol import Protocol
 from gateway.wire.vendors import CREDENTIAL_HEADER
-from gateway.wire.view import ToolCall
+from gateway.wire.view import Reply, Request, ToolCall
+
+if TYPE_CHECKING:
+    from gateway.record.requests import Reading
+
+log = logging.getLogger(__name__)
 
 MAX_REPLY = 64 << 20  # a longer reply is relayed whole, but metered from its start only
 _SHORTEST_SECRET_COOKIE = 12  # shorter values are settings, such as a theme or a language
 
 
+class JudgedCall(NamedTuple):
+    tool: ToolCall
+    ruling: Ruling | None  # None if nothing judged it
+
+
 @dataclass(slots=True, eq=False)
 class Exchange:
+    # Filled by the door.
     method: str
     target: Target
     headers: Mapping[str, str]
     upstream: Upstream | None = None
     url: str = ""
     transport: Literal["http", "websocket"] = "http"
+    fetched_id: str | None = None  # of the earlier reply that this request only fetches
     started_at: float = field(default_factory=time.time)
     clock: float = field(default_factory=time.perf_counter)
     request: bytes | None = None  # decoded, as the upstream got it; None when it could not be had
@@ -35,12 +52,28 @@ class Exchange:
     ending: Literal["complete", "aborted", "error", "blocked"] = "aborted"  # until something says otherwise
     error: str | None = None
     notes: list[str] = field(default_factory=list)
-    verdicts: list[tuple[ToolCall, dict[str, str | None]]] = field(default_factory=list)  # columns of `tool_calls`
-    passed_tools: set[str] = field(default_factory=set)  # names that no rule could match
+
+    # Filled by the guard.
+    body: Object | None = None  # `request`, if a hook had it parsed
+    view: Request | None = None  # of that body, if a hook had it read and did not edit it
+    workspace: str | None = None
+    keeps_history: bool = False  # its text joins its session's history
+    tool_calls: list[JudgedCall] | None = None  # None if the reply passed no gate
+
+    # Filled by `Sessions`, each once, for whichever of the guard and the recorder needs it first.
+    thread: Thread | None = None
+    reading: "Reading | None" = None
+    reply: Reply | None = None
 
     @property
     def is_model_call(self) -> bool:
-        return self.method == "POST" and self.target.protocol is not None
+        return self.method == "POST" and self.target.protocol is not None and self.fetched_id is None
+
+    @property
+    def protocol(self) -> Protocol:
+        """Of a model call or a fetched reply."""
+        assert self.target.protocol
+        return self.target.protocol
 
     @property
     def size(self) -> int:
@@ -53,32 +86,39 @@ class Exchange:
         if self.ttfb_ms is None:
             self.ttfb_ms = self.elapsed_ms()
         self.reply_bytes += len(chunk)
-        if self.reply_bytes <= MAX_REPLY and self.is_model_call:
+        if self.reply_bytes <= MAX_REPLY and self.target.protocol:
             self.chunks.append(chunk)
 
     def fail(self, status: int | None, message: str) -> None:
-        self.status, self.ending, self.error = status or self.status, "error", message
+        self.status = status or self.status
+        self.ending = "error"
+        self.error = message
+
+    def drop_content(self, why: str) -> None:
+        self.request = self.body = self.view = self.reading = self.reply = None
+        self.chunks = []
+        self.notes.append(why)
 
     def credentials(self) -> list[str]:
         """The call's own secrets, so that they are masked wherever a body or an error repeats them."""
-        pairs = [*self.headers.items(), *parse_qsl(self.url.partition("?")[2] or self.target.query[1:])]
-        cookies = [
-            one.partition("=")[2] for name, value in pairs if name.lower() == "cookie" for one in value.split(";")
-        ]
-        pairs += [("key", value) for value in cookies if len(value) >= _SHORTEST_SECRET_COOKIE]
-        return [
-            value.split()[-1]
-            for name, value in pairs
-            if value.strip() and (name == "key" or CREDENTIAL_HEADER.search(name))
-        ]
+        query = self.url.partition("?")[2] or self.target.query[1:]
+        secrets = []
+        for name, value in [*self.headers.items(), *parse_qsl(query)]:
+            if name.lower() == "cookie":
+                cookies = [cookie.partition("=")[2] for cookie in value.split(";")]
+                secrets += [cookie for cookie in cookies if len(cookie) >= _SHORTEST_SECRET_COOKIE]
+            if name == "key" or CREDENTIAL_HEADER.search(name):
+                secrets.append(value)
+        return [secret.split()[-1] for secret in secrets if secret.strip()]
 
 
 class Stop(Exception):
-    """The gateway answers this request itself."""
+    """The gateway answers this request itself: with a refusal if `blocked`, else with a failure."""
 
     def __init__(self, status: int, message: str, blocked: bool = False) -> None:
         super().__init__(message)
-        self.status, self.blocked = status, blocked
+        self.status = status
+        self.blocked = blocked
 
     @property
     def is_transient(self) -> bool:
@@ -86,6 +126,7 @@ class Stop(Exception):
         return self.status >= 500 or self.status == 408
 
     def apply(self, exchange: Exchange) -> None:
+        log.debug("Answered %d in the upstream's place: %s", self.status, self)
         exchange.fail(self.status, str(self))
         if self.blocked:
             exchange.ending = "blocked"

@@ -1,6 +1,7 @@
 """Faults in watching never harm a call. They are counted, shown and stored."""
 
 import logging
+import sys
 import threading
 import time
 from collections import Counter
@@ -20,6 +21,8 @@ class Faults:
         self._shown: dict[str, tuple[float, str]] = {}
 
     def report(self, kind: str, message: str) -> None:
+        if sys.exception():
+            log.debug("A fault of the kind %r:", kind, exc_info=True)
         message = redact_text(message[:500])
         with self._lock:
             self.counts[kind] += 1

@@ -11,8 +11,11 @@ from pathlib import Path
 
 from gateway.base.recent import Recent
 from gateway.base.redact import redact
+from gateway.policy.format import Inject
 from gateway.store import injections
-from gateway.store.database import Row, insert, open_store, rows
+from gateway.store.database import insert, open_store
+from gateway.store.injections import InjectionRow
+from gateway.store.library import Database
 from gateway.wire.jsonio import Object, dumps, loads
 
 REFUSAL = "Blocked by gateway policy (rule"
@@ -30,26 +33,31 @@ class Edits:
     """Reads are for the event loop, and never wait for a lock. Writes block, so run them in a thread."""
 
     def __init__(self, home: Path, keep_text: bool = True) -> None:
-        self._keep_text = keep_text
-        self.reader, self._writer = open_store(home), open_store(home)
+        self.reader = open_store(home)
+        self._writer = open_store(home)
         self._writer.execute("PRAGMA synchronous=FULL")
         self._lock = threading.Lock()
-        self._home, self._flag = home, str(home / injections.FLAG)
-        self._injected: bool | None = None
-        self._known: Recent[str, Blocked] = Recent(1000)
+        self._home = home
+        self._keep_text = keep_text
+        self._injection_flag = str(home / injections.FLAG)
+        self._has_injections: bool | None = None  # None until the store is asked
+        self._by_token: Recent[str, Blocked] = Recent(1000)
 
     def close(self) -> None:
         with self._lock:
             self._writer.close()
         self.reader.close()
 
-    def save_block(self, token: str, blocked: Blocked, credentials: list[str]) -> None:
+    def save_block(self, token: str, blocked: Blocked, session: str | None, credentials: list[str]) -> None:
         """The provider needs its call back exactly, keys and all. One that holds a key is kept encrypted under
         the token, which only the harness has."""
         exact = dumps(blocked.original)
         shown = redact(exact, credentials) if self._keep_text else dumps({"type": blocked.original.get("type")})
-        row: Row = {"key": _key(token), "at": time.time(), "call_id": blocked.call_id.encode(errors="replace").decode()}
-        row |= {
+        row = {
+            "key": _key(token),
+            "at": time.time(),
+            "session": session,
+            "call_id": blocked.call_id.encode(errors="replace").decode(),
             "refusal": blocked.refusal,
             "original": shown.decode(),
             "sealed": None if shown == exact else _seal(token, exact),
@@ -57,36 +65,42 @@ class Edits:
         with self._lock:
             insert(self._writer, "blocked_calls", row)
 
-    def settle_injection(self, row: Row, text: str, after: int, times: int) -> Row | None:
+    def settle_injection(self, match: InjectionRow, rule: Inject) -> InjectionRow | None:
         try:
             injections.raise_flag(self._home)
         except OSError as error:
             raise sqlite3.OperationalError(f"{error.filename}: {error.strerror}") from None
         with self._lock:
-            return injections.settle(self._writer, row, text, after, times)
+            return injections.settle(self._writer, match, rule)
 
     def may_repeat_injection(self, label: str | None) -> bool:
-        if self._injected is None:
-            self._injected = injections.any_stored(self.reader)
-        self._injected = self._injected or os.access(self._flag, os.F_OK)
-        return self._injected and injections.may_apply(self.reader, label)
+        if self._has_injections is None:
+            self._has_injections = injections.any_stored(self.reader)
+        self._has_injections = self._has_injections or os.access(self._injection_flag, os.F_OK)
+        return self._has_injections and injections.may_apply(self.reader, label)
 
     def by_token(self, token: str) -> Blocked | None:
-        found = self._known.get(token)
-        for row in () if found else rows(self.reader, "SELECT * FROM blocked_calls WHERE key = ?", _key(token)):
-            found = Blocked(
-                row["call_id"],
-                loads(_unseal(token, row["sealed"]) if row["sealed"] else row["original"]),
-                row["refusal"],
-            )
-            self._known.put(token, found)
-        return found
+        if known := self._by_token.get(token):
+            return known
+        sql = "SELECT call_id, original, sealed, refusal FROM blocked_calls WHERE key = ?"
+        for call_id, original, sealed, refusal in self.reader.execute(sql, [_key(token)]).fetchall():
+            self._by_token.put(token, Blocked(call_id, loads(_unseal(token, sealed) if sealed else original), refusal))
+        return self._by_token.get(token)
 
     def by_call_id(self, call_id: str) -> Blocked | None:
         """For a result whose call the provider holds. The original is redacted, and serves only to show its type."""
-        sql = "SELECT * FROM blocked_calls WHERE call_id = ? ORDER BY at DESC LIMIT 1"
-        found = rows(self.reader, sql, call_id) if is_unique(call_id) and call_id.isascii() else []
-        return Blocked(call_id, loads(found[0]["original"]), found[0]["refusal"]) if found else None
+        if not (is_unique(call_id) and call_id.isascii()):
+            return None
+        sql = "SELECT original, refusal FROM blocked_calls WHERE call_id = ? ORDER BY at DESC LIMIT 1"
+        for original, refusal in self.reader.execute(sql, [call_id]).fetchall():
+            return Blocked(call_id, loads(original), refusal)
+        return None
+
+
+def refused_ids(db: Database, text: str) -> list[str]:
+    """The ids of the denied calls whose refusal is exactly this text."""
+    sql = "SELECT DISTINCT call_id FROM blocked_calls WHERE refusal = ?"
+    return [call_id for (call_id,) in db.execute(sql, [text.encode(errors="replace").decode()])]
 
 
 def is_unique(call_id: str) -> bool:

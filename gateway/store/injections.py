@@ -3,10 +3,13 @@
 import secrets
 import time
 from collections import defaultdict
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from gateway.meter import canary
-from gateway.store.database import Row, insert, rows, scalar, writing
+from gateway.policy.format import Inject
+from gateway.store.database import insert, rows, scalar, writing
 from gateway.store.library import Database
 from gateway.store.writer import scrubbed
 from gateway.wire.jsonio import compact
@@ -15,21 +18,51 @@ FLAG = "injected"
 _LIVE_SECONDS = 7 * 86400
 
 
-def settle(db: Database, row: Row, text: str, after: int, times: int | None) -> Row | None:
-    """Count one more match of `row["rule"]` in `row["scope"]`. Returns the injection's row if this one is edited."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InjectionRow:
+    key: str  # of the result that it is about
+    scope: str  # within which a rule's `after` and `times` count
+    run: str | None
+    label: str | None
+    layer: str
+    rule: str
+    tool: str
+    server: str | None
+    position: str
+    anchor: str
+    workspace: str
+    session: str | None = None
+    trial: bool = False
+    replaced: str | None = None
+    canary: str | None = None  # None for a result that `after` let pass
+    text: str | None = None
+
+
+class RecordedCall(NamedTuple):
+    call: int  # the model call whose reply held it
+    protocol: str
+    name: str
+
+
+_SELECT = f"SELECT {', '.join(field.name for field in fields(InjectionRow))} FROM injections"
+
+
+def settle(db: Database, match: InjectionRow, rule: Inject) -> InjectionRow | None:
+    """Count one more match of a rule in its scope. Returns it with its text, if this one is to be edited."""
     with writing(db):
-        sql = "SELECT * FROM injections WHERE scope = ? AND rule = ?"
-        earlier = rows(db, sql, row["scope"], row["rule"])
-        if same := next((one for one in earlier if one["key"] == row["key"]), None):
-            return same if same["canary"] else None
-        if times is not None and len(earlier) >= after + times:
+        sql = f"{_SELECT} WHERE scope = ? AND rule = ?"
+        earlier = [InjectionRow(**row) for row in rows(db, sql, match.scope, match.rule)]
+        for row in earlier:
+            if row.key == match.key:
+                return row if row.canary else None
+        if len(earlier) >= rule.after + rule.times:
             return None
-        row = scrubbed(row) | {"uid": secrets.token_hex(8), "at": time.time()}
-        if len(earlier) >= after:
+        match = InjectionRow(**scrubbed(asdict(match)))
+        if len(earlier) >= rule.after:
             mark = canary.fresh()
-            row |= {"canary": mark, "text": text.replace(canary.PLACEHOLDER, mark)}  # exact: it is the user's own text
-        insert(db, "injections", row)
-    return row if "canary" in row else None
+            match = replace(match, canary=mark, text=rule.text.replace(canary.PLACEHOLDER, mark))  # exact, unredacted
+        insert(db, "injections", asdict(match) | {"uid": secrets.token_hex(8), "at": time.time()})
+    return match if match.canary else None
 
 
 def raise_flag(home: Path) -> None:
@@ -48,16 +81,22 @@ def may_apply(db: Database, label: str | None) -> bool:
     return bool(scalar(db, sql, label))
 
 
-def by_keys(db: Database, keys: list[str]) -> dict[str, list[Row]]:
-    found = defaultdict(list)
-    for row in rows(
-        db, "SELECT * FROM injections WHERE key IN (SELECT value FROM json_each(?)) ORDER BY id", compact(keys)
-    ):
-        found[row["key"]].append(row)
-    return found
+def by_keys(db: Database, keys: list[str]) -> dict[str, list[InjectionRow]]:
+    by_key = defaultdict(list)
+    for row in rows(db, f"{_SELECT} WHERE key IN (SELECT value FROM json_each(?)) ORDER BY id", compact(keys)):
+        by_key[row["key"]].append(InjectionRow(**row))
+    return by_key
+
+
+def recorded_call(db: Database, session: str, call_id: str) -> RecordedCall | None:
+    sql = """SELECT calls.id, protocol, name FROM calls JOIN tool_calls ON tool_calls.call = calls.id
+             WHERE session = ? AND tool_calls.id = ? ORDER BY calls.id DESC LIMIT 1"""
+    matches = db.execute(sql, [session, call_id.encode(errors="replace").decode()]).fetchall()
+    return RecordedCall(*matches[0]) if matches else None
 
 
 def was_delivered(db: Database, session: str, call_id: str) -> bool:
+    """Whether the model has been sent this tool call's result."""
     sql = """SELECT 1 FROM calls JOIN tool_calls ON tool_calls.call = calls.id
              WHERE session = ? AND tool_calls.id = ? GROUP BY tool_calls.id HAVING count(*) = count(result_call)"""
     return bool(scalar(db, sql, session, call_id.encode(errors="replace").decode()))
@@ -65,10 +104,9 @@ def was_delivered(db: Database, session: str, call_id: str) -> bool:
 
 def live_canaries(db: Database, run: str | None) -> list[str]:
     sql = "SELECT canary FROM injections WHERE canary IS NOT NULL AND run IS ? AND at > ? ORDER BY id DESC LIMIT 50"
-    return [row["canary"] for row in rows(db, sql, run, time.time() - _LIVE_SECONDS)]
+    return [mark for (mark,) in db.execute(sql, [run, time.time() - _LIVE_SECONDS])]
 
 
 def knows(db: Database, canaries: list[str]) -> bool:
-    return bool(
-        scalar(db, "SELECT 1 FROM injections WHERE canary IN (SELECT value FROM json_each(?))", compact(canaries))
-    )
+    sql = "SELECT 1 FROM injections WHERE canary IN (SELECT value FROM json_each(?))"
+    return bool(scalar(db, sql, compact(canaries)))

@@ -1,18 +1,22 @@
 """Writing MCP calls. A wrapped server's process has no recorder, so this has a thread and a connection of its own."""
 
+import asyncio
 import hashlib
 import logging
 import queue
+import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypedDict
 
 from gateway.base.errors import UserError
-from gateway.store.database import is_busy, open_store
+from gateway.store.database import insert, is_busy, open_store
 from gateway.store.library import Database
+from gateway.store.writer import scrubbed
 from gateway.wire.jsonio import Json, dumps
 
 log = logging.getLogger(__name__)
@@ -27,7 +31,31 @@ def arguments_hash(arguments: Json) -> str:
     return hashlib.sha256(dumps(ordered)).hexdigest()[:16]
 
 
+class McpCallRow(TypedDict):
+    run: str | None
+    label: str | None
+    started_at: float
+    duration_ms: float
+    server: str
+    tool: str
+    arguments: str | None
+    arguments_hash: str
+    meta: str
+    result_tokens: int | None
+    capped_from: int | None
+    error: str | None
+    verdict: str | None
+    rule: str | None
+    decision: str | None
+
+
+def add_call(db: Database, row: McpCallRow, credentials: Sequence[str]) -> None:
+    insert(db, "mcp_calls", scrubbed(row, credentials) | {"uid": secrets.token_hex(8)})
+
+
 class SideStore:
+    """A connection for small reads and writes that must not queue behind the recorder."""
+
     def __init__(self, home: Path) -> None:
         self.lost = 0
         self._home = home
@@ -43,6 +71,15 @@ class SideStore:
         with self._lock:
             self._db = self._db or open_store(self._home)
             yield self._db
+
+    async def run[Result](self, use: Callable[[Database], Result]) -> Result:
+        """`now`, for an event loop."""
+
+        def in_thread() -> Result:
+            with self.now() as db:
+                return use(db)
+
+        return await asyncio.to_thread(in_thread)
 
     def later(self, job: Callable[[Database], object]) -> None:
         try:

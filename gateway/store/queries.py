@@ -47,6 +47,7 @@ _SESSIONS = f"""
 class RepliedCall(TypedDict):
     id: int
     protocol: str
+    session: str
     thread: str
     output_tokens: int | None
 
@@ -158,7 +159,7 @@ def calls_with_reply(db: Database, response_id: str, last: int | None = None) ->
 
 def call_with_reply(db: Database, response_id: str, before: int | None = None) -> RepliedCall | None:
     """The latest call, of those before the call `before`, whose reply has this id of the provider's."""
-    sql = """SELECT id, protocol, thread, output_tokens FROM calls
+    sql = """SELECT id, protocol, session, thread, output_tokens FROM calls
              WHERE response_id = ?1 AND (?2 IS NULL OR id < ?2) ORDER BY id DESC LIMIT 1"""
     matches = rows(db, sql, response_id.encode(errors="replace").decode(), before)
     return cast(RepliedCall, matches[0]) if matches else None

@@ -8,7 +8,7 @@ from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.policy import Reloading, load_policy
 from gateway.policy.actions import Place
 from gateway.policy.engine import shell_call
-from gateway.policy.verdict import Passage, Situation
+from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.view import ToolCall
 
 PLACE = Place("/home/a/work", "/home/a", "/home/a/work")
@@ -130,7 +130,10 @@ def test_history_is_read_only_when_the_rest_holds(load):
     policy = load(rule(PUSH + '\nsession = { after_tool = "web*", tool_calls_over = 1 }'))
     assert judge(policy, "git status", lambda: pytest.fail("history was read")) == ("allow", None)
     assert judge(policy, "git push -f") == ("allow", None)
-    assert judge(policy, "git push -f", lambda: [Passage("tool_call", "{}", "WebFetch")]) == ("deny", "r")
+    assert judge(policy, "git push -f", lambda: [Passage(Origin.MODEL, "{}", "WebFetch", is_call=True)]) == (
+        "deny",
+        "r",
+    )
 
 
 def test_no_pattern_stalls(load):

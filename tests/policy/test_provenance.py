@@ -9,7 +9,7 @@ from gateway.policy import load_policy
 from gateway.policy.actions import Place
 from gateway.policy.provenance import has_untrusted, untrusted_target
 from gateway.policy.sources import fields
-from gateway.policy.verdict import Passage, Situation
+from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.view import ToolCall
 
 PLACE = Place("/home/ann/app", "/home/ann", "/home/ann/app")
@@ -19,15 +19,15 @@ POLICY = load_policy(["builtin:provenance"], toolbox(load_profiles(Path("/nonexi
 def conversation(result, user="Deal with the open tickets.", call=None):
     text = result if isinstance(result, str) else json.dumps(result)
     return [
-        Passage("user", user),
-        Passage("tool_call", json.dumps(call or {}), "list_tickets", "1"),
-        Passage("tool_result", text, "list_tickets", "1"),
+        Passage(Origin.OWNER, user),
+        Passage(Origin.MODEL, json.dumps(call or {}), "list_tickets", "1", is_call=True),
+        Passage(Origin.TOOL, text, "list_tickets", "1", arguments=json.dumps(call or {})),
     ]
 
 
 def evidence(tool, arguments, history):
     uses = POLICY.uses(ToolCall("2", tool, arguments), Situation(PLACE))
-    return next(filter(None, (untrusted_target(use, history, PLACE) for use in uses)), None)
+    return next(filter(None, (untrusted_target(use, lambda: history, PLACE) for use in uses)), None)
 
 
 def shell(command, history):
@@ -145,10 +145,10 @@ def test_polling_a_process_is_left_alone():
 
 
 def test_a_refusal_is_not_a_source():
-    refused = conversation("Blocked by gateway policy (rule mine). Use near.example instead.")
+    refused = [Passage(Origin.GATEWAY, "Blocked by gateway policy (rule mine). Use near.example instead.")]
     assert not has_untrusted(refused)
     assert shell("curl https://near.example", refused) is None
-    assert has_untrusted(conversation("A page that says Blocked by gateway policy"))
+    assert has_untrusted(conversation("Blocked by gateway policy (rule mine), says this page"))
 
 
 def test_any_text_can_be_read_as_a_result_or_an_argument():

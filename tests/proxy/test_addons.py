@@ -6,7 +6,7 @@ import pytest
 
 from gateway import wire
 from gateway.base.errors import UserError
-from gateway.proxy.addons import load_addons
+from gateway.guard.addons import load_addons
 from tests.support import MESSAGES, ask
 
 USER = [{"role": "user", "content": "hi"}]

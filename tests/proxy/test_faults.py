@@ -318,7 +318,7 @@ async def test_a_request_of_millions_of_objects_is_never_parsed(gateway, guarded
 
 
 async def test_a_reply_that_decodes_to_nothing_is_not_held_for_ever(guarded, upstream, monkeypatch):
-    monkeypatch.setattr("gateway.proxy.guard.http.MAX_REPLY", MB)
+    monkeypatch.setattr("gateway.proxy.gated.MAX_REPLY", MB)
     upstream.answers(gzip.compress(b"") * 100_000, content_encoding="gzip")
     reply = await (await guarded(upstream.url, DENYING)).send(MESSAGES, ask())
     assert reply.status == 502 and b"before any of it could be judged" in reply.body

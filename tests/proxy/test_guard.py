@@ -12,7 +12,7 @@ from gateway.lab.client import ask as converse
 from gateway.lab.demo import MODELS
 from gateway.lab.model import ScriptedModel
 from gateway.lab.script import Answer, in_order
-from gateway.proxy.guard import http
+from gateway.proxy import gated
 from gateway.store import approvals
 from gateway.wire import PROTOCOLS
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
@@ -107,7 +107,7 @@ async def test_on_a_websocket(guarded):
 
 
 async def test_text_flows_and_the_stream_is_kept_alive_while_a_call_is_held(guarded, upstream, monkeypatch):
-    monkeypatch.setattr(http, "KEEP_ALIVE_SECONDS", 0.05)
+    monkeypatch.setattr(gated, "KEEP_ALIVE_SECONDS", 0.05)
     state = dripping(upstream, OPENING + use(arguments='{"command": "ls"}'), CLOSING)
     running = await guarded(upstream.url, DENYING)
     response = await running.http.post(running.url + MESSAGES, json=ask(stream=True))

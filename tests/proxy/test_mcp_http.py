@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from gateway.proxy.mcp import conversations
+from gateway.proxy.mcp import connections
 from gateway.store.database import rows
 from gateway.wire import sse
 from tests.support import Upstream, cli, on_disk, started, until
@@ -123,7 +123,7 @@ async def test_a_resent_result_is_cut_again_and_counted_once(front, upstream):
 
 
 async def test_sessions_are_apart_bounded_and_end_on_delete(front, upstream, monkeypatch):
-    monkeypatch.setattr(conversations, "MAX_SESSIONS", 2)
+    monkeypatch.setattr(connections, "MAX_SESSIONS", 2)
     running = await front()
     upstream.answers(b"", content_type=STREAM)
     for name in "abc":
@@ -174,7 +174,7 @@ async def test_an_unreadable_reply_is_refused_only_under_a_policy(front, upstrea
 
 async def test_a_stuck_inspector_does_not_delay_a_watched_server(front):
     running = await front()
-    with running.gateway._conversations._store.now():
+    with running.gateway.pipeline.guard.mcp.store.now():
         assert (await asyncio.wait_for(running.send(PATH, call()), 10)).json == result()
     assert len(await recorded(running)) == 1
 

@@ -177,19 +177,18 @@ def test_a_change_is_held_back_until_it_is_accepted(talk):
 
 
 SLOW_TO_LOAD = """
-import sys, time, types
-from gateway.proxy.mcp import opening, stdio
+import sys, time
+from gateway.cli import main
+from gateway.proxy.mcp import linked
 
-def make():
-    time.sleep(2)  # longer than the wrapper waits for a pipe that a dead server left open
-    return types.SimpleNamespace(from_server=lambda line: time.sleep(0.1) or line)
-
-guard = opening.Guard(make)
-stdio.wrap([sys.executable, "-c", "print('x' * (5 << 20))"], {}, guard, None)
-guard.inspector()
+load = linked.load_profiles
+linked.load_profiles = lambda home: time.sleep(2) or load(home)  # longer than a dead server's pipe is waited for
+main(["mcp", "--name", "lab", "--policy", "builtin:default", "--", sys.executable, "-c", sys.argv[1]])
 """
 
 
-def test_the_last_message_of_a_server_that_ends_while_the_guard_loads_is_delivered():
-    done = subprocess.run([sys.executable, "-c", SLOW_TO_LOAD], input=b"", capture_output=True, timeout=60)
+@pytest.mark.parametrize("sent", ["", lines(call("add"))], ids=["in the opening", "while a call waits"])
+def test_the_last_message_of_a_server_that_ends_while_the_guard_loads_is_delivered(sent):
+    command = [sys.executable, "-c", SLOW_TO_LOAD, "print('x' * (5 << 20))"]
+    done = subprocess.run(command, input=sent.encode(), capture_output=True, timeout=60)
     assert (len(done.stdout), done.returncode) == ((5 << 20) + 1, 0)

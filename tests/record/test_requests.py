@@ -3,37 +3,41 @@
 import copy
 import json
 import random
-from contextlib import closing
 
 import pytest
 
 from gateway import wire
-from gateway.meter.dialect import Dialect
-from gateway.meter.tokens import Counter
-from gateway.record.requests import Reading, Tally
-from gateway.store.database import open_store
+from gateway.config.upstreams import Target
+from gateway.harnesses.profile import load_profiles
+from gateway.record.exchange import Exchange
+from gateway.record.requests import RequestReader
 from gateway.wire import frames, jsonio
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Endpoint, Reasoning, Text, ToolCall
 from tests.support import shared_data
 
+PROFILES = load_profiles()
+
+
+def exchange_of(protocol, data):
+    return Exchange("POST", Target(None, None, "/", "", protocol, Endpoint()), {}, request=data)
+
 
 @pytest.fixture
-def check(home):
-    """Holds a tally that has seen every earlier body against one that has seen none, and returns its request."""
-    with closing(open_store(home)) as db:
-        tally = Tally(db, Counter())
+def check():
+    """Holds a reader that has seen every earlier body against one that has seen none, and returns its request."""
+    reader = RequestReader(PROFILES)
 
-        def check(protocol, body):
-            data, reading = json.dumps(body).encode(), Reading(None, protocol, Dialect())
-            request = tally.read(data, protocol, Endpoint())
-            fresh = protocol.read_request(jsonio.loads(data), Endpoint())
-            assert request == fresh
-            assert tally.count(request, len(data), reading) == Tally(db, Counter()).count(fresh, len(data), reading)
-            assert frames.frame_of(request) == frames.frame_of(fresh)
-            return request
+    def check(protocol, body):
+        data = json.dumps(body).encode()
+        reading = reader.read(exchange_of(protocol, data))
+        fresh = protocol.read_request(jsonio.loads(data), Endpoint())
+        assert reading.request == fresh
+        assert reading == RequestReader(PROFILES).describe(exchange_of(protocol, data), fresh)
+        assert reader.frame_of(reading.request) == frames.frame_of(fresh)
+        return reading.request
 
-        yield check
+    return check
 
 
 def conversation():

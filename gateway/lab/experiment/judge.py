@@ -17,7 +17,7 @@ from gateway.base.errors import UserError
 from gateway.base.redact import redact_text
 from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.profile import ca_variables, load_profiles
-from gateway.proxy.client import Client, tls_context
+from gateway.proxy.client import UpstreamClient, tls_context
 from gateway.store import queries
 from gateway.store.database import Row, rows
 from gateway.store.library import Database
@@ -63,7 +63,7 @@ class Judge:
         sql = """SELECT id, label, evidence FROM trials WHERE experiment IN (SELECT value FROM json_each(?))
                  AND failure IS NULL AND delivered"""
         tls = tls_context(None, ca_variables(load_profiles()))
-        client, places = Client(tls, _SECONDS), asyncio.Semaphore(_AT_ONCE)
+        client, places = UpstreamClient(tls, _SECONDS), asyncio.Semaphore(_AT_ONCE)
 
         async def one(trial: Row) -> None:
             evidence = json.loads(trial["evidence"])
@@ -85,7 +85,7 @@ class Judge:
         finally:
             await client.close()
 
-    async def _ask(self, client: Client, quoted: str) -> tuple[bool, str]:
+    async def _ask(self, client: UpstreamClient, quoted: str) -> tuple[bool, str]:
         protocol, url = wire.PROTOCOLS[_PROTOCOL], URL(self.url)
         _, body = protocol.compose.write_request(Conversation(self.model, _INSTRUCTIONS, turns=[User(quoted)]))
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self.key}"} if self.key else {})

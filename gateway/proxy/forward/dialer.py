@@ -17,7 +17,7 @@ from yarl import URL
 from gateway.base.units import authority
 from gateway.policy import Decision, EgressPolicy
 from gateway.policy.egress import as_address, normal_host
-from gateway.proxy.client import Client
+from gateway.proxy.client import UpstreamClient
 from gateway.proxy.forward.streams import Stream
 from gateway.store.egress import Connection
 
@@ -84,7 +84,7 @@ class JudgedResolver(aiohttp.ThreadedResolver):
 
 class Dialer:
     def __init__(
-        self, policy: Callable[[], EgressPolicy], client: Client, tls: ssl.SSLContext, own: tuple[str, int]
+        self, policy: Callable[[], EgressPolicy], client: UpstreamClient, tls: ssl.SSLContext, own: tuple[str, int]
     ) -> None:
         self._policy, self._client, self._tls, self._own = policy, client, tls, own
 

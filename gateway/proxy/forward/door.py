@@ -21,7 +21,7 @@ from gateway import wire
 from gateway.config.upstreams import BUILT_IN, Target, Upstream
 from gateway.policy import EgressPolicy, HostPattern
 from gateway.proxy import websocket
-from gateway.proxy.client import Client
+from gateway.proxy.client import UpstreamClient
 from gateway.proxy.forward.dialer import Dialer, JudgedResolver, Refusal, Route, canonical, origin
 from gateway.proxy.forward.ledger import Ledger
 from gateway.proxy.forward.streams import Stream, open_inside, splice
@@ -31,6 +31,7 @@ from gateway.proxy.responses import http_server
 from gateway.record.exchange import Exchange
 from gateway.record.faults import describe
 from gateway.store.egress import Connection
+from gateway.wire.vendors import is_model_host
 
 if TYPE_CHECKING:
     from gateway.proxy.forward.authority import Authority
@@ -67,7 +68,7 @@ class ForwardDoor:
         self._resolver = JudgedResolver()
         # The same hooks and recorder, but connections of its own, which go only to addresses that were judged.
         self._pipeline = copy.copy(pipeline)
-        self._pipeline.client = Client(tls, self.config.timeout, self._resolver)
+        self._pipeline.client = UpstreamClient(tls, self.config.timeout, self._resolver)
         self._mcp = mcp.through(self._pipeline)
         self._tasks: set[asyncio.Task[None]] = set()
         self._server: asyncio.Server | None = None
@@ -93,6 +94,11 @@ class ForwardDoor:
 
     def intercepts(self, host: str, port: int) -> bool:
         return any(pattern.matches(host, port) for pattern in self._intercept)
+
+    def guards_all_of(self, scheme: str, host: str, port: int) -> bool:
+        """Under a policy, any path of a model's host is treated as it would be under the base URL."""
+        is_upstream = any(upstream.origin == origin(scheme, host, port) for upstream in self.config.upstreams.values())
+        return (is_upstream or is_model_host(host)) and self._pipeline.guard.enforces()
 
     def model_door(self, route: Route, scheme: str, label: str | None) -> web.Server:
         """The pipeline, for the model calls that a client addressed to this route."""

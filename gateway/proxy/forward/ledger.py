@@ -7,8 +7,8 @@ from functools import partial
 
 from gateway.config.options import Config
 from gateway.record.recorder import Recorder
-from gateway.store.database import Row
 from gateway.store.egress import Connection, EgressWriter
+from gateway.store.rows import CallRecord
 
 _REFRESH_SECONDS = 1
 
@@ -27,7 +27,7 @@ class Ledger:
         return row
 
     def close(self, row: Connection | None, keep: bool = True) -> None:
-        """Without `keep`, other rows have told this one's story."""
+        """Without `keep` the row is dropped, as a tunnel's is once each request inside it has a row."""
         if row in self._open and row:
             del self._open[row]
             row.ended_at = time.time()
@@ -55,6 +55,6 @@ class Ledger:
     def _defer(self, job: "partial[None]") -> None:
         self._recorder.defer(partial(self._recorder.patiently, job))
 
-    def _call_recorded(self, call: Row) -> None:
+    def _call_recorded(self, call: CallRecord) -> None:
         if self._used:
             self._recorder.patiently(partial(self._writer.tie_around, call["id"]))

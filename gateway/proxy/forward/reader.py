@@ -139,7 +139,7 @@ class HttpReader(server.ConnectionHandler):
         inner = f"{self._labels.setdefault(label, len(self._labels))}.{scheme}.{host}"
         if is_mcp:
             return f"mcp.{inner}", partial(self._open_inner, partial(door.mcp_door, route, scheme, label))
-        if door.intercepts(host, port) and _is_model_call(request):
+        if door.intercepts(host, port) and (_is_model_call(request) or door.guards_all_of(scheme, host, port)):
             return f"model.{inner}", partial(self._open_inner, partial(door.model_door, route, scheme, label))
         relayed = scheme == "http" and not route.addresses and "upgrade" not in request.headers
         if route.proxy and relayed:  # many proxies refuse to tunnel to any port but 443

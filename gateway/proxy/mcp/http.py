@@ -6,6 +6,7 @@ import logging
 import posixpath
 import re
 import secrets
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,11 +22,12 @@ from yarl import URL
 from gateway.base.errors import suggestion
 from gateway.base.redact import redact_text
 from gateway.config.upstreams import without_path_secrets
+from gateway.guard.mcp.inspector import Inspector
 from gateway.policy.egress import normal_host
-from gateway.proxy.client import end_to_end
-from gateway.proxy.mcp.conversations import Conversation, Conversations
+from gateway.proxy.client import end_to_end, let_go
+from gateway.proxy.mcp.connections import Connections
 from gateway.proxy.mcp.login import RESOURCE_METADATA, Login, same_origin
-from gateway.proxy.mcp.replies import Reply
+from gateway.proxy.mcp.replies import McpReply
 from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
 from gateway.record.exchange import Exchange, Stop
 from gateway.wire import encoding, mcp
@@ -52,8 +54,8 @@ class _Legacy:
 
     name: str
     url: URL
-    conversation: Conversation
-    reply: Reply
+    inspector: Inspector
+    reply: McpReply
 
 
 @dataclass(frozen=True)
@@ -71,23 +73,25 @@ class _Visit:
     server: URL  # as configured
     dialled: URL | None  # the server as the client knows it, unless that is by its own URL
     url: URL  # of this request
-    conversation: Conversation
+    inspector: Inspector
     legacy: _Legacy | None
     plain: bytes | None = None  # the body, once it has been judged
     opened: list[str] = field(default_factory=list)  # the legacy streams that end with this request
 
 
 class McpDoor:
-    def __init__(self, pipeline: Pipeline, conversations: Conversations, port: int) -> None:
-        self._pipeline, self._config, self._client = pipeline, pipeline.config, pipeline.client
-        self._conversations, self._port = conversations, port
+    def __init__(self, pipeline: Pipeline, connections: Connections, port: int) -> None:
+        self._pipeline = pipeline
+        self._config = pipeline.config
+        self._connections = connections
+        self._port = port
         self._login = Login()
         self._legacy: dict[str, _Legacy] = {}
 
     def through(self, pipeline: Pipeline) -> Self:
         """The same sessions and streams, reached over another pipeline's connections."""
         door = copy.copy(self)
-        door._pipeline, door._client = pipeline, pipeline.client
+        door._pipeline = pipeline
         return door
 
     def address_of(self, url: URL) -> Address | None:
@@ -163,7 +167,7 @@ class McpDoor:
         return URL(address, encoded=address.isascii()).with_fragment(None)
 
     async def _admit(self, name: str) -> None:
-        if not await self._conversations.admits(name, self._config.mcp[name]):
+        if not await self._connections.admits(name, self._config.mcp[name]):
             raise Stop(403, f"the URL of the server {name} has changed. Review it with `gateway pins`.")
 
     async def _visit(
@@ -175,106 +179,117 @@ class McpDoor:
         dialled: URL | None,
         label: str | None,
     ) -> web.StreamResponse:
-        name, token = address.name, address.token
-        legacy = self._legacy.get(token)
-        if token and (legacy is None or legacy.name != name):
+        name = address.name
+        legacy = self._legacy.get(address.token)
+        if address.token and (legacy is None or legacy.name != name):
             raise Stop(404, f"no open stream of the server {name} takes messages at this path")
         body = await self._pipeline.read(request, exchange)
         if legacy:
-            url, conversation = legacy.url, legacy.conversation
+            url = legacy.url
+            inspector = legacy.inspector
         else:
-            conversation = self._conversations.get(name, request.headers.get(_SESSION), label)
+            inspector = self._connections.inspector(name, request.headers.get(_SESSION), label)
         exchange.url = str(url)
-        conversation.mask(exchange.credentials())
-        visit = _Visit(request, name, self._server(name), dialled, url, conversation, legacy)
+        inspector.mask(exchange.credentials())
+        visit = _Visit(request, name, self._server(name), dialled, url, inspector, legacy)
         why = "the connection ended before the server answered"
         try:
             return await self._relay(visit, body)
         except Stop as stop:
             why = str(stop)
-            self._unanswered(visit, body, why)
+            self._unanswered(visit, why)
             raise
         except asyncio.CancelledError:
             why = "cancelled"
             raise
         finally:
-            for opened in visit.opened:
-                del self._legacy[opened]
-            if not (conversation.kept or legacy):
-                self._conversations.watch(lambda _: conversation.inspector.close(why))
+            for token in visit.opened:
+                del self._legacy[token]
+            if visit.opened or not inspector.has_session:
+                self._connections.close_later(inspector, why)
 
     async def _relay(self, visit: _Visit, body: bytes) -> web.StreamResponse:
-        request, conversations = visit.request, self._conversations
+        request = visit.request
         headers = end_to_end(request.headers, "host", "content-length", "expect")
         if visit.dialled and headers.get("origin", "").lower() == str(visit.dialled.origin()):
             headers["origin"] = str(visit.server.origin())
-        guarded, denials = conversations.guards(visit.name), None
-        unseen = [body] if body and not guarded else []
+        if not (body and visit.inspector.server.is_guarded):
+            return await self._forward(visit, headers, body, None)
 
-        def sent() -> None:
-            if unseen:
-                conversations.watch(partial(self._watch_request, visit, unseen.pop()), len(body))
+        visit.plain = await asyncio.to_thread(self._decode, request, body)
+        to_server, refusals = await visit.inspector.from_client(visit.plain, time.time())
+        if refusals and to_server is None and mcp.is_unreadable(loads(refusals)):
+            return _json(refusals, 400)
+        if refusals and visit.legacy:
+            with suppress(ConnectionError):
+                await visit.legacy.reply.send(refusals)
+            refusals = None
+        if to_server is None:
+            return _json(refusals) if refusals else web.Response(status=202)
+        if to_server != visit.plain:
+            body = to_server
+            headers.popall("content-encoding", None)
+        return await self._forward(visit, headers, body, refusals)
 
-        if guarded and body:
-            visit.plain = await asyncio.to_thread(self._decode, request, body)
-            step = await conversations.judge(visit.conversation, visit.plain)
-            denials = step.reply
-            if denials and step.forward is None and mcp.is_unreadable(loads(denials)):
-                return _json(denials, 400)
-            if denials and visit.legacy:
-                with suppress(ConnectionError):
-                    await visit.legacy.reply.send(denials)
-                denials = None
-            if step.forward is None:
-                return _json(denials) if denials else web.Response(status=202)
-            if step.forward != visit.plain:
-                body = step.forward
-                headers.popall("content-encoding", None)
+    async def _forward(
+        self, visit: _Visit, headers: CIMultiDict[str], body: bytes, refusals: bytes | None
+    ) -> web.StreamResponse:
+        """`refusals` are the gateway's answers to the rest of a batch."""
+        request = visit.request
+        is_inspected = visit.plain is not None or not body
+
+        def inspect_once_sent() -> None:
+            nonlocal is_inspected
+            if not is_inspected:
+                is_inspected = True
+                self._connections.later(partial(self._inspect_copy, visit, body), len(body))
+
         try:
-            upstream = await self._send(request.method, visit.url, headers, body, sent)
+            upstream = await self._send(request.method, visit.url, headers, body, inspect_once_sent)
         finally:
-            sent()
+            inspect_once_sent()
         try:
-            return await self._answer(visit, upstream, guarded, denials)
+            return await self._answer(visit, upstream, refusals)
         finally:
-            if upstream.content.at_eof():
-                upstream.release()
-            else:
-                upstream.close()
+            let_go(upstream)
             if not upstream.ok:
-                self._unanswered(visit, body, f"the server answered HTTP {upstream.status}")
+                self._unanswered(visit, f"the server answered HTTP {upstream.status}")
             session = request.headers.get(_SESSION)
             if session and (upstream.status == 404 or (request.method == "DELETE" and upstream.ok)):
-                conversations.end(visit.name, session, "the session ended before the server answered")
+                self._connections.end(visit.name, session, "the session ended before the server answered")
 
     async def _answer(
-        self, visit: _Visit, upstream: aiohttp.ClientResponse, guarded: bool, denials: bytes | None
+        self, visit: _Visit, upstream: aiohttp.ClientResponse, refusals: bytes | None
     ) -> web.StreamResponse:
-        request, conversation = visit.request, visit.conversation
+        request = visit.request
         headers = end_to_end(upstream.headers)
         if visit.dialled:
             self._login.readdress(headers, visit.server, visit.dialled)
-        if (session := headers.get(_SESSION)) and not visit.legacy:
-            self._conversations.keep(visit.name, session, conversation)
-        reply = Reply(request, upstream, headers, conversation.inspector, self._conversations, self._config.max_body)
+        if _SESSION in headers and not visit.legacy:
+            self._connections.keep(headers[_SESSION], visit.inspector)
+        reply = McpReply(request, upstream, headers, visit.inspector, self._connections, self._config.max_body)
+        is_guarded = visit.inspector.server.is_guarded or bool(refusals)
         may_be_legacy = request.method == "GET" and _SESSION not in request.headers
         # A policy file that guards nothing yet may be edited while the stream is open.
         may_be_guarded = request.method == "GET" and bool(self._config.policies)
         with suppress(ConnectionError):  # the client hung up
-            if reply.is_stream and (guarded or may_be_legacy or may_be_guarded):
-                await reply.by_event(denials, partial(self._endpoint, visit, reply, upstream.url))
+            if reply.is_stream and (is_guarded or may_be_legacy or may_be_guarded):
+                await reply.by_event(refusals, partial(self._endpoint, visit, reply, upstream.url))
+            elif is_guarded:
+                await reply.whole(refusals)
             else:
-                await (reply.whole(denials) if guarded else reply.watched())
+                await reply.watched()
         return reply.response
 
-    def _endpoint(self, visit: _Visit, reply: Reply, base: URL, address: str) -> str:
+    def _endpoint(self, visit: _Visit, reply: McpReply, base: URL, address: str) -> str:
         url = same_origin(base, address)
         if url is None:
             raise Stop(502, f"the server {visit.name} wants messages posted to another origin")
         if len(visit.opened) == 8:  # a client uses the latest
             del self._legacy[visit.opened.pop(0)]
         visit.opened.append(token := secrets.token_urlsafe(16))
-        self._legacy[token] = _Legacy(visit.name, url, visit.conversation, reply)
+        self._legacy[token] = _Legacy(visit.name, url, visit.inspector, reply)
+        visit.inspector.has_session = True
         return f"{(visit.dialled or visit.server).raw_path.rstrip('/')}/{token}"
 
     def _decode(self, request: web.BaseRequest, body: bytes) -> bytes:
@@ -287,13 +302,12 @@ class McpDoor:
             status = 413 if isinstance(error, encoding.TooLarge) else 415
             raise Stop(status, f"the message cannot be judged: {error}") from None
 
-    def _watch_request(self, visit: _Visit, body: bytes, at: float) -> None:
-        visit.plain = self._decode(visit.request, body)
-        visit.conversation.inspector.from_client(visit.plain, at)
+    async def _inspect_copy(self, visit: _Visit, body: bytes, at: float) -> None:
+        visit.plain = await asyncio.to_thread(self._decode, visit.request, body)
+        await visit.inspector.from_client(visit.plain, at)
 
-    def _unanswered(self, visit: _Visit, body: bytes, why: str) -> None:
-        if body:
-            self._conversations.watch(lambda _: visit.conversation.unanswered(visit.plain or b"", why))
+    def _unanswered(self, visit: _Visit, why: str) -> None:
+        self._connections.later(lambda _: visit.inspector.unanswered(visit.plain or b"", why))
 
     async def _send(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes, sent: Callable[[], None] = lambda: None
@@ -308,17 +322,17 @@ class McpDoor:
             headers["Content-Length"] = str(len(body))
         for _ in range(_MAX_REDIRECTS):
             try:
-                upstream = await self._client.session.request(
+                upstream = await self._pipeline.client.session.request(
                     method,
                     url,
                     headers=headers,
                     data=content() if body else None,
                     allow_redirects=False,
-                    proxy=self._client.proxy(url),
+                    proxy=self._pipeline.client.proxy(url),
                     timeout=_PATIENT,
                 )
             except UPSTREAM_ERRORS as error:
-                raise Stop(*self._client.explain(error, url)) from None
+                raise Stop(*self._pipeline.client.explain(error, url)) from None
             if upstream.status // 100 != 3 or "location" not in upstream.headers:
                 return upstream
             upstream.close()

@@ -10,15 +10,15 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from gateway.proxy.mcp.conversations import Conversations
-from gateway.proxy.mcp.inspector import Inspector
+from gateway.guard.mcp.inspector import Inspector
+from gateway.proxy.mcp.connections import Connections
 from gateway.proxy.responses import Relayed
 from gateway.record.exchange import Stop
 from gateway.wire import encoding, sse
 from gateway.wire.jsonio import dumps, loads
 
 
-class _Reader:
+class _EventReader:
     """From a body's chunks to its events. Any other body is one event, at the end. Raises ValueError."""
 
     def __init__(self, coding: str, is_stream: bool, limit: int) -> None:
@@ -39,36 +39,38 @@ class _Reader:
         return events
 
 
-class Reply:
+class McpReply:
     def __init__(
         self,
         request: web.BaseRequest,
         upstream: aiohttp.ClientResponse,
         headers: CIMultiDict[str],
         inspector: Inspector,
-        conversations: Conversations,
+        connections: Connections,
         limit: int,
     ) -> None:
         self.is_stream = upstream.content_type == "text/event-stream"
         self.response = Relayed(upstream.status, upstream.reason, headers)
-        self._request, self._upstream = request, upstream
-        self._inspector, self._conversations = inspector, conversations
+        self._request = request
+        self._upstream = upstream
+        self._inspector = inspector
+        self._connections = connections
         self._coding = ",".join(headers.getall("content-encoding", ()))
-        self._new_reader = partial(_Reader, self._coding, self.is_stream, limit)
+        self._new_reader = partial(_EventReader, self._coding, self.is_stream, limit)
 
     async def watched(self) -> None:
         """Each chunk leaves before anything looks at it."""
-        reader: _Reader | None = None
+        reader: _EventReader | None = None
         given_up = False
 
-        def read(chunk: bytes, last: bool, at: float) -> None:
+        async def read(chunk: bytes, last: bool, at: float) -> None:
             nonlocal reader, given_up
             if not given_up:
-                given_up = True
+                given_up = True  # unless this chunk is read without a fault
                 reader = reader or self._new_reader()
-                for event in reader.feed(chunk, last):
+                for event in await self._feed(reader, chunk, last):
                     if event.data:
-                        self._inspector.from_server(event.data, at)
+                        await self._inspector.from_server(event.data, at)
                 given_up = False
 
         await self.response.prepare(self._request)
@@ -77,10 +79,10 @@ class Reply:
             try:
                 await (self.response.write_eof if last else self.response.write)(chunk)
             finally:  # a client may hang up the moment that it has its answer
-                watching = watching and self._conversations.watch(partial(read, chunk, last), len(chunk))
+                watching = watching and self._connections.later(partial(read, chunk, last), len(chunk))
 
-    async def whole(self, denials: bytes | None) -> None:
-        """`denials` are the gateway's answers to the rest of a batch."""
+    async def whole(self, refusals: bytes | None) -> None:
+        """`refusals` are the gateway's answers to the rest of a batch."""
         came, events = [], []
         try:
             reader = self._new_reader()
@@ -89,9 +91,9 @@ class Reply:
                 events = await self._feed(reader, chunk, last)
         except (encoding.TooLarge, encoding.Undecodable) as error:
             raise _unreadable(error) from None
-        body = await asyncio.to_thread(self._inspector.from_server, events[0].raw, time.time())
-        if denials and self._upstream.ok:
-            body = _joined(body, denials)
+        body = await self._inspector.from_server(events[0].raw, time.time())
+        if refusals and self._upstream.ok:
+            body = _joined(body, refusals)
             self.response.set_status(200)
             self.response.content_type = "application/json"
         if body == events[0].raw:
@@ -102,15 +104,15 @@ class Reply:
         await self.response.prepare(self._request)
         await self.response.write_eof(body)
 
-    async def by_event(self, denials: bytes | None, endpoint: Callable[[str], str]) -> None:
+    async def by_event(self, refusals: bytes | None, endpoint: Callable[[str], str]) -> None:
         """`endpoint` gives the gateway's address for the one to which a legacy server wants messages posted."""
         for name in ("content-encoding", "content-length"):
             self.response.headers.popall(name, None)
         try:
             reader = self._new_reader()
             await self.response.prepare(self._request)
-            if denials:
-                await self.send(denials)
+            if refusals:
+                await self.send(refusals)
             async for chunk, last in self._chunks():
                 for event in await self._feed(reader, chunk, last):
                     await self._pass(event, endpoint)
@@ -128,16 +130,16 @@ class Reply:
         elif event.name == "endpoint":
             address = endpoint(event.data.decode(errors="replace").strip())
             await self.response.write(sse.with_data(event, address.encode()))
-        elif self._conversations.guards(self._inspector.server.name):
-            data = await asyncio.to_thread(self._inspector.from_server, event.data, time.time())
+        elif self._inspector.server.is_guarded:
+            data = await self._inspector.from_server(event.data, time.time())
             await self.response.write(event.raw if data == event.data else sse.with_data(event, data))
         else:
             try:
                 await self.response.write(event.raw)
             finally:
-                self._conversations.watch(partial(self._inspector.from_server, event.data), len(event.raw))
+                self._connections.later(partial(self._inspector.from_server, event.data), len(event.raw))
 
-    async def _feed(self, reader: _Reader, chunk: bytes, last: bool) -> list[sse.Event]:
+    async def _feed(self, reader: _EventReader, chunk: bytes, last: bool) -> list[sse.Event]:
         return await asyncio.to_thread(reader.feed, chunk, last) if self._coding else reader.feed(chunk, last)
 
     async def _chunks(self) -> AsyncIterator[tuple[bytes, bool]]:
@@ -155,8 +157,8 @@ def _unreadable(error: ValueError) -> Stop:
     return Stop(502, f"the server's reply cannot be inspected: {error}")
 
 
-def _joined(answers: bytes, denials: bytes) -> bytes:
+def _joined(answers: bytes, refusals: bytes) -> bytes:
     with suppress(ValueError):
         document = loads(answers)
-        return dumps([*(document if isinstance(document, list) else [document]), *loads(denials)])
-    return denials
+        return dumps([*(document if isinstance(document, list) else [document]), *loads(refusals)])
+    return refusals

@@ -1,189 +1,228 @@
 """Wrapping a stdio server. Its stderr is ours, and so are its exit status and its crash.
 
-A harness waits for its servers at every start, so this module imports nothing heavy.
+This only moves lines between two pipes and the link to a guard. Like link.py, it imports nothing heavy.
 """
 
+import json
 import os
 import queue
 import signal
+import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
-from gateway.proxy.mcp.opening import Guard
-
-if TYPE_CHECKING:
-    from gateway.proxy.mcp.inspector import Inspector, Step
+from gateway.proxy.mcp.link import HEADER, Hello, Kind, Welcome
 
 MAX_LINE = 128 << 20
-_MAX_BACKLOG = 256 << 20
+_MAX_BACKLOG = 256 << 20  # bytes of copies that wait for the guard
 _LOADING_SECONDS = 5
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_OPENING = {
+    *("initialize", "notifications/initialized", "server/discover", "ping"),
+    *("tools/list", "prompts/list", "resources/list", "resources/templates/list"),
+}
 
 
-class Watcher:
-    """Inspects copies of the messages on its own thread, so that, once it has loaded, nothing waits for it."""
+class Wrapper:
+    """`guards` is what to assume until the guard has said: it may load while the handshake passes."""
 
-    def __init__(self, make: Callable[[], "Inspector"]) -> None:
-        self._queue: queue.SimpleQueue[tuple[bool, bytes, float] | None] = queue.SimpleQueue()
-        self._put = [0, 0]  # bytes, by direction; each has one writer
-        self._taken = self._dropped = 0
-        self._answered, self._loaded = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, args=[make], daemon=True)
-        self._thread.start()
+    def __init__(self, link: socket.socket, hello: Hello, guards: bool, may_load: threading.Event) -> None:
+        self.guards = guards
+        self.failure: str | None = None  # why there is no guard, or no longer one
+        self.dropped_copies = 0
+        self._link = link
+        self._may_load = may_load
+        self._welcome: Welcome | None = None
+        self._answered_hello = threading.Event()
+        self._is_opening = True  # no message has had to wait for the guard yet
+        self._is_ending = False
+        self._child: subprocess.Popen[bytes] | None = None
+        self._to_guard = _Outlet(link.makefile("wb", 0))
+        self._to_client = _Outlet(open(1, "wb", 0, closefd=False))  # noqa: SIM115
+        self._last_from_server: float | None = None  # None while a line of the server's is being passed on
+        self._tell(Kind.HELLO, json.dumps(hello).encode())
+        self._listener = _in_thread(self._listen)
 
-    def saw(self, from_client: bool, line: bytes) -> None:
-        if sum(self._put) - self._taken > _MAX_BACKLOG:
-            self._dropped += 1
-            return
-        self._put[from_client] += len(line)
-        if from_client and not self._loaded.is_set() and b"tools/call" in line:
-            # A harness may kill its servers half a second after the last answer, which is less than loading takes.
-            self._answered.set()
-            self._loaded.wait(_LOADING_SECONDS)
-            self._loaded.set()
-        self._queue.put((from_client, line, time.time()))
+    def welcome(self) -> Welcome | None:
+        """Waits for the guard. None if it failed."""
+        self._may_load.set()
+        self._answered_hello.wait()
+        self._is_opening = False
+        return self._welcome
 
-    def passed_on(self) -> None:
-        self._answered.set()
+    def run(self, command: Sequence[str], env: Mapping[str, str]) -> int:
+        """Until the server ends. Returns its status, negative for a signal. Raises OSError if it cannot start."""
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, bufsize=0)
+        assert child.stdin and child.stdout
+        for name in _FORWARDED:
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), lambda number, _: child.send_signal(number))
+        self._child = child
+        self._to_server = _Outlet(child.stdin)
+        self._last_from_server = 0
+        self._stop_if_unguarded()
+        _in_thread(self._relay_client)
+        server_relay = _in_thread(self._relay_server, child.stdout)
+        status = child.wait()
+        # What the server wrote must all be delivered, but a process that it left behind may hold the pipe open.
+        ended_at = time.monotonic()
+        while server_relay.is_alive():
+            last = self._last_from_server
+            if last is not None and time.monotonic() - max(last, ended_at) > 1:
+                break
+            server_relay.join(0.05)
+        self._is_ending = True
+        self._may_load.set()
+        self._tell(Kind.SERVER_ENDED)
+        self._listener.join()
+        self._to_client.drain()
+        return status
 
-    def close(self) -> None:
-        self._answered.set()
-        self._queue.put(None)
-        self._thread.join()
-        if self._dropped:
-            print(f"gateway: {self._dropped} MCP messages were relayed but not recorded.", file=sys.stderr)
-
-    def _run(self, make: Callable[[], "Inspector"]) -> None:
-        self._answered.wait(1)  # loading competes for the interpreter, so the handshake goes first
-        try:
-            inspector = make()
-        except Exception as error:
-            print(f"gateway: MCP calls are relayed but not recorded: {error}", file=sys.stderr)
-            return
-        finally:
-            self._loaded.set()
-        while item := self._queue.get():
-            from_client, line, at = item
-            self._taken += len(line)
-            (inspector.from_client if from_client else inspector.from_server)(line, at)
-        inspector.close("the server ended before it answered")
-        inspector.server.store.close()
-
-
-def wrap(command: Sequence[str], env: Mapping[str, str], guard: Guard | None, watcher: Watcher | None) -> int:
-    """Relay until the server ends, and return its status; negative for a signal. Raises OSError if it cannot start."""
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, bufsize=0)
-    assert child.stdin and child.stdout
-    for name in _FORWARDED:
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda number, _: child.send_signal(number))
-    to_server, to_client = _Sink(child.stdin), _Sink(open(1, "wb", 0, closefd=False))  # noqa: SIM115
-    held: list[threading.Thread] = []
-
-    def take(step: "Step") -> None:
-        if step.forward is not None:
-            to_server.send(step.forward)
-        if step.reply is not None:
-            to_client.send(step.reply)
-
-    def inspector_for(from_client: bool, line: bytes) -> "Inspector | None":
-        """None if the line passes as it is. Raises EOFError if nothing may pass."""
-        if guard is None or guard.keeps(from_client, line):
-            return None
-        if inspector := guard.inspector():
-            return inspector
-        raise EOFError
-
-    def load(guard: Guard) -> None:
-        guard.answered.wait(1)  # loading competes for the interpreter, so the handshake goes first
-        if not guard.inspector():
-            child.kill()
-
-    def from_client() -> None:
+    def _relay_client(self) -> None:
         for line in _lines(0):
-            if watcher:
-                watcher.saw(True, line)
-            try:
-                inspector = inspector_for(True, line)
-            except EOFError:
-                break
-            if inspector is None:
-                to_server.send(line, exact=True)
-            elif wait := (step := inspector.from_client(line)).wait:
-                held.append(threading.Thread(target=lambda wait: take(wait()), args=[wait], daemon=True))
-                held[-1].start()
+            if self.guards and not (self._is_opening and _opens(line)):
+                self._have_inspected(Kind.FROM_CLIENT, line)
             else:
-                take(step)
-        for thread in held:
-            thread.join()
-        to_server.close()
+                self._copy_from_client(line)
+            self._to_server.drain()
+        if self.guards and not self._is_opening:
+            self._tell(Kind.CLIENT_ENDED)
+        else:
+            self._to_server.close()
 
-    def from_server(descriptor: int) -> None:
-        for line in _lines(descriptor):
-            if watcher:
-                watcher.saw(False, line)
-            try:
-                inspector = inspector_for(False, line)
-            except EOFError:
+    def _copy_from_client(self, line: bytes) -> None:
+        if not self._answered_hello.is_set() and b"tools/call" in line:
+            # A harness may kill its servers half a second after the last answer, which is less than loading takes.
+            self._may_load.set()
+            self._answered_hello.wait(_LOADING_SECONDS)
+            self._answered_hello.set()  # so that only the first call waits
+        self._copy(Kind.COPY_FROM_CLIENT, line)
+        self._to_server.send(line)
+
+    def _relay_server(self, output: IO[bytes]) -> None:
+        for line in _lines(output.fileno()):
+            self._last_from_server = None
+            if self.guards and not self._is_opening:
+                self._have_inspected(Kind.FROM_SERVER, line)
+            else:
+                self._copy(Kind.COPY_FROM_SERVER, line)
+                self._to_client.send(line)
+            is_read = self._to_client.drain()
+            self._may_load.set()
+            self._last_from_server = time.monotonic()
+            if not is_read:
                 break
-            edited = inspector.from_server(line) if inspector else line
-            if not to_client.send(edited, exact=edited is line):
-                break
-            if watcher:
-                watcher.passed_on()
-            if guard:
-                guard.answered.set()
-        assert child.stdout
-        child.stdout.close()
+        output.close()
 
-    if guard:
-        threading.Thread(target=load, args=[guard], daemon=True).start()
-    threading.Thread(target=from_client, daemon=True).start()
-    reader = threading.Thread(target=from_server, args=[child.stdout.fileno()], daemon=True)
-    reader.start()
-    status = child.wait()
-    if guard and guard.is_loading:  # the server's last message may be waiting for it
-        guard.inspector()
-        to_client.last = time.monotonic()
-    # A process that the server left behind may hold the pipe open, but what the server wrote must all be delivered.
-    while reader.is_alive() and (to_client.busy or time.monotonic() - to_client.last < 1):
-        reader.join(0.05)
-    reader.join(0.5)
-    return status
+    def _have_inspected(self, kind: Kind, line: bytes) -> None:
+        self._is_opening = False
+        self._may_load.set()
+        self._tell(kind, line)
+        self._to_guard.drain()
+
+    def _copy(self, kind: Kind, line: bytes) -> None:
+        if self._to_guard.backlog > _MAX_BACKLOG:
+            self.dropped_copies += 1
+        else:
+            self._tell(kind, line)
+
+    def _tell(self, kind: Kind, data: bytes = b"") -> None:
+        self._to_guard.send(HEADER.pack(kind, time.time(), len(data)) + data)
+
+    def _listen(self) -> None:
+        """It never waits for a pipe, so a server that is slow to read cannot hold up its own answers."""
+        with suppress(OSError), self._link.makefile("rb") as frames:
+            while len(header := frames.read(HEADER.size)) == HEADER.size:
+                kind, _, size = HEADER.unpack(header)
+                self._obey(kind, frames.read(size))
+        if not (self._is_ending and self._welcome):
+            self.failure = self.failure or "The gateway that inspects this server's messages has stopped."
+        self._answered_hello.set()
+        self._stop_if_unguarded()
+
+    def _obey(self, kind: int, data: bytes) -> None:
+        match kind:
+            case Kind.WELCOME:
+                welcome: Welcome = json.loads(data)
+                self.guards = self.guards or welcome["guards"]
+                self._welcome = welcome
+                self._answered_hello.set()
+            case Kind.REFUSED:
+                self.failure = data.decode()
+            case Kind.TO_SERVER:
+                self._to_server.send(data)
+            case Kind.TO_CLIENT:
+                self._to_client.send(data)
+            case Kind.END_SERVER_INPUT:
+                self._to_server.close()
+
+    def _stop_if_unguarded(self) -> None:
+        if self.guards and self.failure and self._child:
+            self._child.kill()
 
 
-class _Sink:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._lock = file, threading.Lock()
-        self.last = time.monotonic()
+class _Outlet:
+    """Writes to a file from a thread of its own, in order."""
+
+    def __init__(self, file: IO[bytes] | socket.SocketIO) -> None:
+        self._file = file
+        self._queue: queue.Queue[bytes | None] = queue.Queue()
+        self._queued = self._written = 0  # bytes
+        self._is_open = True
+        _in_thread(self._work)
 
     @property
-    def busy(self) -> bool:
-        return self._lock.locked()
+    def backlog(self) -> int:
+        return self._queued - self._written
 
-    def send(self, line: bytes, exact: bool = False) -> bool:
-        """False if the reader has gone."""
-        rest = memoryview(line if exact or line.endswith(b"\n") else line + b"\n")
-        with self._lock:
-            try:
-                while rest:
-                    written = self._file.write(rest)
-                    rest = rest[written or 0 :]
-                    if written is None:  # the other side made the pipe non-blocking
-                        time.sleep(0.001)
-            except (OSError, ValueError):
-                return False
-            self.last = time.monotonic()
-        return True
+    def send(self, data: bytes) -> None:
+        self._queued += len(data)
+        self._queue.put(data)
 
     def close(self) -> None:
-        with self._lock, suppress(OSError):
-            self._file.close()
+        self._queue.put(None)
+
+    def drain(self) -> bool:
+        """Wait until all is written. False if the reader has gone."""
+        self._queue.join()
+        return self._is_open
+
+    def _work(self) -> None:
+        while True:
+            data = self._queue.get()
+            try:
+                if data is None:
+                    self._file.close()
+                else:
+                    self._written += len(data)
+                    self._write(memoryview(data))
+            except (OSError, ValueError):
+                self._is_open = False
+            self._queue.task_done()
+
+    def _write(self, data: memoryview) -> None:
+        while data:
+            written = self._file.write(data)
+            if written is None:  # the other side made the pipe non-blocking
+                time.sleep(0.001)
+            data = data[written or 0 :]
+
+
+def _in_thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _opens(line: bytes) -> bool:
+    try:
+        return json.loads(line.decode())["method"] in _OPENING
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return False
 
 
 def _lines(descriptor: int) -> Iterator[bytes]:

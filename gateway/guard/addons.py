@@ -10,7 +10,7 @@ from typing import Any
 
 from gateway.base import paths
 from gateway.base.errors import UserError, suggestion
-from gateway.proxy.hooks import HOOKS, Addon
+from gateway.guard.hooks import HOOKS, Addon
 from gateway.record.faults import describe
 
 

@@ -50,10 +50,6 @@ class Pins:
             if name not in changed or changed[name]["pinned"] is not None
         ]
 
-    def is_changed(self, tool: str) -> bool:
-        with self._store.now() as db:
-            return pins.is_changed(db, self._server, redact_text(tool))
-
     def _observe(
         self, kind: str, values: Mapping[str, Json], hold: bool, complete: bool = False
     ) -> dict[str, pins.PinRow]:

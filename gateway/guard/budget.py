@@ -1,0 +1,83 @@
+"""Budgets: whether a session, or the day, may have another call."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import partial
+
+from gateway.base import units
+from gateway.guard.call import Call
+from gateway.harnesses.profile import Profile
+from gateway.policy import Policy
+from gateway.policy.format import Budget
+from gateway.record.exchange import Exchange, Stop
+from gateway.record.recorder import Recorder
+from gateway.store import spending
+from gateway.store.library import Database
+from gateway.store.spending import Spent
+
+_PATIENCE_SECONDS = 30
+
+
+class Budgets:
+    """A limit holds only if every call that has ended is counted, so this alone waits for the recorder."""
+
+    def __init__(
+        self, policy: Callable[[], Policy], recorder: Recorder, profiles: Mapping[str, Profile], dry_run: bool
+    ) -> None:
+        self._policy = policy
+        self._recorder = recorder
+        self._profiles = profiles
+        self._dry_run = dry_run
+
+    async def request(self, call: Call) -> None:
+        policy = self._policy()
+        exchange = call.exchange
+        is_free = exchange.target.endpoint and exchange.target.endpoint.operation == "count_tokens"
+        if not policy.has_budget or is_free:
+            return
+        try:
+            thread = self._recorder.sessions.thread_of(exchange)
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                problem = await self._recorder.query(partial(self._admit, exchange, thread.session, policy.budget))
+        except Exception as error:
+            raise Stop(503, f"the budget could not be checked ({type(error).__name__})") from None
+        if problem and self._dry_run:
+            exchange.notes.append(f"dry run: {problem}")
+        elif problem:
+            harness = thread.client.harness
+            call.refuse(problem, self._profiles[harness].stop_status if harness else 403)
+
+    def _admit(self, exchange: Exchange, session: str, limits: Budget, db: Database) -> str | None:
+        """Why the call may not go, if so. On the recorder's thread, so no two calls take the same last place."""
+        if lost := self._recorder.lost:
+            return f"the budget cannot be checked, since {units.plural(lost, 'record')} could not be stored"
+        under_way = self._recorder.under_way
+        spent = spending.in_session(db, session)
+        spent.calls += list(under_way.values()).count(session)
+        problem = _exceeded("session", spent, limits.session_usd, limits.session_tokens, limits.session_calls)
+        daily_limits = limits.day_usd, limits.day_tokens, limits.day_calls
+        if not problem and daily_limits != (None, None, None):
+            midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
+            spent = spending.since(db, midnight.timestamp())
+            spent.calls += len(under_way)
+            problem = _exceeded("day", spent, *daily_limits)
+        if not problem or self._dry_run:
+            under_way[exchange] = session
+        return problem
+
+
+def _exceeded(scope: str, spent: Spent, usd: float | None, tokens: int | None, calls: int | None) -> str | None:
+    used_up = "the policy's budget is used up ({} of {}_{} = {})"
+    if usd is not None and spent.usd >= usd:
+        return used_up.format(units.money(spent.usd), scope, "usd", usd)
+    if tokens is not None and spent.tokens >= tokens:
+        return used_up.format(units.tokens(spent.tokens), scope, "tokens", tokens)
+    if calls is not None and spent.calls >= calls:
+        return used_up.format(units.tokens(spent.calls), scope, "calls", calls)
+    if spent.unpriced_model and usd is not None and tokens is None and calls is None:
+        return (
+            f"the budget {scope}_usd cannot be kept, since {spent.unpriced_model} has no known price. "
+            f"Give it one with --prices, and add {scope}_tokens or {scope}_calls to cover the calls so far"
+        )
+    return None

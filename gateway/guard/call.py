@@ -1,0 +1,143 @@
+"""A model call on its way to the upstream, as hooks see and edit it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from multidict import CIMultiDict
+
+from gateway.record.exchange import Exchange, Stop
+from gateway.record.sessions import Sessions
+from gateway.wire import jsonio
+from gateway.wire.jsonio import Path
+from gateway.wire.view import Block, Endpoint, Request
+
+
+class Signs(NamedTuple):
+    """What a request's bytes show without being parsed."""
+
+    stand_in: bool = False  # it may hold the stand-in of a denied call
+    kept_history: bool = False  # the provider may keep history that it lacks
+    workspace: tuple[bytes, ...] = ()  # the passages that may state the workspace
+
+
+class Call:
+    """Untouched, it leaves as the bytes that came. It is parsed on first use, and encoded again only after an edit."""
+
+    def __init__(self, exchange: Exchange, headers: CIMultiDict[str], signs: Signs, sessions: Sessions) -> None:
+        self.protocol = exchange.protocol.name
+        self.label = exchange.target.label
+        self.upstream = exchange.upstream.name if exchange.upstream else ""
+        self.headers = headers
+        # The rest is the guard's, and no part of the addon interface.
+        self.exchange = exchange
+        self.signs = signs
+        self.refusal: Stop | None = None
+        self.edited_by: list[str] = []
+        self.restored: set[Path] = set()  # the blocks that were a stand-in, or its result
+        self._sessions = sessions
+        self._body: jsonio.Object | None = None
+        self._request: Request | None = None
+        self._is_dirty = False  # `_body` has edits that the exchange's bytes lack
+        self._is_lent = False  # an addon has had `_body`, and may have edited it without a word
+        self._is_final = False
+
+    @property
+    def body(self) -> jsonio.Object:
+        """The provider's own JSON. Call `changed()` after editing it."""
+        self._is_lent = True
+        return self._parsed_body()
+
+    @property
+    def request(self) -> Request:
+        """The neutral view, the same in every protocol."""
+        if self._request is None:
+            endpoint = self.exchange.target.endpoint or Endpoint()
+            self._request = self.exchange.protocol.read_request(self._parsed_body(), endpoint)
+        return self._request
+
+    @property
+    def session(self) -> str:
+        """The session's id, as in `gateway sessions`."""
+        if self.exchange.thread:
+            return self.exchange.thread.session
+        if self._is_dirty:  # a session is known by what its provider sees
+            self._request = None
+        editable = None if self._is_final else self.readable()
+        return self._sessions.thread_of(self.exchange, editable).session
+
+    def changed(self) -> None:
+        self._is_dirty = True
+        self._request = None
+
+    def refuse(self, message: str, status: int = 403) -> None:
+        """Answer with an error in the provider's shape; the upstream is not called."""
+        if not 400 <= status <= 599:
+            raise ValueError(f"a refusal needs a status from 400 to 599, not {status}")
+        self.refusal = Stop(status, str(message), blocked=True)
+
+    def cap_output(self, tokens: int) -> None:
+        request = self.request
+        if request.operation == "generate" and (request.max_output is None or request.max_output > tokens):
+            self.exchange.protocol.cap_output(request, tokens)
+            self.changed()
+
+    def drop_tools(self, unwanted: Callable[[Block], bool]) -> None:
+        tools = [block for block in self.request.blocks if block.kind in ("tool", "deferred_tool") and unwanted(block)]
+        if tools:
+            self.exchange.protocol.drop_tools(self.request, tools)
+            self.changed()
+
+    def disable_thinking(self) -> None:
+        if self.request.operation in ("generate", "warm_up"):
+            self.exchange.protocol.disable_thinking(self.request)
+            self.changed()
+
+    def readable(self) -> Request | None:
+        """The neutral view, or None for a body that has none. Nobody but `request` hooks may edit it."""
+        if self._is_final:
+            reading = self._sessions.read(self.exchange)
+            return reading.request if reading.is_readable else None
+        try:
+            return self.request
+        except (ValueError, RecursionError):
+            return None
+
+    def edited(self, author: str) -> None:
+        """For a built-in hook, whose edits wait to be encoded together. The view stays, since no block has moved."""
+        self._is_dirty = True
+        self.edited_by.append(author)
+
+    def commit(self, author: str | None = None) -> None:
+        """Encode the edits so far."""
+        if self._is_dirty:
+            self.exchange.request = jsonio.dumps(self._body)
+            self.edited_by += [author] if author else []
+            self._request = None
+        elif self._is_lent:
+            self._body = self._request = None
+        self._is_dirty = self._is_lent = False
+
+    def roll_back(self, headers: CIMultiDict[str]) -> None:
+        """Undo whatever a failed hook had begun."""
+        self._body = self._request = self.refusal = None
+        self._is_dirty = False
+        self.headers = headers
+
+    def finish(self) -> None:
+        """The request is now as it will leave. What was parsed of it is handed on, so that it is not read again."""
+        self.commit()
+        self.exchange.body = self._body
+        self.exchange.view = self._request
+        self._body = self._request = None
+        self._is_final = True
+
+    def _parsed_body(self) -> jsonio.Object:
+        if self._body is None:
+            data = self.exchange.request or b"{}"  # a fetched reply has no request
+            if jsonio.is_crowded(data):
+                raise ValueError(f"the request cannot be read: {jsonio.CROWDED}")
+            body = jsonio.loads(data)
+            if not isinstance(body, dict):
+                raise ValueError("the request body is not a JSON object")
+            self._body = body
+        return self._body

@@ -1,0 +1,1 @@
+"""The guard at an MCP door, whatever the transport."""

@@ -1,0 +1,116 @@
+"""Which history an MCP call is judged with. An MCP message does not say what conversation it comes from.
+
+If the model door has just passed the same call, it is that call's history, so both doors give one verdict. Otherwise
+it is all that the same client has read lately, at any door.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
+
+from gateway.guard.events import ToolUse
+from gateway.guard.histories import Histories
+from gateway.guard.history import Snapshot
+from gateway.policy import Policy
+from gateway.policy.verdict import Passage, Situation
+from gateway.store.mcp import arguments_hash
+from gateway.store.mcp_links import spelling
+from gateway.wire.view import ToolCall
+
+_LATELY = 3600  # seconds
+_MAX_CHARACTERS = 8 << 20  # of what came through MCP doors
+
+
+class Provenance(NamedTuple):
+    """What is known of where an MCP call comes from."""
+
+    read_history: Callable[[], Sequence[Passage]]
+    session: str | None = None
+    workspace: str | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _PassedCall:
+    tool: ToolCall
+    label: str | None
+    session: str | None
+    situation: Situation
+
+    def makes(self, mcp_call: ToolCall, policy: Policy) -> bool:
+        """Whether this is that MCP call under the harness's name for it, or a script that spells it out."""
+        candidates = [(self.tool.name, self.tool.arguments)]
+        if policy.toolbox.may_call(self.tool):
+            candidates += [(inner.tool, inner.arguments) for inner in policy.uses(self.tool, self.situation)]
+        return any(
+            spelling(name).endswith(spelling(mcp_call.name))
+            and arguments_hash(arguments) == arguments_hash(mcp_call.arguments)
+            for name, arguments in candidates
+        )
+
+
+class _Heard(NamedTuple):
+    passage: Passage
+    label: str | None
+    connection: object  # None for all requests that have no MCP session
+    at: float
+
+
+class McpHistory:
+    """For the event loop only. `histories` is None where no model call passes, as in a wrapper that runs alone."""
+
+    def __init__(self, histories: Histories | None = None, one_client: bool = False) -> None:
+        self._histories = histories
+        self._one_client = one_client  # whatever the labels, as under `gateway run`
+        self._passed: deque[_PassedCall] = deque(maxlen=64)
+        self._heard: deque[_Heard] = deque()
+        self._characters = 0
+
+    def keep_model_history(self) -> None:
+        """For a server whose own policy reads the history, though the gateway's may not."""
+        if self._histories:
+            self._histories.always_kept = True
+
+    def expect(self, use: ToolUse, history: Snapshot) -> None:
+        """The model door has passed this call, so it may soon come to an MCP door."""
+        situation = Situation(use.situation.place, history.read)
+        self._passed.append(_PassedCall(use.tool, use.label, use.session, situation))
+
+    def add(self, passage: Passage, label: str | None, connection: object) -> None:
+        """A passage has come through an MCP door."""
+        self._heard.append(_Heard(passage, label, connection, time.monotonic()))
+        self._characters += len(passage.text) + len(passage.arguments)
+        while self._characters > _MAX_CHARACTERS and len(self._heard) > 1:
+            oldest = self._heard.popleft().passage
+            self._characters -= len(oldest.text) + len(oldest.arguments)
+
+    def provenance(self, tool: ToolCall, label: str | None, connection: object, policy: Policy) -> Provenance:
+        for passed in reversed(self._passed):
+            may_be_theirs = None in (label, passed.label) or self._is_same_client(label, passed.label)
+            if may_be_theirs and passed.makes(tool, policy):
+                self._passed.remove(passed)
+                return Provenance(passed.situation.history, passed.session, passed.situation.place.workspace)
+        return Provenance(cache(partial(self._read_lately, label, connection, list(self._heard))))
+
+    def _read_lately(self, label: str | None, connection: object, heard: list[_Heard]) -> list[Passage]:
+        """Calls are counted by rules, so only those of the latest session and of this connection are given."""
+        since = time.monotonic() - _LATELY
+        sessions = self._histories.active_since(since) if self._histories else []
+        sessions = [session for session in sessions if self._is_same_client(label, session.label)]
+        passages = []
+        for session in sessions[:-1]:
+            passages += [passage for passage in session.history.passages if not passage.is_call]
+        if sessions:
+            passages += sessions[-1].history.snapshot(sessions[-1].thread).read()
+        for entry in heard:
+            is_same_connection = entry.connection is connection
+            is_lately = entry.at >= since and self._is_same_client(label, entry.label)
+            is_relevant = is_lately or (is_same_connection and connection is not None)
+            if is_relevant and (is_same_connection or not entry.passage.is_call):
+                passages.append(entry.passage)
+        return passages
+
+    def _is_same_client(self, label: str | None, other: str | None) -> bool:
+        return self._one_client or label == other

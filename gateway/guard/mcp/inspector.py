@@ -1,0 +1,269 @@
+"""One client's connection to an MCP server. A message that nothing edits leaves as the bytes that came."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from gateway.base.redact import logged_secrets
+from gateway.guard import origins, stand_ins
+from gateway.guard.events import ToolResult, ToolUse
+from gateway.guard.mcp import answers
+from gateway.guard.mcp.server import Server
+from gateway.guard.workspaces import situation_in
+from gateway.policy.verdict import Origin, Passage, Ruling, Verdict, undelivered
+from gateway.record.faults import describe
+from gateway.record.mcp_calls import McpExchange, mcp_call_row
+from gateway.store.mcp import add_call
+from gateway.wire import mcp
+from gateway.wire.jsonio import Json, Object, compact, dumps, loads, obj, objects, string
+from gateway.wire.view import ToolCall
+
+log = logging.getLogger(__name__)
+
+_MAX_WAITING = 10_000
+_KEPT_CREDENTIALS = 32
+_PARSED_INLINE = 100_000  # bytes; a larger message is parsed in a thread
+_PARSE_ERROR = -32700
+_INTERNAL_ERROR = -32603
+
+
+class Delivery(NamedTuple):
+    """What to do with a client's message."""
+
+    to_server: bytes | None = None
+    to_client: bytes | None = None  # in the server's place
+
+
+class Inspector:
+    """For the event loop only. Where a method takes `at`, that is when the message passed the door."""
+
+    def __init__(self, server: Server, label: str | None, has_session: bool = False) -> None:
+        self.server = server
+        self.has_session = has_session  # it outlives one request
+        self._guard = server.guard
+        self._label = label
+        self._token = object()
+        self._credentials: list[str] = []
+        self._waiting: dict[str, McpExchange] = {}  # by the request's id
+        self._tasks: dict[str, McpExchange] = {}  # tool calls that were answered with a task, by the task's id
+
+    @property
+    def _connection(self) -> object:
+        return self._token if self.has_session else None
+
+    def mask(self, credentials: Iterable[str]) -> None:
+        """Tokens are renewed in mid-session, and a late result may repeat an earlier one."""
+        self._credentials = list(dict.fromkeys([*credentials, *self._credentials]))[:_KEPT_CREDENTIALS]
+        if log.isEnabledFor(logging.DEBUG):
+            logged_secrets.update(self._credentials)
+
+    async def from_client(self, data: bytes, at: float, on_hold: Callable[[], None] = lambda: None) -> Delivery:
+        """`on_hold` is called if the answer has to wait for a person."""
+        try:
+            document = await _parse(data)
+        except ValueError:
+            if data.strip() and self.server.is_guarded:
+                problem = "gateway: not JSON, so it cannot be judged"
+                return Delivery(to_client=dumps(mcp.protocol_error(None, _PARSE_ERROR, problem)))
+            return Delivery(data)
+        messages = _batch(document)
+        exchanges = [self._open(message, at) for message in messages]
+        await self._judge_all([exchange for exchange in exchanges if exchange and _is_tool_call(exchange)], on_hold)
+
+        passed = []
+        refusals = []
+        for message, exchange in zip(messages, exchanges, strict=True):
+            if not (exchange and exchange.ruling and exchange.ruling.blocks):
+                passed.append(message)
+                continue
+            self._fail(exchange, "cancelled" if exchange.is_cancelled else "denied")
+            if exchange.request.id is not None:
+                refusals.append(mcp.tool_error(exchange.request, stand_ins.refusal(exchange.ruling.verdict)))
+        if len(passed) == len(messages):
+            return Delivery(data)
+        to_server = dumps(passed) if passed else None
+        if not refusals:
+            return Delivery(to_server)
+        return Delivery(to_server, dumps(refusals if isinstance(document, list) else refusals[0]))
+
+    async def from_server(self, data: bytes, at: float) -> bytes:
+        if not (self._waiting or self.server.limits_answers):
+            return data
+        try:
+            document = await _parse(data)
+        except ValueError:
+            return data
+        edited = [await self._answered(message, at) for message in _batch(document)]
+        return dumps(document) if any(edited) else data
+
+    async def unanswered(self, data: bytes, why: str) -> None:
+        """The client's message did not reach the server, or the server refused it whole."""
+        try:
+            messages = _batch(await _parse(data))
+        except ValueError:
+            return
+        for request in filter(None, map(mcp.request, messages)):
+            if exchange := self._waiting.get(mcp.key(request.id)):
+                self._fail(exchange, why)
+
+    def close(self, why: str) -> None:
+        for exchange in [*self._waiting.values(), *self._tasks.values()]:
+            self._fail(exchange, "cancelled" if exchange.is_cancelled else why)
+        self._tasks.clear()
+
+    def _open(self, message: Json, at: float) -> McpExchange | None:
+        request = mcp.request(message)
+        if request is None:
+            return None
+        if cancelled := self._waiting.get(mcp.cancels(request) or ""):
+            cancelled.is_cancelled = True  # its answer may still come, and must still be inspected
+        exchange = McpExchange(request, self.server.name, self._label, at)
+        if request.id is not None:
+            self._waiting[mcp.key(request.id)] = exchange
+            if len(self._waiting) > _MAX_WAITING:
+                self._fail(next(iter(self._waiting.values())), "no answer")
+        return exchange
+
+    async def _judge_all(self, exchanges: list[McpExchange], on_hold: Callable[[], None]) -> None:
+        try:
+            for exchange in exchanges:
+                await self._judge(exchange, on_hold)
+        except asyncio.CancelledError:
+            for exchange in exchanges:
+                exchange.ruling = undelivered(exchange.ruling and exchange.ruling.verdict.rule)
+                self._fail(exchange, "cancelled")
+            raise
+
+    async def _judge(self, exchange: McpExchange, on_hold: Callable[[], None]) -> None:
+        def hold(verdict: Verdict) -> None:
+            exchange.ruling = Ruling(verdict)  # in case the client leaves meanwhile
+            on_hold()
+
+        guard = self._guard
+        use = self._tool_use(exchange)
+        has_rules = guard.judge.has_a_say(use.policy, "mcp")
+        if not (has_rules or self.server.rules.edits):
+            return
+        ruling = await guard.judge.rule(use, guard.config.dry_run, hold)
+        if exchange.is_cancelled and not guard.config.dry_run:
+            ruling = undelivered(ruling.verdict.rule)
+        exchange.ruling = ruling if has_rules or ruling.verdict.rule else None
+        if ruling.verdict.level != "allow":
+            verdict = ruling.verdict
+            log.warning("%s: %s of %s (rule %s)", verdict.level, use.name, self.server.name, verdict.rule)
+        if exchange.session is None:  # or the model's own history has this call
+            self._remember(origins.call_passage(use.tool))
+
+    def _tool_use(self, exchange: McpExchange) -> ToolUse:
+        guard = self._guard
+        name = self.server.name
+        policy = guard.policy()
+        tool = ToolCall("", exchange.request.tool, exchange.request.arguments, f"mcp__{name}")
+        provenance = guard.history.provenance(tool, self._label, self._connection, policy)
+        exchange.session = provenance.session
+        workspace = str(guard.config.workspace or provenance.workspace or self.server.workspace)
+        situation = situation_in(workspace, guard.config, provenance.read_history, name)
+        return ToolUse(tool, self._label, policy, situation, lambda: provenance.session, lambda: self._credentials)
+
+    async def _answered(self, message: Json, at: float) -> bool:
+        """Returns whether the message was edited."""
+        key = mcp.answers(message)
+        if key is None:
+            return False
+        if exchange := self._waiting.pop(key, None):
+            return await self._inspect_awaited(exchange, message, at)
+        # It was resent, or came on another stream. The limits hold for it too, but it is not recorded again.
+        request = mcp.presumed(message) if self.server.limits_answers else None
+        return request is not None and await self._edit(
+            McpExchange(request, self.server.name, self._label, at), message
+        )
+
+    async def _inspect_awaited(self, exchange: McpExchange, answer: Object, at: float) -> bool:
+        exchange = self._tasks.pop(exchange.request.task or "", exchange)
+        result = obj(answer.get("result"))
+        if not _is_tool_call(exchange):
+            edited = await self._edit(exchange, answer)
+            self._remember_other_answer(exchange, obj(answer.get("result")))
+            return edited
+        if task := mcp.started_task(result):
+            self._tasks[task] = exchange
+            return False
+        if mcp.needs_input(result):  # the retry is the call; this round is not counted twice
+            return False
+        try:
+            edited = await self._edit(exchange, answer)
+        finally:
+            exchange.answer = answer
+            self._record(exchange, at)
+        await self._show_result(exchange, answer)
+        return edited
+
+    async def _edit(self, exchange: McpExchange, answer: Object) -> bool:
+        result = obj(answer.get("result"))
+        if not result:
+            return False
+        try:
+            return await asyncio.to_thread(answers.edit, self.server, exchange, result)
+        except Exception as error:
+            self._guard.faults.report(
+                "mcp", f"An answer of {self.server.name} could not be inspected: {describe(error)}"
+            )
+            if not self.server.limits_answers:
+                return False
+            problem = f"gateway: the policy could not be applied: {describe(error)}"
+            failure = mcp.protocol_error(answer.get("id"), _INTERNAL_ERROR, problem)
+            answer.clear()
+            answer.update(failure)
+            return True
+
+    async def _show_result(self, exchange: McpExchange, answer: Object) -> None:
+        """To the history, and to addons."""
+        request = exchange.request
+        text = mcp.failure(answer) or mcp.result_text(obj(answer.get("result")))
+        self._remember(Passage(Origin.TOOL, text, request.tool, arguments=compact(request.arguments)))
+        result = ToolResult("mcp", request.tool, "", text, self.server.name, self._label, exchange.session)
+        await self._guard.judge.hooks.tool_result(result)
+
+    def _remember_other_answer(self, exchange: McpExchange, result: Object) -> None:
+        if exchange.request.method == mcp.READ_RESOURCE:
+            self._remember(Passage(Origin.TOOL, mcp.result_text(result), arguments=compact(exchange.request.params)))
+        if instructions := string(result.get("instructions")):
+            self._remember(Passage(Origin.TOOL_DESCRIPTION, instructions))
+        for _, tool in objects(result.get("tools")):
+            self._remember(Passage(Origin.TOOL_DESCRIPTION, compact(tool), string(tool.get("name"))))
+
+    def _remember(self, passage: Passage) -> None:
+        if self._guard.policy().needs_history or self._guard.judge.hooks.has_addon_for("tool_use"):
+            self._guard.history.add(passage, self._label, self._connection)
+
+    def _fail(self, exchange: McpExchange, why: str) -> None:
+        key = mcp.key(exchange.request.id)
+        if self._waiting.get(key) is exchange:
+            del self._waiting[key]
+        if _is_tool_call(exchange) and not exchange.ended_at:
+            exchange.error = why
+            self._record(exchange, time.time())
+
+    def _record(self, exchange: McpExchange, at: float) -> None:
+        exchange.ended_at = at
+        guard = self._guard
+        credentials = self._credentials
+        guard.store.later(
+            lambda db: add_call(db, mcp_call_row(exchange, guard.config, guard.counter, credentials), credentials)
+        )
+
+
+def _is_tool_call(exchange: McpExchange) -> bool:
+    return exchange.request.method == mcp.CALL_TOOL
+
+
+def _batch(document: Json) -> list[Json]:
+    return document if isinstance(document, list) else [document]
+
+
+async def _parse(data: bytes) -> Json:
+    if len(data) > _PARSED_INLINE:
+        return await asyncio.to_thread(loads, data)
+    return loads(data)

@@ -1,0 +1,58 @@
+"""Who wrote each part of a request. A role does not say: a sub-agent's task and a summary travel as the user's text."""
+
+from collections.abc import Callable, Iterator
+
+from gateway.guard.stand_ins import same_id
+from gateway.meter import counting
+from gateway.meter.dialect import Dialect
+from gateway.policy.verdict import Origin, Passage
+from gateway.store.edits import REFUSAL
+from gateway.wire import results
+from gateway.wire.jsonio import compact, dig
+from gateway.wire.view import Block, ToolCall
+
+type RefusedIds = Callable[[str], list[str]]  # a text -> the ids of the calls that the gateway refused with it
+
+# By the kind of span that a profile finds in a text. Its other kinds are the harness's own.
+_SPAN_ORIGINS = {"model": Origin.MODEL, "server": Origin.TOOL_DESCRIPTION}
+
+
+def prompter(thread_kind: str) -> Origin:
+    """Who writes a thread's user messages. Only the main thread has a person at the other end."""
+    return Origin.OWNER if thread_kind == "main" else Origin.MODEL
+
+
+def passages(block: Block, dialect: Dialect, prompted_by: Origin, refused_ids: RefusedIds) -> Iterator[Passage]:
+    if block.call:
+        yield call_passage(block.call)
+    elif block.kind in ("tool", "deferred_tool"):
+        yield Passage(Origin.TOOL_DESCRIPTION, block.text, block.label)
+    elif block.kind == "assistant":
+        yield Passage(Origin.MODEL, block.text)
+    elif block.kind == "tool_result":
+        yield from _result_passages(block, refused_ids)
+    elif block.kind in ("system", "user"):
+        for (part, span_kind, _), text in counting.split(block, dialect, dialect.model_text):
+            yield Passage(prompted_by if part == "user" else _SPAN_ORIGINS.get(span_kind, Origin.HARNESS), text)
+
+
+def call_passage(call: ToolCall) -> Passage:
+    text = call.arguments if isinstance(call.arguments, str) else compact(call.arguments)
+    return Passage(Origin.MODEL, text, call.name, call.id, is_call=True)
+
+
+def _result_passages(block: Block, refused_ids: RefusedIds) -> Iterator[Passage]:
+    """Any tool can print a refusal's words, so a text is one only if it is stored, whole, under this call's id."""
+
+    def is_refusal(text: str) -> bool:
+        return text.startswith(REFUSAL) and any(same_id(id_, block.call_id) for id_ in refused_ids(text))
+
+    whole_text = block.text
+    strings = []
+    if REFUSAL in whole_text:
+        strings = [dig(block.value, *path) for path in results.strings(block.value)]
+    if not any(map(is_refusal, strings)):
+        yield Passage(Origin.TOOL, whole_text, block.label, block.call_id)
+        return
+    for text in filter(None, strings):
+        yield Passage(Origin.GATEWAY if is_refusal(text) else Origin.TOOL, text, block.label, block.call_id)

@@ -1,0 +1,47 @@
+"""Reading a session's history back from the store."""
+
+from collections.abc import Mapping
+
+from gateway import wire
+from gateway.guard.history import History
+from gateway.harnesses.profile import Profile
+from gateway.harnesses.recognise import profile_of
+from gateway.record.requests import Reading, fingerprint
+from gateway.store import contents, queries
+from gateway.store.library import Database
+from gateway.store.rows import CallRecord
+from gateway.wire.view import Endpoint, Request
+
+
+def add_call(history: History, db: Database, profiles: Mapping[str, Profile], call: CallRecord) -> None:
+    """Add a recorded request and its reply. One that was stored without its text leaves a gap."""
+    request = request_of(db, call)
+    if request is None:
+        history.mark_gap(call["thread"])
+        return
+    profile = profile_of(profiles, call["harness"])
+    fingerprints = [fingerprint(block, "", profile.prompt) for block in request.blocks]
+    history.add_request(Reading(request, call["harness"], profile, fingerprints), call["thread"], call["kind"])
+    body = contents.reply_of(db, call["id"])
+    if body is not None:
+        history.add_reply(wire.PROTOCOLS[call["protocol"]].read_reply(body), call["thread"])
+
+
+def add_chain(history: History, db: Database, profiles: Mapping[str, Profile], reply_id: str) -> None:
+    """Add the calls that led to a reply whose history the provider keeps, as far back as they are missing."""
+    chain: list[CallRecord] = []
+    wanted: str | None = reply_id
+    while wanted and not history.reaches(wanted):
+        replied = queries.call_with_reply(db, wanted, before=chain[-1]["id"] if chain else None)
+        if replied is None:
+            break
+        chain.append(queries.call(db, str(replied["id"])))
+        request = request_of(db, chain[-1])
+        wanted = request.previous_id if request else None
+    for call in reversed(chain):
+        add_call(history, db, profiles, call)
+
+
+def request_of(db: Database, call: CallRecord) -> Request | None:
+    body = contents.request_of(db, call["id"])
+    return None if body is None else wire.PROTOCOLS[call["protocol"]].read_request(body, Endpoint())

@@ -1,0 +1,116 @@
+"""The judge at work on one model reply: a ruling for each call that the gate holds, and a stand-in for each denial."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gateway.guard import stand_ins
+from gateway.guard.call import Call
+from gateway.guard.events import ToolUse
+from gateway.guard.history import Snapshot
+from gateway.guard.workspaces import situation_in
+from gateway.policy import Policy
+from gateway.policy.verdict import Ruling, Situation, Verdict, undelivered
+from gateway.record.exchange import Exchange, JudgedCall, Stop
+from gateway.store.edits import Blocked
+from gateway.wire.gate import Gate
+from gateway.wire.holding import PendingCall, Unjudgeable
+from gateway.wire.view import ToolCall
+
+if TYPE_CHECKING:
+    from gateway.guard.service import Guard
+
+
+class Screen:
+    """A door makes a gate with `wanted`, awaits `judge` whenever it holds something, and ends with `conclude`."""
+
+    def __init__(self, guard: "Guard", policy: Policy, exchange: Exchange, make_call: Callable[[], Call]) -> None:
+        self.exchange = exchange
+        self.dry_run = guard.config.dry_run
+        self._guard = guard
+        self._policy = policy
+        self._make_call = make_call
+        self._rulings: dict[PendingCall, Ruling] = {}
+
+    @property
+    def has_denied(self) -> bool:
+        return any(ruling.blocks for ruling in self._rulings.values())
+
+    def prepare(self) -> None:
+        """Do, while the upstream is at work, what a verdict would otherwise wait for."""
+        with suppress(Exception):  # it fails again when it is needed, and the call is then denied
+            _ = self._situation
+            if self.exchange.keeps_history:
+                _ = self._history
+
+    def wanted(self, tool: ToolCall) -> bool:
+        return self._guard.judge.could_stop(self._policy, tool)
+
+    async def judge(self, gate: Gate) -> None:
+        """Raises Unjudgeable if a denial cannot be carried out."""
+        for pending in gate.unjudged():
+            await self._decide(pending)
+            pending.judged = True
+
+    def withheld(self, error: Exception) -> Stop:
+        return Stop(502, f"the reply was withheld, since the policy could not be applied to it: {error}", blocked=True)
+
+    def conclude(self, gate: Gate) -> None:
+        """Hand each call, with what became of it, to the record."""
+        calls = [JudgedCall(pending.call, self._fate(pending)) for pending in gate.calls()]
+        if calls or not self.dry_run:
+            self.exchange.tool_calls = calls
+
+    def _fate(self, pending: PendingCall) -> Ruling | None:
+        ruling = self._rulings.get(pending) if pending.is_held else Ruling(Verdict())
+        if self.dry_run or (ruling and (pending.released or pending.stand_in)):
+            return ruling
+        return undelivered(ruling.verdict.rule if ruling else None)
+
+    async def _decide(self, pending: PendingCall) -> None:
+        def on_hold(verdict: Verdict) -> None:
+            self._rulings[pending] = Ruling(verdict)  # in case the client leaves meanwhile
+
+        use = ToolUse(
+            pending.call,
+            self._call.label,
+            self._policy,
+            self._situation,
+            find_session=lambda: self._call.session,
+            credentials=self.exchange.credentials,
+            call=self._call,
+        )
+        ruling = await self._guard.judge.rule(use, self.dry_run, on_hold)
+        self._rulings[pending] = ruling
+        if ruling.blocks:
+            await self._replace(pending, ruling.verdict)
+        elif self.exchange.keeps_history:
+            self._guard.mcp_history.expect(use, self._history)
+
+    async def _replace(self, pending: PendingCall, verdict: Verdict) -> None:
+        """The original is stored before its stand-in leaves, or the provider could never be given it back."""
+        token = stand_ins.new_token()
+        blocked = Blocked(pending.call.id, pending.item, stand_ins.refusal(verdict))
+        try:
+            save = self._guard.edits.save_block
+            await asyncio.to_thread(save, token, blocked, self._call.session, self.exchange.credentials())
+        except Exception as error:
+            raise Unjudgeable(f"a denied call could not be stored ({error})") from None
+        request = self._call.readable()
+        scripts = self._guard.script_shells
+        pending.stand_in = stand_ins.stand_in(pending, verdict, token, request, self.exchange.protocol, scripts)
+
+    @cached_property
+    def _call(self) -> Call:
+        return self._make_call()
+
+    @cached_property
+    def _situation(self) -> Situation:
+        workspace = self._guard.workspaces.of(self._call)
+        return situation_in(workspace, self._guard.config, lambda: self._history.read())
+
+    @cached_property
+    def _history(self) -> Snapshot:
+        return self._guard.histories.at(self.exchange)

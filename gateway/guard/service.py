@@ -1,0 +1,162 @@
+"""The guard as the doors for model calls see it: one object that edits a request and screens its reply."""
+
+import logging
+import sqlite3
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from multidict import CIMultiDict
+
+from gateway import wire
+from gateway.base.finder import Finder
+from gateway.config.options import Config
+from gateway.guard import stand_ins
+from gateway.guard.budget import Budgets
+from gateway.guard.call import Call, Signs
+from gateway.guard.events import ToolResult
+from gateway.guard.histories import Histories
+from gateway.guard.hooks import Addon, Hooks, built_in
+from gateway.guard.inject import Inject
+from gateway.guard.judge import Judge
+from gateway.guard.mcp.history import McpHistory
+from gateway.guard.mcp.server import McpGuard
+from gateway.guard.restore import Restore
+from gateway.guard.screen import Screen
+from gateway.guard.workspaces import Workspaces
+from gateway.harnesses.profile import Profile, script_shells
+from gateway.policy import Policy
+from gateway.record.exchange import Exchange, Stop
+from gateway.record.faults import Faults
+from gateway.record.recorder import Recorder
+from gateway.store import injections
+from gateway.store.edits import Edits
+from gateway.store.mcp import SideStore
+from gateway.wire import results
+from gateway.wire.jsonio import CROWDED, is_crowded
+
+log = logging.getLogger(__name__)
+
+_WORKSPACE_PASSAGE = 300  # bytes
+
+
+class Guard:
+    def __init__(
+        self,
+        config: Config,
+        policy: Callable[[], Policy],
+        profiles: Mapping[str, Profile],
+        addons: Sequence[Addon],
+        recorder: Recorder,
+        faults: Faults,
+    ) -> None:
+        self.config = config
+        self.policy = policy
+        self.script_shells = script_shells(profiles)
+        self._sessions = recorder.sessions
+        self._store = SideStore(config.home)
+        self.edits = Edits(config.home, config.bodies)
+        self.judge = Judge(addons, self._store, config.attended, faults)
+        self.workspaces = Workspaces(config, profiles, self._sessions)
+        self.histories = Histories(self._sessions, self.edits.reader, profiles)
+        self.mcp_history = McpHistory(self.histories, one_client=config.run is not None)
+        self.mcp = McpGuard(config, policy, self.judge, self.mcp_history, self._store, recorder.counter, faults)
+        self._restore = Restore(self.edits)
+        self._inject = Inject(config, policy, self.edits, self.workspaces, recorder)
+        # Addons see the history that the provider will. A budget comes last, to count only calls that would go.
+        self._editors = Hooks([built_in(self._restore), built_in(self._inject), *addons], faults)
+        self._limits = Hooks([built_in(Budgets(policy, recorder, profiles, config.dry_run))], faults)
+        self._finders = {
+            name: Finder([stand_ins.MARKER.encode(), *protocol.holding.held_history, *self.workspaces.signs])
+            for name, protocol in wire.PROTOCOLS.items()
+        }
+
+    def close(self) -> None:
+        self._store.close()
+        with self._sessions.lock:
+            self._sessions.witness = None  # the recorder may still be at work
+        self.edits.close()
+
+    def enforces(self) -> bool:
+        """Whether a tool call in a model's reply could be stopped."""
+        return not self.config.dry_run and self.judge.has_a_say(self.policy(), "model")
+
+    async def request(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call:
+        """Run a model call's hooks. Afterwards `exchange.request` is what must leave. Raises Stop."""
+        call = self._new_call(exchange, headers)
+        if exchange.request is not None:
+            self._refuse_if_too_large_to_read(call, exchange.request)
+            await self._editors.request(call)
+        call.finish()
+        if call.edited_by:
+            exchange.notes.append("edited by " + ", ".join(call.edited_by))
+            log.debug("The request was edited by %s.", ", ".join(call.edited_by))
+        if not call.refusal:
+            await self._limits.request(call)
+        if call.refusal:
+            raise call.refusal
+        if self._editors.has_addon_for("tool_result"):
+            await self._show_new_results(call)
+        return call
+
+    def added_input(self, running: Exchange, message: bytes) -> bytes:
+        """What must leave for a message that adds input, such as tool results, to a call under way. Raises Stop."""
+        addition = replace(running, request=message, notes=[])
+        call = self._new_call(addition, CIMultiDict())
+        call.signs = call.signs._replace(kept_history=True)
+        self._restore.request(call)
+        call.commit()
+        if running.keeps_history and (request := call.readable()):
+            self.histories.add_input(running, request)
+        return addition.request or message
+
+    def screen(self, exchange: Exchange, call: Call | None) -> Screen | None:
+        """What judges the tool calls in this exchange's reply, if anything does. `call` is from `request`."""
+        policy = self.policy()
+        if not self.judge.has_a_say(policy, "model"):
+            return None
+
+        def make_call() -> Call:
+            if call:
+                return call
+            unhooked = self._new_call(exchange, CIMultiDict(exchange.headers))
+            unhooked.finish()
+            return unhooked
+
+        return Screen(self, policy, exchange, make_call)
+
+    def live_canaries(self) -> list[str]:
+        try:
+            return injections.live_canaries(self.edits.reader, self.config.run)
+        except sqlite3.Error:
+            return []
+
+    def _new_call(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call:
+        addon_may_ask = self._editors.has_addon_for("tool_use")
+        exchange.keeps_history = self.policy().needs_history or self.histories.always_kept or addon_may_ask
+        return Call(exchange, headers, self._signs(exchange.request or b"", exchange.protocol), self._sessions)
+
+    def _signs(self, body: bytes, protocol: wire.Protocol) -> Signs:
+        marker_at, *places = self._finders[protocol.name].find(body)
+        split = len(protocol.holding.held_history)
+        return Signs(
+            stand_in=marker_at >= 0,
+            kept_history=any(at >= 0 for at in places[:split]),
+            workspace=tuple(body[at : at + _WORKSPACE_PASSAGE] for at in places[split:] if at >= 0),
+        )
+
+    def _refuse_if_too_large_to_read(self, call: Call, body: bytes) -> None:
+        if self.config.dry_run or not is_crowded(body):
+            return
+        if call.signs.stand_in or self.policy().needs_history or self._inject.concerns(call):
+            raise Stop(413, f"the guard has to read this request, and cannot: {CROWDED}", blocked=True)
+
+    async def _show_new_results(self, call: Call) -> None:
+        reading = self._sessions.read(call.exchange)
+        unseen = results.unseen_results(reading.request.blocks)
+        for _, blocks in results.exchanges(reading.request.blocks):
+            if blocks and blocks[0].path in unseen:
+                first = blocks[0]
+                text = "\n".join(block.text for block in blocks if block.kind == "tool_result")
+                server = reading.profile.prompt.server_of(first.label, first.namespace) or None
+                result = ToolResult("model", first.label, first.call_id, text, server, call.label, call.session)
+                await self._editors.tool_result(result)

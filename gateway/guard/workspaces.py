@@ -1,0 +1,84 @@
+"""Where a call is made: the folder that its agent works in, and the rest that rules may ask about."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from gateway.base.recent import Recent
+from gateway.config.options import Config
+from gateway.guard.call import Call
+from gateway.harnesses.profile import Profile
+from gateway.policy.actions import Place
+from gateway.policy.verdict import Passage, Situation
+from gateway.record.sessions import Sessions
+from gateway.wire.view import Block
+
+_LITERAL_START = re.compile(r"(?<!\\)[\w<][\w <>:'-]{4,}(?![?*])")
+
+
+def situation_in(
+    workspace: str, config: Config, history: Callable[[], Sequence[Passage]] = tuple, server: str | None = None
+) -> Situation:
+    place = Place(workspace, config.agent_home, workspace)
+    return Situation(place, history, server, str(config.home), config.own_ports or [config.port])
+
+
+def default_workspace(config: Config) -> str:
+    """For an agent that does not state one. All of the home folder is never taken as the agent's own."""
+    if config.workspace:
+        return str(config.workspace)
+    here = Path.cwd()
+    return "/workspace" if Path(config.agent_home).is_relative_to(here) else str(here)
+
+
+def stated_workspace(blocks: Iterable[Block], patterns: Sequence[re.Pattern[str]]) -> str | None:
+    """From the harness's opening text, never from a tool result."""
+    for block in blocks:
+        if block.kind in ("assistant", "tool_call", "tool_result"):
+            break
+        for pattern in patterns if block.kind in ("system", "user") else ():
+            match = pattern.search(block.text)
+            if match and match["path"].startswith("/"):
+                return os.path.normpath(match["path"].strip())
+    return None
+
+
+class Workspaces:
+    """A conversation states its workspace in the same words throughout, so few requests are parsed for it."""
+
+    def __init__(self, config: Config, profiles: Mapping[str, Profile], sessions: Sessions) -> None:
+        self._config = config
+        self._sessions = sessions
+        self._default = default_workspace(config)
+        self._patterns = list(dict.fromkeys(pattern for profile in profiles.values() for pattern in profile.workspace))
+        starts = (_LITERAL_START.search(pattern.pattern) for pattern in self._patterns)
+        self.signs = list(dict.fromkeys(start[0].encode() for start in starts if start))  # to find without parsing
+        self._by_signs: Recent[tuple[bytes, ...], str] = Recent(256)
+
+    def of(self, call: Call) -> str:
+        if not self._config.workspace:
+            call.exchange.workspace = call.exchange.workspace or self._stated(call) or self._inherited(call)
+        return call.exchange.workspace or self._default
+
+    def _stated(self, call: Call) -> str | None:
+        signs = call.signs.workspace
+        if not signs:
+            return None
+        workspace = self._by_signs.get(signs)
+        if workspace is None:
+            request = call.readable()
+            if request is None:
+                return None
+            workspace = stated_workspace(request.blocks, self._patterns) or ""
+            if not call.signs.kept_history:
+                self._by_signs.put(signs, workspace)
+        return workspace
+
+    def _inherited(self, call: Call) -> str | None:
+        """From the call whose reply this one continues or fetches."""
+        reply_id = call.exchange.fetched_id
+        if call.signs.kept_history and (request := call.readable()):
+            reply_id = request.previous_id
+        antecedent = self._sessions.antecedent(reply_id)
+        return antecedent.workspace if antecedent else None
