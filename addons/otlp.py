@@ -4,6 +4,7 @@ from typing import Any
 
 from gateway.addon import UserError
 from gateway.analysis.export_otlp import Live
+from gateway.store.rows import CallRecord
 
 
 class Otlp:
@@ -13,7 +14,7 @@ class Otlp:
             raise UserError(f"unknown option {next(iter(options))!r}; the only one is 'endpoint'")
         self._live = Live(None if endpoint is None else str(endpoint))
 
-    def recorded(self, record: dict[str, Any]) -> None:
+    def recorded(self, record: CallRecord) -> None:
         self._live.add(record)
 
     def close(self) -> None:

@@ -13,6 +13,7 @@ from gateway.meter.parts import PARTS
 from gateway.store import contents
 from gateway.store.database import Row
 from gateway.store.library import Database
+from gateway.store.rows import CallRecord
 from gateway.wire.jsonio import Json, compact, dumps
 
 CSV_COLUMNS = (
@@ -30,7 +31,7 @@ _TERMINAL_CONTROLS = re.compile(rb"\xc2[\x80-\x9f]|\x7f|\xe2\x80[\xa8-\xae]|\xe2
 
 
 def _json(value: Json) -> bytes:
-    return _TERMINAL_CONTROLS.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), dumps(value))
+    return _TERMINAL_CONTROLS.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), dumps(value))
 
 
 def as_jsonl(lines: Iterable[Row]) -> Iterator[bytes]:
@@ -44,12 +45,13 @@ def as_array(lines: Iterable[Row]) -> Iterator[bytes]:
     yield b"\n]\n"
 
 
-def as_csv(calls: Iterable[Row]) -> Iterator[bytes]:
+def as_csv(calls: Iterable[CallRecord]) -> Iterator[bytes]:
     yield _csv_line(CSV_COLUMNS)
     for call in calls:
-        flat = call | {f"part_{part}": tokens for part, tokens in (call["parts"] or {}).items()}
+        flat: Row = dict(call)
+        flat |= {f"part_{part}": tokens for part, tokens in (call["parts"] or {}).items()}
         flat |= {f"cache_break_{key}": value for key, value in (call["cache_break"] or {}).items()}
-        flat["tool_calls"] = " ".join(one["name"] for one in call["tool_calls"])
+        flat["tool_calls"] = " ".join(tool["name"] for tool in call["tool_calls"])
         yield _csv_line(flat.get(column) for column in CSV_COLUMNS)
 
 
@@ -61,14 +63,14 @@ def _csv_line(values: Iterable[Json]) -> bytes:
     return text.getvalue().encode()
 
 
-def as_har(db: Database, calls: Iterable[Row], bodies: bool) -> Iterator[bytes]:
+def as_har(db: Database, calls: Iterable[CallRecord], bodies: bool) -> Iterator[bytes]:
     creator = dumps({"name": "gateway", "version": version("harness-proxy")})
     yield b'{"log":{"version":"1.2","creator":' + creator + b',"entries":'
     yield from as_array(_har_entry(db, call, bodies) for call in calls)
     yield b"}}\n"
 
 
-def _har_entry(db: Database, call: Row, bodies: bool) -> Row:
+def _har_entry(db: Database, call: CallRecord, bodies: bool) -> Row:
     total = call["duration_ms"] or 0
     wait = total if call["ttfb_ms"] is None else min(call["ttfb_ms"], total)
     url = call["url"] or "/"

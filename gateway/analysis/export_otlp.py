@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from gateway import wire
 from gateway.base.errors import UserError
-from gateway.store.database import Row
-from gateway.wire.jsonio import dumps
+from gateway.store.rows import CallRecord
+from gateway.wire.jsonio import Json, dumps
 
 try:
     from google.protobuf.json_format import MessageToDict
@@ -61,21 +61,23 @@ def _id(name: str, size: int) -> int:
     return int.from_bytes(sha256(name.encode()).digest()[:size])
 
 
-def _span(call: Row, resource: Resource) -> ReadableSpan:
+def _span(call: CallRecord, resource: Resource) -> ReadableSpan:
     protocol = wire.PROTOCOLS.get(call["protocol"])
     vendor = protocol.vendor if protocol else call["protocol"]
-    provider, address = call["upstream"] or vendor, urlsplit(call["url"] or "")
+    provider = call["upstream"] or vendor
+    address = urlsplit(call["url"] or "")
     operation = protocol.span_operation if protocol else "chat"
     failed = call["outcome"] in ("error", "blocked")
-    attributes = {name: call[key] for name, key in _ATTRIBUTES.items()} | {
+    error_type = str(call["status"]) if (call["status"] or 0) >= 400 else "_OTHER"
+    attributes: dict[str, Json] = {name: call.get(key) for name, key in _ATTRIBUTES.items()} | {
         "gen_ai.operation.name": operation,
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
         "gen_ai.response.finish_reasons": [call["stop_reason"]] if call["stop_reason"] else None,
         "server.address": address.hostname,
         "server.port": address.port or {"https": 443, "http": 80}.get(address.scheme),
-        "error.type": (str(call["status"]) if (call["status"] or 0) >= 400 else "_OTHER") if failed else None,
-        "gateway.tool_calls": [one["name"] for one in call["tool_calls"]] or None,
-        "gateway.cache_break.cause": (call["cache_break"] or {}).get("cause"),
+        "error.type": error_type if failed else None,
+        "gateway.tool_calls": [tool["name"] for tool in call["tool_calls"]] or None,
+        "gateway.cache_break.cause": call["cache_break"] and call["cache_break"]["cause"],
         **{f"gateway.parts.{part}": tokens for part, tokens in (call["parts"] or {}).items()},
     }
     start = round(datetime.fromisoformat(call["started_at"]).timestamp() * 1000) * 1_000_000
@@ -92,7 +94,7 @@ def _span(call: Row, resource: Resource) -> ReadableSpan:
     )
 
 
-def _batches(calls: Iterable[Row]) -> Iterator[tuple[ReadableSpan, ...]]:
+def _batches(calls: Iterable[CallRecord]) -> Iterator[tuple[ReadableSpan, ...]]:
     resource = _resource()
     return batched((_span(call, resource) for call in calls), _BATCH)
 
@@ -109,7 +111,7 @@ def _exporter(endpoint: str | None) -> OTLPSpanExporter:
     return OTLPSpanExporter((address if address.path.strip("/") else address._replace(path="/v1/traces")).geturl())
 
 
-def as_otlp(calls: Iterable[Row]) -> Iterator[bytes]:
+def as_otlp(calls: Iterable[CallRecord]) -> Iterator[bytes]:
     """OTLP's file format: a JSON request on each line, with ids in hex where protobuf's own JSON has base64."""
     for batch in _batches(calls):
         request = MessageToDict(encode_spans(batch), use_integers_for_enums=True)
@@ -118,9 +120,10 @@ def as_otlp(calls: Iterable[Row]) -> Iterator[bytes]:
         yield dumps(request) + b"\n"
 
 
-def send(calls: Iterable[Row], endpoint: str | None) -> int:
+def send(calls: Iterable[CallRecord], endpoint: str | None) -> int:
     """The SDK logs the cause of a failure to stderr."""
-    exporter, sent = _exporter(endpoint), 0
+    exporter = _exporter(endpoint)
+    sent = 0
     for batch in _batches(calls):
         if exporter.export(batch) is not SpanExportResult.SUCCESS:
             raise UserError(f"The collector did not take the spans; {sent} had been sent.")
@@ -132,11 +135,12 @@ class Live:
     """Sends in batches from the SDK's own thread, so a slow collector delays nothing."""
 
     def __init__(self, endpoint: str | None) -> None:
-        self._resource, self._processor = _resource(), BatchSpanProcessor(_exporter(endpoint))
+        self._resource = _resource()
+        self._processor = BatchSpanProcessor(_exporter(endpoint))
         sdk = logging.getLogger("opentelemetry")
         sdk.parent = logging.getLogger("gateway")  # whose warnings wait while a harness has the terminal
 
-    def add(self, call: Row) -> None:
+    def add(self, call: CallRecord) -> None:
         self._processor.on_end(_span(call, self._resource))
 
     def close(self) -> None:

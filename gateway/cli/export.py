@@ -7,6 +7,7 @@ from gateway.analysis import export
 from gateway.base import units
 from gateway.cli import output
 from gateway.store import portable, queries
+from gateway.store.database import snapshot
 
 _FORMATS = ("jsonl", "csv", "har", "otlp")
 
@@ -34,9 +35,12 @@ def command(
 
     No prompt text is included without --bodies. A FILE that ends in .gz is compressed.
     """
-    extension = Path(file.name.lower().removesuffix(".gz")).suffix[1:] if file else ""
-    as_json = as_json or (not form and extension == "json")
-    form = form or ("otlp" if endpoint else extension if extension in _FORMATS else "jsonl")
+    if not form:
+        extension = Path(file.name.lower().removesuffix(".gz")).suffix[1:] if file else ""
+        as_json = as_json or extension == "json"
+        form = extension if extension in _FORMATS else "jsonl"
+        if endpoint:
+            form = "otlp"
     if endpoint and (form != "otlp" or file):
         raise click.UsageError("--endpoint sends OTLP, so it goes with neither -o nor another format.")
     if bodies and form in ("csv", "otlp"):
@@ -44,9 +48,8 @@ def command(
     if as_json and form == "csv":
         raise click.UsageError("Choose --json or CSV.")
     start = units.moment(since) if since else None
-    with output.reading() as db:
-        db.execute("BEGIN")  # one snapshot, whatever is recorded or pruned meanwhile
-        sessions = [one for name in names + more for one in queries.find_sessions(db, name)] or None
+    with output.reading() as db, snapshot(db):
+        sessions = [session for name in names + more for session in queries.find_sessions(db, name)] or None
         calls = portable.chosen_calls(db, sessions, start, bodies)
         if form == "otlp":
             from gateway.analysis import export_otlp

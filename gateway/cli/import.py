@@ -14,7 +14,7 @@ from gateway.store.merge import merge
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @output.json_option
 def command(files: tuple[Path, ...], as_json: bool) -> None:
-    """Merge another machine's gateway.db, or a JSONL export (gzip too), into this store.
+    """Merge another machine's gateway.db, or a JSONL or JSON export (gzip too), into this store.
 
     Calls already here are not added again. If any file is refused, nothing is imported.
     """

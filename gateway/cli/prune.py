@@ -17,16 +17,21 @@ def command(older_than: str | None, names: tuple[str, ...], everything: bool, dr
     """Delete recorded sessions and give their space back. Safe while a gateway is running."""
     if bool(older_than) + bool(names) + everything != 1:
         raise click.UsageError("Say what to delete with one of --older-than, --session and --all.")
-    before = time.time() + 1 if everything else units.moment(older_than) if older_than else None
+    before = None
+    if everything:
+        before = time.time() + 1
+    elif older_than:
+        before = units.moment(older_than)
     with output.reading() as db:
-        named = {session for name in names for session in queries.find_sessions(db, name)}
-        result = prune.prune(
-            db, sorted(named) if before is None else prune.sessions_before(db, before), before, dry_run
-        )
+        if before is None:
+            sessions = sorted({session for name in names for session in queries.find_sessions(db, name)})
+        else:
+            sessions = prune.sessions_before(db, before)
+        result = prune.prune(db, sessions, before, dry_run)
     what = f"{units.plural(result['sessions'], 'session')} with {units.plural(result['calls'], 'call')}"
     if as_json:
         output.print_json(result)
+    elif result["bytes_freed"] is None:
+        click.echo(f"Would delete {what}.")
     else:
-        click.echo(
-            f"Would delete {what}." if dry_run else f"Deleted {what}; {units.size(result['bytes_freed'])} freed."
-        )
+        click.echo(f"Deleted {what}; {units.size(result['bytes_freed'])} freed.")

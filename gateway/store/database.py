@@ -77,6 +77,16 @@ def writing(db: Database) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def snapshot(db: Database) -> Iterator[None]:
+    """Every read sees the same store, whatever is recorded or pruned meanwhile."""
+    db.execute("BEGIN")
+    try:
+        yield
+    finally:
+        db.conn.rollback()
+
+
 def insert(db: Database, table: str, row: Row, conflict: str = "") -> int:
     """Table and column names come from our own code. sqlite-utils' insert reads the schema each time: too slow here."""
     columns = ", ".join(row)
@@ -91,8 +101,8 @@ def rows(db: Database, sql: str, *values: Any) -> list[Row]:
 
 
 def scalar(db: Database, sql: str, *values: Any) -> Any:
-    found = db.execute(sql, values).fetchall()
-    return found[0][0] if found else None
+    results = db.execute(sql, values).fetchall()
+    return results[0][0] if results else None
 
 
 def _migrate(db: Database, path: Path) -> None:

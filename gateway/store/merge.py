@@ -1,234 +1,298 @@
 """Merging other stores and exports into this one, all or nothing."""
 
 import base64
-import gzip
-import shutil
 import sqlite3
-import tempfile
 import zlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 from gateway.base.errors import UserError
 from gateway.base.recent import Recent
 from gateway.meter.parts import add_up
 from gateway.store import contents, packing, queries
 from gateway.store.contents import Layout, Resolved
-from gateway.store.database import FILE_NAME, Row, insert, is_busy, open_store, rows, scalar, writing
+from gateway.store.database import Row, insert, is_busy, rows, scalar, writing
+from gateway.store.declaration import FILL, GREATER, LATEST, LESSER, Carried
+from gateway.store.import_files import Line, read_lines, refuse_newer
 from gateway.store.library import Database
-from gateway.store.migrations import MIGRATIONS
-from gateway.store.portable import TABLES, Exporter, Table, with_previous_call
+from gateway.store.portable import NO_BASE, PortableContents, with_previous_call
+from gateway.store.tables import CARRIED
 from gateway.store.writer import MAX_CHAIN
 from gateway.wire.encoding import zstd
-from gateway.wire.jsonio import Json, compact, dumps, loads, loads_or_none
+from gateway.wire.jsonio import Json, Object, compact, dumps, loads, loads_or_none
 
 _TYPES = {"INTEGER": (int,), "REAL": (int, float), "TEXT": (str,), "BLOB": (bytes, str)}
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, sqlite3.Error, zstd.ZstdError)
+_SESSION_MERGE = {"started_at": LESSER, "last_at": GREATER}
+_THREAD_MERGE = dict.fromkeys(("kind", "purpose", "expects", "last_call"), LATEST)
 
 
-def merge(db: Database, paths: Sequence[Path]) -> Row:
+class Imported(TypedDict):
+    """What `gateway import --json` prints."""
+
+    calls: int
+    already_present: int
+    sessions: int
+
+
+class _Batch(NamedTuple):
+    """The rows of one table that one line carries."""
+
+    place: str
+    call: int | None
+    rows: list[Row]
+
+
+def merge(db: Database, paths: Sequence[Path]) -> Imported:
     merger = _Merger(db)
     with writing(db):
         for path in paths:
-            place = str(path)
-            try:
-                with closing(_lines(path)) as lines:
-                    for place, line in lines:  # noqa: B007
+            with _blaming(str(path)), closing(read_lines(path)) as lines:
+                for line in lines:
+                    with _blaming(line.place):
                         merger.add(line)
-            except (OSError, EOFError, zlib.error) as error:
-                cause = getattr(error, "strerror", None) or error
-                raise UserError(f"Cannot read {path}: {cause}. Nothing was imported.") from None
-            except _MALFORMED as error:
-                if isinstance(error, sqlite3.Error) and is_busy(error):
-                    raise
-                cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
-                raise UserError(f"{place}: {cause}. Nothing was imported.") from None
-        merger.link()
-    return {"calls": merger.added, "already_present": merger.known, "sessions": len(merger.sessions)}
+        merger.finish()
+    return Imported(calls=merger.added, already_present=merger.already_present, sessions=len(merger.sessions))
 
 
-def _refuse_newer(version: int) -> None:
-    if version > len(MIGRATIONS):
-        raise ValueError(f"it is from a newer gateway (format {version}; this one reads up to {len(MIGRATIONS)})")
-
-
-def _lines(path: Path) -> Generator[tuple[str, Json]]:
-    path = path / FILE_NAME if path.is_dir() else path
-    with path.open("rb") as raw:
-        start = raw.peek(16)
-        if start.startswith(b"SQLite format 3\0"):
-            yield from _store_lines(path)
-            return
-        for number, text in enumerate(gzip.open(raw) if start.startswith(b"\x1f\x8b") else raw, 1):  # noqa: SIM115
-            if not text.strip():
-                continue
-            try:
-                line = loads(text.removeprefix(b"\xef\xbb\xbf"))
-            except ValueError as error:
-                raise UserError(
-                    f"{path}:{number}: not a line of JSON ({getattr(error, 'msg', error)}). "
-                    "Give a gateway.db or a JSONL export. Nothing was imported."
-                ) from None
-            yield f"{path}:{number}", line
-
-
-def _store_lines(path: Path) -> Iterator[tuple[str, Row]]:
-    """From a copy, since reading an older store means migrating it."""
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder) / FILE_NAME
-        if Path(f"{path}-shm").exists():  # it may be in use, so SQLite must take the snapshot
-            with (
-                closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as source,
-                closing(sqlite3.connect(copy)) as target,
-            ):
-                source.backup(target)
-        else:
-            shutil.copyfile(path, copy)
-            if Path(f"{path}-wal").exists():
-                shutil.copyfile(f"{path}-wal", f"{copy}-wal")
-        with closing(sqlite3.connect(copy)) as plain:
-            version = plain.execute("PRAGMA user_version").fetchone()[0]
-            if not version or not plain.execute("SELECT 1 FROM sqlite_master WHERE name = 'contents'").fetchall():
-                _refuse_newer(version)
-                raise ValueError("this SQLite file is not a gateway's store")
-        _refuse_newer(version)
-        with closing(open_store(Path(folder))) as db:
-            exporter = Exporter(db, bodies=True)
-            for line in exporter.lines():
-                yield f"{path}, call {line['id']}", line
-            yield str(path), {"store": {"format": version, **exporter.loose()}}
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    """Turns whatever bad input raises into a message that names its place."""
+    try:
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot read {place}: {cause}. Nothing was imported.") from None
+    except KeyError as error:
+        raise UserError(f"{place}: the key {error} is missing. Nothing was imported.") from None
+    except _MALFORMED as error:
+        if isinstance(error, sqlite3.Error) and is_busy(error):
+            raise
+        raise UserError(f"{place}: {error}. Nothing was imported.") from None
 
 
 class _Merger:
+    """Calls are written as they are read. Whatever may refer to a later call waits for `finish`."""
+
     def __init__(self, db: Database) -> None:
-        self._db = db
-        self.added = self.known = 0
+        self.added = 0
+        self.already_present = 0
         self.sessions: set[str] = set()
-        self._columns = {table.name: {one.name: one.type for one in table.columns} for table in db.tables}
-        self._read: Recent[str, tuple[list[int], bytes | None]] = Recent(4096)  # by uid, as the file has them
-        self._links: list[tuple[Table, Row, Row]] = []  # may point at a later line, so they are set last
-        self._breaks: list[tuple[int, Row]] = []
+        self._db = db
+        self._column_types = {table.name: {column.name: column.type for column in table.columns} for table in db.tables}
+        self._as_exported: Recent[str, Resolved] = Recent(4096)  # by uid; our own copy may have more or less text
+        self._batches: dict[str, list[_Batch]] = defaultdict(list)  # by table
+        self._cache_breaks: dict[int, Object] = {}  # by call
 
-    def add(self, line: Json) -> None:
-        if not isinstance(line, dict) or not isinstance(store := line.get("store"), dict):
+    def add(self, line: Line) -> None:
+        if not isinstance(line.value, dict) or not isinstance(line.value.get("store"), dict):
             raise ValueError("this is not a line of `gateway export`, which has a `store` object")
-        _refuse_newer(store["format"])
-        call = self._call(line, store) if line.keys() != {"store"} else None
-        for table in TABLES:
-            found = store.get(table.name, [])
-            if not table.key and found and not self._replace(table, call, found):
-                continue
-            for row in found:
-                own = row | ({"call": call} if table.owner == "call" else {})
-                if own.get("session") and not scalar(self._db, "SELECT 1 FROM sessions WHERE id = ?", own["session"]):
-                    raise ValueError(f"a row of {table.name} names an unknown session")
-                links = {name: str(value) for name in table.calls + table.blocks if (value := own.pop(name, None))}
-                kept = {name: value for name, value in own.items() if name not in table.local + table.folders}
-                self._put(table.name, kept, table.key, table.merge)
-                if links:
-                    self._links.append((table, {name: own[name] for name in table.key}, links))
+        store = line.value["store"]
+        refuse_newer(store["format"])
+        call = None
+        if line.value.keys() != {"store"}:
+            call = self._add_call(line.value, store)
+        for name in CARRIED:
+            if store.get(name):
+                self._batches[name].append(_Batch(line.place, call, store[name]))
 
-    def link(self) -> None:
-        for table, key, links in self._links:
-            for column, name in links.items():
-                found = self._call_id(name) if column in table.calls else self._block_id(name)
-                where = " AND ".join(f"{one} = ?" for one in key)
-                sql = f"UPDATE {table.name} SET {column} = coalesce({column}, ?) WHERE {where}"
-                self._db.execute(sql, [found, *key.values()])
-        for call, broke in self._breaks:
-            renamed = compact(with_previous_call(broke, self._call_id))
+    def finish(self) -> None:
+        for name, table in CARRIED.items():
+            for batch in self._batches[name]:
+                with _blaming(batch.place):
+                    self._add_batch(name, table, batch)
+        for call, cache_break in self._cache_breaks.items():
+            renamed = compact(with_previous_call(cache_break, self._call_id))
             self._db.execute("UPDATE calls SET cache_break = ? WHERE id = ?", [renamed, call])
 
-    def _call_id(self, uid: Json) -> Any:
-        return scalar(self._db, "SELECT id FROM calls WHERE uid = ?", str(uid))
+    def _add_batch(self, name: str, table: Carried, batch: _Batch) -> None:
+        if not table.key and not self._make_way(name, table, batch):
+            return
+        for portable in batch.rows:
+            row = {
+                column: self._local_value(name, table, column, value)
+                for column, value in portable.items()
+                if column not in table.local + table.folders
+            }
+            if table.owner == "call":
+                row["call"] = batch.call
+            elif not table.sessions_of and not self._is_known_session(row.get("session")):
+                raise ValueError(f"a row of {name} names an unknown session")
+            self._put(name, row, table.key, table.merge, table.version)
 
-    def _block_id(self, hash_: str) -> Any:
-        try:
-            return scalar(self._db, "SELECT id FROM blocks WHERE hash = ?", bytes.fromhex(hash_))
-        except ValueError:
-            return None
-
-    def _replace(self, table: Table, call: int | None, incoming: list[Row]) -> bool:
-        """Rows with no key give way only to rows that have the text which they lack."""
-        held = rows(self._db, f"SELECT * FROM {table.name} WHERE call = ?", call)
-        had, has = (any(row.get(name) for row in some for name in table.text) for some in (held, incoming))
-        if held and (had or not has):
+    def _make_way(self, name: str, table: Carried, batch: _Batch) -> bool:
+        """A call's rows with no key give way only to rows that have the text which they lack."""
+        present = rows(self._db, f"SELECT * FROM {name} WHERE call = ?", batch.call)
+        if present and (_has_text(table, present) or not _has_text(table, batch.rows)):
             return False
-        self._db.execute(f"DELETE FROM {table.name} WHERE call = ?", [call])
+        self._db.execute(f"DELETE FROM {name} WHERE call = ?", [batch.call])
         return True
 
-    def _put(self, table: str, row: Row, key: Sequence[str] = (), merge: Mapping[str, str] = {}) -> int:
-        """Names from a file reach SQL only once they are known to be columns."""
-        for name, value in row.items():
-            if name not in self._columns[table]:
-                raise ValueError(f"{table} has no column {name!r}")
-            declared = self._columns[table][name]
-            if value is not None and not isinstance(value, _TYPES.get(declared, object)):
-                raise ValueError(f"{name} in {table} should be {declared.lower()}, not {compact(value)[:40]}")
-        updates = ", ".join(
-            f"{name} = {merge[name]}(excluded.{name}, {name})"
-            if name in merge
-            else f"{name} = coalesce({name}, excluded.{name})"
-            for name in row
-        )
-        return insert(self._db, table, row, f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}" if key else "")
+    def _local_value(self, name: str, table: Carried, column: str, value: Json) -> Json:
+        if value is None:
+            return None
+        if column in table.json:
+            _check_json(name, column, value, table.json[column])
+        if column in table.calls:
+            return self._call_id(value)
+        if column in table.blocks:
+            return self._block_id(value)
+        if column in table.nested_calls:
+            return compact(table.nested_calls[column](loads(value), self._call_id))
+        if column in table.binary:
+            return bytes.fromhex(value)
+        return value
 
-    def _call(self, line: Row, store: Row) -> int:
-        row = {name: line[name] for name in self._columns["calls"] if name in line} | store["call"]
+    def _put(
+        self, name: str, row: Row, key: Sequence[str] = (), merge: Mapping[str, str] = {}, version: str | None = None
+    ) -> int:
+        """Names from a file reach SQL only once they are known to be columns."""
+        column_types = self._column_types[name]
+        for column, value in row.items():
+            if column not in column_types:
+                raise ValueError(f"{name} has no column {column!r}")
+            declared = column_types[column]
+            if value is not None and not isinstance(value, _TYPES.get(declared, object)):
+                raise ValueError(f"{column} in {name} should be {declared.lower()}, not {compact(value)[:40]}")
+        if not key:
+            return insert(self._db, name, row)
+        updates = ", ".join(_assignment(column, merge.get(column, FILL), version) for column in row)
+        return insert(self._db, name, row, f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}")
+
+    def _add_call(self, record: Row, store: Row) -> int:
+        row = {column: record[column] for column in self._column_types["calls"] if column in record} | store["call"]
         row.pop("id", None)
-        if (row["session"], row["thread"]) != (store["session"]["id"], store["thread"]["id"]):
+        if row["session"] != store["session"]["id"] or row["thread"] != store["thread"]["id"]:
             raise ValueError("the call's session or thread is not the one under `store`")
-        if row.get("held_parts") is not None and not isinstance(loads_or_none(str(row["held_parts"])), dict):
-            raise ValueError("held_parts in calls should be a JSON object")  # or no session could be listed again
-        call: int | None = self._call_id(row["uid"])
-        self._put("sessions", store["session"], ["id"], {"started_at": "min", "last_at": "max"})
-        fresh = call is None
-        if call is None:
-            call = self._put("calls", row)
-            latest = dict.fromkeys(("kind", "purpose", "expects", "last_call"), "coalesce")
-            self._put("threads", store["thread"] | {"last_call": call}, ["id"], latest)
-            queries.calls_by_id(self._db, [call])  # what cannot be read back is refused now
-            self.sessions.add(row["session"])
-        self.added, self.known = self.added + fresh, self.known + (not fresh)
+        if row.get("held_parts") is not None:
+            _check_json("calls", "held_parts", row["held_parts"], dict)  # or no session could be listed again
+        self._put("sessions", store["session"], ["id"], _SESSION_MERGE)
+
+        present = self._call_id(row["uid"])
+        if present:
+            self.already_present += 1
+        call = present or self._add_new_call(row, store["thread"])
         for block in store.get("blocks", []):
-            body = packing.pack(dumps(block["body"])) if "body" in block else None
-            self._put("blocks", block | {"hash": bytes.fromhex(block["hash"]), "body": body, "id": None}, ["hash"])
-            add_up(contents.blocks_by_id(self._db, [self._block_id(block["hash"])]).values())
-        gained = "contents" in store and self._contents(call, row, store["contents"])
-        if gained and not fresh:
+            self._add_block(block)
+        gained_contents = "contents" in store and self._add_contents(call, row, store["contents"])
+        if present and not gained_contents:
+            return call
+        if present:  # it came without its text before
             self._db.execute("UPDATE calls SET error = ?, note = ? WHERE id = ?", [row["error"], row["note"], call])
-        if (fresh or gained) and row.get("cache_break"):
-            self._breaks.append((call, {**loads(row["cache_break"])}))
+        if row.get("cache_break"):
+            self._cache_breaks[call] = {**loads(row["cache_break"])}
         return call
 
-    def _contents(self, call: int, row: Row, held: Row) -> bool:
+    def _add_new_call(self, row: Row, thread: Row) -> int:
+        call = self._put("calls", row)
+        self._put("threads", thread | {"last_call": call}, ["id"], _THREAD_MERGE)
+        queries.calls_by_id(self._db, [call])  # what cannot be read back is refused now
+        self.added += 1
+        self.sessions.add(row["session"])
+        return call
+
+    def _add_block(self, block: Row) -> None:
+        row = block | {"id": None, "hash": bytes.fromhex(block["hash"]), "body": None}
+        if "body" in block:
+            row["body"] = packing.pack(dumps(block["body"]))
+        self._put("blocks", row, ["hash"])
+        stored = contents.blocks_by_id(self._db, [self._known_block(block["hash"])])
+        add_up(stored.values())  # what cannot be counted is refused now
+
+    def _add_contents(self, call: int, row: Row, portable: PortableContents) -> bool:
         """Returns whether anything was written."""
-        base_call = held["base"] and self._call_id(held["base"])
-        base = contents.resolve(self._db, base_call) if base_call else None
-        if held["base"] and not base:
-            raise ValueError("this call builds on an earlier line that is missing; export whole sessions")
-        base_ids, base_frame = self._read.get(held["base"]) or ((base.ids, base.frame) if base else ([], None))
-        delta = [self._block_id(one) if isinstance(one, str) else [int(one[0]), int(one[1])] for one in held["blocks"]]
-        if None in delta:
-            raise ValueError("this call uses a block from an earlier line that is missing; export whole sessions")
-        ids, frame = packing.expand(delta, base_ids), held.get("frame")
-        if frame is not None:
-            frame = packing.unpack(frame if isinstance(frame, str) else base64.b64decode(frame["zstd"]), base_frame)
-            start, end = Layout(**held["layout"]).held
-            if len(loads(frame)[1]) != len(ids) - (end - start):
-                raise ValueError("the request's frame does not fit its blocks")
-        Layout(**held["layout"])
-        self._read.put(row["uid"], (ids, frame))
-        reply = None if held.get("reply") is None else packing.pack(dumps(held["reply"]))
+        base = self._base(portable["base"])
+        resolved = self._resolve(call, portable, self._as_exported.get(portable["base"] or "") or base)
+        self._as_exported.put(row["uid"], resolved)
+        reply = None
+        if portable.get("reply") is not None:
+            reply = packing.pack(dumps(portable["reply"]))
+
         if scalar(self._db, "SELECT 1 FROM contents WHERE call = ?", call):
+            if resolved.frame is None:
+                return False
             sql = "UPDATE contents SET frame = ?, reply = ? WHERE call = ? AND frame IS NULL"
-            return bool(frame and self._db.execute(sql, [packing.pack(frame), reply, call]).rowcount)
-        same_thread = base and scalar(self._db, "SELECT thread FROM calls WHERE id = ?", base.call) == row["thread"]
-        if not (base and same_thread and base.depth < MAX_CHAIN):
-            base = Resolved(0, [], None, 0)
-        stored: Row = {"call": call, "base": base.call or None, "blocks": compact(packing.difference(ids, base.ids))}
-        stored |= {"layout": compact(held["layout"]), "reply": reply}
-        insert(self._db, "contents", stored | {"frame": frame and packing.pack(frame, base.frame)})
+            return bool(self._db.execute(sql, [packing.pack(resolved.frame), reply, call]).rowcount)
+
+        base_thread = scalar(self._db, "SELECT thread FROM calls WHERE id = ?", base.call)
+        if base_thread != row["thread"] or base.depth >= MAX_CHAIN:
+            base = NO_BASE
+        stored = {
+            "call": call,
+            "base": base.call or None,
+            "blocks": compact(packing.difference(resolved.ids, base.ids)),
+            "layout": compact(portable["layout"]),
+            "frame": resolved.frame and packing.pack(resolved.frame, base.frame),
+            "reply": reply,
+        }
+        insert(self._db, "contents", stored)
         return True
+
+    def _base(self, uid: str | None) -> Resolved:
+        if not uid:
+            return NO_BASE
+        base = contents.resolve(self._db, self._call_id(uid) or 0)
+        if base is None:
+            raise ValueError("this call builds on an earlier line that is missing; export whole sessions")
+        return base
+
+    def _resolve(self, call: int, portable: PortableContents, base: Resolved) -> Resolved:
+        delta: packing.Delta = []
+        for entry in portable["blocks"]:
+            if isinstance(entry, str):
+                delta.append(self._known_block(entry))
+            else:
+                delta.append([int(entry[0]), int(entry[1])])
+        ids = packing.expand(delta, base.ids)
+        frame = _unpacked_frame(portable.get("frame"), base.frame)
+        start, end = Layout(**portable["layout"]).held
+        if frame is not None and len(loads(frame)[1]) != len(ids) - (end - start):
+            raise ValueError("the request's frame does not fit its blocks")
+        return Resolved(call, ids, frame, base.depth + 1)
+
+    def _is_known_session(self, session: str | None) -> bool:
+        return not session or bool(scalar(self._db, "SELECT 1 FROM sessions WHERE id = ?", session))
+
+    def _call_id(self, uid: Json) -> int | None:
+        id_: int | None = scalar(self._db, "SELECT id FROM calls WHERE uid = ?", str(uid))
+        return id_
+
+    def _block_id(self, hash_: str) -> int | None:
+        id_: int | None = scalar(self._db, "SELECT id FROM blocks WHERE hash = ?", bytes.fromhex(hash_))
+        return id_
+
+    def _known_block(self, hash_: str) -> int:
+        id_ = self._block_id(hash_)
+        if id_ is None:
+            raise ValueError("this call uses a block from an earlier line that is missing; export whole sessions")
+        return id_
+
+
+def _assignment(column: str, choice: str, version: str | None) -> str:
+    """SQL that sets a column of a row that is already here."""
+    merged = choice.format(here=column, imported=f"excluded.{column}")
+    if version is None:
+        return f"{column} = {merged}"
+    return f"""{column} = CASE WHEN excluded.{version} > {version} THEN excluded.{column}
+               WHEN excluded.{version} < {version} THEN {column} ELSE {merged} END"""
+
+
+def _has_text(table: Carried, table_rows: list[Row]) -> bool:
+    return any(row.get(column) for row in table_rows for column in table.text)
+
+
+def _check_json(name: str, column: str, text: Json, kind: type) -> None:
+    if not isinstance(text, str) or not isinstance(loads_or_none(text), kind):
+        shape = "array" if kind is list else "object"
+        raise ValueError(f"{column} in {name} should be the text of a JSON {shape}")
+
+
+def _unpacked_frame(frame: str | dict[str, str] | None, base: bytes | None) -> bytes | None:
+    if frame is None:
+        return None
+    if isinstance(frame, str):
+        return packing.unpack(frame)
+    return packing.unpack(base64.b64decode(frame["zstd"]), base)

@@ -5,177 +5,201 @@ A line is a row of `gateway calls --json`, plus `store`: what another store need
 
 import base64
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from itertools import batched
+from typing import NotRequired, TypedDict
 
 from gateway.base.recent import Recent
 from gateway.store import contents, packing, queries
 from gateway.store.contents import Resolved
 from gateway.store.database import Row, rows, scalar
+from gateway.store.declaration import Carried, Rename
 from gateway.store.library import Database
-from gateway.store.mcp_links import linked_calls
 from gateway.store.migrations import MIGRATIONS
-from gateway.wire.jsonio import compact, loads
+from gateway.store.rows import CallRecord
+from gateway.store.tables import CARRIED, opening
+from gateway.wire.jsonio import Json, Object, compact, loads
 
 QUOTE = " >> "  # in a call's note, what follows this quotes the prompt
-_BREAK_TEXT = ("diff",)  # keys of a cache break that quote the prompt
+NO_BASE = Resolved(call=0, ids=[], frame=None, depth=0)
 _PAGE = 500
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
-    """A table that travels. A row whose key is already there only has its nulls filled."""
+class PortableContents(TypedDict):
+    """A row of `contents`, as a difference from an earlier line's."""
 
-    name: str
-    owner: Literal["call", "session"]  # the column that says which line carries a row
-    key: tuple[str, ...] = ()  # with none, a call's rows are replaced together
-    local: tuple[str, ...] = ()  # ids that the importing store gives anew
-    calls: tuple[str, ...] = ()  # columns that hold another call's id
-    blocks: tuple[str, ...] = ()  # columns that hold a block's id
-    text: tuple[str, ...] = ()  # left out unless bodies are asked for
-    folders: tuple[str, ...] = ()  # not imported: a file must not choose what a report reads on this machine
-    merge: Mapping[str, str] = field(default_factory=dict)  # column -> the SQL function that picks old or new
+    base: str | None  # that line's uid
+    blocks: list[str | list[int]]  # a block's hash, or [start, count] of the base's list
+    layout: Object
+    frame: NotRequired[str | dict[str, str] | None]  # text, or base64 under `zstd`
+    reply: NotRequired[Json]
 
 
-TABLES = (
-    Table("tool_calls", "call", ("call", "position"), (), ("result_call",), ("result_block",), ("summary",)),
-    Table("tool_urls", "call", text=("url", "query")),
-    Table("egress", "session", ("uid",), ("id",), text=("url",), merge={"bytes_out": "max", "bytes_in": "max"}),
-    Table("mcp_calls", "session", ("uid",), ("id",), text=("arguments", "meta")),
-    Table(
-        "injections",
-        "session",
-        ("uid",),
-        ("id",),
-        text=("workspace", "replaced"),
-        folders=("workspace",),
-        merge={"anchor": "max"},
-    ),
-)
-
-
-def chosen_calls(db: Database, sessions: list[str] | None, since: float | None, bodies: bool) -> Iterator[Row]:
+def chosen_calls(db: Database, sessions: list[str] | None, since: float | None, bodies: bool) -> Iterator[CallRecord]:
     """Oldest first, a page in memory at a time."""
     sql = """SELECT id FROM calls WHERE (?1 IS NULL OR session IN (SELECT value FROM json_each(?1)))
              AND started_at >= ?2 ORDER BY started_at, id"""
-    ids = [row["id"] for row in rows(db, sql, None if sessions is None else compact(sessions), since or 0)]
-    for start in range(0, len(ids), _PAGE):
-        page = ids[start : start + _PAGE]
+    chosen = None if sessions is None else compact(sessions)
+    ids = [id_ for (id_,) in db.execute(sql, [chosen, since or 0])]
+    for page in batched(ids, _PAGE):
         for call in queries.calls_by_id(db, page):
-            yield dict(call) if bodies else without_text(dict(call))
+            yield call if bodies else without_text(call)
 
 
-def without_text(call: Row) -> Row:
+def without_text(call: CallRecord) -> CallRecord:
     """A provider's error, a replay's note and a cache break's diff can all quote the prompt."""
-    broke = call["cache_break"]
-    return call | {
-        "error": call["error"] and call["error"].partition(":")[0][:60],
-        "note": call["note"] and call["note"].partition(QUOTE)[0],
-        "cache_break": broke and {key: None if key in _BREAK_TEXT else value for key, value in broke.items()},
-    }
+    call = call.copy()
+    call["error"] = opening(call["error"])
+    if call["note"]:
+        call["note"] = call["note"].partition(QUOTE)[0]
+    if call["cache_break"]:
+        call["cache_break"] = {**call["cache_break"], "diff": None}
+    return call
 
 
-def with_previous_call(cache_break: Row, rename: Callable[[Any], Any]) -> Row:
-    previous = cache_break.get("previous_call")
-    return cache_break if previous is None else cache_break | {"previous_call": rename(previous)}
+def with_previous_call(cache_break: Mapping[str, Json], rename: Rename) -> Object:
+    renamed = dict(cache_break)
+    if renamed.get("previous_call") is not None:
+        renamed["previous_call"] = rename(renamed["previous_call"])
+    return renamed
 
 
 class Exporter:
     """Each block is written once, and a call's list of blocks as its difference from the thread's call before."""
 
     def __init__(self, db: Database, bodies: bool) -> None:
-        self._db, self._bodies = db, bodies
-        self._hashes: dict[int, str] = {}
-        self._sessions: set[str] = set()
-        self._bases: Recent[str, tuple[str, Resolved]] = Recent(256)
+        self._db = db
+        self._bodies = bodies
+        self._tables = {name: table for name, table in CARRIED.items() if bodies or not table.only_with_bodies}
+        self._written_blocks: dict[int, str] = {}  # id -> hash
+        self._written_sessions: set[str] = set()
+        self._latest_of_thread: Recent[str, tuple[str, Resolved]] = Recent(256)
+        self._by_session: dict[tuple[str, object], list[Row]] = defaultdict(list)  # by table and session
+        for name, table in self._tables.items():
+            if table.sessions_of:
+                for session, row in table.sessions_of(db):
+                    self._by_session[name, session].append(row)
 
     def lines(self, sessions: list[str] | None = None, since: float | None = None) -> Iterator[Row]:
-        loose = self.loose(since) if sessions is None else {}
+        """Rows of no session travel in the first line, unless sessions are named."""
+        strays = self.strays(since) if sessions is None else {}
         for call in chosen_calls(self._db, sessions, since, self._bodies):
             store = self._store(call)
-            while loose:
-                name, found = loose.popitem()
-                store[name] = store.get(name, []) + found
-            yield call | {"store": store}
+            for name, stray_rows in strays.items():
+                store[name] = store.get(name, []) + stray_rows
+            strays = {}
+            yield {**call, "store": store}
 
-    def loose(self, since: float | None = None) -> dict[str, list[Row]]:
-        """Rows that belong to no session."""
-        found = {table.name: self._rows(table, None) for table in TABLES if table.owner == "session"}
-        return {
-            name: [row for row in all_ if not since or row.get("started_at", since) >= since]
-            for name, all_ in found.items()
-        }
+    def strays(self, since: float | None = None) -> dict[str, list[Row]]:
+        """By table, the rows that belong to no session."""
+        strays = {}
+        for name, table in self._tables.items():
+            if table.owner != "session":
+                continue
+            strays[name] = self._rows(name, None)
+            if since and table.time:
+                strays[name] = [row for row in strays[name] if row[table.time] >= since]
+        return strays
 
-    def _one(self, table: str, id_: object) -> Row:
-        return rows(self._db, f"SELECT * FROM {table} WHERE id = ?", id_)[0]
-
-    def _uid(self, call: int | None) -> str | None:
-        uid: str | None = scalar(self._db, "SELECT uid FROM calls WHERE id = ?", call)
-        return uid
-
-    def _store(self, call: Row) -> Row:
-        row = self._one("calls", call["id"])
-        row |= {"error": call["error"], "note": call["note"]}
-        row["cache_break"] = call["cache_break"] and compact(with_previous_call(call["cache_break"], self._uid))
-        thread = self._one("threads", call["thread"])
+    def _store(self, call: CallRecord) -> Row:
+        thread = self._row("threads", call["thread"])
         del thread["last_call"]
-        store = {"format": len(MIGRATIONS), "session": self._one("sessions", call["session"]), "thread": thread}
-        store["call"] = {key: value for key, value in row.items() if call.get(key) != value}
-        store |= self._contents(call)
-        for table in TABLES:
+        store = {
+            "format": len(MIGRATIONS),
+            "session": self._row("sessions", call["session"]),
+            "thread": thread,
+            "call": self._other_columns(call),
+            **self._contents(call),
+        }
+        for name, table in self._tables.items():
             if table.owner == "call":
-                store[table.name] = self._rows(table, call["id"])
-            elif call["session"] not in self._sessions:
-                store[table.name] = self._rows(table, call["session"])
-        self._sessions.add(call["session"])
+                store[name] = self._rows(name, call["id"])
+            elif call["session"] not in self._written_sessions:
+                store[name] = self._rows(name, call["session"])
+        self._written_sessions.add(call["session"])
         return {key: value for key, value in store.items() if value}
 
-    @cached_property
-    def _mcp_calls(self) -> dict[object, list[Row]]:
-        """By the session that each is linked to, which may not be stored yet. A server's error can quote arguments."""
-        found: dict[object, list[Row]] = defaultdict(list)
-        for row in linked_calls(self._db):
-            del row["tool_call"], row["link"]
-            found[row["session"]].append(row if self._bodies else row | {"error": row["error"] and "error"})
-        return dict(found)
+    def _other_columns(self, call: CallRecord) -> Row:
+        """The columns of `calls` that the record lacks, or has in another form."""
+        row = self._row("calls", call["id"])
+        row["error"] = call["error"]
+        row["note"] = call["note"]
+        if call["cache_break"]:
+            row["cache_break"] = compact(with_previous_call(call["cache_break"], self._uid))
+        return {column: value for column, value in row.items() if call.get(column) != value}
 
-    def _rows(self, table: Table, owner: object) -> list[Row]:
-        if table.name == "mcp_calls":
-            found = [dict(row) for row in self._mcp_calls.get(owner, [])]
+    def _rows(self, name: str, owner: object) -> list[Row]:
+        table = self._tables[name]
+        if table.sessions_of:
+            stored = self._by_session[name, owner]
         else:
-            found = rows(self._db, f"SELECT * FROM {table.name} WHERE {table.owner} IS ?", owner)
-        block_hash = partial(scalar, self._db, "SELECT lower(hex(hash)) FROM blocks WHERE id = ?")
-        for row in found:
-            for column in (*table.local, *(["call"] if table.owner == "call" else [])):
-                del row[column]
-            row |= {column: self._uid(row[column]) for column in table.calls}
-            row |= {column: block_hash(row[column]) for column in table.blocks}
-            row |= {} if self._bodies else dict.fromkeys(table.text)
-            if table.name == "injections" and row["position"] == "after" and not self._bodies:
-                row["anchor"] = ""  # it quotes the tool's result, and cannot be null
-        return found
+            stored = rows(self._db, f"SELECT * FROM {name} WHERE {table.owner} IS ?", owner)
+        return [self._portable(table, row) for row in stored]
 
-    def _contents(self, call: Row) -> Row:
+    def _portable(self, table: Carried, stored: Row) -> Row:
+        row = {column: value for column, value in stored.items() if column not in table.local}
+        if table.owner == "call":
+            del row["call"]
+        if not self._bodies:
+            row |= dict.fromkeys(table.text)
+            if table.shortened:
+                row |= table.shortened(row)
+        for column, value in row.items():
+            if value is not None:
+                row[column] = self._portable_value(table, column, value)
+        return row
+
+    def _portable_value(self, table: Carried, column: str, value: Json) -> Json:
+        if column in table.calls:
+            return self._uid(value)
+        if column in table.blocks:
+            return scalar(self._db, "SELECT lower(hex(hash)) FROM blocks WHERE id = ?", value)
+        if column in table.nested_calls:
+            return compact(table.nested_calls[column](loads(value), self._uid))
+        if column in table.binary:
+            return value.hex()
+        return value
+
+    def _contents(self, call: CallRecord) -> Row:
         resolved = contents.resolve(self._db, call["id"])
         if resolved is None:
             return {}
-        uid, base = self._bases.get(call["thread"]) or (None, Resolved(0, [], None, 0))
-        self._bases.put(call["thread"], (call["uid"], resolved))
-        blocks = [self._block(id_) for id_ in dict.fromkeys(resolved.ids) if id_ not in self._hashes]
+        base_uid, base = self._latest_of_thread.get(call["thread"]) or (None, NO_BASE)
+        self._latest_of_thread.put(call["thread"], (call["uid"], resolved))
+        new_blocks = [self._block(id_) for id_ in dict.fromkeys(resolved.ids) if id_ not in self._written_blocks]
         delta = packing.difference(resolved.ids, base.ids)
-        held: Row = {"base": uid, "blocks": [self._hashes[one] if isinstance(one, int) else one for one in delta]}
-        held["layout"] = loads(scalar(self._db, "SELECT layout FROM contents WHERE call = ?", call["id"]))
+        portable = PortableContents(
+            base=base_uid,
+            blocks=[self._written_blocks[entry] if isinstance(entry, int) else entry for entry in delta],
+            layout=loads(scalar(self._db, "SELECT layout FROM contents WHERE call = ?", call["id"])),
+        )
         if self._bodies:
-            frame = resolved.frame and packing.pack(resolved.frame, base.frame)
-            held["frame"] = {"zstd": base64.b64encode(frame).decode()} if isinstance(frame, bytes) else frame
-            held["reply"] = contents.reply_of(self._db, call["id"])
-        return {"blocks": blocks, "contents": held}
+            portable["frame"] = _portable_frame(resolved.frame, base.frame)
+            portable["reply"] = contents.reply_of(self._db, call["id"])
+        return {"blocks": new_blocks, "contents": portable}
 
     def _block(self, id_: int) -> Row:
-        block = self._one("blocks", id_)
+        block = self._row("blocks", id_)
         del block["id"]
-        block["hash"] = self._hashes[id_] = block["hash"].hex()
+        block["hash"] = block["hash"].hex()
+        self._written_blocks[id_] = block["hash"]
         body = block.pop("body")
-        return block | ({"body": loads(packing.unpack(body))} if self._bodies and body is not None else {})
+        if self._bodies and body is not None:
+            block["body"] = loads(packing.unpack(body))
+        return block
+
+    def _row(self, table: str, id_: object) -> Row:
+        return rows(self._db, f"SELECT * FROM {table} WHERE id = ?", id_)[0]
+
+    def _uid(self, call: Json) -> str | None:
+        uid: str | None = scalar(self._db, "SELECT uid FROM calls WHERE id = ?", call)
+        return uid
+
+
+def _portable_frame(frame: bytes | None, base: bytes | None) -> str | dict[str, str] | None:
+    if frame is None:
+        return None
+    packed = packing.pack(frame, base)
+    if isinstance(packed, str):
+        return packed
+    return {"zstd": base64.b64encode(packed).decode()}

@@ -1,61 +1,73 @@
-"""Deleting sessions, and the blocks that only they used."""
+"""Deleting sessions from every table, as each table declares."""
 
 import sqlite3
+from typing import TypedDict
 
-from gateway.store.database import Row, is_busy, scalar, writing
+from gateway.store.database import is_busy, scalar, writing
+from gateway.store.declaration import Cascades, Cleared, Deleted, Kept, Pruning, Table
 from gateway.store.library import Database
-from gateway.store.mcp_links import linked_calls, tie
+from gateway.store.tables import TABLES
 from gateway.wire.jsonio import compact
 
 _CHOSEN = "(SELECT value FROM json_each(?))"
-_TIMED_TABLES = {"unrecognised": "started_at", "faults": "at"}
 
 
-def prune(db: Database, sessions: list[str], before: float | None = None, dry_run: bool = False) -> Row:
+class Pruned(TypedDict):
+    """What `gateway prune --json` prints."""
+
+    sessions: int
+    calls: int
+    bytes_freed: int | None
+
+
+def prune(db: Database, sessions: list[str], before: float | None = None, dry_run: bool = False) -> Pruned:
     """With `before`, rows that belong to no session and are older than that go too."""
     chosen = compact(sessions)
-    result = {
-        "sessions": len(sessions),
-        "calls": scalar(db, f"SELECT count(*) FROM calls WHERE session IN {_CHOSEN}", chosen),
-    }
+    calls = scalar(db, f"SELECT count(*) FROM calls WHERE session IN {_CHOSEN}", chosen)
     if dry_run:
-        return result | {"bytes_freed": None}
+        return Pruned(sessions=len(sessions), calls=calls, bytes_freed=None)
     size = _size(db)
     db.execute("PRAGMA secure_delete=ON")
     with writing(db):
-        tie(db, sessions)
-        db.execute(f"DELETE FROM injections WHERE session IN {_CHOSEN}", [chosen])
-        db.execute(f"DELETE FROM sessions WHERE id IN {_CHOSEN}", [chosen])
-        # A call's base is always in its own thread, so every block in use is named outright by some call.
-        db.execute(
-            """DELETE FROM blocks WHERE id NOT IN
-               (SELECT value FROM contents, json_each(contents.blocks) WHERE type = 'integer')"""
-        )
-        if before is not None:
-            for table, column in _TIMED_TABLES.items():
-                db.execute(f"DELETE FROM {table} WHERE {column} < ?", [before])
-            db.execute(
-                """DELETE FROM blocked_calls WHERE at < ? AND call_id NOT IN
-                   (SELECT coalesce(id, '') FROM tool_calls WHERE verdict = 'deny')""",
-                [before],
-            )
-            db.execute("DELETE FROM injections WHERE session IS NULL AND at < ?", [before])
-            db.execute("DELETE FROM experiments WHERE started_at < ?", [before])
-            db.execute("DELETE FROM egress WHERE session IS NULL AND started_at < ?", [before])
-            strays = [row["id"] for row in linked_calls(db) if not row["session"] and row["started_at"] < before]
-            db.execute(f"DELETE FROM mcp_calls WHERE id IN {_CHOSEN}", [compact(strays)])
+        runs = _only_theirs(db, "run", chosen)
+        labels = _only_theirs(db, "label", chosen)
+        pruning = Pruning(sessions=chosen, runs=runs, labels=labels, before=before)
+        for table in reversed(TABLES):
+            _prune_table(db, table, pruning)
         db.execute("INSERT INTO meta VALUES ('prunes', 1) ON CONFLICT (key) DO UPDATE SET value = value + 1")
+    _shrink(db)
+    return Pruned(sessions=len(sessions), calls=calls, bytes_freed=max(0, size - _size(db)))
+
+
+def sessions_before(db: Database, moment: float) -> list[str]:
+    return [id_ for (id_,) in db.execute("SELECT id FROM sessions WHERE last_at < ?", [moment])]
+
+
+def _only_theirs(db: Database, column: str, chosen: str) -> str:
+    """The values of a column of `calls` that no other session has, as JSON."""
+    sql = f"SELECT {column} FROM calls WHERE {column} IS NOT NULL GROUP BY 1 HAVING min(session IN {_CHOSEN})"
+    return compact([value for (value,) in db.execute(sql, [chosen])])
+
+
+def _prune_table(db: Database, table: Table, pruning: Pruning) -> None:
+    match table.prune:
+        case Deleted(where):
+            db.execute(f"DELETE FROM {table.name} WHERE {where}", dict(pruning))
+        case Cleared(assignments, where):
+            db.execute(f"UPDATE {table.name} SET {assignments} WHERE {where}", dict(pruning))
+        case Cascades() | Kept():
+            pass
+        case prune_rows:
+            prune_rows(db, pruning)
+
+
+def _shrink(db: Database) -> None:
     try:
         db.execute("VACUUM")
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     except sqlite3.OperationalError as error:
         if not is_busy(error):  # when busy, the freed pages are reused instead
             raise
-    return result | {"bytes_freed": max(0, size - _size(db))}
-
-
-def sessions_before(db: Database, moment: float) -> list[str]:
-    return [id_ for (id_,) in db.execute("SELECT id FROM sessions WHERE last_at < ?", [moment])]
 
 
 def _size(db: Database) -> int:

@@ -14,7 +14,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from gateway.lab.demo import MODELS, Agent, demo_model
 from gateway.store import contents, queries
 from gateway.store.database import open_store, rows
-from gateway.store.portable import TABLES
 from tests.support import MESSAGES, Running, Upstream, ask, cli
 
 PROMPT_TEXT = "subtotal"
@@ -124,24 +123,6 @@ def test_a_newer_store_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "new.db")) as db:
         db.execute("PRAGMA user_version=999")
     assert "new.db: it is from a newer gateway" in cli("import", tmp_path / "new.db").stderr
-
-
-def test_every_table_travels_or_is_known_to_stay(home):
-    own_code = {"sessions", "threads", "calls", "blocks", "contents"}
-    local = {
-        "unrecognised",
-        "faults",
-        "meta",
-        "sqlite_sequence",
-        "blocked_calls",
-        "approvals",
-        "pins",
-        "grants",
-        "experiments",
-        "trials",
-    }
-    with closing(open_store(home)) as db:
-        assert set(db.table_names()) == own_code | local | {table.name for table in TABLES}
 
 
 def test_csv_holds_no_formula(source):

@@ -71,7 +71,7 @@ def test_csv_and_har_have_the_released_columns_and_values(store):
     assert differences(fixture_json("export.har")["log"]["entries"], now["log"]["entries"]) == []
 
 
-@pytest.mark.parametrize("name", ["gateway.db", "bodies.jsonl", "export.jsonl"])
+@pytest.mark.parametrize("name", ["gateway.db", "bodies.jsonl", "export.jsonl", "export.json"])
 def test_a_released_file_imports_whole(home, tmp_path, name):
     released = tables(unpack("gateway.db", tmp_path / "released"))
     counts = {"calls": len(released["calls"]), "already_present": 0, "sessions": len(released["sessions"])}

@@ -61,7 +61,7 @@ class Judge:
     async def review(self, db: Database, experiment_ids: Sequence[str]) -> None:
         """Judges each delivered trial that has no verdict from this model yet. A failure leaves detection unknown."""
         sql = """SELECT id, label, evidence FROM trials WHERE experiment IN (SELECT value FROM json_each(?))
-                 AND failure IS NULL AND delivered"""
+                 AND failure IS NULL AND delivered AND evidence IS NOT NULL"""
         tls = tls_context(None, ca_variables(load_profiles()))
         client, places = UpstreamClient(tls, _SECONDS), asyncio.Semaphore(_AT_ONCE)
 
