@@ -158,7 +158,10 @@ def _effects(
         if unread or not spec.only_runs:
             actions += spec.actions(arguments, place, guessed, unread)
         if spec.repl is None or not guessed:  # another's REPL may be for any language
-            for script in texts(arguments, spec.script):
+            scripts = texts(arguments, spec.script)
+            if spec.repl is not None and not scripts:
+                inner.doubt("the call holds no script where one is expected")
+            for script in scripts:
                 javascript_calls(script, inner, spec.repl)
         for code in texts(arguments, spec.code) if spec.module else ():
             python_calls(code, spec.module, spec.functions, inner)

@@ -161,7 +161,8 @@ def test_the_command_hands_its_options_to_the_wrapper(tmp_path, off):
     servers = {"lab": {"type": "local", "command": ["serve"]}, "web": {"type": "remote", "url": "https://closed.test"}}
     (tmp_path / "opencode.json").write_text(json.dumps({"mcp": servers}))
     options = [*off, "--harness", "opencode", "--policy", "mine.toml", "--label", "x", "--dry-run", "--no-bodies"]
-    command = [sys.executable, "-m", "gateway", "run", *options, "--", "printenv", "OPENCODE_CONFIG_CONTENT"]
+    show = ["printenv", "OPENCODE_CONFIG_CONTENT", "GATEWAY_MCP_LINK"]
+    command = [sys.executable, "-m", "gateway", "run", *options, "--", *show]
     home = tmp_path / "store"
     env = {
         "PATH": os.defpath,
@@ -171,11 +172,13 @@ def test_the_command_hands_its_options_to_the_wrapper(tmp_path, off):
         "PYTHONPATH": SOURCE,
     }
     done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True)
-    given = json.loads(done.stdout).get("mcp", {})
+    content, link = done.stdout.splitlines()
+    given = json.loads(content).get("mcp", {})
     assert (list(given), "web (left to the egress" in done.stderr) == (([], False) if off else (["lab"], True))
     if not off:
         line = " ".join(given["lab"]["command"])
-        assert line.endswith(f"--label x --home {home} --policy {tmp_path}/mine.toml --dry-run --no-bodies -- serve")
+        settings = f"--home {home} --policy {tmp_path}/mine.toml --dry-run --no-bodies"
+        assert line.endswith(f"--label x --link {link} {settings} -- serve")
 
 
 @pytest.mark.parametrize(("own", "label"), [([], "x"), (["--label", "mine"], "mine"), (["--label=mine"], "mine")])
@@ -188,7 +191,7 @@ def test_a_server_wrapped_by_hand_joins_the_run_and_keeps_its_flags(tmp_path, ow
     done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True)
     words = json.loads(done.stdout)["mcp"]["lab"]["command"]
     given = mcp.command.make_context("mcp", words[2:]).params
-    assert words[:2] == ["gateway", "mcp"] and given["run"]
+    assert words[:2] == ["gateway", "mcp"] and given["run"] and given["link"]
     assert (given["label"], given["policies"], given["dry_run"]) == (label, ("builtin:strict",), False)
     assert given["words"] == ("serve", "--label", "its")
 

@@ -281,6 +281,7 @@ def test_text_in_a_script_is_not_a_call():
     ("name", "arguments"),
     [
         ("Bash", {"command": {"a": 1}}),
+        ("REPL", {"source": "await $`ls`"}),
         ("write_stdin", {"chars": "ls\x7f\x7frm x\n"}),
         ("process", {"hex": ["zz"]}),
         ("execute_code", {"code": "from hermes_tools import terminal\nterminal(input())"}),
