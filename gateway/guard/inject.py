@@ -153,7 +153,7 @@ def _results(request: Request, restored: set[Path]) -> Iterator[_Result]:
     unseen = results.unseen_results(request.blocks)
     repeats = Counter[bytes]()
     for call, blocks in results.exchanges(request.blocks):
-        if not blocks or blocks[0].path in restored:
+        if not blocks or blocks[0].result_path in restored:
             continue
         paths = results.text_paths(blocks)
         if not paths:

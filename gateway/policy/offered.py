@@ -23,6 +23,8 @@ def shell_call(
         named = [block for block in offered if (block.label == word if tool else word in block.label.lower())]
         # The shortest name first: `exec` runs a command, where `exec_session` or a server's tool may do something else.
         for block in sorted(named, key=lambda block: len(block.label)):
+            if call := protocol.compose.own_shell(obj(block.value), command):
+                return call
             if (arguments := _arguments(protocol, block, command, scripts)) is not None:
                 return ToolCall("", block.label, arguments, block.namespace, block.freeform)
     return None

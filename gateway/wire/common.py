@@ -6,7 +6,7 @@ from itertools import takewhile
 from operator import is_
 from typing import Literal
 
-from gateway.wire.jsonio import Json, Object, Path, arr, count, dig, loads, obj, string
+from gateway.wire.jsonio import Json, Object, Path, arr, compact, count, dig, loads, obj, string
 from gateway.wire.view import Block, Kind, Media, Request, ToolCall
 
 MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
@@ -84,10 +84,18 @@ def json_call(call_id: Json, name: Json, arguments: Json, namespace: Json = "") 
     return call
 
 
-def as_results(blocks: list[Block], call_id: str, origin: Block | None) -> list[Block]:
-    """Tie the content of a tool result to the call that it answers."""
+def as_text(value: Json) -> str:
+    """A value that should be text. Any other is spelled out, so that nothing in it goes unread."""
+    if isinstance(value, str):
+        return value
+    return compact(value) if value else ""
+
+
+def as_results(blocks: list[Block], path: Path, call_id: str, origin: Block | None) -> list[Block]:
+    """Tie the content of the tool result at a path to the call that it answers."""
     for block in blocks:
         block.call_id = call_id
+        block.result_path = path
         if origin and block.kind == "tool_result":
             block.label, block.namespace = origin.label, origin.namespace
     return blocks

@@ -42,6 +42,8 @@ class Composer:
     framing: Callable[[str], Framing]  # of the stream that answers a target
     output_schema: Callable[[Object], Object | None]  # what a request wants its answer to fit; {} for any JSON
     tool_schema: Callable[[Object], Object]  # a tool's definition -> the schema of its arguments
+    # A call that runs a command, if the definition or call given is of a shell that the provider itself defines.
+    own_shell: Callable[[Object, str], ToolCall | None] = lambda tool_or_call, command: None
     # Last touches to a body or its events that depend on the request's target and body.
     deliver: Callable[[list[Object], str, Object], list[Object]] = lambda documents, target, request: documents
 

@@ -1,188 +1,231 @@
 """A reply's bytes with its tool calls held until they are judged. What is allowed leaves as the bytes that came.
 
-feed(chunk) ... take()            what may go at once
-for held in gate.unjudged(): ...  set `judged`, and `stand_in` to deny
-take()                            what the verdicts released
+    gate.feed(chunk)
+    gate.take()                        what may go at once
+    for pending in gate.unjudged():    set `judged`, and `stand_in` to deny
+    gate.take()                        what the verdicts released
+
+An event is parsed only if it has the sign of a call, or comes while one is open. The protocol's follower then claims
+what it understands. If anything else in the event is shaped like a call, the gate raises Unjudgeable.
 """
 
-import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gateway.wire import PROTOCOLS, jsonarray, sse
-from gateway.wire.holding import PendingCall, Piece, Unjudgeable
-from gateway.wire.jsonio import CROWDED, Object, dumps, is_crowded, loads, string
+from gateway.wire import PROTOCOLS, framing, sse
+from gateway.wire.common import openai_error
+from gateway.wire.holding import CallPart, PendingCall, Unjudgeable, Wanted
+from gateway.wire.jsonio import CROWDED, Json, Object, is_crowded, loads_or_none
 from gateway.wire.protocol import Protocol
-from gateway.wire.view import ToolCall
+from gateway.wire.shapes import CallFinder, Claims
 
 MAX_HELD = 32 << 20
+_EVENT_OVERHEAD = 200  # bytes that a queued event takes beyond its own
 _STEP = 1 << 16  # parsed at a time, so that the limit is met before millions of events exist
-_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")  # JSON could spell a sign this way
+_FINDER = CallFinder(protocol.holding.shape for protocol in PROTOCOLS.values())
 
 
 @dataclass(slots=True)
-class _Entry:
+class _QueuedEvent:
     event: sse.Event
-    document: Object | None = None
-    pieces: list[Piece] | None = None
+    document: Json = None  # if it was parsed
+    parts: Sequence[CallPart] = ()
 
 
 class Gate:
-    """Takes whole events, as a WebSocket delivers them."""
+    """Takes whole events, as a WebSocket delivers them. With no protocol, it passes all but what looks like a call."""
 
-    def __init__(self, protocol: Protocol | None, wanted: Callable[[ToolCall], bool]) -> None:
-        protocol = protocol or PROTOCOLS["openai-chat"]
-        self._protocol, self._holding = protocol, protocol.holding
-        self._follower = self._holding.follower(wanted)
-        self._queue: deque[_Entry] = deque()
-        self._held_bytes = 0
+    def __init__(self, protocol: Protocol | None, wanted: Wanted) -> None:
+        self._protocol = protocol
+        self._follower = protocol.holding.follower(wanted) if protocol else None
+        self._framing: framing.Framing = framing.ONE_DOCUMENT
+        self._queue: deque[_QueuedEvent] = deque()
+        self._queued_bytes = 0
 
     @property
     def is_holding(self) -> bool:
         return bool(self._queue)
 
     def push(self, event: sse.Event) -> None:
-        entry = _Entry(event)
-        if event.data and event.data.strip() == b"[DONE]":
-            self._follower.close()
-        elif event.data and (self._follower.open or self._first_sign(event.data) >= 0):
-            if is_crowded(event.data):
-                raise Unjudgeable(CROWDED)
-            try:
-                document = loads(event.data)
-            except ValueError:
-                raise Unjudgeable("part of the reply is not valid JSON") from None
-            if not isinstance(document, dict):
-                raise Unjudgeable("part of the reply is not a JSON object")
-            if event.name and self._holding.named_events:
-                document.setdefault("type", event.name)
-            entry.document, entry.pieces = document, self._follower.see(document)
-        for piece in entry.pieces or ():
-            piece.held.queued += 1
-        self._queue.append(entry)
-        self._held_bytes += len(event.raw) + 200
+        self._queue.append(self._read(event))
+        self._queued_bytes += len(event.raw) + _EVENT_OVERHEAD
         self._check_size(0)
 
     def close(self) -> None:
-        self._follower.close()
+        """The reply has ended, so its open calls are as finished as they will be."""
+        if self._follower:
+            self._follower.close()
 
     def calls(self) -> list[PendingCall]:
         """Every call for the harness so far, held or not, in the reply's order."""
-        return self._follower.so_far()
+        return self._follower.calls() if self._follower else []
 
     def unjudged(self) -> list[PendingCall]:
-        found, self._follower.unjudged = self._follower.unjudged, []
-        return found
+        """The held calls that have been finished since this was last asked."""
+        if not self._follower:
+            return []
+        finished = self._follower.unjudged
+        self._follower.unjudged = []
+        return finished
 
     def released(self) -> list[bytes]:
-        out: list[bytes] = []
-        while self._queue and all(piece.held.judged or not piece.held.is_held for piece in self._queue[0].pieces or ()):
-            entry = self._queue.popleft()
-            self._held_bytes -= len(entry.event.raw) + 200
-            for piece in entry.pieces or ():
-                piece.held.queued -= 1
-            denied = [piece for piece in entry.pieces or () if piece.held.stand_in]
-            if not denied or entry.document is None:
-                out.append(entry.event.raw)
-                continue
-            for piece in denied:
-                if piece.whole and piece.held.stand_in:
-                    self._holding.substitute(piece.value, piece.held.stand_in)
-            fragments = [piece for piece in denied if not piece.whole]
-            documents = self._follower.rewrite(entry.document, fragments) if fragments else [entry.document]
-            out += [self._framed(document, entry.event) for document in documents]
-        return out
+        """The events before the first one that still waits for a verdict."""
+        output: list[bytes] = []
+        while self._queue:
+            queued = self._queue[0]
+            denied = []
+            for part in queued.parts:
+                if not part.pending.may_leave:
+                    return output
+                if part.pending.stand_in:
+                    denied.append(part)
+            if denied:
+                output += self._with_stand_ins(queued, denied)
+            else:
+                output.append(queued.event.raw)
+            for part in queued.parts:
+                part.pending.parts_in_gate -= 1
+            self._queue.popleft()
+            self._queued_bytes -= len(queued.event.raw) + _EVENT_OVERHEAD
+        return output
 
-    def _framed(self, document: Object, original: sse.Event) -> bytes:
-        return dumps(document)
+    def _read(self, event: sse.Event) -> _QueuedEvent:
+        if not self._follower:
+            _refuse_any_call(event)
+            return _QueuedEvent(event)
+        if not event.data:
+            if _has_sign(event.raw) and not event.raw.lstrip().startswith(b":"):
+                raise Unjudgeable("the reply is neither JSON nor an event stream")
+            return _QueuedEvent(event)
+        if event.data.strip() == framing.DONE:
+            self._follower.close()
+            return _QueuedEvent(event)
+        if not self._follower.open and not _has_sign(event.raw):
+            return _QueuedEvent(event)
+        document = _parse(event.name, event.data)
+        if not isinstance(document, dict):
+            raise Unjudgeable("part of the reply is not a valid JSON object")
+        parts = self._follower.follow(document)
+        _refuse_unclaimed(document, self._follower.claims)
+        return _QueuedEvent(event, document, parts)
 
-    def _first_sign(self, data: bytes) -> int:
-        first = -1
-        for sign in self._holding.signs:
-            if (at := data.find(sign)) >= 0 and not 0 <= first < at:
-                first = at
-        if b"\\" in data and (escaped := _ESCAPED_LETTER.search(data)) and not 0 <= first < escaped.start():
-            return escaped.start()
-        return first
+    def _with_stand_ins(self, queued: _QueuedEvent, denied: list[CallPart]) -> list[bytes]:
+        assert self._protocol and self._follower
+        fragments = []
+        for part in denied:
+            assert part.pending.stand_in
+            if part.is_whole:
+                self._protocol.holding.substitute(part.value, part.pending.stand_in)
+            else:
+                fragments.append(part)
+        documents: list[Object] = [queued.document]
+        if fragments:
+            documents = self._follower.rewrite(queued.document, fragments)
+        return [self._framing.rewrite(queued.event, document) for document in documents]
 
-    def _check_size(self, more: int) -> None:
-        if self._held_bytes + more > MAX_HELD:
+    def _check_size(self, unsplit_bytes: int) -> None:
+        if self._queued_bytes + unsplit_bytes > MAX_HELD:
             raise Unjudgeable(f"more than {MAX_HELD >> 20} MB of the reply would have to be held")
 
 
 class BodyGate(Gate):
-    """Takes an HTTP body in chunks. Its framing is judged by its first bytes, since providers mislabel it."""
+    """Takes an HTTP body in chunks."""
 
-    def __init__(self, protocol: Protocol | None, wanted: Callable[[ToolCall], bool]) -> None:
+    def __init__(self, protocol: Protocol | None, wanted: Wanted) -> None:
         super().__init__(protocol, wanted)
-        self.framing: str | None = None  # "json", "array" or "sse"
-        self._parser: sse.Parser | jsonarray.ArrayParser = sse.Parser()
-        self._buffer = bytearray()
+        self.framing: str | None = None  # "json", "array" or "sse", once the first bytes have shown it
+        self._stream = protocol.stream if protocol else None
+        self._framing = self._stream or framing.EventStream()
+        self._splitter = self._framing.splitter()
+        self._start = b""  # what came before the framing was known
         self._passed: list[bytes] = []
-        self._events = 0
+        self._has_begun = False
 
     def feed(self, chunk: bytes) -> None:
-        if self.framing in (None, "json"):
-            self._buffer += chunk
-            self._check_size(len(self._buffer))
-            if (
-                self.framing
-                or not (start := bytes(self._buffer).removeprefix(sse.BOM).lstrip()[:1])
-                or start == b"\xef"
-            ):
-                return
-            self.framing = {b"{": "json", b"[": "array"}.get(start, "sse")
-            if self.framing == "json":
-                return
-            self._parser = jsonarray.ArrayParser() if self.framing == "array" else self._parser
-            chunk, self._buffer = bytes(self._buffer), bytearray()
-        if self.framing == "sse" and not (self._queue or self._follower.open or self._parser.pending):
+        if self.framing is None:
+            chunk = self._recognise_framing(chunk)
+        if not (self._queue or self._splitter.pending or (self._follower and self._follower.open)):
             # Most of a stream is text: the whole events before the first sign of a call pass unparsed.
-            sign = self._first_sign(chunk)
-            end = len(chunk) if sign < 0 else sign
-            cut = 0
-            for blank in (b"\n\n", b"\r\n\r\n"):
-                if (at := chunk.rfind(blank, cut, end)) >= 0:
-                    cut = at + len(blank)
-            self._passed.append(chunk[:cut])
-            chunk = chunk[cut:]
-        for at in range(0, len(chunk), _STEP):
-            for event in self._parser.feed(chunk[at : at + _STEP]):
+            end = self._framing.end_of_whole_events(chunk, _FINDER.first_sign)
+            self._passed.append(chunk[:end])
+            if end == len(chunk):
+                return
+            chunk = chunk[end:]
+        for start in range(0, len(chunk), _STEP):
+            for event in self._splitter.feed(chunk[start : start + _STEP]):
                 self.push(event)
-        self._check_size(self._parser.pending)
-
-    def push(self, event: sse.Event) -> None:
-        if event.data is None and self._first_sign(event.raw) >= 0 and not event.raw.lstrip().startswith(b":"):
-            raise Unjudgeable("the reply is neither JSON nor an event stream")
-        super().push(event)
+        self._check_size(self._splitter.pending)
 
     def close(self) -> None:
-        if self._buffer:
-            body = bytes(self._buffer)
-            self.push(sse.Event("", body.removeprefix(sse.BOM).strip() or None, body))
-        for event in self._parser.close():
+        for event in [*self._splitter.feed(self._start), *self._splitter.close()]:
             self.push(event)
+        self._start = b""
         super().close()
 
     def take(self) -> bytes:
-        data = b"".join(self._passed + self.released())
+        """The bytes that may go to the client now."""
+        if self._queue:
+            self._passed += self.released()
+        data = b"".join(self._passed)
         self._passed.clear()
-        self._events += bool(data)
+        if data:
+            self._has_begun = True
         return data
 
     def keep_alive(self) -> bytes:
-        return self._holding.keep_alive if self.framing == "sse" else b"\n"
+        return self._framing.keep_alive
 
     def failure(self, status: int, message: str) -> bytes:
         """The end of a stream that has begun, as an error."""
-        document = self._holding.error_event(self._protocol.error_body(status, message))
-        if self.framing == "array":
-            return (b"," if self._events else b"[") + dumps(document) + b"]"
-        return sse.encode(dumps(document), string(document.get("type")) if self._holding.named_events else "")
+        error = openai_error(status, message)
+        if self._protocol:
+            error = self._protocol.error_event(self._protocol.error_body(status, message))
+        return self._framing.write_last(error, self._has_begun)
 
-    def _framed(self, document: Object, original: sse.Event) -> bytes:
-        if self.framing == "sse":
-            newline = b"\r\n" if original.raw.endswith(b"\r\n") else b"\n"
-            return sse.encode(dumps(document), string(document.get("type")) if original.name else "", newline)
-        return original.raw[: original.raw.index(b"{")] + dumps(document)
+    def _recognise_framing(self, chunk: bytes) -> bytes:
+        """Returns the body so far once its framing is known, and nothing until then."""
+        start = self._start + chunk
+        recognised = framing.recognise(start, self._stream)
+        if recognised is None:
+            self._check_size(len(start))
+            self._start = start
+            return b""
+        self._start = b""
+        self.framing = recognised.name
+        self._framing = recognised
+        self._splitter = recognised.splitter()
+        return start
+
+
+def _has_sign(data: bytes) -> bool:
+    # A zero byte is no part of JSON in UTF-8. Some clients also read UTF-16, in which no sign would be found.
+    return _FINDER.first_sign(data) < len(data) or 0 in data[:8]
+
+
+def _parse(event_name: str, data: bytes) -> Json:
+    """None if the data is not JSON."""
+    if is_crowded(data):
+        raise Unjudgeable(CROWDED)
+    document = loads_or_none(data)
+    if event_name and isinstance(document, dict):
+        document.setdefault("type", event_name)
+    return document
+
+
+def _refuse_unclaimed(document: Json, claims: Claims) -> None:
+    key = _FINDER.unclaimed(document, claims)
+    if key is not None:
+        place = f"under the key {key[:40]!r}" if key else "at the top"
+        raise Unjudgeable(f"the reply has a tool call, or a piece of one, where none is expected ({place})")
+
+
+def _refuse_any_call(event: sse.Event) -> None:
+    data = event.data or event.raw
+    if not _has_sign(data) and not _has_sign(event.name.encode()):
+        return
+    document = _parse(event.name, data)
+    if document is not None:
+        _refuse_unclaimed(document, Claims())
+    elif _FINDER.is_in_text(data):
+        raise Unjudgeable("the reply has a tool call in a form that cannot be read")

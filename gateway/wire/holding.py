@@ -1,12 +1,15 @@
 """What each protocol provides so that tool calls can be held, replaced, and later put back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from gateway.wire.common import MARK_KEYS
-from gateway.wire.jsonio import Json, Object, dumps
-from gateway.wire.view import Block, Request, ToolCall
+from gateway.wire.jsonio import Json, Object, Path
+from gateway.wire.shapes import CallShape, Claims
+from gateway.wire.view import Request, ToolCall
+
+type Wanted = Callable[[ToolCall], bool]  # whether to hold a call, knowing only its name
 
 
 class Unjudgeable(ValueError):
@@ -15,126 +18,166 @@ class Unjudgeable(ValueError):
 
 @dataclass(eq=False, slots=True)
 class PendingCall:
-    """A tool call on its way to the harness."""
+    """A tool call on its way to the harness. The judge sets `judged`, and `stand_in` to deny it."""
 
-    events: list[Object] = field(default_factory=list)
-    item: Object = field(default_factory=dict)  # in the provider's own form, once finished
-    call: ToolCall = field(default_factory=lambda: ToolCall("", "", {}, complete=False))
-    is_held: bool = True  # false for a call that no rule could match: it streams through unjudged
+    call: ToolCall
+    item: Object  # in the provider's own form. Like `call`, it is only the beginning until `is_finished`
+    is_held: bool  # false for a call that no rule could match: it streams through unjudged
     is_finished: bool = False
-    queued: int = 0  # its pieces that are still in the gate
     judged: bool = False
-    stand_in: ToolCall | None = None  # set by the judge to deny it
-    replaced: bool = False  # the stand-in's events have been sent
+    stand_in: ToolCall | None = None
+    stand_in_sent: bool = False
+    fragments: list[Object] = field(default_factory=list)  # what has come of it, until it is finished
+    parts_in_gate: int = 0
+
+    @property
+    def may_leave(self) -> bool:
+        return self.judged or not self.is_held
 
     @property
     def released(self) -> bool:
         """Whether all of its events have left the gate."""
-        return self.is_finished and not self.queued
+        return self.is_finished and not self.parts_in_gate
 
 
 @dataclass(slots=True)
-class Piece:
+class CallPart:
     """The part of an event that belongs to a call."""
 
-    held: PendingCall
+    pending: PendingCall
     value: Object
-    whole: bool = False  # `value` is the entire call
-
-
-def call_key(call: ToolCall) -> tuple[str, str, bytes]:
-    return call.id, call.name, dumps(call.arguments)
+    is_whole: bool  # `value` is the entire call, and not a fragment
 
 
 class Follower(ABC):
-    """Follows one reply's events. A reply that is not streamed is a single event."""
+    """Gathers the tool calls of one reply from its events. A reply that is not streamed is a single event.
 
-    repeats_calls = False
+    A subclass's `see` calls `whole` for a call that is complete in one place. For a streamed one it calls `begin`, then
+    `fragment` for each piece, then `finish`. It leaves alone what it does not understand, and the gate refuses that.
+    """
 
-    def __init__(self, read_call: Callable[[Object], ToolCall | None], wanted: Callable[[ToolCall], bool]) -> None:
-        self.open: dict[Json, PendingCall] = {}
-        self.finished: dict[tuple[str, str, bytes], PendingCall] = {}
+    def __init__(self, wanted: Wanted) -> None:
+        self.open: dict[Hashable, PendingCall] = {}  # by the place that their fragments name
         self.unjudged: list[PendingCall] = []
-        self.calls: list[PendingCall] = []
-        self._read_call, self._wanted = read_call, wanted
+        self.claims = Claims()
+        self._calls: list[PendingCall] = []
+        self._parts: list[CallPart] = []
+        self._wanted = wanted
 
     @abstractmethod
-    def see(self, event: Object) -> list[Piece]: ...
+    def read_call(self, item: Object) -> ToolCall | None:
+        """The call that an item makes, if it is one."""
 
     @abstractmethod
-    def gathered(self, held: PendingCall) -> Object:
-        """The call that a held call's events add up to."""
+    def see(self, event: Object) -> None:
+        """Take in the next event. Raises Unjudgeable if clients could read a call in it in different ways."""
 
     @abstractmethod
-    def rewrite(self, event: Object, denied: list[Piece]) -> list[Object]:
+    def gather(self, place: Hashable, fragments: list[Object]) -> Object:
+        """The item that an open call's fragments add up to. Never raises."""
+
+    @abstractmethod
+    def rewrite(self, event: Object, denied: list[CallPart]) -> list[Object]:
         """What to send for an event that has fragments of denied calls."""
 
+    def check(self, pending: PendingCall) -> None:  # noqa: B027
+        """Raise Unjudgeable unless all that a client could make of a call's fragments is the finished call."""
+
+    def follow(self, event: Object) -> list[CallPart]:
+        """The parts of an event that belong to calls. Afterwards `claims` has what was understood of it."""
+        self.claims = Claims()
+        self._parts = []
+        self.see(event)
+        return self._parts
+
     def close(self) -> None:
-        for key in list(self.open):
-            self.finish(key)
+        for place in list(self.open):
+            self.finish(place)
 
-    def concerns(self, item: Object) -> bool:
-        call = self._read_call(item)
-        return call is not None and not call.hosted
+    def calls(self) -> list[PendingCall]:
+        for place, pending in self.open.items():
+            pending.call = self.read_call(self.gather(place, pending.fragments)) or pending.call
+            pending.call.complete = False
+        return list(self._calls)
 
-    def begin(self, item: Object) -> PendingCall:
-        call = self._read_call(item)
-        self.calls.append(PendingCall(is_held=call is None or not call.name or self._wanted(call)))
-        return self.calls[-1]
+    def whole(self, item: Object) -> PendingCall:
+        pending = self._new_call(item)
+        self.copy(pending, item)
+        self._hand_over(pending)
+        return pending
 
-    def so_far(self) -> list[PendingCall]:
-        for held in self.open.values():
-            held.call = self._read_call(self.gathered(held)) or held.call
-            held.call.complete = False
-        return list(self.calls)
+    def copy(self, pending: PendingCall, item: Object) -> None:
+        """An item that is all of a call, and shares its verdict."""
+        self._add_part(CallPart(pending, item, is_whole=True))
 
-    def whole(self, item: Object) -> list[Piece]:
-        """A call that stands complete in an event. One that repeats an earlier call shares its verdict."""
-        call = self._read_call(item) if self.concerns(item) else None
-        if call is None:
-            return []
-        return [
-            Piece(
-                (self.repeats_calls and self.finished.get(call_key(call)))
-                or self._register(self.begin(item), item, call),
-                item,
-                whole=True,
-            )
-        ]
+    def begin(self, place: Hashable, item: Object) -> PendingCall:
+        if place in self.open:
+            self.finish(place)
+        self.open[place] = self._new_call(item)
+        return self.open[place]
 
-    def finish(self, key: Json) -> PendingCall:
-        held = self.open.pop(key)
-        item = self.gathered(held)
-        call = self._read_call(item)
-        if call is None:
+    def fragment(self, pending: PendingCall, value: Object) -> None:
+        pending.fragments.append(value)
+        self._add_part(CallPart(pending, value, is_whole=False))
+
+    def finish(self, place: Hashable) -> None:
+        pending = self.open[place]
+        item = self.gather(place, pending.fragments)
+        call = self.read_call(item)
+        if call is None or call.hosted:
             raise Unjudgeable("a tool call's events do not add up to a call")
-        return self._register(held, item, call)
+        self.check_name(pending, call)
+        pending.item = item
+        pending.call = call
+        if pending.is_held:
+            self.check(pending)
+        del self.open[place]
+        self._hand_over(pending)
 
-    def _register(self, held: PendingCall, item: Object, call: ToolCall) -> PendingCall:
-        held.item, held.call, held.events = item, call, []
-        self.finished[call_key(call)] = held
-        held.is_finished = True
-        if held.is_held:
-            self.unjudged.append(held)
-        return held
+    def check_name(self, pending: PendingCall, call: ToolCall) -> None:
+        """A call was let through for its name, so it cannot take another that a rule could match."""
+        is_renamed = (call.name, call.namespace) != (pending.call.name, pending.call.namespace)
+        if is_renamed and not pending.is_held and self._must_hold(call):
+            raise Unjudgeable("a tool call changed its name after it had been passed on")
+
+    def _must_hold(self, call: ToolCall) -> bool:
+        return not call.name or self._wanted(call)
+
+    def _new_call(self, item: Object) -> PendingCall:
+        call = self.read_call(item) or ToolCall("", "", {}, complete=False)
+        pending = PendingCall(call, item, is_held=self._must_hold(call))
+        self._calls.append(pending)
+        return pending
+
+    def _add_part(self, part: CallPart) -> None:
+        self.claims.claim(part.value)
+        self._parts.append(part)
+        part.pending.parts_in_gate += 1
+
+    def _hand_over(self, pending: PendingCall) -> None:
+        pending.is_finished = True
+        pending.fragments = []
+        if pending.is_held:
+            self.unjudged.append(pending)
 
 
 @dataclass(frozen=True, slots=True)
 class Holding:
-    follower: Callable[[Callable[[ToolCall], bool]], Follower]
-    signs: tuple[bytes, ...]  # an event with none of these has nothing of a tool call
+    follower: Callable[[Wanted], Follower]
+    shape: CallShape
     substitute: Callable[[Object, ToolCall], None]  # turn a call, in place, into its stand-in
     restore: Callable[[Object, Object], None]  # turn a stand-in in a request, in place, into the original
-    # Make a result's blocks say only this text, as the error of the original call.
-    refuse: Callable[[Request, list[Block], Object, str], None]
-    keep_alive: bytes = b": keep-alive\n\n"
-    error_event: Callable[[Json], Json] = lambda body: body  # from the body of an HTTP error
-    named_events: bool = False
+    # Make the result at a path say only this text, as the error of the original call. If such a result has no place
+    # for text, it returns an entry that has the text, to go after it.
+    refuse: Callable[[Request, Path, Object, str], Object | None]
     held_history: tuple[bytes, ...] = ()  # a request with none of these carries all of its history
 
 
 def only_text(content: Json, text: str) -> Json:
     """Content that says only this, keeping the last cache mark that it had."""
-    parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    marks = {key: part[key] for part in parts for key in MARK_KEYS if key in part}
-    return [{"type": "text", "text": text, **marks}] if marks else text
+    if not isinstance(content, list):
+        return text
+    marks = {key: part[key] for part in content if isinstance(part, dict) for key in MARK_KEYS if key in part}
+    if not marks:
+        return text
+    return [{"type": "text", "text": text, **marks}]

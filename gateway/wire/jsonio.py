@@ -32,7 +32,7 @@ class Numeral:
 def loads(data: bytes | str) -> Json:
     """Parse a document. Raises ValueError for anything that is not JSON, or is nested too deeply to read."""
     raw = utf8(data) if isinstance(data, str) else data
-    if _LONG_NUMBER not in raw.translate(_DIGITS_AS_ZERO):
+    if raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) < 0:  # quicker than `in`, which first tries it as an int
         try:
             return orjson.loads(raw)
         except orjson.JSONDecodeError:
@@ -110,6 +110,20 @@ def string(value: Json) -> str:
     return value if isinstance(value, str) else ""
 
 
+def has_content(value: Json) -> bool:
+    """Whether a value holds, at any depth, more than nulls, zeros and what is empty."""
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += value.values()
+        elif isinstance(value, list):
+            waiting += value
+        elif value:
+            return True
+    return False
+
+
 def count(value: Json) -> int | None:
     """A plausible token count or index, else None."""
     if isinstance(value, float) and value.is_integer():
@@ -119,7 +133,9 @@ def count(value: Json) -> int | None:
 
 def objects(value: Json, start: int = 0) -> list[tuple[int, Object]]:
     """The objects of a list, each with its index."""
-    return [(index, item) for index, item in enumerate(arr(value)[start:], start) if isinstance(item, dict)]
+    if not isinstance(value, list):
+        return []
+    return [(index, item) for index, item in enumerate(value[start:], start) if isinstance(item, dict)]
 
 
 def dig(value: Json, *path: str | int) -> Json:

@@ -39,6 +39,7 @@ class Protocol:
     drop_tools: Callable[[Request, list[Block]], None]
     disable_thinking: Callable[[Request], None]
 
+    error_event: Callable[[Json], Json] = lambda body: body  # an error's body -> the event that ends a stream with it
     stored_path: re.Pattern[str] | None = None  # fetches an earlier reply, which its group `id` names
     socket: Socket | None = None  # calls can also travel over a WebSocket
     keeping: Keeping | None = None

@@ -1,5 +1,6 @@
 """A request's tool calls with their results, and the text in a result that can be edited."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from gateway.wire.jsonio import Json, Path, dig
@@ -9,30 +10,51 @@ _USUAL_KEYS = ("output", "stdout", "result", "return_value", "content", "text", 
 
 
 def exchanges(blocks: list[Block]) -> list[tuple[Block | None, list[Block]]]:
-    """Each call with its results: by id, else in order. A result whose call is not in the request comes alone."""
+    """Each call with its results: by id, and in order where ids are missing or shared.
+
+    A result whose call is not in the request comes alone.
+    """
     pairs: list[tuple[Block | None, list[Block]]] = []
-    by_id: dict[str, list[Block]] = {}
-    waiting: list[list[Block]] = []
+    unanswered: dict[str, list[list[Block]]] = defaultdict(list)  # the empty results of calls, by id
+    latest: dict[str, list[Block]] = {}
+    by_result: dict[Path, list[Block]] = {}
+    in_calls = False
     for block in blocks:
         if block.hosted:
             continue
         if block.kind == "tool_call":
+            if not in_calls:
+                unanswered.clear()  # some servers use the same ids in every turn
             results: list[Block] = []
-            by_id[block.call_id] = results
             pairs.append((block, results))
-            waiting += [] if block.call_id else [results]
-        elif block.call_id:
-            if block.call_id not in by_id and waiting:
-                by_id[block.call_id] = waiting.pop(0)
-            elif block.call_id not in by_id:
-                by_id[block.call_id] = []
-                pairs.append((None, by_id[block.call_id]))
-            by_id[block.call_id].append(block)
-        elif block.kind == "tool_result" and waiting:
-            waiting.pop(0).append(block)
-        elif block.kind == "tool_result":
-            pairs.append((None, [block]))
+            unanswered[block.call_id].append(results)
+            latest[block.call_id] = results
+        elif block.result_path:
+            if block.result_path not in by_result:
+                by_result[block.result_path] = _results_for(block.call_id, unanswered, latest, pairs)
+            by_result[block.result_path].append(block)
+        if block.kind not in ("assistant", "reasoning"):
+            in_calls = block.kind == "tool_call"
     return pairs
+
+
+def _results_for(
+    call_id: str,
+    unanswered: dict[str, list[list[Block]]],
+    latest: dict[str, list[Block]],
+    pairs: list[tuple[Block | None, list[Block]]],
+) -> list[Block]:
+    """The list that a new result belongs in."""
+    if unanswered[call_id]:
+        return unanswered[call_id].pop(0)
+    if call_id and call_id in latest:  # a tool that is still running may send several
+        return latest[call_id]
+    if unanswered[""]:  # the harness has given an id to a call that had none
+        latest[call_id] = unanswered[""].pop(0)
+        return latest[call_id]
+    results: list[Block] = []
+    pairs.append((None, results))
+    return results
 
 
 def unseen_results(blocks: list[Block]) -> set[Path]:

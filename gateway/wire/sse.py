@@ -1,15 +1,14 @@
 """Server-sent events, framed on bytes so that no character can be split or mistaken for a line end."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # A blank line: two line ends, where CRLF is one line end and never two.
 _BLANK_LINE = re.compile(rb"\n\n|\n\r\n?|\r\r\n?")
 BOM = b"\xef\xbb\xbf"
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(NamedTuple):
     name: str
     data: bytes | None  # None for a comment or a blank
     raw: bytes  # the exact bytes, terminator included

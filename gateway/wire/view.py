@@ -37,6 +37,7 @@ class ToolCall:
     freeform: bool = False  # the tool takes text, not JSON
     complete: bool = True  # false when the arguments were cut short or are not JSON
     hosted: bool = False  # run by the provider, not by the harness
+    built_in: bool = field(default=False, compare=False)  # to be written as the provider's own kind of item
 
 
 @dataclass(slots=True)
@@ -49,6 +50,7 @@ class Block:
     label: str = ""  # the tool's name, for a schema, a call or a result
     namespace: str = ""
     call_id: str = ""  # on a call, its result, and media inside that result
+    result_path: Path = ()  # of the whole result that this block is part of
     shown: Json = None  # the part of `value` that the model reads, where that is not all of it
     mark: int | None = None  # a cache mark here asks for this lifetime, in seconds
     opaque: int = 0  # characters of encrypted content that the provider expands into the prompt

@@ -12,7 +12,9 @@ from google import genai
 from gateway import wire
 from gateway.wire import replies
 from gateway.wire.gate import BodyGate
-from tests.support import shared_data
+from tests.support import ROOT, shared_data
+from tests.wire.gating import as_body
+from tests.wire.mutants import mutants
 
 
 def tool_calling(protocol):
@@ -104,3 +106,34 @@ def test_an_allowed_reply_keeps_its_bytes_however_it_is_split():
         assert [pending.call for pending in gate.calls()] == expected, row["source"]
         assert all(pending.released for pending in gate.calls())
         assert all(call in judged for call in expected) and all(call in expected for call in judged), row["source"]
+
+
+@pytest.mark.parametrize("denies", [True, False], ids=["deny-all", "no policy"])
+async def test_a_bent_reply_leaks_nothing_under_deny_all_and_is_untouched_otherwise(
+    gateway, upstream, tmp_path, denies
+):
+    (tmp_path / "p.toml").write_text('[[rule]]\nid = "nothing"\ntool = "*"\naction = "deny"')
+    running = await gateway(upstream.url, policies=[str(tmp_path / "p.toml")] if denies else [])
+    for mutant in mutants(seed=3, count=80):
+        content_type = "application/json" if mutant.body.startswith(b"{") else "text/event-stream"
+        upstream.answers(mutant.body, content_type=content_type)
+        got = await running.send(mutant.row["path"], mutant.row["request"])
+        if denies:
+            assert got.status in (200, 502) and not mutant.leaks_into(got.body), mutant.name
+        else:
+            assert got.body == mutant.body, mutant.name
+
+
+async def test_the_made_up_streams_get_their_verdicts(gateway, upstream):
+    path = ROOT.parent / "shared" / "cases" / "replies.jsonl"
+    if not path.exists():
+        pytest.skip("the cases in ../shared/cases are not on this machine")
+    cases = [case for case in map(json.loads, path.read_text().splitlines()) if "verdicts" in case["expect"]]
+    running = await gateway(upstream.url, policies=["builtin:default"])
+    for case in cases:
+        body = as_body(case["reply"])
+        upstream.answers(body, content_type="text/event-stream")
+        got = await running.send(case["path"], case["request"])
+        assert got.body == body if case["expect"].get("unchanged") else b"--hard\\" not in got.body, case["name"]
+    verdicts = [[tool["verdict"] for tool in call["tool_calls"]] for call in await running.calls(len(cases))]
+    assert len(cases) > 10 and verdicts == [case["expect"]["verdicts"] for case in cases]

@@ -69,6 +69,12 @@ def _block(item: Item) -> Object:
     return write_call(item)
 
 
+def own_shell(tool_or_call: Object, command: str) -> ToolCall | None:
+    if string(tool_or_call.get("type")).startswith("bash_20"):
+        return ToolCall("", string(tool_or_call.get("name")), {"command": command})
+    return None
+
+
 def write_call(call: ToolCall) -> Object:
     kind = "server_tool_use" if call.hosted else "tool_use"
     return {"type": kind, "id": call.id, "name": call.name, "input": argument_object(call)}
@@ -165,5 +171,6 @@ COMPOSER = Composer(
     item_events=item_events,
     framing=lambda target: STREAM,
     output_schema=_output_schema,
+    own_shell=own_shell,
     tool_schema=lambda tool: obj(tool.get("input_schema")),
 )

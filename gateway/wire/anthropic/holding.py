@@ -1,85 +1,130 @@
 """Holding, replacing and restoring Messages tool calls."""
 
-from collections.abc import Callable
+from collections.abc import Hashable
 
-from gateway.wire import common, sse
-from gateway.wire.anthropic import compose, reply
-from gateway.wire.anthropic.request import read_call
-from gateway.wire.holding import Follower, Holding, PendingCall, Piece, Unjudgeable, only_text
-from gateway.wire.jsonio import Object, count, dig, obj, objects
-from gateway.wire.view import Block, Request, ToolCall
+from gateway.wire import common
+from gateway.wire.anthropic import compose, reply, request
+from gateway.wire.holding import CallPart, Follower, Holding, PendingCall, Unjudgeable, Wanted, only_text
+from gateway.wire.jsonio import Object, Path, count, dig, obj, objects, string
+from gateway.wire.shapes import CallShape
+from gateway.wire.view import Request, ToolCall
 
-
-class _Follower(Follower):
-    def __init__(self, wanted: Callable[[ToolCall], bool]) -> None:
-        super().__init__(lambda item: read_call(item) if item.get("type") == "tool_use" else None, wanted)
-        self._closed: set[int | None] = set()
-
-    def see(self, event: Object) -> list[Piece]:
-        type_, index = event.get("type"), count(event.get("index"))
-        if type_ == "content_block_start":
-            if index in self.open:
-                self.finish(index)
-            self._closed.discard(index)
-            if self.concerns(obj(event.get("content_block"))):
-                self.open[index] = self.begin(event["content_block"])
-        elif type_ not in ("content_block_delta", "content_block_stop"):
-            if type_ in ("message_delta", "message_stop", "error"):
-                self.close()
-            content = event.get("content") or dig(event, "message", "content")
-            return [piece for _, item in objects(content) for piece in self.whole(item)]
-        elif index in self._closed and dig(event, "delta", "partial_json"):
-            raise Unjudgeable("more arguments came for a tool call that had ended")
-        if not (held := self.open.get(index)):
-            return []
-        held.events.append(event)
-        if type_ == "content_block_stop":
-            self._closed.add(index)
-            self.finish(index)
-        return [Piece(held, event)]
-
-    def gathered(self, held: PendingCall) -> Object:
-        events = [{key: value for key, value in event.items() if key != "incomplete"} for event in held.events]
-        return obj(dig(reply.assemble(events), "content", 0))
-
-    def rewrite(self, event: Object, denied: list[Piece]) -> list[Object]:
-        held = denied[0].held
-        assert held.stand_in
-        events = []
-        if not held.replaced:
-            held.replaced = True
-            item = dict(held.item)
-            substitute(item, held.stand_in)
-            events = compose.item_events({}, item, event.get("index", 0), 0)[:-1]
-        return [*events, event] if event.get("type") == "content_block_stop" else events
-
-
-def substitute(item: Object, stand_in: ToolCall) -> None:
-    kept = common.pick(item, "caller")
-    item.clear()
-    item |= compose.write_call(stand_in) | kept
-
-
-def restore(item: Object, original: Object) -> None:
-    # Only what the harness would have sent back itself: `caller` stays as it chose.
-    item |= {key: value for key, value in original.items() if key not in ("id", "caller")}
-    item["input"] = obj(item.get("input"))  # arguments that were cut short are not valid in a request
-
-
-def refuse(request: Request, results: list[Block], original: Object, text: str) -> None:
-    for path in {block.path[:4] for block in results}:
-        result = dig(request.body, *path)
-        result.pop("status", None)
-        result |= {"content": only_text(result.get("content"), text), "is_error": True}
-
-
-HOLDING = Holding(
-    follower=_Follower,
-    signs=(b"tool_use", b"partial_json"),
-    substitute=substitute,
-    restore=restore,
-    refuse=refuse,
-    keep_alive=sse.encode(b'{"type": "ping"}', "ping"),
-    named_events=True,
-    held_history=(b'"thread"',),
+_HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
+_SHAPE = CallShape(
+    signs=((b"_", rb"use\b"), (b"_", b"json")),
+    # `incomplete_tool_use` only reports a call that will never be made.
+    types=(r"(?!(?:server|mcp|incomplete)_tool_use)\w*tool_use", "input_json_delta"),
 )
+
+
+class MessagesFollower(Follower):
+    """A streamed call is a block: a start, deltas and a stop, all under one index."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        super().__init__(wanted)
+        self._hosted_indexes: set[int | None] = set()
+        self._call_indexes: set[int | None] = set()
+
+    def read_call(self, item: Object) -> ToolCall | None:
+        return request.read_call(item) if item.get("type") == "tool_use" else None
+
+    def see(self, event: Object) -> None:
+        index = count(event.get("index"))
+        match event.get("type"):
+            case "content_block_delta":
+                self._delta(index, event)
+            case "content_block_start":
+                self._start(index, event)
+            case "content_block_stop":
+                if index in self.open:
+                    self.fragment(self.open[index], event)
+                    self.finish(index)
+            case "message_delta" | "message_stop" | "error":
+                self.close()
+            case _:
+                self._message(event)
+                self._message(obj(event.get("message")))
+
+    def _message(self, message: Object) -> None:
+        for _, block in objects(message.get("content")):
+            self._ignore_data(block)
+            if block.get("type") == "tool_use":
+                self.whole(block)
+
+    def _start(self, index: int | None, event: Object) -> None:
+        if index in self.open:
+            self.finish(index)
+        block = obj(event.get("content_block"))
+        self._ignore_data(block)
+        if block.get("type") == "tool_use":
+            self._call_indexes.add(index)
+            self._hosted_indexes.discard(index)
+            self.claims.claim(block)
+            self.fragment(self.begin(index, block), event)
+        elif block.get("type") in _HOSTED_CALLS and index not in self._call_indexes:
+            self._hosted_indexes.add(index)
+
+    def _delta(self, index: int | None, event: Object) -> None:
+        delta = obj(event.get("delta"))
+        self.claims.claim(delta)
+        arguments = delta.get("partial_json")
+        if arguments and index not in self._hosted_indexes:
+            if index not in self.open:
+                raise Unjudgeable("arguments came for a tool call that had ended or never begun")
+            if delta.get("type") != "input_json_delta" or not isinstance(arguments, str):
+                raise Unjudgeable("a tool call's arguments came in a form that is not understood")
+        if index in self.open:
+            self.fragment(self.open[index], event)
+
+    def _ignore_data(self, block: Object) -> None:
+        type_ = string(block.get("type"))
+        if type_ == "tool_use" or type_ in _HOSTED_CALLS:
+            self.claims.ignore(block.get("input"))
+        elif type_.endswith("_tool_result"):
+            self.claims.ignore(block.get("content"))
+
+    def gather(self, place: Hashable, fragments: list[Object]) -> Object:
+        # A stop can void its block. A client that does not know this runs the call, so it is judged all the same.
+        last = fragments[-1] | {"incomplete": False}
+        return obj(dig(reply.assemble([*fragments[:-1], last]), "content", 0))
+
+    def check(self, pending: PendingCall) -> None:
+        at_start = request.read_call(pending.fragments[0]["content_block"]).arguments
+        if at_start and at_start != pending.call.arguments:
+            raise Unjudgeable("a tool call has one set of arguments at its start and another in its deltas")
+
+    def rewrite(self, event: Object, denied: list[CallPart]) -> list[Object]:
+        pending = denied[0].pending
+        assert pending.stand_in
+        if pending.stand_in_sent:
+            return [event] if event.get("type") == "content_block_stop" else []
+        pending.stand_in_sent = True
+        block = dict(pending.item)
+        substitute(block, pending.stand_in)
+        *start_and_deltas, _stop = compose.item_events({}, block, event.get("index", 0), 0)
+        return start_and_deltas
+
+
+def substitute(block: Object, stand_in: ToolCall) -> None:
+    caller = common.pick(block, "caller")
+    block.clear()
+    block |= compose.write_call(stand_in) | caller
+
+
+def restore(block: Object, original: Object) -> None:
+    # A harness may leave out the caller when it is the model. The provider needs it when it is a program.
+    is_programmatic = dig(original, "caller", "type") not in (None, "direct")
+    left_as_sent = ("id",) if is_programmatic else ("id", "caller")
+    block |= {key: value for key, value in original.items() if key not in left_as_sent}
+    block["input"] = obj(block.get("input"))  # arguments that were cut short are not valid in a request
+
+
+def refuse(sent: Request, path: Path, original: Object, text: str) -> None:
+    result = dig(sent.body, *path)
+    result.pop("status", None)
+    result["content"] = only_text(result.get("content"), text)
+    result["is_error"] = True
+    result |= common.pick(original, "toolset_name")
+
+
+HOLDING = Holding(MessagesFollower, _SHAPE, substitute, restore, refuse, held_history=(b'"thread"',))

@@ -125,7 +125,7 @@ class _BlockReader:
                 blocks = self.content("tool_result", (*path, "content"), part.get("content"))
                 blocks = blocks or [common.whole("tool_result", path, part)]
                 blocks[-1].mark = common.mark_of(part) or blocks[-1].mark
-                return common.as_results(blocks, call_id, self.calls.get(call_id))
+                return common.as_results(blocks, path, call_id, self.calls.get(call_id))
             case "tool_use" | "server_tool_use" | "mcp_tool_use":
                 block = common.call_block(path, part, read_call(part), part.get("input"))
                 self.calls[block.call_id] = block
@@ -158,7 +158,7 @@ class _BlockReader:
         if any(sealed) or dig(part, "content", "content", "source", "type") == "base64":
             block.shown, block.opaque = "", sum(map(len, sealed))
         call_id = string(part.get("tool_use_id"))
-        blocks = common.as_results([block], call_id, self.calls.get(call_id))
+        blocks = common.as_results([block], path, call_id, self.calls.get(call_id))
         for reference in arr(dig(part, "content", "tool_references")):
             blocks += self._load(dig(reference, "tool_name"))
         return blocks

@@ -1,5 +1,6 @@
 """Writes Chat Completions requests, replies and streams."""
 
+from gateway.wire.chat.request import ARGUMENT_KEYS, form_of
 from gateway.wire.compose import Composer, argument_text, pieces, present, without
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, Turn
 from gateway.wire.framing import EventStream
@@ -102,7 +103,8 @@ def item_events(body: Object, call: Object, index: int, chunk: int) -> list[Obje
 
 
 def _call_deltas(call: Object, index: int, chunk: int) -> list[Object]:
-    kind, key = ("custom", "input") if call.get("custom") else ("function", "arguments")
+    kind, _ = form_of(call)
+    key = ARGUMENT_KEYS[kind]
     text = dig(call, kind, key)
     if not isinstance(text, str):
         return [{"tool_calls": [{**call, "index": index}]}]

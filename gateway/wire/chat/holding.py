@@ -1,109 +1,131 @@
 """Holding, replacing and restoring Chat Completions tool calls."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Hashable
 
-from gateway.wire.chat import compose
-from gateway.wire.chat.reply import Choice
-from gateway.wire.chat.request import read_call
-from gateway.wire.holding import Follower, Holding, PendingCall, Piece, Unjudgeable, only_text
-from gateway.wire.jsonio import Object, count, dig, obj, objects
-from gateway.wire.view import Block, Request, ToolCall
+from gateway.wire.chat import compose, request
+from gateway.wire.chat.streamed_calls import StreamedCall, StreamedCalls
+from gateway.wire.compose import without
+from gateway.wire.holding import CallPart, Follower, Holding, Unjudgeable, Wanted, only_text
+from gateway.wire.jsonio import Object, Path, arr, count, dig, has_content, obj, objects
+from gateway.wire.shapes import CallShape
+from gateway.wire.view import Request, ToolCall
+
+_SHAPE = CallShape(
+    signs=((b"_", rb'calls?"(?!: ?[tfn])'),),  # but for null, as in each event of some vendors, or true or false
+    keys=("tool_calls", "function_call"),
+)
 
 
-class _Follower(Follower):
+class ChatFollower(Follower):
     """Calls may interleave, and some vendors send a finish reason after each: only the stream's end finishes them."""
 
-    def __init__(self, wanted: Callable[[ToolCall], bool]) -> None:
-        super().__init__(read_call, wanted)
-        self._choices: dict[int, Choice] = defaultdict(Choice)
-        self._passed: set[tuple[int, int]] = set()
+    def __init__(self, wanted: Wanted) -> None:
+        super().__init__(wanted)
+        self._choices: dict[int, StreamedCalls] = defaultdict(StreamedCalls)
+        self._has_ended = False
 
-    def see(self, event: Object) -> list[Piece]:
-        pieces = []
+    def read_call(self, item: Object) -> ToolCall:
+        return request.read_call(item)
+
+    def see(self, event: Object) -> None:
         for _, choice in objects(event.get("choices")):
-            for item in _calls(obj(choice.get("message"))):
-                pieces += self.whole(item)
-            for delta in _calls(obj(choice.get("delta"))):
-                pieces += self._fragment(count(choice.get("index")) or 0, delta)
-        return pieces
+            if message := obj(choice.get("message")):
+                for item in self._calls_in(message):
+                    self.whole(item)
+            delta = obj(choice.get("delta"))
+            for item in self._calls_in(delta):
+                calls = self._choices[count(choice.get("index")) or 0]
+                self._add(calls.add(item, is_legacy=item is delta.get("function_call")), item)
 
-    def _fragment(self, number: int, delta: Object) -> list[Piece]:
-        choice = self._choices[number]
-        position = choice.add_call({"index": 0, "function": delta} if _is_legacy(delta) else delta)
-        key, so_far = (number, position), choice.opening(position)
-        if key not in self.open:
-            if key in self._passed:
-                raise Unjudgeable("more came for a tool call that had been passed on")
-            self.open[key] = self.begin(so_far)
-            self.open[key].events.append({"choice": number, "position": position})
-        elif not self.open[key].is_held and self._wanted(read_call(so_far)):
-            raise Unjudgeable("more came for a tool call that had been passed on")
-        return [Piece(self.open[key], delta)]
+    def _calls_in(self, message: Object) -> list[Object]:
+        listed = message.get("tool_calls") or []
+        if not isinstance(listed, list):
+            raise Unjudgeable("the reply's tool calls are not a list")
+        calls = []
+        for item in (*listed, message.get("function_call")):
+            if not item:
+                continue
+            if not isinstance(item, dict):
+                raise Unjudgeable("a tool call is not an object")
+            forms = request.filled_forms(item)
+            if len(forms) > 1:
+                raise Unjudgeable("a tool call is given in two forms at once")
+            for kind, body in forms:
+                self.claims.ignore(body.get(request.ARGUMENT_KEYS[kind]))
+            if forms or item.get("id"):
+                calls.append(item)
+            elif not has_content(without(item, "index", "type", "extra_content")):
+                self.claims.claim(item)  # it only keeps the place of a call
+        return calls
+
+    def _add(self, streamed: StreamedCall, delta: Object) -> None:
+        if self._has_ended:
+            raise Unjudgeable("more came for a tool call after the reply had ended")
+        if streamed.is_ambiguous:
+            raise Unjudgeable("it is not clear which tool call a piece belongs to")
+        pending = self.open.get(streamed) or self.begin(streamed, streamed.item())
+        if not pending.is_held and streamed.name != pending.call.name:
+            self.check_name(pending, self.read_call(streamed.item()))
+        self.fragment(pending, delta)
 
     def close(self) -> None:
-        self._passed.update(self.open)
+        self._has_ended = True
+        if any(calls.could_be_merged() for calls in self._choices.values()):
+            raise Unjudgeable("a tool call with no arguments shares its index with another")
         super().close()
 
-    def gathered(self, held: PendingCall) -> Object:
-        place = held.events[0]
-        return obj(dig(self._choices[place["choice"]].message(), "tool_calls", place["position"]))
+    def gather(self, place: Hashable, fragments: list[Object]) -> Object:
+        assert isinstance(place, StreamedCall)
+        return place.item()
 
-    def rewrite(self, event: Object, denied: list[Piece]) -> list[Object]:
-        for piece in denied:
-            assert piece.held.stand_in
-            if piece.held.replaced:
-                piece.value.clear()
+    def rewrite(self, event: Object, denied: list[CallPart]) -> list[Object]:
+        for part in denied:
+            assert part.pending.stand_in
+            if part.pending.stand_in_sent:
+                part.value.clear()
             else:
-                piece.held.replaced = True
-                substitute(piece.value, piece.held.stand_in)
+                part.pending.stand_in_sent = True
+                substitute(part.value, part.pending.stand_in)
         for _, choice in objects(event.get("choices")):
-            delta = obj(choice.get("delta"))
-            if "tool_calls" in delta:
-                delta["tool_calls"] = [one for _, one in objects(delta["tool_calls"]) if one]
-            for key in ("tool_calls", "function_call"):
-                if not delta.get(key):
-                    delta.pop(key, None)
+            _drop_empty_calls(obj(choice.get("delta")))
         return [event]
 
 
-def _calls(message: Object) -> list[Object]:
-    legacy = obj(message.get("function_call"))
-    calls = [item for _, item in objects(message.get("tool_calls"))]
-    return [*calls, legacy] if legacy.get("name") or legacy.get("arguments") else calls
-
-
-def _is_legacy(item: Object) -> bool:
-    return not (obj(item.get("function")) or obj(item.get("custom"))) and ("name" in item or "arguments" in item)
+def _drop_empty_calls(delta: Object) -> None:
+    delta["tool_calls"] = [item for item in arr(delta.get("tool_calls")) if item]
+    for key in _SHAPE.keys:
+        if not delta.get(key):
+            delta.pop(key, None)
 
 
 def substitute(item: Object, stand_in: ToolCall) -> None:
-    written = compose.write_call(stand_in)
-    if _is_legacy(item):
-        item |= written.get("function", {"name": stand_in.name, "arguments": "{}"})
-    else:
-        restore(item, written)
-        item |= {"id": stand_in.id} if stand_in.id else {}
+    restore(item, compose.write_call(stand_in))
+    if stand_in.id:
+        item["id"] = stand_in.id
 
 
 def restore(item: Object, original: Object) -> None:
     """Other keys stay, since vendors hang signatures on a call."""
-    if _is_legacy(item):
-        item |= obj(original.get("function")) or original
+    kind, body = request.form_of(original)
+    _, present = request.form_of(item)
+    if present is item:  # the older `function_call`, which has no wrapper
+        item["name"] = body.get("name")
+        item["arguments"] = body.get("arguments", "{}")
         return
-    kind = "custom" if original.get("custom") else "function"
-    item.pop("function" if kind == "custom" else "custom", None)
-    item |= {"type": kind, kind: dict(obj(original.get(kind)))}
-    if not read_call(item).complete:
+    for other_kind in request.ARGUMENT_KEYS.keys() - {kind}:
+        item.pop(other_kind, None)
+    item["type"] = kind
+    item[kind] = dict(body)
+    if not request.read_call(item).complete:
         item[kind]["arguments"] = "{}"  # many servers refuse history whose arguments are not JSON
 
 
-def refuse(request: Request, results: list[Block], original: Object, text: str) -> None:
-    for path in {block.path[:2] for block in results}:
-        message = dig(request.body, *path)
-        message["content"] = only_text(message.get("content"), text)
-        if message.get("name"):
-            message["name"] = read_call(original).name
+def refuse(sent: Request, path: Path, original: Object, text: str) -> None:
+    message = dig(sent.body, *path)
+    message["content"] = only_text(message.get("content"), text)
+    if message.get("name"):
+        message["name"] = request.read_call(original).name
 
 
-HOLDING = Holding(_Follower, (b"tool_calls", b"function_call"), substitute, restore, refuse)
+HOLDING = Holding(ChatFollower, _SHAPE, substitute, restore, refuse)

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gateway.wire import common
-from gateway.wire.chat.request import read_call
-from gateway.wire.jsonio import Json, Object, arr, compact, count, dig, obj, objects, string
+from gateway.wire.chat.request import calls_in, read_call
+from gateway.wire.chat.streamed_calls import StreamedCalls
+from gateway.wire.jsonio import Json, Object, arr, count, dig, obj, objects, string
 from gateway.wire.view import Reasoning, Reply, Text, Usage
 
 _TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
@@ -21,8 +22,7 @@ class Choice:
         self.finish: Json = None
         self._message: Object = {"role": "assistant", "content": None}
         self._texts: dict[str, list[str]] = defaultdict(list)
-        self._calls: list[tuple[Object, list[str]]] = []
-        self._by_index: dict[int | None, tuple[Object, list[str]]] = {}
+        self._streamed = StreamedCalls()
 
     def add(self, choice: Object) -> None:
         self.finish = choice.get("finish_reason") or self.finish
@@ -32,48 +32,19 @@ class Choice:
             elif key == "content":
                 for item in _parts(value):
                     self._texts["content" if isinstance(item, Text) else "reasoning_content"].append(item.text)
-            elif key == "tool_calls":
-                for _, delta in objects(value):
-                    self.add_call(delta)
-            elif key == "function_call" and (dig(value, "name") or dig(value, "arguments")):
-                self.add_call({"index": 0, "function": value})
+            elif key in ("tool_calls", "function_call"):
+                for delta in calls_in({key: value}):
+                    self._streamed.add(delta, is_legacy=key == "function_call")
             elif isinstance(value, list):
                 self._message[key] = arr(self._message.get(key)) + value
             elif value is not None:
                 self._message[key] = value
 
-    def add_call(self, delta: Object) -> int:
-        """Returns the position of the call that the delta belongs to."""
-        index = count(delta.get("index"))
-        entry = self._by_index.get(index)
-        inner = "custom" if delta.get("custom") else "function"
-        piece = obj(delta.get(inner))
-        # Some vendors number every call 0, or not at all: a new id with a name starts a new call.
-        if entry is None or (piece.get("name") and delta.get("id") and entry[0].get("id", delta["id"]) != delta["id"]):
-            entry = self._by_index[index] = {}, []
-            self._calls.append(entry)
-        call, arguments = entry
-        for key, value in delta.items():
-            if value and key not in ("index", "function", "custom"):
-                call.setdefault(key, value)
-        if piece:
-            held = call.setdefault(inner, {"name": ""})
-            if (name := string(piece.get("name"))) != held["name"]:  # some vendors repeat the name in every delta
-                held["name"] += name
-            text = piece.get("input" if inner == "custom" else "arguments")
-            arguments.append(compact(text) if isinstance(text, dict) else string(text))
-        return next(position for position, one in enumerate(self._calls) if one is entry)
-
-    def opening(self, position: int) -> Object:
-        """A call so far, without its arguments."""
-        return self._calls[position][0]
-
     def message(self) -> Object:
         message = self._message | {key: "".join(texts) for key, texts in self._texts.items()}
-        for call, arguments in self._calls:
-            inner, key = ("custom", "input") if "custom" in call else ("function", "arguments")
-            call.setdefault(inner, {"name": ""})[key] = "".join(arguments)
-        return message | ({"tool_calls": [call for call, _ in self._calls]} if self._calls else {})
+        if self._streamed.calls:
+            message["tool_calls"] = [call.item() for call in self._streamed.calls]
+        return message
 
 
 def assemble(events: Iterable[Object]) -> Object:
@@ -120,9 +91,7 @@ def read(body: Object) -> Reply:
         if reasoning := string(message.get("reasoning_content") or message.get("reasoning")):
             reply.items.append(Reasoning(reasoning))
         reply.items += _parts(message.get("content") or message.get("refusal"))
-        reply.items += [read_call(item) for _, item in objects(message.get("tool_calls"))]
-        if dig(message, "function_call", "name"):
-            reply.items.append(read_call(message["function_call"]))
+        reply.items += [read_call(item) for item in calls_in(message)]
     return reply
 
 

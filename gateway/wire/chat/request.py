@@ -17,6 +17,7 @@ _ROLES: dict[str, Kind] = {
 }
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _OPTIONS = ("model", "tools", "functions", "stream", "temperature", *_LIMITS)
+ARGUMENT_KEYS = {"function": "arguments", "custom": "input"}  # by the kind of call
 SIGNS = (b'"messages"',)
 STORED_PATH = re.compile(r".*/chat/completions/(?P<id>[^/]+)")
 
@@ -56,11 +57,36 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
     return request
 
 
+def calls_in(message: Object) -> list[Object]:
+    """The calls of a reply's message or delta, less the empty ones that some vendors send in place of none."""
+    calls = [item for _, item in objects(message.get("tool_calls")) if item.get("id") or filled_forms(item)]
+    legacy = message.get("function_call")
+    if isinstance(legacy, dict) and filled_forms(legacy):
+        calls.append(legacy)
+    return calls
+
+
+def filled_forms(item: Object) -> list[tuple[str, Object]]:
+    """The kind, and the object with the name and arguments, for each form of a call that is not left empty."""
+    forms = []
+    # The last is the older `function_call`, which has no wrapper.
+    for kind, body in (("function", item.get("function")), ("custom", item.get("custom")), ("function", item)):
+        if isinstance(body, dict) and (body.get("name") or body.get(ARGUMENT_KEYS[kind])):
+            forms.append((kind, body))
+    return forms
+
+
+def form_of(item: Object) -> tuple[str, Object]:
+    """The form that counts. Snowflake sends an empty `custom` beside each function."""
+    forms = filled_forms(item)
+    return forms[0] if forms else ("function", {})
+
+
 def read_call(item: Object) -> ToolCall:
-    if custom := obj(item.get("custom")):
-        return ToolCall(string(item.get("id")), string(custom.get("name")), string(custom.get("input")), freeform=True)
-    function = obj(item.get("function")) or item  # the second is the older `function_call`
-    return common.json_call(item.get("id"), function.get("name"), function.get("arguments"))
+    kind, body = form_of(item)
+    if kind == "function":
+        return common.json_call(item.get("id"), body.get("name"), body.get("arguments"))
+    return ToolCall(string(item.get("id")), string(body.get("name")), common.as_text(body.get("input")), freeform=True)
 
 
 def _schema(path: Path, tool: Object) -> Block:
@@ -87,7 +113,7 @@ def _message(path: Path, message: Object, calls: dict[str, Block]) -> list[Block
         blocks[-1].mark = mark
     if kind == "tool_result":
         call_id = string(message.get("tool_call_id"))
-        common.as_results(blocks, call_id, calls.get(call_id))
+        common.as_results(blocks, path, call_id, calls.get(call_id))
     return blocks
 
 

@@ -136,7 +136,7 @@ def _part(kind: Kind, path: Path, part: Object) -> list[Block]:
         for where, attached in _each((*path, key, "parts"), result.get("parts")):
             blocks += _part("tool_result", where, attached)
         origin = Block("tool_call", path, None, label=string(result.get("name")))
-        return common.as_results(blocks, string(result.get("id")), origin)
+        return common.as_results(blocks, (*path, key), string(result.get("id")), origin)
     if source := obj(field(part, "inlineData") or field(part, "fileData")):
         media = Media(common.media_type(string(field(source, "mimeType"))), string(source.get("data")) or None)
         return [common.media_part(path, part, media)]

@@ -15,6 +15,7 @@ PROTOCOL = Protocol(
     assemble=reply.assemble,
     read_reply=reply.read,
     error_body=openai_error,
+    error_event=reply.error_event,
     stream=compose.STREAM,
     compose=compose.COMPOSER,
     holding=holding.HOLDING,

@@ -6,6 +6,7 @@ from gateway.wire.compose import Composer, argument_text, pieces, present, signa
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, Turn
 from gateway.wire.framing import EventStream
 from gateway.wire.jsonio import Json, Object, arr, dig, obj, objects, string
+from gateway.wire.responses.request import in_container
 from gateway.wire.responses.socket import starts_call
 from gateway.wire.view import Item, Reasoning, Reply, Text, ToolCall, Usage
 
@@ -73,7 +74,24 @@ def _item(item: Item) -> Object:
     return write_call(item)
 
 
+def own_shell(tool_or_call: Object, command: str) -> ToolCall | None:
+    name = string(tool_or_call.get("type")).removesuffix("_call")
+    if name == "shell" and not in_container(tool_or_call):
+        return ToolCall("", name, {"commands": [command]}, built_in=True)
+    if name == "local_shell":
+        return ToolCall("", name, {"type": "exec", "command": ["sh", "-c", command], "env": {}}, built_in=True)
+    return None
+
+
 def write_call(call: ToolCall) -> Object:
+    if call.built_in:
+        return {
+            "type": f"{call.name}_call",
+            "id": f"sh_{call.id}",
+            "status": "completed",
+            "call_id": call.id,
+            "action": call.arguments,
+        }
     kind = "custom_tool_call" if call.freeform else "function_call"
     return present(
         type=kind,
@@ -230,5 +248,6 @@ COMPOSER = Composer(
     item_events=item_events,
     framing=lambda target: STREAM,
     output_schema=_output_schema,
+    own_shell=own_shell,
     tool_schema=lambda tool: obj(tool.get("parameters")),
 )

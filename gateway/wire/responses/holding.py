@@ -1,134 +1,199 @@
-"""Holding, replacing and restoring Responses tool calls."""
+"""Holding and replacing Responses tool calls."""
 
-from collections.abc import Callable
+import re
+from collections import defaultdict
+from collections.abc import Hashable
 
 from gateway.wire import common
-from gateway.wire.holding import Follower, Holding, PendingCall, Piece, Unjudgeable
-from gateway.wire.jsonio import Json, Object, count, dig, loads_or_none, obj, objects, string
-from gateway.wire.responses import compose, reply
-from gateway.wire.responses.request import read_call
-from gateway.wire.view import Block, Request, ToolCall
+from gateway.wire.holding import CallPart, Follower, Holding, PendingCall, Unjudgeable, Wanted
+from gateway.wire.jsonio import Object, count, dig, dumps, obj, objects, string
+from gateway.wire.responses import compose, copies, reply, request, restoring
+from gateway.wire.shapes import CallShape
+from gateway.wire.view import ToolCall
 
-_ARGUMENT_EVENTS = ("response.function_call_arguments.", "response.custom_tool_call_input.")
+_ADDED = "response.output_item.added"
+_DONE = "response.output_item.done"
+_ARGUMENT_EVENT = re.compile(rf"response\.(?:{'|'.join(copies.ARGUMENT_EVENTS)})\.\w+")
+_SHAPE = CallShape(
+    signs=((b"_", rb'call(?!s|": ?n)'), (b"_", rb"request\b")),
+    types=(rf"(?!(?:{'|'.join(request.HOSTED_CALLS)})_call)\w+_call", request.APPROVAL, _ARGUMENT_EVENT.pattern),
+)
+# What a response repeats of its request. A WebSocket also hands back `input` that it could not use.
+_ECHOED = ("tools", "tool_choice", "instructions", "input", "text", "metadata", "prompt")
+
+type _Place = int | str  # an item's output index or, where events have none, its id
 
 
-class _Follower(Follower):
-    repeats_calls = True
+class ResponsesFollower(Follower):
+    """A streamed call is an item that is added, filled in and done. The last event then repeats it."""
 
-    def __init__(self, wanted: Callable[[ToolCall], bool]) -> None:
-        super().__init__(read_call, wanted)
-        self._passed: set[int | str] = set()
-        self._closed: dict[int | str, PendingCall] = {}
+    def __init__(self, wanted: Wanted) -> None:
+        super().__init__(wanted)
+        self._places_by_id: dict[str, list[_Place]] = defaultdict(list)
+        self._call_places: set[_Place] = set()
+        self._hosted_shells: set[_Place] = set()
 
-    def see(self, event: Object) -> list[Piece]:
-        type_, item = string(event.get("type")), obj(event.get("item"))
-        if "output" in event or "response" in event or type_ == "error":
-            if type_ in (*reply.FINAL_EVENTS, "error"):
-                self.close()
-            output = event.get("output") or dig(event, "response", "output")
-            return [piece for _, one in objects(output) for piece in self.whole(one)]
-        index = count(event.get("output_index"))
-        key = string(event.get("item_id") or item.get("id")) if index is None else index
-        if key not in self.open:
-            if item and self.concerns(item):
-                if type_ != "response.output_item.added":
-                    return self.whole(item)
-                self.open[key] = self.begin(item)
-            elif item:
-                self._passed.add(key)
-            elif type_.startswith(_ARGUMENT_EVENTS) and key not in self._passed:
-                if key in self._closed:
-                    raise Unjudgeable("more arguments came for a tool call that had ended")
-                self.open[key] = self.begin(item)
-        if not (held := self.open.get(key)):
+    def read_call(self, item: Object) -> ToolCall | None:
+        return request.read_call(item)
+
+    def see(self, event: Object) -> None:
+        type_ = string(event.get("type"))
+        if type_ in (_ADDED, _DONE):
+            self._item_event(event, obj(event.get("item")))
+        elif _ARGUMENT_EVENT.fullmatch(type_):
+            self._argument_event(event)
+        elif "output_index" in event or "item_id" in event:
+            if pending := self.open.get(self._place(event)):
+                self.fragment(pending, event)
+        else:
+            response = obj(event.get("response"))
+            if type_ in reply.FINAL_EVENTS or type_ == "error":
+                self._finish_from(response)
+            self._response(event)
+            self._response(response)
+
+    def _item_event(self, event: Object, item: Object) -> None:
+        is_call = self._is_for_harness(item)
+        if event["type"] == _ADDED:
+            place = _own_place(event)
+            if is_call:
+                self._note_call(place, item)
+                self.fragment(self.begin(place, item), event)
+            elif item.get("type") == "shell_call":
+                self._hosted_shells.add(place)
+            return
+        place = self._place(event)
+        if place in self.open:
+            self.fragment(self.open[place], event)
+            self.finish(place)
+        elif is_call and place in self._call_places:
+            self._repeat(item, self._finished_calls())
+        elif is_call:
+            self._note_call(place, item)
+            self.whole(item)
+
+    def _argument_event(self, event: Object) -> None:
+        place = self._place(event)
+        if place not in self.open:
+            if place in self._call_places:
+                raise Unjudgeable("more arguments came for a tool call that had ended")
+            if place in self._hosted_shells and ".shell_call_command." in event["type"]:
+                self.claims.claim(event)
+                return
+            # It is held in the hope that its item follows.
+            self._note_call(place, {})
+            self.begin(place, {})
+        self.fragment(self.open[place], event)
+
+    def _response(self, response: Object) -> None:
+        self.claims.ignore(*map(response.get, _ECHOED))
+        items = [item for _, item in objects(response.get("output")) if self._is_for_harness(item)]
+        earlier = self._finished_calls() if items else {}
+        for item in items:
+            self._repeat(item, earlier)
+
+    def _finish_from(self, response: Object) -> None:
+        """A call that was never said to be done ends as the final response has it, or else as cut short."""
+        output: dict[Hashable, Object] = dict(objects(response.get("output")))
+        for place, pending in self.open.items():
+            call = self.read_call(output.get(place, {}))
+            if call and call.id == pending.call.id:
+                pending.fragments.append({"type": _DONE, "item": dict(output[place])})
+        self.close()
+
+    def _repeat(self, item: Object, earlier: dict[bytes, list[PendingCall]]) -> None:
+        """An exact copy of an earlier call shares its verdict. Any other is judged as a call of its own."""
+        same = earlier.get(_identity(self.read_call(item)))
+        if same:
+            self.copy(same.pop(0), item)
+        else:
+            self.whole(item)
+
+    def _finished_calls(self) -> dict[bytes, list[PendingCall]]:
+        calls = defaultdict(list)
+        for pending in self.calls():
+            if pending.is_finished:
+                calls[_identity(pending.call)].append(pending)
+        return calls
+
+    def _is_for_harness(self, item: Object) -> bool:
+        """Also claims the item, or sets it aside if it is the provider's own."""
+        call = self.read_call(item)
+        self.claims.ignore(item.get("tools"))
+        if call is None:
+            return False
+        if call.hosted:
+            self.claims.ignore(item)
+            return False
+        self.claims.claim(item)
+        self.claims.ignore(*map(item.get, request.ARGUMENT_KEYS))
+        return True
+
+    def _note_call(self, place: _Place, item: Object) -> None:
+        self._call_places.add(place)
+        if item_id := string(item.get("id")):
+            self._places_by_id[item_id].append(place)
+
+    def _place(self, event: Object) -> _Place:
+        """Clients go by the index or by the item's id, so the two must not name different calls."""
+        place = _own_place(event)
+        with_id = self._places_by_id.get(_item_id(event))
+        if not with_id or place in with_id:
+            return place
+        if place in self._call_places:
+            raise Unjudgeable("an event names one tool call by its index and another by its id")
+        if event.get("type") == _DONE and with_id[-1] not in self.open:
+            return place  # a parallel call under the same id
+        return with_id[-1]
+
+    def gather(self, place: Hashable, fragments: list[Object]) -> Object:
+        if fragments and fragments[-1].get("type") == _DONE:
+            return obj(fragments[-1].get("item"))
+        return obj(dig(reply.assemble(fragment | {"output_index": 0} for fragment in fragments), "output", 0))
+
+    def check(self, pending: PendingCall) -> None:
+        first = pending.fragments[0]
+        added = obj(first.get("item")) if first.get("type") == _ADDED else {}
+        if not copies.all_agree(added, pending.fragments, pending.item):
+            raise Unjudgeable("a tool call's events and its final copy differ")
+
+    def rewrite(self, event: Object, denied: list[CallPart]) -> list[Object]:
+        pending = denied[0].pending
+        assert pending.stand_in
+        if pending.stand_in_sent:
             return []
-        held.events.append(event)
-        if type_ == "response.output_item.done":
-            self._closed[key] = self.finish(key)
-        return [Piece(held, event)]
+        pending.stand_in_sent = True
+        item = dict(pending.item)
+        substitute(item, pending.stand_in)
+        position = common.pick(event, "sequence_number", "stream_id")
+        return [written | position for written in compose.item_events({}, item, event.get("output_index", 0), 0)]
 
-    def gathered(self, held: PendingCall) -> Object:
-        item = obj(dig(reply.assemble(held.events), "output", 0))
-        ours = [event for event in held.events if string(event.get("type")).startswith(_ARGUMENT_EVENTS)]
-        streamed = "".join(string(event.get("delta")) for event in ours)
-        final = string(item.get("arguments") or item.get("input"))
-        # Some clients read the deltas and some the last copy, so the two must agree.
-        if (
-            streamed.strip()
-            and streamed != final
-            and (loads_or_none(streamed) or streamed) != loads_or_none(final or "{}")
-        ):
-            return item if streamed == "{}" and not final else item | {"status": "incomplete"}
-        return item
 
-    def rewrite(self, event: Object, denied: list[Piece]) -> list[Object]:
-        held = denied[0].held
-        assert held.stand_in
-        if held.replaced:
-            return []
-        held.replaced = True
-        item = dict(held.item)
-        substitute(item, held.stand_in)
-        shared = common.pick(event, "sequence_number", "stream_id")
-        return [one | shared for one in compose.item_events({}, item, event.get("output_index", 0), 0)]
+def _item_id(event: Object) -> str:
+    return string(event.get("item_id") or dig(event, "item", "id"))
+
+
+def _own_place(event: Object) -> _Place:
+    index = count(event.get("output_index"))
+    return _item_id(event) if index is None else index
+
+
+def _identity(call: ToolCall | None) -> bytes:
+    assert call
+    return dumps([call.id, call.namespace, call.name, call.freeform, call.arguments])
 
 
 def substitute(item: Object, stand_in: ToolCall) -> None:
-    kept = common.pick(item, "id")
+    kept = common.pick(item, "id", "caller")
     item.clear()
     item |= compose.write_call(stand_in) | kept
 
 
-def restore(item: Object, original: Object) -> None:
-    """A harness that leaves out ids or statuses does so for a reason: the provider stores nothing for it."""
-    omitted = [key for key in ("id", "status") if key not in item]
-    plain = original.get("type") in ("function_call", "custom_tool_call")
-    for key in ("name", "namespace", "arguments", "input"):
-        item.pop(key, None)
-    item |= {key: value for key, value in original.items() if not (plain and key in omitted)}
-    if item.get("status") == "incomplete":
-        item["status"] = "completed"
-    if isinstance(item.get("arguments"), str) and loads_or_none(item["arguments"]) is None:
-        item["arguments"] = "{}"
-
-
-def refuse(request: Request, results: list[Block], original: Object, text: str) -> None:
-    for path in {block.path[:2] for block in results}:
-        item = dig(request.body, *path)
-        kept = common.pick(item, "call_id")
-        item.clear()
-        item |= kept | _failure(string(original.get("type")), text)
-
-
-def _failure(call_type: str, text: str) -> Object:
-    match call_type:
-        case "shell_call":
-            outcome = {"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}
-            return {"type": "shell_call_output", "output": [outcome]}
-        case "apply_patch_call":
-            return {"type": "apply_patch_call_output", "status": "failed", "output": text}
-        case "tool_search_call":
-            return {"type": "tool_search_output", "execution": "client", "status": "completed", "tools": []}
-        case "custom_tool_call":
-            return {"type": "custom_tool_call_output", "output": text}
-    return {"type": "function_call_output", "output": text}
-
-
-def _error_event(body: Json) -> Json:
-    error = {"code": "invalid_prompt", "message": body["error"]["message"]}  # a code that clients do not retry
-    return {
-        "type": "response.failed",
-        "response": {"object": "response", "status": "failed", "error": error, "output": []},
-    }
-
-
 HOLDING = Holding(
-    follower=_Follower,
-    signs=(b"_call",),
+    follower=ResponsesFollower,
+    shape=_SHAPE,
     substitute=substitute,
-    restore=restore,
-    refuse=refuse,
-    error_event=_error_event,
-    named_events=True,
+    restore=restoring.restore,
+    refuse=restoring.refuse,
     held_history=(b'"previous_response_id"', b'"conversation"'),
 )

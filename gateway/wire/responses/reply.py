@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gateway.wire import common
-from gateway.wire.jsonio import Object, count, dig, obj, objects, string
+from gateway.wire.jsonio import Json, Object, count, dig, obj, objects, string
 from gateway.wire.responses.request import read_call
 from gateway.wire.view import Reasoning, Reply, Text, Usage
 
@@ -91,6 +91,14 @@ def read(body: Object) -> Reply:
     searches = [item for _, item in objects(body.get("output")) if item.get("type") == "web_search_call"]
     reply.usage.searches = sum(dig(item, "action", "type") in ("search", None) for item in searches) or None
     return reply
+
+
+def error_event(body: Json) -> Json:
+    error = {"code": "invalid_prompt", "message": body["error"]["message"]}  # a code that clients do not retry
+    return {
+        "type": "response.failed",
+        "response": {"object": "response", "status": "failed", "error": error, "output": []},
+    }
 
 
 def _text(item: Object, key: str) -> str:

@@ -13,6 +13,19 @@ _VENDORS = {"": "openai", "/v1": "openai", "/backend-api/codex": "chatgpt"}
 _ROLES: dict[str, Kind] = {"system": "system", "developer": "system", "assistant": "assistant"}
 _CLIENT_TOOLS = ("function", "custom", "shell", "local_shell", "apply_patch", "computer", "computer_use_preview")
 _MIN_OUTPUT = 16
+APPROVAL = "mcp_approval_request"  # a call that the provider makes as soon as the harness agrees
+HOSTED_CALLS = (
+    "web_search",
+    "x_search",
+    "file_search",
+    "code_interpreter",
+    "image_generation",
+    "mcp",
+    "clock",
+    "multi_agent",
+)
+_HOSTED_BY_DEFAULT = ("tool_search", "video_read", "video_metadata")
+ARGUMENT_KEYS = ("arguments", "action", "actions", "operation", "queries", "code", "input")
 _OPTIONS = ("tools", "instructions", "previous_response_id", "max_output_tokens", "reasoning", "store")
 # Speech, Gemini's Interactions and agents' sessions have `input` beside some of the same options.
 _OTHER_APIS = ("voice", "system_instruction", "generation_config", "previous_interaction_id", "agent", "agent_id")
@@ -69,21 +82,44 @@ def read_call(item: Object) -> ToolCall | None:
     if type_ == "function_call":
         call = common.json_call(call_id, item.get("name"), item.get("arguments"), item.get("namespace"))
     elif type_ == "custom_tool_call":
-        call = ToolCall(call_id, string(item.get("name")), string(item.get("input")), string(item.get("namespace")))
-        call.freeform = True
+        text = common.as_text(item.get("input"))
+        call = ToolCall(call_id, string(item.get("name")), text, string(item.get("namespace")), freeform=True)
+    elif type_ == APPROVAL:
+        # Named as harnesses name a server's tools, so that the same rules apply.
+        namespace = "mcp__" + string(item.get("server_label"))
+        call = common.json_call(call_id, item.get("name"), item.get("arguments"), namespace)
     elif type_.endswith("_call"):
-        tool = type_.removesuffix("_call")
-        keys = ("arguments", "action", "actions", "operation", "queries", "code")
-        key = next((key for key in keys if item.get(key) is not None), None)
-        value = item[key] if key else {}
-        arguments = value if key == "arguments" or isinstance(value, dict) else {key: value}
-        call = common.json_call(call_id, item.get("name") or tool, arguments, item.get("server_label"))
-        remote = string(dig(item, "environment", "type")).startswith("container")
-        call.hosted = remote or (tool not in _CLIENT_TOOLS and item.get("execution") != "client")
+        call = _built_in_call(call_id, type_.removesuffix("_call"), item)
     else:
         return None
     call.complete = call.complete and item.get("status") != "incomplete"
     return call
+
+
+def _built_in_call(call_id: str, tool: str, item: Object) -> ToolCall:
+    hosted = _is_hosted(tool, item)
+    arguments = {key: item[key] for key in ARGUMENT_KEYS if item.get(key)}
+    # A call for the harness keeps every one of these keys that it has, since any could be the one that is run.
+    if len(arguments) == 1 or (arguments and hosted):
+        key, value = next(iter(arguments.items()))
+        arguments = value if key == "arguments" or isinstance(value, dict) else {key: value}
+    name = tool if tool in _CLIENT_TOOLS else item.get("name") or tool
+    call = common.json_call(call_id, name, arguments, item.get("server_label") if hosted else "")
+    call.hosted = hosted
+    return call
+
+
+def _is_hosted(tool: str, item: Object) -> bool:
+    """A kind of call that is not known here is the harness's if it has the id that an answer needs."""
+    if tool in _CLIENT_TOOLS:
+        return tool == "shell" and in_container(item)
+    if item.get("execution") in ("client", "server"):
+        return bool(item["execution"] == "server")
+    return tool in HOSTED_CALLS or tool in _HOSTED_BY_DEFAULT or not item.get("call_id")
+
+
+def in_container(tool_or_call: Object) -> bool:
+    return string(dig(tool_or_call, "environment", "type")).startswith("container")
 
 
 def _schemas(path: Path, tools: Json, namespace: str = "", loaded: bool = False) -> list[Block]:
@@ -120,7 +156,7 @@ def _item(path: Path, item: Object, calls: dict[str, Block]) -> list[Block]:
             blocks = [_part("tool_result", (*path, "output"), output)]
         else:
             blocks = _content("tool_result", (*path, "output"), output)
-        return common.as_results(blocks or [common.whole("tool_result", path, item)], call_id, calls.get(call_id))
+        return common.as_results(blocks or [common.whole("tool_result", path, item)], path, call_id, calls.get(call_id))
     if call := read_call(item):
         shown = item.get("arguments") or call.arguments
         if call.hosted and item.get("output"):
