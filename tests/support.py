@@ -87,7 +87,8 @@ class Upstream:
 
     async def _handle(self, request):
         self.peers.add(request.transport.get_extra_info("peername"))
-        self.seen.append(Seen(request.method, request.raw_path, request.headers, await request.content.read()))
+        body = b"" if "upgrade" in request.headers else await request.content.read()
+        self.seen.append(Seen(request.method, request.raw_path, request.headers, body))
         return await self.reply(request) if callable(self.reply) else web.json_response(self.reply)
 
     async def __aenter__(self):

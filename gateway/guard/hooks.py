@@ -26,6 +26,7 @@ from gateway.record.faults import Faults, describe
 from gateway.store.rows import CallRecord
 
 HOOKS = ("configure", "request", "tool_use", "tool_call", "tool_result", "recorded", "close")
+_JUDGING = ("tool_use", "tool_call")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +80,7 @@ class Hooks:
     async def tool_use(self, use: ToolUse) -> Verdict:
         """The strictest verdict, and of equals the first. Stops at a denial."""
         verdicts = []
-        for hook in self._named("tool_use", "tool_call"):
+        for hook in self._named(*_JUDGING):
             verdict = await hook(use) if hook.addon.is_built_in else await self._addon_verdict(hook, use)
             if verdict:
                 verdicts.append(verdict)
@@ -110,7 +111,7 @@ class Hooks:
             await hook(call)
             call.commit(hook.addon.name)
         except BaseException as error:
-            self._contain(hook, error)
+            self._contain(hook, error, call.exchange.credentials())
             call.roll_back(headers)
 
     async def _addon_verdict(self, hook: _Hook, use: ToolUse) -> Verdict | None:
@@ -121,7 +122,7 @@ class Hooks:
         try:
             reason = await hook(*arguments)
         except BaseException as error:
-            self._contain(hook, error, "The tool call was denied.")
+            self._contain(hook, error, use.credentials())
             reason = "The addon that judges this call failed."
         return Verdict("deny", f"addon:{hook.addon.name}", str(reason)) if reason else None
 
@@ -135,15 +136,16 @@ class Hooks:
             except BaseException as error:
                 self._report(hook, error)
 
-    def _contain(self, hook: _Hook, error: BaseException, then: str = "The call went on without it.") -> None:
+    def _contain(self, hook: _Hook, error: BaseException, credentials: Sequence[str] = ()) -> None:
         """Even sys.exit() in an addon must not end the gateway. Only our own cancellation goes through."""
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise error
-        self._report(hook, error, then)
+        self._report(hook, error, credentials)
 
-    def _report(self, hook: _Hook, error: BaseException, then: str = "The call went on without it.") -> None:
+    def _report(self, hook: _Hook, error: BaseException, credentials: Sequence[str] = ()) -> None:
+        then = "The tool call was denied." if hook.name in _JUDGING else "The call went on without it."
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
         place = f" at {frames[0].filename}:{frames[0].lineno}" if frames else ""
         message = f"Addon {hook.addon.name} failed in {hook.name}(){place}: {describe(error)}. {then}"
-        self._faults.report("addon", message)
+        self._faults.report("addon", message, credentials)

@@ -43,7 +43,8 @@ class Judge:
                 on_hold(verdict)
                 ruling = await self._asker.settle(use, verdict)
         except Exception as error:
-            self._faults.report("guard", f"A tool call could not be judged, and was denied: {describe(error)}")
+            fault = f"A tool call could not be judged, and was denied: {describe(error)}"
+            self._faults.report("guard", fault, use.credentials())
             ruling = Ruling(_FAULT)
         if dry_run:
             ruling = Ruling(ruling.verdict, "dry-run")

@@ -74,7 +74,7 @@ class Guard:
         self._store.close()
         with self._sessions.lock:
             self._sessions.witness = None  # the recorder may still be at work
-        self.edits.close()
+            self.edits.close()
 
     def enforces(self) -> bool:
         """Whether a tool call in a model's reply could be stopped."""

@@ -220,7 +220,8 @@ class Gateway:
                 return await websocket.relay(self.pipeline, request, exchange)
             return await self.pipeline.relay(request, exchange)
         except Exception as error:
-            self.faults.report("relay", f"A request failed inside the gateway: {describe(error)}")
+            fault = f"A request failed inside the gateway: {describe(error)}"
+            self.faults.report("relay", fault, exchange.credentials())
             if request.writer.output_size:
                 raise
             return error_response(exchange, 502, f"internal fault ({type(error).__name__})", retry=True)

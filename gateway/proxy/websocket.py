@@ -135,6 +135,7 @@ class _Bridge:
                 if self._upstream_left:
                     exchange.fail(None, "the upstream closed the WebSocket in the middle of a reply")
                 self._finish(exchange)
+            await asyncio.wait(pumps)  # one may have a question to withdraw
         # The client last: once its connection is gone, this handler is cancelled.
         with suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(2):

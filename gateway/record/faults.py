@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterable
 
 from gateway.base.redact import redact_text
 
@@ -20,10 +21,11 @@ class Faults:
         self._unsaved: dict[str, tuple[str, int]] = {}
         self._shown: dict[str, tuple[float, str]] = {}
 
-    def report(self, kind: str, message: str) -> None:
+    def report(self, kind: str, message: str, credentials: Iterable[str] = ()) -> None:
+        """`credentials` are those of the call at fault, which an error's text could quote."""
         if sys.exception():
             log.debug("A fault of the kind %r:", kind, exc_info=True)
-        message = redact_text(message[:500])
+        message = redact_text(message[:4000], credentials)[:500]
         with self._lock:
             self.counts[kind] += 1
             self._unsaved[kind] = message, self._unsaved.get(kind, ("", 0))[1] + 1

@@ -152,7 +152,7 @@ class Recorder:
             entry = self._accountant.entry(exchange)
         except BaseException as error:
             message = f"A call could not be metered, and is recorded without counts: {describe(error)}"
-            self._faults.report("meter", message)
+            self._faults.report("meter", message, exchange.credentials())
             exchange.drop_content(f"not metered: {type(error).__name__}")
             entry = self._accountant.entry(exchange)
         entry.row["id"] = self.patiently(lambda: self.writer.write(entry))

@@ -61,7 +61,8 @@ class Sessions:
         self._antecedents: Recent[str, Antecedent] = Recent(256)
 
     def close(self) -> None:
-        self._db.close()
+        with self.lock:
+            self._db.close()
 
     def ended(self, exchange: Exchange) -> None:
         """A door is done with this model call. It costs the caller nothing."""

@@ -94,7 +94,8 @@ class SideStore:
         self._jobs.put(None)
         self._thread.join(_PATIENCE_SECONDS)
         if self._db and not self._thread.is_alive():
-            self._db.close()
+            with self._lock:
+                self._db.close()
 
     def _run(self) -> None:
         while job := self._jobs.get():
