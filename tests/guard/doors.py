@@ -112,7 +112,9 @@ async def mcp_http(scene, with_session):
     if with_session:
         await scene.running.send("/mcp/lab", tools_call(scene), {"mcp-session-id": "s1"})
     else:
-        await scene.running.send("/mcp/lab", tools_call(scene, **{"io.modelcontextprotocol/protocolVersion": "2026-07-28"}))
+        await scene.running.send(
+            "/mcp/lab", tools_call(scene, **{"io.modelcontextprotocol/protocolVersion": "2026-07-28"})
+        )
     return PROOF.encode() in scene.model.seen[-1].body
 
 

@@ -102,7 +102,9 @@ async def test_a_dry_run_only_records(scene_for, door):
 
 
 @pytest.mark.parametrize("door", DOORS.values(), ids=DOORS)
-@pytest.mark.parametrize(("answer", "verdict", "decision"), [("once", "allow", "approved"), ("deny", "deny", "refused")])
+@pytest.mark.parametrize(
+    ("answer", "verdict", "decision"), [("once", "allow", "approved"), ("deny", "deny", "refused")]
+)
 async def test_a_person_is_asked(scene_for, door, answer, verdict, decision):
     scene = await scene_for(CASES["asked with nobody there"], attended=True)
     passing = asyncio.create_task(door(scene))
