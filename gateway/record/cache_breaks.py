@@ -1,7 +1,6 @@
 """Holding each call's cache reads against the calls before it. The store is the memory, so restarts change nothing."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from gateway.base.difftext import short_diff
 from gateway.base.redact import redact
@@ -12,8 +11,8 @@ from gateway.meter.prices import Price
 from gateway.store import contents
 from gateway.store.contents import Layout
 from gateway.store.library import Database
-from gateway.store.queries import CacheCounts, earlier_cache_counts
-from gateway.store.rows import CacheBreak
+from gateway.store.queries import earlier_cache_users
+from gateway.store.rows import CacheBreak, CallRow
 from gateway.store.writer import Entry
 from gateway.wire.jsonio import Json, Path, compact, dumps, loads
 from gateway.wire.protocol import Protocol
@@ -29,12 +28,12 @@ def cache_break(
     thread = entry.thread
     if thread.kind == "side" or not entry.blocks or not row["input_tokens"] or row["cache_read_tokens"] is None:
         return None
-    earlier = earlier_cache_counts(db, thread, row["started_at"], _EARLIER)
-    current = _step(cast(CacheCounts, row), entry.layout.partial)
+    earlier = earlier_cache_users(db, thread, row["started_at"], _EARLIER)
+    current = _step(row, entry.layout.partial)
     if not earlier or not cachebreak.suspect(_step(earlier[0], entry.layout.partial), current):
         return None
     _fill(current, entry.blocks, paths, entry.layout)
-    steps = [_load(db, counts) for counts in earlier]
+    steps = [_load(db, call) for call in earlier]
     index = cachebreak.predecessor(steps, current)
     previous = steps[index]
     first_party = row["upstream"] == protocol.vendor or current.upstream == VENDORS[protocol.vendor].url.split("/")[2]
@@ -55,22 +54,23 @@ def cache_break(
     }
 
 
-def _step(row: CacheCounts, unseen_is_history: bool) -> CachedPrompt:
+def _step(row: CallRow, unseen_is_history: bool) -> CachedPrompt:
     # What a provider's own tools add is gone by the next call; history that it holds is not.
     held = sum(loads(row["held_parts"]).values()) if row["held_parts"] else 0
-    passing = 0 if unseen_is_history else row["part_unseen"] - held
+    passing = 0 if unseen_is_history else (row["part_unseen"] or 0) - held
+    url = row["url"] or ""
     return CachedPrompt(
         at=row["started_at"],
         model=row["model"],
-        upstream=row["url"].split("/")[2] if "://" in row["url"] else "",
-        input=row["input_tokens"] - passing,
-        read=row["cache_read_tokens"],
+        upstream=url.split("/")[2] if "://" in url else "",
+        input=(row["input_tokens"] or 0) - passing,
+        read=row["cache_read_tokens"] or 0,
         written=row["cache_write_tokens"],
         ttl=row["cache_ttl"],
     )
 
 
-def _load(db: Database, row: CacheCounts) -> CachedPrompt:
+def _load(db: Database, row: CallRow) -> CachedPrompt:
     layout = contents.layout(db, row["id"])
     step = _step(row, layout.partial)
     resolved = contents.resolve(db, row["id"])

@@ -11,7 +11,7 @@ from gateway.meter.threads import Client, Thread
 from gateway.store import contents
 from gateway.store.database import rows, scalar
 from gateway.store.library import Database
-from gateway.store.rows import CallRecord, SessionRecord, ToolCallRecord, ToolCallRow
+from gateway.store.rows import CallRecord, CallRow, SessionRecord, ToolCallRecord, ToolCallRow
 from gateway.wire.jsonio import compact, loads
 
 _CALLS = """
@@ -44,29 +44,6 @@ _SESSIONS = f"""
 """
 
 
-class RepliedCall(TypedDict):
-    id: int
-    protocol: str
-    session: str
-    thread: str
-    output_tokens: int | None
-
-
-class CacheCounts(TypedDict):
-    """The columns that bear on the cache, of a call whose provider reported its use of one."""
-
-    id: int
-    started_at: float
-    model: str | None
-    url: str
-    input_tokens: int
-    part_unseen: int
-    held_parts: str | None
-    cache_read_tokens: int
-    cache_write_tokens: int | None
-    cache_ttl: int | None
-
-
 class Oddities(TypedDict):
     unrecognised: int
     faults: dict[str, int]
@@ -76,10 +53,10 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def call_json(row: Mapping[str, Any], tool_calls: Sequence[Mapping[str, Any]]) -> CallRecord:
+def call_json(row: Mapping[str, Any], tool_calls: Sequence[ToolCallRow]) -> CallRecord:
     """`row` is a row of `calls`, with its thread's kind, purpose and parent."""
     call = {key: value for key, value in row.items() if not key.startswith("part_")}
-    call |= {key: loads(row[key]) for key in _JSON_COLUMNS if row.get(key)}
+    call |= {key: loads(row[key]) for key in _JSON_COLUMNS if row[key]}
     record = cast(CallRecord, call)
     record["started_at"] = timestamp(row["started_at"])
     record["parts"] = None
@@ -96,9 +73,9 @@ def call_json(row: Mapping[str, Any], tool_calls: Sequence[Mapping[str, Any]]) -
     return record
 
 
-def _tool_call_json(row: Mapping[str, Any]) -> ToolCallRecord:
-    record = ToolCallRecord(id=row.get("id"), name=row["name"], verdict=row.get("verdict"), rule=row.get("rule"))
-    if row.get("decision"):
+def _tool_call_json(row: ToolCallRow) -> ToolCallRecord:
+    record = ToolCallRecord(id=row["id"], name=row["name"], verdict=row["verdict"], rule=row["rule"])
+    if row["decision"]:
         record["decision"] = row["decision"]
     return record
 
@@ -152,25 +129,18 @@ def call(db: Database, name: str) -> CallRecord:
     return matches[0]
 
 
-def calls_with_reply(db: Database, response_id: str, last: int | None = None) -> list[CallRecord]:
-    """The calls whose reply has this id of the provider's."""
-    return _calls_where(db, "calls.response_id = ?", response_id, last=last)
-
-
-def call_with_reply(db: Database, response_id: str, before: int | None = None) -> RepliedCall | None:
+def call_with_reply(db: Database, response_id: str, before: int | None = None) -> CallRow | None:
     """The latest call, of those before the call `before`, whose reply has this id of the provider's."""
-    sql = """SELECT id, protocol, session, thread, output_tokens FROM calls
-             WHERE response_id = ?1 AND (?2 IS NULL OR id < ?2) ORDER BY id DESC LIMIT 1"""
+    sql = "SELECT * FROM calls WHERE response_id = ?1 AND (?2 IS NULL OR id < ?2) ORDER BY id DESC LIMIT 1"
     matches = rows(db, sql, response_id.encode(errors="replace").decode(), before)
-    return cast(RepliedCall, matches[0]) if matches else None
+    return cast(CallRow, matches[0]) if matches else None
 
 
-def earlier_cache_counts(db: Database, thread: Thread, before: float, limit: int) -> list[CacheCounts]:
-    """Of the thread's latest calls whose reply had begun by then, newest first."""
-    sql = f"""SELECT {", ".join(CacheCounts.__annotations__)} FROM calls
-              WHERE session = ? AND thread = ? AND input_tokens > 0 AND cache_read_tokens IS NOT NULL
-                  AND started_at + ttfb_ms / 1000 <= ? ORDER BY started_at DESC LIMIT ?"""
-    return cast(list[CacheCounts], rows(db, sql, thread.session, thread.id, before, limit))
+def earlier_cache_users(db: Database, thread: Thread, before: float, limit: int) -> list[CallRow]:
+    """The thread's latest calls that reported their cache reads and had begun to reply by then, newest first."""
+    sql = """SELECT * FROM calls WHERE session = ? AND thread = ? AND input_tokens > 0 AND cache_read_tokens IS NOT NULL
+             AND started_at + ttfb_ms / 1000 <= ? ORDER BY started_at DESC LIMIT ?"""
+    return cast(list[CallRow], rows(db, sql, thread.session, thread.id, before, limit))
 
 
 def sessions(
