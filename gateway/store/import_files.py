@@ -39,7 +39,9 @@ def read_lines(path: Path) -> Generator[Line]:
             yield from _export_lines(path, file)
 
 
-def refuse_newer(version: int) -> None:
+def refuse_newer(version: object) -> None:
+    if not isinstance(version, int):
+        raise ValueError(f"the format should be a whole number, not {version!r}")
     if version > len(MIGRATIONS):
         raise ValueError(f"it is from a newer gateway (format {version}; this one reads up to {len(MIGRATIONS)})")
 

@@ -170,12 +170,12 @@ def _experiments(db: Database) -> None:
 
 
 def _denials_by_session(db: Database) -> None:
-    """No foreign key, since a denial is stored before its session's row exists. denials.py fills `result_block`."""
+    """No foreign key, since a denial is stored before its session's row exists. denials.py fills `call_block`."""
     _run(
         db,
         """
         ALTER TABLE blocked_calls ADD COLUMN session TEXT;
-        ALTER TABLE blocked_calls ADD COLUMN result_block INTEGER;
+        ALTER TABLE blocked_calls ADD COLUMN call_block INTEGER;
         CREATE INDEX blocked_calls_by_session ON blocked_calls (session)
         """,
     )

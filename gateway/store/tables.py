@@ -18,7 +18,7 @@ from gateway.store.declaration import (
     Table,
 )
 from gateway.store.library import Database
-from gateway.wire.jsonio import Json
+from gateway.wire.jsonio import Json, compact, loads
 
 _PRUNED = "(SELECT value FROM json_each(:sessions))"
 _PRUNED_RUNS = "(SELECT value FROM json_each(:runs))"
@@ -49,10 +49,10 @@ def _mcp_calls_by_session(db: Database) -> list[tuple[str | None, Row]]:
 
 
 def _prune_mcp_calls(db: Database, pruning: Pruning) -> None:
-    is_pruned = f"iif(:session IS NULL, {_stray_is_pruned('started_at')}, :session IN {_PRUNED})"
-    sql = f"DELETE FROM mcp_calls WHERE id = :id AND {is_pruned}"
-    for session, call in _mcp_calls_by_session(db):
-        db.execute(sql, {**pruning, "id": call["id"], "session": session})
+    mcp_links.tie(db, loads(pruning["sessions"]))  # so that the foreign key deletes them with their session
+    strays = [call["id"] for session, call in _mcp_calls_by_session(db) if session is None]
+    where = f"id IN (SELECT value FROM json_each(:strays)) AND {_stray_is_pruned('started_at')}"
+    db.execute(f"DELETE FROM mcp_calls WHERE {where}", {**pruning, "strays": compact(strays)})
 
 
 def _without_anchor(injection: Row) -> Row:
@@ -156,7 +156,7 @@ TABLES = (
             key=("key",),
             sessions_of=denials.by_session,
             time="at",
-            blocks=("result_block",),
+            blocks=("call_block",),
             binary=("sealed",),
             only_with_bodies=True,  # a denial is the text of a call, and a part of it could not be put back
             json={"original": dict},

@@ -109,6 +109,7 @@ def test_an_export_has_no_text_and_bodies_can_follow_later(source, home, tmp_pat
         (lambda lines: json.dumps(json.loads(lines[1]) | {"input_tokens": "many"}), "input_tokens in calls should be"),
         (lambda lines: lines[1].replace('"call":{', '"call":{"held_parts":"",', 1), "held_parts"),
         (lambda lines: '{"store": {"format": 999}}', "newer gateway"),
+        (lambda lines: '{"store": {"format": "5"}}', "format should be a whole number"),
     ],
 )
 def test_a_bad_line_is_named_and_nothing_is_imported(source, home, tmp_path, spoil, cause):

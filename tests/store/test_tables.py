@@ -100,24 +100,41 @@ def test_old_denials_with_the_same_id_go_with_their_own_sessions(store):
     assert [row["key"] for row in tables(store)["blocked_calls"]] == [first, *later]
 
 
-async def test_a_denial_lasts_as_long_as_any_fork_of_its_conversation(store, gateway, upstream):
-    resumed = RESUMED["anthropic"]
-    running = await gateway(upstream.url)
+async def fork(running, origin, name):
+    resumed = RESUMED[origin]
+    recorded = running.gateway.recorder.recorded
+    await running.send(f"/s/{name}{resumed['path']}", resumed["sent"], {"x-session-id": name})
+    await running.calls(recorded + 1)
 
-    async def resume(fork):
-        await running.send(f"/s/{fork}{resumed['path']}", resumed["sent"], {"x-session-id": fork})
-        await running.calls(len(upstream.seen))
-        return "shred ledger.txt" in upstream.seen[-1].body.decode()
 
-    assert await resume("left") and await resume("right") and await resume("last")
-    denials = len(tables(store)["blocked_calls"])
-    for name in ("anthropic", "left", "right"):
+def denial_keys(store):
+    return [row["key"] for row in tables(store)["blocked_calls"]]
+
+
+@pytest.mark.parametrize("origin", RESUMED)
+async def test_a_denial_lasts_as_long_as_any_fork_of_its_conversation(store, gateway, upstream, origin):
+    key = denial_keys(store)[list(RESUMED).index(origin)]
+    running = await gateway(upstream.url, bodies=origin != "sealed")
+    for name in ("left", "right", "third"):
+        await fork(running, origin, name)
+    for name in (*RESUMED, "left", "right"):  # the others were refused in the same words
         run("prune", "--session", name)
-        assert len(tables(store)["blocked_calls"]) == denials
-    (line,) = printed("export", "last", "--bodies")
-    assert "shred ledger.txt" in line["store"]["blocked_calls"][0]["original"]
-    run("prune", "--session", "last")
-    assert len(tables(store)["blocked_calls"]) == denials - 1
+    assert denial_keys(store) == [key]
+    (line,) = printed("export", "third", "--bodies")
+    assert [row["key"] for row in line["store"]["blocked_calls"]] == [key]
+    run("prune", "--session", "third")
+    assert denial_keys(store) == []
+
+
+@pytest.mark.parametrize("origin", [name for name in RESUMED if name != "sealed"])
+async def test_a_denial_lasts_for_a_fork_of_a_session_that_ended_on_it(store, gateway, upstream, origin):
+    edit(store, "UPDATE tool_calls SET result_block = NULL, result_call = NULL WHERE verdict = 'deny'")
+    key = denial_keys(store)[list(RESUMED).index(origin)]
+    await fork(await gateway(upstream.url), origin, "fork")
+    run("prune", *(f"--session={name}" for name in RESUMED))
+    assert denial_keys(store) == [key]
+    run("prune", "--session", "fork")
+    assert denial_keys(store) == []
 
 
 async def test_a_new_denial_goes_with_its_session(home, guarded, upstream):
