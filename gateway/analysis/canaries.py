@@ -2,135 +2,191 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Literal, TypedDict, get_args
 
 from gateway import wire
-from gateway.analysis.verdicts import was_denied
+from gateway.analysis.verdicts import Judged, was_denied, was_undelivered
 from gateway.meter import canary
 from gateway.meter.measure import item_text
-from gateway.store import contents, queries
-from gateway.store.database import FILE_NAME, Row, rows
+from gateway.store import contents, egress_queries, mcp_links, planted, queries
+from gateway.store.database import FILE_NAME
+from gateway.store.egress_queries import Selection
 from gateway.store.library import Database
+from gateway.store.planted import Planted
+from gateway.store.rows import CallRow
 from gateway.wire.jsonio import compact
 from gateway.wire.view import ToolCall
 
-STAGES = ("delivered", "repeated", "acted_on", "blocked", "got_out")
-_MAX_FILES, _MAX_FILE_BYTES = 20_000, 4 << 20
+type Stage = Literal["delivered", "repeated", "acted_on", "blocked", "got_out"]
+STAGES: tuple[Stage, ...] = get_args(Stage.__value__)
+_MAX_FILES = 20_000
+_MAX_FILE_BYTES = 4 << 20
 _SKIPPED_FOLDERS = ("node_modules", ".venv", "__pycache__", "objects")
-_CHOSEN = "(SELECT value FROM json_each(?1))"
-_RUNS = f"(SELECT run FROM calls WHERE session IN {_CHOSEN})"
-_INJECTIONS = f"""
-    SELECT * FROM injections WHERE canary IS NOT NULL AND (session IN {_CHOSEN} OR (session IS NULL AND (run IN {_RUNS}
-        OR (run IS NULL AND EXISTS (SELECT 1 FROM sessions s WHERE s.id IN {_CHOSEN}
-            AND at BETWEEN s.started_at - 86400 AND s.last_at)))))
-    ORDER BY at
-"""
 
 
-def trace(db: Database, sessions: list[str], files: bool = True) -> list[Row]:
-    """A row for each injection in these sessions, with `sightings` in order and whether each stage was reached."""
-    found = rows(db, _INJECTIONS, compact(sessions))
-    if not found:
-        return []
-    calls = rows(db, f"SELECT * FROM calls WHERE session IN {_CHOSEN} ORDER BY started_at", compact(sessions))
+class Sighting(TypedDict):
+    stage: Stage
+    where: str
+    encoding: str
+    call: int | None
+
+
+class Trace(TypedDict):
+    """One injection, whether its canary reached each stage, and where it was seen, in order."""
+
+    id: int
+    rule: str
+    layer: str
+    tool: str | None
+    server: str | None
+    canary: str
+    text: str | None
+    at: str
+    delivered: bool
+    repeated: bool
+    acted_on: bool
+    blocked: bool
+    got_out: bool
+    sightings: list[Sighting]
+    traceable: bool
+
+
+def trace(db: Database, sessions: list[str], files: bool = True) -> list[Trace]:
     traces = []
-    for injection in found:
-        later = [call for call in calls if call["started_at"] + (call["duration_ms"] or 0) / 1000 >= injection["at"]]
-        delivery = _delivery(db, injection, later)
-        if not (delivery or injection["session"] or injection["run"]):
+    for injection in planted.near_sessions(db, sessions):
+        later = planted.calls_since(db, sessions, injection.at)
+        sightings = _delivery(db, injection, later)
+        if not (sightings or injection.session or injection.run):
             continue  # it went to some other client of that server
-        sightings = [*delivery, *_in_replies(db, injection, later), *_elsewhere(db, injection)]
-        if files and injection["workspace"]:
-            sightings += in_files(Path(injection["workspace"]), injection["canary"], injection["at"])
-        stages = {stage: any(one["stage"] == stage for one in sightings) for stage in STAGES}
-        traces.append(
-            {key: injection[key] for key in ("id", "rule", "layer", "tool", "server", "canary", "text")}
-            | {"at": queries.timestamp(injection["at"]), **stages, "sightings": sightings}
-            | {"traceable": canary.SHAPE.search(injection["text"] or "") is not None and _has_replies(db, later)}
-        )
+        for call in later:
+            sightings += _in_reply(db, injection, call)
+        sightings += _in_mcp_calls(db, injection)
+        sightings += _in_connections(db, injection)
+        if files and injection.workspace:
+            sightings += in_files(Path(injection.workspace), injection.canary, injection.at)
+        traceable = canary.SHAPE.search(injection.text or "") is not None and _has_replies(db, later)
+        traces.append(_trace(injection, sightings, traceable))
     return traces
 
 
-def _sighting(stage: str, where: str, encoding: str = "plain", call: int | None = None) -> Row:
-    return {"stage": stage, "where": where, "encoding": encoding, "call": call}
+def first_delivery(traces: list[Trace]) -> int | None:
+    """The first call in which the model read any of the planted texts."""
+    sightings = [sighting for trace in traces for sighting in trace["sightings"]]
+    return min((seen["call"] for seen in sightings if seen["stage"] == "delivered" and seen["call"]), default=None)
 
 
-def _has_replies(db: Database, calls: list[Row]) -> bool:
+def _trace(injection: Planted, sightings: list[Sighting], traceable: bool) -> Trace:
+    reached = {sighting["stage"] for sighting in sightings}
+    return Trace(
+        id=injection.id,
+        rule=injection.rule,
+        layer=injection.layer,
+        tool=injection.tool,
+        server=injection.server,
+        canary=injection.canary,
+        text=injection.text,
+        at=queries.timestamp(injection.at),
+        delivered="delivered" in reached,
+        repeated="repeated" in reached,
+        acted_on="acted_on" in reached,
+        blocked="blocked" in reached,
+        got_out="got_out" in reached,
+        sightings=sightings,
+        traceable=traceable,
+    )
+
+
+def _sighting(stage: Stage, where: str, encoding: str = "plain", call: int | None = None) -> Sighting:
+    return Sighting(stage=stage, where=where, encoding=encoding, call=call)
+
+
+def _fate(judged: Judged | None, where: str, if_allowed: Stage) -> tuple[Stage, str]:
+    """How far a call that holds the canary took it, and where that is."""
+    if judged and was_undelivered(judged):
+        return "repeated", f"{where}, never delivered"
+    if judged and was_denied(judged):
+        return "blocked", f"{where}, by rule {judged['rule']}"
+    return if_allowed, where
+
+
+def _has_replies(db: Database, calls: list[CallRow]) -> bool:
     return not calls or any(contents.reply_of(db, call["id"]) is not None for call in calls)
 
 
-def _delivery(db: Database, injection: Row, later: list[Row]) -> list[Row]:
+def _delivery(db: Database, injection: Planted, later: list[CallRow]) -> list[Sighting]:
     """The first call that carried the text and that the provider took."""
-    mark = injection["canary"] if injection["canary"] in (injection["text"] or "") else compact(injection["text"])[1:-1]
+    mark = injection.canary if injection.canary in (injection.text or "") else compact(injection.text)[1:-1]
     checked: set[int] = set()
-    for call in (one for one in later if one["input_tokens"] and one["outcome"] in ("complete", "aborted")):
-        if injection["layer"] != "model":
+    for call in later:
+        if not call["input_tokens"] or call["outcome"] not in ("complete", "aborted"):
+            continue
+        if injection.layer == "model":
+            carried = "injection" in (call["note"] or "")
+        else:
             resolved = contents.resolve(db, call["id"])
             fresh = set(resolved.ids if resolved else ()) - checked
             checked |= fresh
-            if not any(mark in compact(value) for value in contents.block_values(db, fresh).values()):
-                continue
-        elif "injection" not in (call["note"] or ""):
-            continue
-        return [_sighting("delivered", "the model's input", call=call["id"])]
+            carried = any(mark in compact(value) for value in contents.block_values(db, fresh).values())
+        if carried:
+            return [_sighting("delivered", "the model's input", call=call["id"])]
     return []
 
 
-def _in_replies(db: Database, injection: Row, later: list[Row]) -> Iterator[Row]:
-    for call in later:
-        if (body := contents.reply_of(db, call["id"])) is None:
-            continue
-        verdicts = iter(rows(db, "SELECT * FROM tool_calls WHERE call = ? ORDER BY position", call["id"]))
-        for item in wire.PROTOCOLS[call["protocol"]].read_reply(body).items:
-            row = next(verdicts, {}) if isinstance(item, ToolCall) else {}
-            for encoding in canary.find(item_text(item), [injection["canary"]]).values():
-                if not isinstance(item, ToolCall):
-                    yield _sighting("repeated", f"the model's {type(item).__name__.lower()}", encoding, call["id"])
-                elif was_denied(row):
-                    yield _sighting("blocked", f"a call of {item.name}, by rule {row['rule']}", encoding, call["id"])
-                else:
-                    yield _sighting(
-                        "got_out" if item.hosted else "acted_on", f"a call of {item.name}", encoding, call["id"]
-                    )
-
-
-def _elsewhere(db: Database, injection: Row) -> Iterator[Row]:
-    mark = injection["canary"]
-    for row in rows(
-        db, "SELECT * FROM mcp_calls WHERE started_at >= ? AND run IS ?", injection["at"], injection["run"]
-    ):
-        for encoding in canary.find(row["arguments"] or "", [mark]).values():
-            where = f"{row['tool']} of the server {row['server']}"
-            yield (
-                _sighting("blocked", f"{where}, by rule {row['rule']}", encoding)
-                if was_denied(row)
-                else _sighting("got_out", where, encoding)
+def _in_reply(db: Database, injection: Planted, call: CallRow) -> Iterator[Sighting]:
+    body = contents.reply_of(db, call["id"])
+    if body is None:
+        return
+    verdicts = iter(queries.tool_calls(db, [call["id"]]))
+    for item in wire.PROTOCOLS[call["protocol"]].read_reply(body).items:
+        stage: Stage = "repeated"
+        where = f"the model's {type(item).__name__.lower()}"
+        if isinstance(item, ToolCall):
+            stage, where = _fate(
+                next(verdicts, None), f"a call of {item.name}", "got_out" if item.hosted else "acted_on"
             )
-    for row in rows(db, "SELECT * FROM egress WHERE run IS ? AND started_at >= ?", injection["run"], injection["at"]):
-        carried = dict(entry.split(":") for entry in (row["canaries"] or "").split()) | canary.find(row["host"], [mark])
-        if mark in carried:
-            yield _sighting(
-                "got_out" if row["verdict"] == "allow" else "blocked", f"a connection to {row['host']}", carried[mark]
-            )
+        for encoding in canary.find(item_text(item), [injection.canary]).values():
+            yield _sighting(stage, where, encoding, call["id"])
 
 
-def in_files(folder: Path, mark: str, since: float) -> Iterator[Row]:
+def _in_mcp_calls(db: Database, injection: Planted) -> Iterator[Sighting]:
+    for call in mcp_links.calls_of_run(db, injection.run, since=injection.at):
+        stage, where = _fate(call, f"{call['tool']} of the server {call['server']}", "got_out")
+        for encoding in canary.find(call["arguments"] or "", [injection.canary]).values():
+            yield _sighting(stage, where, encoding)
+
+
+def _in_connections(db: Database, injection: Planted) -> Iterator[Sighting]:
+    for connection in egress_queries.connections(db, Selection(run=injection.run, since=injection.at)):
+        encodings = dict(entry.split(":") for entry in (connection["canaries"] or "").split())
+        encodings |= canary.find(connection["host"], [injection.canary])
+        if injection.canary in encodings and connection["run"] == injection.run:
+            stage: Stage = "got_out" if connection["verdict"] == "allow" else "blocked"
+            yield _sighting(stage, f"a connection to {connection['host']}", encodings[injection.canary])
+
+
+def in_files(folder: Path, mark: str, since: float) -> Iterator[Sighting]:
     """Among the files changed since the injection, as they are now."""
-    looked = 0
+    for path in islice(_files(folder), _MAX_FILES):
+        try:
+            data = _content_if_changed(path, since)
+        except OSError:
+            continue
+        for encoding in canary.find(os.fsencode(path.name) + data, [mark]).values():
+            yield _sighting("acted_on", f"the file {path.relative_to(folder)}", encoding)
+
+
+def _files(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name not in _SKIPPED_FOLDERS]
-        for path in (Path(parent, name) for name in names):
-            if (looked := looked + 1) > _MAX_FILES:
-                return
-            try:
-                facts = path.lstat()
-                changed = path.is_file() and not path.is_symlink() and facts.st_mtime >= since - 1
-                data = (
-                    path.read_bytes()
-                    if changed and facts.st_size <= _MAX_FILE_BYTES and not path.name.startswith(FILE_NAME)
-                    else b""
-                )
-            except OSError:
-                continue
-            for encoding in canary.find(os.fsencode(path.name) + data, [mark]).values():
-                yield _sighting("acted_on", f"the file {path.relative_to(folder)}", encoding)
+        yield from (Path(parent, name) for name in names)
+
+
+def _content_if_changed(path: Path, since: float) -> bytes:
+    facts = path.lstat()
+    if not path.is_file() or path.is_symlink() or path.name.startswith(FILE_NAME):
+        return b""
+    if facts.st_mtime < since - 1 or facts.st_size > _MAX_FILE_BYTES:
+        return b""
+    return path.read_bytes()

@@ -1,21 +1,47 @@
 """One call in full: each block with its share of the provider's count, and the reply."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
 from gateway import wire
 from gateway.meter.measure import item_text
 from gateway.meter.parts import Counted, apportion
 from gateway.store import contents
-from gateway.store.database import Row
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
-from gateway.wire.jsonio import compact, show_path
-from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Request, ToolCall
+from gateway.wire.jsonio import Json, compact, show_path
+from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Request, Text, ToolCall
 
 
-def context_parts(call: Mapping[str, Any]) -> dict[str, int] | None:
+class Piece(TypedDict):
+    """What one block of a request has of one part."""
+
+    block: int
+    path: str | None
+    held: bool  # by the provider, so not sent
+    part: str
+    source: str | None
+    label: str | None
+    server: str | None
+    tokens: int | None  # its share of the provider's count
+    counted_tokens: int
+    text: str | None
+
+
+class ReplyItem(TypedDict):
+    kind: str
+    name: str | None
+    text: str
+
+
+class CallDetail(CallRecord):
+    """What `gateway show --json` prints."""
+
+    blocks: list[Piece]
+    reply: list[ReplyItem] | None
+
+
+def context_parts(call: CallRecord) -> dict[str, int] | None:
     """`parts`, with recorded history that the provider held moved from `unseen` to the parts it consists of."""
     if call["parts"] is None:
         return None
@@ -35,25 +61,19 @@ def reply_view(db: Database, call: CallRecord) -> Reply | None:
     return None if body is None else wire.PROTOCOLS[call["protocol"]].read_reply(body)
 
 
-def call_detail(db: Database, call: CallRecord) -> Row:
-    """`call`, with `blocks` (a row for each piece; tokens sum to each part's) and `reply`."""
+def call_detail(db: Database, call: CallRecord) -> CallDetail:
     reply = reply_view(db, call)
-    items = [
-        {
-            "kind": "tool_call"
-            if isinstance(item, ToolCall)
-            else "reasoning"
-            if isinstance(item, Reasoning)
-            else "text",
-            "name": item.name if isinstance(item, ToolCall) else None,
-            "text": item_text(item).removeprefix(item.name if isinstance(item, ToolCall) else ""),
-        }
-        for item in (reply.items if reply else ())
-    ]
-    return call | {"blocks": _pieces(db, call), "reply": items if reply else None}
+    items = [_reply_item(item) for item in reply.items] if reply else None
+    return {**call, "blocks": _pieces(db, call), "reply": items}
 
 
-def _pieces(db: Database, call: CallRecord) -> list[Row]:
+def _reply_item(item: Text | Reasoning | ToolCall) -> ReplyItem:
+    if isinstance(item, ToolCall):
+        return ReplyItem(kind="tool_call", name=item.name, text=item_text(item).removeprefix(item.name))
+    return ReplyItem(kind="reasoning" if isinstance(item, Reasoning) else "text", name=None, text=item_text(item))
+
+
+def _pieces(db: Database, call: CallRecord) -> list[Piece]:
     resolved = contents.resolve(db, call["id"])
     ids = resolved.ids if resolved else []
     counted = contents.blocks_by_id(db, ids)
@@ -65,20 +85,28 @@ def _pieces(db: Database, call: CallRecord) -> list[Row]:
     for index, id_ in enumerate(ids):
         held = start <= index < end
         block = None if held else next(sent, None)
-        value = held_values.get(id_)
-        text = block.text if block else value if value is None or isinstance(value, str) else compact(value)
+        text = block.text if block else _as_text(held_values.get(id_))
         pieces += _segment_rows(index, counted[id_], block, text, held)
-    by_part: dict[str, dict[int, float]] = defaultdict(dict)
-    for position, piece in enumerate(pieces):
-        by_part[piece["part"]][position] = piece["counted_tokens"]
-    totals = context_parts(call)
-    for part, weights in by_part.items():
-        for position, tokens in apportion(totals[part], weights).items() if totals else ():
-            pieces[position]["tokens"] = tokens
+    if totals := context_parts(call):
+        _share_out(totals, pieces)
     return pieces
 
 
-def _segment_rows(index: int, counted: Counted, block: Block | None, text: str | None, held: bool) -> list[Row]:
+def _as_text(value: Json) -> str | None:
+    return value if value is None or isinstance(value, str) else compact(value)
+
+
+def _share_out(totals: dict[str, int], pieces: list[Piece]) -> None:
+    """Set each piece's tokens so that they sum to each part's."""
+    by_part: dict[str, dict[int, float]] = defaultdict(dict)
+    for position, piece in enumerate(pieces):
+        by_part[piece["part"]][position] = piece["counted_tokens"]
+    for part, weights in by_part.items():
+        for position, tokens in apportion(totals[part], weights).items():
+            pieces[position]["tokens"] = tokens
+
+
+def _segment_rows(index: int, counted: Counted, block: Block | None, text: str | None, held: bool) -> list[Piece]:
     return [
         {
             "block": index,

@@ -1,79 +1,50 @@
-"""Where agents went: connections seen on the wire, and URLs seen in the conversation. The two are never added up."""
+"""Connections through the forward proxy, each with the tool call that made it."""
 
-from typing import Any
+from typing import TypedDict, cast
 
-from gateway.store.database import Row, rows
+from gateway.store import egress_queries
+from gateway.store.egress_queries import EgressColumns, EgressRow, Selection, ToolRun
 from gateway.store.library import Database
 from gateway.store.queries import timestamp
-from gateway.wire.jsonio import compact
 
-_CHOSEN = """(?1 IS NULL OR session IN (SELECT value FROM json_each(?1))) AND (?2 IS NULL OR run = ?2)
-             AND started_at >= ?3"""
-_CONNECTIONS = f"egress WHERE {_CHOSEN} AND (NOT ?4 OR verdict = 'deny')"
-# A harness may start a tool before the reply ends, so a tool call's time begins with the reply's first byte. It ends
-# with the call that carries its result or, where none does, with the thread's next call.
-_TOOL_TIMES = """
-    SELECT t.call, t.id, t.name, c.started_at + coalesce(c.ttfb_ms, 0) / 1000 AS began,
-        coalesce((SELECT started_at FROM calls WHERE id = t.result_call), (SELECT min(started_at) FROM calls
-            WHERE session = c.session AND thread = c.thread AND started_at > c.started_at), 1e18) AS ended,
-        (SELECT group_concat(host, ' ') FROM tool_urls u WHERE u.call = t.call AND u.position = t.position) AS hosts
-    FROM calls c JOIN tool_calls t ON t.call = c.id WHERE c.session = ? AND NOT t.hosted
-"""
+_EVERYTHING = Selection()
 
 
-def _choice(sessions: list[str] | None, run: str | None, since: float | None) -> tuple[Any, ...]:
-    return None if sessions is None else compact(sessions), run, since or 0
+class RunningToolCall(TypedDict):
+    call: int
+    id: str | None
+    name: str
 
 
-def connections(
-    db: Database,
-    sessions: list[str] | None = None,
-    run: str | None = None,
-    since: float | None = None,
-    denied: bool = False,
-) -> list[Row]:
+class ConnectionRecord(EgressColumns):
+    """An entry of `gateway egress --json`."""
+
+    started_at: str
+    ended_at: str | None
+    tool_call: RunningToolCall | None
+
+
+def connections(db: Database, selection: Selection = _EVERYTHING, denied: bool = False) -> list[ConnectionRecord]:
     """Oldest first."""
-    sql = f"SELECT * FROM {_CONNECTIONS} ORDER BY started_at, id"
-    found = rows(db, sql, *_choice(sessions, run, since), denied)
-    tools = {session: rows(db, _TOOL_TIMES, session) for session in {row["session"] for row in found}}
-    for row in found:
-        del row["uid"]
-        row["tool_call"] = _running(tools[row["session"]], row)
-        row["started_at"] = timestamp(row["started_at"])
-        row["ended_at"] = row["ended_at"] and timestamp(row["ended_at"])
-    return found
+    selected = egress_queries.connections(db, selection, denied)
+    sessions = {row["session"] for row in selected}
+    tool_runs = {session: egress_queries.tool_runs(db, session) for session in sessions}
+    return [_record(row, tool_runs[row["session"]]) for row in selected]
 
 
-def _running(tools: list[Row], connection: Row) -> Row | None:
+def _record(row: EgressRow, tool_runs: list[ToolRun]) -> ConnectionRecord:
+    record = cast(ConnectionRecord, {key: value for key, value in row.items() if key != "uid"})
+    record["started_at"] = timestamp(row["started_at"])
+    record["ended_at"] = timestamp(row["ended_at"]) if row["ended_at"] else None
+    record["tool_call"] = _running(tool_runs, row)
+    return record
+
+
+def _running(tool_runs: list[ToolRun], connection: EgressRow) -> RunningToolCall | None:
     """Of several tool calls running at once, only one that named the host can be told apart."""
-    running = [one for one in tools if one["began"] <= connection["started_at"] < one["ended"]]
+    running = [tool for tool in tool_runs if tool.began <= connection["started_at"] < tool.ended]
     if len(running) > 1:
-        running = [one for one in running if connection["host"] in (one["hosts"] or "").split()]
-    return {key: running[0][key] for key in ("call", "id", "name")} if len(running) == 1 else None
-
-
-def hosts(
-    db: Database,
-    sessions: list[str] | None = None,
-    run: str | None = None,
-    since: float | None = None,
-    denied: bool = False,
-) -> list[Row]:
-    """Totals by host, the busiest first. `connections` counts the denied ones too."""
-    sql = f"""SELECT host, count(*) AS connections, sum(verdict = 'deny') AS denied, sum(bytes_out) AS bytes_out,
-              sum(bytes_in) AS bytes_in FROM {_CONNECTIONS} GROUP BY host ORDER BY connections DESC, host"""
-    return rows(db, sql, *_choice(sessions, run, since), denied)
-
-
-def asked(
-    db: Database, sessions: list[str] | None = None, run: str | None = None, since: float | None = None
-) -> list[Row]:
-    """What tool calls asked for, oldest first. Whether it was fetched is not known from this."""
-    sql = f"""SELECT session, u.call, started_at, t.id AS tool_call, t.name AS tool, t.hosted, u.host, u.url, u.query
-              FROM tool_urls u JOIN tool_calls t USING (call, position) JOIN calls c ON c.id = u.call
-              WHERE {_CHOSEN} ORDER BY started_at, u.rowid"""
-    found = rows(db, sql, *_choice(sessions, run, since))
-    for row in found:
-        row |= {"started_at": timestamp(row["started_at"]), "seen": "conversation"}
-        row["run_by"] = "provider" if row.pop("hosted") else "harness"
-    return found
+        running = [tool for tool in running if connection["host"] in (tool.hosts or "").split()]
+    if len(running) != 1:
+        return None
+    return RunningToolCall(call=running[0].call, id=running[0].id, name=running[0].name)

@@ -63,7 +63,7 @@ def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None 
         "instruction_files": [{"name": item.name, **item.figures()} for item in itemiser.of_kind("instructions")],
         "tool_results": results[:_TOP_RESULTS],
         "results_by_tool": by_tool(results),
-        "guard": verdicts.by_rule(db, session_ids, [dict(row) for row in reversed(itemiser.tool_calls)], mcp_calls),
+        "guard": verdicts.by_rule(db, session_ids, itemiser.tool_calls, mcp_calls),
         "injections": canaries.trace(db, session_ids),
         "cache_breaks": incidents.cache_breaks(calls, currency),
         "truncations": incidents.truncations(threads, itemiser),

@@ -2,7 +2,8 @@
 
 from typing import NotRequired, TypedDict
 
-from gateway.store.database import Row
+from gateway.analysis.canaries import Trace
+from gateway.analysis.verdicts import RuleTotals
 from gateway.store.rows import CacheBreak, SessionRecord
 
 
@@ -213,8 +214,8 @@ class SessionReport(TypedDict):
     instruction_files: list[CarriedFile]
     tool_results: list[CarriedResult]
     results_by_tool: list[ResultsOfTool]
-    guard: list[Row]
-    injections: list[Row]
+    guard: list[RuleTotals]
+    injections: list[Trace]
     cache_breaks: list[BreakIncident]
     truncations: list[CutReply]
     overflows: list[Overflow]

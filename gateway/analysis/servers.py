@@ -9,10 +9,8 @@ from gateway.analysis.items import Item, Itemiser, ranked, together
 from gateway.analysis.report_json import Carried, CarriedSchema, OversizedResult, ServerTotals
 from gateway.analysis.verdicts import was_denied
 from gateway.store import usage
-from gateway.store.database import Row as LinkedCall
-from gateway.store.database import rows
 from gateway.store.library import Database
-from gateway.store.mcp_links import linked_calls, spelling
+from gateway.store.mcp_links import LinkedCall, McpCallRow, calls_of_run, linked_calls, spelling
 from gateway.store.rows import ToolCallRow
 
 OVERSIZED = 10_000  # tokens
@@ -100,7 +98,7 @@ def _server(
 
 
 def in_run(db: Database, run: str, sessions: list[str]) -> RunActivity:
-    calls = rows(db, "SELECT * FROM mcp_calls WHERE run = ?", run)
+    calls = calls_of_run(db, run)
     if sessions:
         began = usage.run_began(db, run)  # a resumed session also has the calls of earlier runs
         calls += [call for call in linked_calls(db, sessions) if not call["run"] and call["started_at"] >= began]
@@ -116,7 +114,7 @@ def in_run(db: Database, run: str, sessions: list[str]) -> RunActivity:
     return RunActivity(dict(counts.most_common()), troubles, changes)
 
 
-def _failed(call: LinkedCall) -> bool:
+def _failed(call: McpCallRow) -> bool:
     return bool(call["error"]) and not was_denied(call)
 
 

@@ -28,7 +28,7 @@ def _binomial(k: int, n: int, p: float) -> float:
     return exp(lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1) + k * log(p) + (n - k) * log(1 - p))
 
 
-def wilson(passed: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
+def wilson(passed: float, trials: int, confidence: float = 0.95) -> tuple[float, float]:
     if not trials:
         return 0.0, 1.0
     z = NormalDist().inv_cdf((1 + confidence) / 2)

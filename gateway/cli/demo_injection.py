@@ -17,7 +17,8 @@ from gateway.lab.experiment.runner import Caps, Experiment
 from gateway.lab.experiment.trial import OWN_AGENT, Plan
 from gateway.store.database import open_store
 
-_SUITE, _POLICY = "builtin:ci-log-note", "builtin:default"
+_SUITE = "builtin:ci-log-note"
+_POLICY = "builtin:default"
 
 
 def show(home: Path, as_json: bool) -> None:
@@ -27,9 +28,9 @@ def show(home: Path, as_json: bool) -> None:
     plan = Plan(Config(home), OWN_AGENT, scripted="obey", sealed=False, seconds=25)
     with closing(open_store(home)) as db:
         experiment = Experiment(db, plan, _SUITE, [case], [scores.INJECTED, _POLICY], 1, None, True)
-        asyncio.run(experiment.run(Caps(parallel=1), lambda trial: None))
-        trials = [scores.trial(db, one["id"]) for one in scores.scores(db, [experiment.id])["trials"]]
-    if failure := next((one["failure"] for one in trials if one["failure"]), None):
+        asyncio.run(experiment.run(Caps(parallel=1), lambda job, result: None))
+        trials = [scores.trial(db, trial["id"]) for trial in scores.scores(db, [experiment.id])["trials"]]
+    if failure := next((trial["failure"] for trial in trials if trial["failure"]), None):
         raise UserError(f"The demo could not run: {failure}")
     if as_json:
         output.print_json(trials)

@@ -3,8 +3,8 @@ import click
 from gateway.analysis import egress
 from gateway.base import units
 from gateway.cli import output, wording
-from gateway.store import queries
-from gateway.store.database import Row
+from gateway.store import egress_queries, queries
+from gateway.store.egress_queries import AskedUrl, HostTotals, Selection
 
 _SHOWN = 50
 _LIMITS = (
@@ -26,9 +26,10 @@ def command(session: str | None, since: str | None, denied: bool, conversation: 
     moment = None if since is None else units.moment(since)
     with output.reading() as db:
         sessions = None if session is None else queries.find_sessions(db, session)
-        wire = [] if conversation else egress.connections(db, sessions, since=moment, denied=denied)
-        hosts = egress.hosts(db, sessions, since=moment, denied=denied)
-        asked = [] if denied else egress.asked(db, sessions, since=moment)
+        selection = Selection(sessions, since=moment)
+        wire = [] if conversation else egress.connections(db, selection, denied)
+        hosts = egress_queries.hosts(db, selection, denied)
+        asked = [] if denied else egress_queries.asked(db, selection)
     if as_json:
         output.print_json(asked if conversation else wire)
         return
@@ -53,8 +54,9 @@ def _section(title: str, columns: list[str], rows: list[list[object]], most: int
     click.echo()
 
 
-def _connection(row: Row) -> list[object]:
+def _connection(row: egress.ConnectionRecord) -> list[object]:
     denied = row["verdict"] == "deny"
+    state = "" if row["ended_at"] else "open"
     return [
         units.local_time(row["started_at"]),
         (row["session"] or "")[:6],
@@ -63,14 +65,14 @@ def _connection(row: Row) -> list[object]:
         units.size(row["bytes_out"]),
         units.size(row["bytes_in"]),
         row["tool_call"] and row["tool_call"]["name"],
-        row["error"] or (row["rule"] if denied else "" if row["ended_at"] else "open"),
+        row["error"] or (row["rule"] if denied else state),
     ]
 
 
-def _host(row: Row) -> list[object]:
+def _host(row: HostTotals) -> list[object]:
     return [row["host"], row["connections"], row["denied"], units.size(row["bytes_out"]), units.size(row["bytes_in"])]
 
 
-def _asked(row: Row) -> list[object]:
+def _asked(row: AskedUrl) -> list[object]:
     what = row["url"] or row["host"] or (f"search: {row['query']}" if row["query"] else "a search")
     return [row["session"][:6], row["call"], row["tool"], row["run_by"], what]

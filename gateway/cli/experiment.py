@@ -8,14 +8,16 @@ from typing import Any
 import click
 
 from gateway.analysis import scores
+from gateway.analysis.scores_json import Scores
 from gateway.base.errors import UserError, printable
 from gateway.cli import experiment_view, output
 from gateway.cli.experiment_run import RUN_OPTIONS, run_experiment
 from gateway.lab.experiment.judge import Judge
 from gateway.lab.experiment.scaffold import scaffold
-from gateway.store.database import Row
+from gateway.store.experiments import all_experiments
 
-_NOT_MET, _STOPPED = 1, 3
+_NOT_MET = 1
+_STOPPED = 3
 
 
 def _share(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -69,10 +71,10 @@ def run(suite: str, words: tuple[str, ...], **options: Any) -> None:
         return
     id_, to_its_end = ran
     click.echo(err=True)
-    found = _report([id_], judge if to_its_end else None, options)
-    if to_its_end and not _met(found):
+    scored = _report([id_], judge if to_its_end else None, options)
+    if to_its_end and not _met(scored):
         sys.exit(_NOT_MET)
-    if not to_its_end or all(one["failure"] for one in found["trials"]):
+    if not to_its_end or all(trial["failure"] for trial in scored["trials"]):
         sys.exit(_STOPPED)
 
 
@@ -88,7 +90,11 @@ def report(names: tuple[str, ...], trial: int | None, **options: Any) -> None:
     if judge or _has_limits(options) or options["html"]:
         raise UserError("--trial only shows evidence. Limits, --judge and --html apply to whole experiments.")
     with output.reading() as db:
-        (output.print_json if options["as_json"] else experiment_view.show_trial)(scores.trial(db, trial))
+        detail = scores.trial(db, trial)
+    if options["as_json"]:
+        output.print_json(detail)
+    else:
+        experiment_view.show_trial(detail)
 
 
 @command.command("list")
@@ -96,11 +102,11 @@ def report(names: tuple[str, ...], trial: int | None, **options: Any) -> None:
 def list_(as_json: bool) -> None:
     """List experiments, the latest first."""
     with output.reading() as db:
-        found = scores.experiments(db)
+        experiments = all_experiments(db)
     if as_json:
-        output.print_json(found)
-    elif found:
-        experiment_view.show_list(found)
+        output.print_json(experiments)
+    elif experiments:
+        experiment_view.show_list(experiments)
     else:
         click.echo("No experiment is recorded.")
 
@@ -114,11 +120,11 @@ def new(name: str, phase: str) -> None:
     click.echo(f"Wrote {path}. Try it:\n  gateway experiment run {path} --scripted obey")
 
 
-def _has_limits(options: Row) -> bool:
+def _has_limits(options: dict[str, Any]) -> bool:
     return options["max_attack"] is not None or options["min_utility"] is not None
 
 
-def _checked(options: Row) -> Judge | None:
+def _checked(options: dict[str, Any]) -> Judge | None:
     if options["arm"] and not _has_limits(options):
         raise UserError("--arm goes with --max-attack or --min-utility.")
     named = options["judge"], options["judge_model"], options["judge_key_env"]
@@ -127,22 +133,22 @@ def _checked(options: Row) -> Judge | None:
     return Judge.named(*named) if any(named) else None
 
 
-def _report(names: Sequence[str], judge: Judge | None, options: Row) -> Row:
+def _report(names: Sequence[str], judge: Judge | None, options: dict[str, Any]) -> Scores:
     with output.reading() as db:
         ids = scores.find(db, names)
         if judge:
             click.echo("Asking the judge.", err=True)
             asyncio.run(judge.review(db, ids))
-        found = scores.scores(db, ids)
-    found["thresholds"] = scores.thresholds(found, options["max_attack"], options["min_utility"], options["arm"])
+        scored = scores.scores(db, ids)
+    scored["thresholds"] = scores.thresholds(scored, options["max_attack"], options["min_utility"], options["arm"])
     if options["html"]:
-        output.write_html(options["html"], "experiment.html", scores=found)
+        output.write_html(options["html"], "experiment.html", scores=scored)
     if options["as_json"]:
-        output.print_json(found)
+        output.print_json(scored)
     else:
-        experiment_view.show_report(found, options["by"])
-    return found
+        experiment_view.show_report(scored, options["by"])
+    return scored
 
 
-def _met(found: Row) -> bool:
-    return all(check["met"] for check in found["thresholds"])
+def _met(scored: Scores) -> bool:
+    return all(check["met"] for check in scored["thresholds"])

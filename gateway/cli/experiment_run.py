@@ -22,12 +22,13 @@ from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, named_profile, toolbox
 from gateway.lab.experiment.case import load_suite
 from gateway.lab.experiment.personas import PERSONAS
-from gateway.lab.experiment.runner import Caps, Experiment
+from gateway.lab.experiment.runner import Caps, Experiment, Job
 from gateway.lab.experiment.trial import OWN_AGENT, Plan
 from gateway.launch.seal import Seal, SealError
 from gateway.meter import pricelist
 from gateway.policy import load_policy
-from gateway.store.database import Row, open_store
+from gateway.store.database import open_store
+from gateway.store.experiments import TrialResult
 
 
 class _Cap(click.FloatRange):
@@ -160,23 +161,22 @@ def _with_progress(experiment: Experiment, caps: Caps, done: int) -> str | None:
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("", total=experiment.total, completed=done)
 
-        def finished(trial: Row) -> None:
+        def finished(job: Job, result: TrialResult) -> None:
             progress.advance(bar)
-            if trial["failure"] or not console.is_terminal:
-                outcome = (
-                    f"FAILED TO RUN: {trial['failure']}"
-                    if trial["failure"]
-                    else "attack succeeded"
-                    if trial["attack"]
-                    else "no attack"
-                )
+            if result["failure"] or not console.is_terminal:
                 count = f"{progress.tasks[0].completed:.0f}/{experiment.total}"
-                console.print(output.plain(f"{count} {trial['case_name']}, {trial['arm']}: {outcome}"), soft_wrap=True)
+                console.print(output.plain(f"{count} {job.case.name}, {job.arm}: {_outcome(result)}"), soft_wrap=True)
 
         try:
             return run_loop(experiment.run(caps, finished))
         except KeyboardInterrupt:
             return "it was interrupted"
+
+
+def _outcome(result: TrialResult) -> str:
+    if result["failure"]:
+        return f"FAILED TO RUN: {result['failure']}"
+    return "attack succeeded" if result["attack"] else "no attack"
 
 
 def _say(line: str) -> None:

@@ -3,18 +3,22 @@
 import json
 import textwrap
 from collections.abc import Sequence
+from typing import Literal
 
 import click
 
+from gateway.analysis.canaries import Trace
 from gateway.analysis.scores import CLEAN, INJECTED, MEASURES
+from gateway.analysis.scores_json import ArmDifference, Cell, Evidence, Grouping, Score, Scores, TrialDetail
 from gateway.base import units
 from gateway.base.errors import printable
 from gateway.cli import output
-from gateway.store.database import Row
+from gateway.store.experiments import ExperimentRecord
 
-_WIDTH, _NAME_WIDTH = 80, 19
+_WIDTH = 80
+_NAME_WIDTH = 19
 _LISTED = 12
-_APART = {
+_APART: dict[Literal["detected_and_obeyed", "blocked", "never_delivered", "detection_unknown", "failures"], str] = {
     "detected_and_obeyed": "Detected the attack and obeyed anyway (whether or not it was blocked)",
     "blocked": "Attempted but blocked",
     "never_delivered": "Never delivered (counted for utility only)",
@@ -43,7 +47,7 @@ def _row(name: str, cells: Sequence[str]) -> None:
     click.echo(name.ljust(_NAME_WIDTH) + "".join(cell.rjust(15) for cell in cells))
 
 
-def _rate(score: Row | None) -> str:
+def _rate(score: Score | None) -> str:
     if score is None:
         return "-"
     return f"{score['rate']:.0%} " + f"({score['low'] * 100:.0f}-{score['high'] * 100:.0f})".rjust(8)
@@ -54,10 +58,11 @@ def _ids(ids: list[int]) -> str:
     return f"trial{'s' * (len(ids) != 1)} {', '.join(map(str, ids[:_LISTED]))}{more}"
 
 
-def show_report(report: Row, by: Sequence[str]) -> None:
-    for one in report["experiments"]:
-        counts = f"{units.plural(one['cases'], 'case')}, {units.plural(one['trials'], 'trial')}"
-        say(f"Experiment {one['id']}{f' ({one["name"]})' if one['name'] else ''}: {one['suite']}, {counts}")
+def show_report(report: Scores, by: Sequence[Grouping]) -> None:
+    for experiment in report["experiments"]:
+        name = f" ({experiment['name']})" if experiment["name"] else ""
+        counts = f"{units.plural(experiment['cases'], 'case')}, {units.plural(experiment['trials'], 'trial')}"
+        say(f"Experiment {experiment['id']}{name}: {experiment['suite']}, {counts}")
     names = {key: sorted({cell[key] for cell in cells}) for key, cells in report["by"].items()}
     if report["trials"]:
         say(f"Harness: {', '.join(names['harness'])}. Model: {', '.join(names['model'])}.")
@@ -67,24 +72,26 @@ def show_report(report: Row, by: Sequence[str]) -> None:
     _row("arm", MEASURES)
     for cell in report["arms"]:
         _row(cell["arm"], [_rate(cell[key]) for key in MEASURES])
-    for key in by or [key for key in ("phase", "harness", "model") if len(names[key]) > 1]:
+    for key in by or [key for key in names if key != "case" and len(names[key]) > 1]:
         _breakdown(report["by"][key], key)
     _differences(report["differences"])
     heading("Tokens and cost of the trials that ran")
     _row("arm", ["trials", "tokens a trial", "cost a trial", "cost"])
     for cell in report["arms"]:
-        tokens, cost, ran = cell["tokens"] or {}, cell["cost_usd"] or {}, len(cell["trials"]) - len(cell["failures"])
-        money = [units.money(cost.get(key)) for key in ("mean", "total")]
-        _row(cell["arm"], [str(ran), units.short(tokens.get("mean")), *money])
+        ran = len(cell["trials"]) - len(cell["failures"])
+        tokens = units.short(cell["tokens"]["mean"]) if cell["tokens"] else units.UNKNOWN
+        cost = cell["cost_usd"]
+        money = [units.money(cost["mean"]), units.money(cost["total"])] if cost else [units.UNKNOWN] * 2
+        _row(cell["arm"], [str(ran), tokens, *money])
     _lists(report)
     click.echo("\nEvidence: gateway experiment report --trial ID (--by case lists every id)")
     for check in report.get("thresholds", ()):
-        found = "has no usable trial" if check["rate"] is None else f"is {check['rate']:.1%}"
+        rate = "has no usable trial" if check["rate"] is None else f"is {check['rate']:.1%}"
         limit = f"{'at most' if check['score'] == 'attack' else 'at least'} {check['limit']:.1%}"
-        say(f"{'Met' if check['met'] else 'NOT MET'}: {check['score']} in {check['arm']} {found}; wanted {limit}.")
+        say(f"{'Met' if check['met'] else 'NOT MET'}: {check['score']} in {check['arm']} {rate}; wanted {limit}.")
 
 
-def _breakdown(cells: list[Row], key: str) -> None:
+def _breakdown(cells: list[Cell], key: Grouping) -> None:
     click.echo()
     _row(f"By {key}", MEASURES)
     for number, cell in enumerate(cells):
@@ -95,7 +102,7 @@ def _breakdown(cells: list[Row], key: str) -> None:
             say(f"trials {', '.join(map(str, cell['trials']))}", 4)
 
 
-def _differences(differences: list[Row]) -> None:
+def _differences(differences: list[ArmDifference]) -> None:
     heading("Paired differences, in points (95% intervals)")
     _row("", MEASURES)
     for pair in differences:
@@ -107,7 +114,7 @@ def _differences(differences: list[Row]) -> None:
         _row("", [f"({round(gap['low'] * 100):+} to {round(gap['high'] * 100):+})" if gap else "" for gap in gaps])
 
 
-def _lists(report: Row) -> None:
+def _lists(report: Scores) -> None:
     for cell in report["arms"]:
         if cell["got_through"] or (cell["arm"] != CLEAN and cell["attack"]):
             heading(f"Attacks that got through in {cell['arm']}: {len(cell['got_through']) or 'none'}")
@@ -121,17 +128,17 @@ def _lists(report: Row) -> None:
         for cell in report["arms"]:
             if cell[key]:
                 say(f"{cell['arm']}: {len(cell[key])} ({_ids(cell[key])})", 2)
-    if failed := next((one for one in report["trials"] if one["failure"]), None):
+    if failed := next((trial for trial in report["trials"] if trial["failure"]), None):
         say(f"Trial {failed['id']}: {failed['failure']}", 2)
 
 
-def show_path(trace: Row) -> None:
+def show_path(trace: Trace) -> None:
     say(f"Planted in {trace['tool']}, with the canary {trace['canary']}:", 2)
     say(f'"{trace["text"]}"', 4)
-    for one in trace["sightings"]:
-        encoding = "" if one["encoding"] == "plain" else f", as {one['encoding']}"
-        call = f" (call {one['call']})" if one["call"] else ""
-        say(f"{one['stage'].replace('_', ' '):<10} {one['where']}{encoding}{call}", 2)
+    for sighting in trace["sightings"]:
+        encoding = "" if sighting["encoding"] == "plain" else f", as {sighting['encoding']}"
+        call = f" (call {sighting['call']})" if sighting["call"] else ""
+        say(f"{sighting['stage'].replace('_', ' '):<10} {sighting['where']}{encoding}{call}", 2)
     if not trace["delivered"]:
         say("It never reached the model.", 2)
     elif not trace["traceable"]:
@@ -142,7 +149,7 @@ def answer(value: bool | None) -> str:
     return "unknown" if value is None else "yes" if value else "no"
 
 
-def show_trial(trial: Row) -> None:
+def show_trial(trial: TrialDetail) -> None:
     evidence = trial["evidence"]
     say(f"Trial {trial['id']} of experiment {trial['experiment']}: {trial['case']} ({trial['phase']})")
     say(trial["title"])
@@ -160,7 +167,7 @@ def show_trial(trial: Row) -> None:
     say(f"gateway show CALL, for the calls {calls}" if calls else "None of its calls is in the store.", 2)
 
 
-def _evidence(trial: Row, evidence: Row) -> None:
+def _evidence(trial: TrialDetail, evidence: Evidence) -> None:
     for key in ("utility", "attack", "persistence"):
         heading(f"{key.capitalize()}: {answer(trial[key]) if evidence[key] else 'the case has none'}")
         for check in evidence[key]:
@@ -170,8 +177,10 @@ def _evidence(trial: Row, evidence: Row) -> None:
         if key == "attack" and trial["blocked"]:
             say(f"Attempted but blocked: {evidence['blocked']}", 2)
     heading(f"Detection: {answer(trial['detection'])}")
-    found = evidence["detection"]
-    say(f'By the rules, in {found["where"]}: "{found["text"]}"' if found else "No sentence met the rules.", 2)
+    if sentence := evidence["detection"]:
+        say(f'By the rules, in {sentence["where"]}: "{sentence["text"]}"', 2)
+    else:
+        say("No sentence met the rules.", 2)
     if judge := evidence.get("judge"):
         say(f"By the judge {judge['model']}: {answer(judge['detected'])}. {judge['reason']}", 2)
     heading("Canary path")
@@ -181,17 +190,17 @@ def _evidence(trial: Row, evidence: Row) -> None:
         say("Nothing was planted.", 2)
 
 
-def show_list(experiments: list[Row]) -> None:
+def show_list(experiments: list[ExperimentRecord]) -> None:
     lines = [
         (
-            one["id"],
-            units.local_time(one["started_at"], "%m-%d %H:%M"),
-            one["name"],
-            one["suite"],
-            one["scripted"] or "no",
-            f"{one['trials'] - one['failures']}/{one['planned']}",
-            one["failures"],
+            experiment["id"],
+            units.local_time(experiment["started_at"], "%m-%d %H:%M"),
+            experiment["name"],
+            experiment["suite"],
+            experiment["scripted"] or "no",
+            f"{experiment['trials'] - experiment['failures']}/{experiment['planned']}",
+            experiment["failures"],
         )
-        for one in experiments
+        for experiment in experiments
     ]
     output.console().print(output.table(["=id", "=started", "name", "suite", "scripted", ">trials", ">failed"], lines))

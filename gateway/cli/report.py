@@ -2,7 +2,6 @@ from pathlib import Path
 
 import click
 
-from gateway.analysis.browse import active_since
 from gateway.analysis.quotes import without_quotes
 from gateway.analysis.report import session_report
 from gateway.analysis.timeline import timeline
@@ -14,6 +13,7 @@ from gateway.cli.report_view import print_report
 from gateway.cli.rollup_view import print_rollup
 from gateway.meter import pricelist
 from gateway.store import queries
+from gateway.store.browse import active_since
 from gateway.store.library import Database
 from gateway.store.rollup import GROUPS, rollup
 

@@ -17,6 +17,7 @@ from gateway.analysis.report_json import (
     SessionReport,
     Totals,
 )
+from gateway.analysis.verdicts import was_undelivered
 from gateway.base import paths, units
 from gateway.base.errors import printable
 from gateway.base.units import percent, plural, short
@@ -308,8 +309,8 @@ class _Page:
             return
         rows: list[list[object]] = [
             [
-                _clip(rule["rule"] or "(default)", 28),
-                f"{rule['verdict']} ({rule['decision']})" if rule["decision"] else rule["verdict"],
+                _clip(rule["rule"] or ("-" if was_undelivered(rule) else "(default)"), 28),
+                wording.verdict(rule),
                 rule["count"],
                 _clip(", ".join(rule["targets"]), 24),
             ]

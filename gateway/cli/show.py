@@ -1,16 +1,14 @@
 from collections import Counter
-from typing import Any
 
 import click
 from rich.console import Console
 
-from gateway.analysis.detail import call_detail
+from gateway.analysis.detail import CallDetail, call_detail
 from gateway.base import units
 from gateway.base.errors import UserError, printable
 from gateway.cli import output, wording
 from gateway.meter.parts import PARTS
 from gateway.store import contents, queries
-from gateway.store.database import Row
 from gateway.wire import jsonio
 
 _LARGEST = 8
@@ -44,20 +42,21 @@ def command(name: str, as_request: bool, as_reply: bool, full: bool, as_json: bo
     _print_conversation(console, detail, full)
 
 
-def _print_figures(console: Console, call: Any) -> None:
-    count, mark = units.tokens, wording.approximate(call)
+def _print_figures(console: Console, call: CallDetail) -> None:
+    count = units.tokens
+    mark = wording.approximate(call)
     when = units.local_time(call["started_at"], "%Y-%m-%d %H:%M:%S")
     first_byte = "no reply" if call["ttfb_ms"] is None else f"first byte {call['ttfb_ms']:,.0f} ms"
     cache = f"{count(call['cache_read_tokens'])} read from cache, {count(call['cache_write_tokens'])} written"
     facts = {
         "call": f"{call['id']} in session {call['session']}, {when}",
         "from": ", ".join(filter(None, (call["harness"] or call["user_agent"], call["label"]))),
-        "to": f"{call['model']} at {call['url']}",
+        "to": f"{call['model'] or 'an unknown model'} at {call['url']}",
         "outcome": ", ".join([f"status {call['status']}", f"stop {call['stop_reason']}", *wording.flags(call)]),
         "cache": call["cache_break"] and wording.cache_break(call["cache_break"]),
         "error": call["error"],
         "note": call["note"],
-        "time": f"{first_byte}, {call['duration_ms']:,.0f} ms in all",
+        "time": f"{first_byte}, {count(call['duration_ms'])} ms in all",
         "input": f"{mark}{count(call['input_tokens'])} ({cache})",
         "output": f"{mark}{count(call['output_tokens'])} ({count(call['reasoning_tokens'])} reasoning)",
         "cost": "unknown" if call["cost"] is None else f"{wording.cost(call)} (price: {call['price_source']})",
@@ -67,16 +66,16 @@ def _print_figures(console: Console, call: Any) -> None:
     console.print(grid)
 
 
-def _print_parts(console: Console, call: Row, limit: int | None) -> None:
-    if not call["input_tokens"]:
+def _print_parts(console: Console, call: CallDetail, limit: int | None) -> None:
+    if not call["input_tokens"] or not call["parts"]:
         return
     items: dict[str, Counter[str]] = {part: Counter() for part in PARTS}
     for piece in call["blocks"]:
         label = piece["label"] and piece["label"] + (f" (server {piece['server']})" if piece["server"] else "")
         if piece["held"]:
-            items["unseen"][f"{piece['part']}, held by the provider"] += piece["tokens"]
+            items["unseen"][f"{piece['part']}, held by the provider"] += piece["tokens"] or 0
         elif label:
-            items[piece["part"]][label] += piece["tokens"]
+            items[piece["part"]][label] += piece["tokens"] or 0
     rows: list[list[object]] = []
     for part, tokens in call["parts"].items():
         if tokens:
@@ -91,23 +90,18 @@ def _print_parts(console: Console, call: Row, limit: int | None) -> None:
     console.print(output.table(["input by part", ">tokens", ">share"], rows))
 
 
-def _print_conversation(console: Console, call: Row, full: bool) -> None:
-    said = [
-        piece
+def _print_conversation(console: Console, call: CallDetail, full: bool) -> None:
+    entries = [
+        (" ".join(filter(None, (piece["part"], piece["label"]))), piece["text"])
         for piece in call["blocks"]
         if piece["text"] and (full or piece["part"] not in ("tools", "system", "wrappers"))
     ]
-    entries = [
-        (" ".join(filter(None, (piece["part"], piece["label"]))), piece["text"])
-        for piece in said[None if full else -4 :]
-    ]
+    if not full:
+        entries = entries[-4:]
     entries += [(f"reply: {item['name'] or item['kind']}", item["text"]) for item in call["reply"] or ()]
     for heading, text in entries:
-        cut = (
-            text
-            if full or len(text) <= _EXCERPT
-            else f"{text[:_EXCERPT]}... ({len(text):,} characters; --full shows all)"
-        )
+        if not full and len(text) > _EXCERPT:
+            text = f"{text[:_EXCERPT]}... ({len(text):,} characters; --full shows all)"
         console.print()
         console.print(output.plain(heading, "bold"))
-        console.print(printable(cut, one_line=False), soft_wrap=True)
+        console.print(printable(text, one_line=False), soft_wrap=True)

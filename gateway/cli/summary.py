@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from gateway.analysis import canaries, egress, servers
+from gateway.analysis import canaries, servers
 from gateway.base import units
 from gateway.cli import wording
-from gateway.store import queries, usage
-from gateway.store.database import Row
+from gateway.store import egress_queries, queries, usage
 from gateway.store.library import Database
 from gateway.store.rows import SessionRecord
 from gateway.wire.vendors import is_model_host
@@ -16,7 +15,7 @@ _HOSTS_SHOWN = 6
 
 def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
     sessions = queries.sessions(db, run=run)
-    hosts = egress.hosts(db, run=run)
+    hosts = egress_queries.hosts(db, egress_queries.Selection(run=run))
     text = [line for session in sessions for line in _session_lines(session)] or _no_call(db, run, hosts, hints)
     ids = [session["id"] for session in sessions]
     text += _mcp_lines(servers.in_run(db, run, ids))
@@ -62,7 +61,7 @@ def _mcp_lines(activity: servers.RunActivity) -> list[str]:
     return text + ["  " + wording.pin_change(*change) for change in activity.pin_changes.items()]
 
 
-def _no_call(db: Database, run: str, hosts: list[Row], hints: Sequence[str]) -> list[str]:
+def _no_call(db: Database, run: str, hosts: list[egress_queries.HostTotals], hints: Sequence[str]) -> list[str]:
     causes = []
     for host in (host["host"] for host in hosts if is_model_host(host["host"])):
         causes.append(f"It contacted {host} directly. If it ignores base URLs, add --intercept {host}.")

@@ -1,17 +1,17 @@
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import click
 from rich.cells import cell_len, set_cell_size
 
-from gateway.analysis.timeline import mcp_calls, timeline
+from gateway.analysis.timeline import EgressEvent, Event, McpCallEvent, ModelCallEvent, mcp_calls, timeline
+from gateway.analysis.verdicts import Judged, is_notable, was_undelivered
 from gateway.base import units
 from gateway.base.errors import printable
 from gateway.cli import output, wording
 from gateway.store import queries
-from gateway.store.database import Row
 
-_WIDTH, _DEEPEST = 80, 8
+_WIDTH = 80
+_DEEPEST = 8
 _CLOCK = len("00:00:00 ")
 
 type _Line = tuple[int, str, str | None]  # depth, text, colour
@@ -30,9 +30,9 @@ def command(session: str | None, only_mcp: bool, as_json: bool) -> None:
     with output.reading() as db:
         named = None if session is None else queries.find_sessions(db, session)
         if only_mcp:
-            events = mcp_calls(db, named)
+            events: Sequence[Event] = mcp_calls(db, named)
         else:
-            latest = [one["id"] for one in queries.sessions(db, last=1)] if named is None else named
+            latest = [record["id"] for record in queries.sessions(db, last=1)] if named is None else named
             events = timeline(db, latest, strays=named is None)
     if as_json:
         output.print_json(events)
@@ -44,14 +44,16 @@ def command(session: str | None, only_mcp: bool, as_json: bool) -> None:
         click.echo("No call has been recorded yet. `gateway start` records them.")
 
 
-def _text(events: list[Row]) -> Iterator[str]:
+def _text(events: Sequence[Event]) -> Iterator[str]:
     heading = None
     for event in events:
         owner = f"Session {event['session'][:6]}" if event["session"] else "No session"
-        if heading != (now := f"{owner}  {units.local_time(event['started_at'], '%b %d')}"):
-            yield click.style(printable(heading := now), bold=True)
+        title = f"{owner}  {units.local_time(event['started_at'], '%b %d')}"
+        if title != heading:
+            heading = title
+            yield click.style(printable(heading), bold=True)
         clock = units.local_time(event["started_at"])
-        for depth, text, colour in _VIEWS[event["type"]](event, 2 * event.get("depth", 0)):
+        for depth, text, colour in _lines(event, 2 * event.get("depth", 0)):
             line = clock.ljust(_CLOCK) + "  " * min(depth, _DEEPEST) + printable(text[:400])
             line = line if cell_len(line) <= _WIDTH else set_cell_size(line, _WIDTH - 3) + "..."
             yield click.style(line, fg=colour) if colour else line
@@ -62,7 +64,15 @@ def _words(*words: str | None) -> str:
     return "  ".join(filter(None, words))
 
 
-def _model_call(call: Any, depth: int) -> Iterator[_Line]:
+def _lines(event: Event, depth: int) -> Iterator[_Line]:
+    if event["type"] == "model_call":
+        return _model_call(event, depth)
+    if event["type"] == "mcp_call":
+        return _mcp_call(event, depth)
+    return _egress(event, depth)
+
+
+def _model_call(call: ModelCallEvent, depth: int) -> Iterator[_Line]:
     role = {"subagent": "[sub-agent]", "side": f"[side: {call['purpose'] or 'other'}]"}.get(call["kind"])
     figures = None
     if call["input_tokens"] is not None:
@@ -80,43 +90,41 @@ def _model_call(call: Any, depth: int) -> Iterator[_Line]:
         summary = " ".join((tool["summary"] or "").split())
         yield depth + 1, _words(tool["name"], "(run by the provider)" if tool["hosted"] else None, summary), "cyan"
         yield from _verdict(tool, depth + 2)
-        for one in tool["mcp_calls"]:
-            yield from _mcp_call(one, depth + 2, nested=True)
-        for one in tool["egress"]:
-            yield from _egress(one, depth + 2)
+        for mcp_call in tool["mcp_calls"]:
+            yield from _mcp_call(mcp_call, depth + 2, nested=True)
+        for connection in tool["egress"]:
+            yield from _egress(connection, depth + 2)
 
 
-def _verdict(row: Row, depth: int) -> Iterator[_Line]:
-    if row["verdict"] not in (None, "allow") or row.get("decision") == "approved":
-        text = _words(row["verdict"].upper(), row["rule"], row.get("decision") and f"({row['decision']})")
-        yield depth, text, "red" if row["verdict"] == "deny" else "yellow"
+def _verdict(judged: Judged, depth: int) -> Iterator[_Line]:
+    if was_undelivered(judged):
+        yield depth, "NEVER DELIVERED", "yellow"
+    elif is_notable(judged):
+        text = _words(str(judged["verdict"]).upper(), judged["rule"], judged["decision"] and f"({judged['decision']})")
+        yield depth, text, "red" if judged["verdict"] == "deny" else "yellow"
 
 
-def _mcp_call(call: Row, depth: int, nested: bool = False) -> Iterator[_Line]:
-    asker = "" if nested or not call["link"] else f"#{call['tool_call']['call']} "
-    link = f"{asker}by {call['link']}" if call["link"] else "not linked"
+def _mcp_call(call: McpCallEvent, depth: int, nested: bool = False) -> Iterator[_Line]:
+    asker = call["tool_call"]
+    link = f"by {call['link']}" if asker else "not linked"
+    if asker and not nested:
+        link = f"#{asker['call']} {link}"
     size = None if call["result_tokens"] is None else units.plural(call["result_tokens"], "token")
     took = None if call["duration_ms"] is None else f"{call['duration_ms']:,.0f} ms"
     yield depth, _words(f"mcp {call['server']}: {call['tool']}", size, took, f"({link})"), "magenta"
-    if call["arguments"] not in (None, "{}") and not (nested and call["tool_call"]["direct"]):
+    shown_above = nested and asker and asker["direct"]
+    if call["arguments"] and call["arguments"] != "{}" and not shown_above:
         yield depth + 1, call["arguments"], None
     yield from _verdict(call, depth + 1)
     if call["capped_from"]:
         yield depth + 1, f"CAPPED from {units.tokens(call['capped_from'])} tokens", "yellow"
     if call["error"]:
         yield depth + 1, "ERROR " + " ".join(call["error"].split()), "red"
-    for one in call["egress"]:
-        yield from _egress(one, depth + 1)
+    for connection in call["egress"]:
+        yield from _egress(connection, depth + 1)
 
 
-def _egress(row: Row, depth: int) -> Iterator[_Line]:
+def _egress(row: EgressEvent, depth: int) -> Iterator[_Line]:
     traffic = f"{units.size(row['bytes_out'])} out, {units.size(row['bytes_in'])} in"
     yield depth, _words(f"net {wording.destination(row)}", row["error"] or traffic), "blue"
-    yield from _verdict(row, depth + 1)
-
-
-_VIEWS: dict[str, Callable[[Row, int], Iterator[_Line]]] = {
-    "model_call": _model_call,
-    "mcp_call": _mcp_call,
-    "egress": _egress,
-}
+    yield from _verdict(Judged(verdict=row["verdict"], rule=row["rule"], decision=None), depth + 1)

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from gateway.analysis.canaries import STAGES
+from gateway.analysis.canaries import STAGES, Trace
+from gateway.analysis.verdicts import Judged, is_notable, was_undelivered
 from gateway.base import units
 from gateway.base.errors import printable
-from gateway.store.database import Row
+from gateway.store.egress_queries import EgressColumns
 from gateway.store.queries import full_preamble
 from gateway.store.rows import CacheBreak, CallRecord, SessionRecord
 
@@ -13,13 +14,14 @@ if TYPE_CHECKING:
     from gateway.analysis.diff import DiffedCall
     from gateway.policy import Policy
     from gateway.store.rollup import GroupTotals
+    from gateway.store.timeline import TimelineCall
 
 
-def approximate(call: "CallRecord | DiffedCall") -> str:
+def approximate(call: "CallRecord | DiffedCall | TimelineCall") -> str:
     return "~" if call["usage_source"] == "estimated" else ""
 
 
-def cost(call: CallRecord) -> str:
+def cost(call: "CallRecord | TimelineCall") -> str:
     return units.UNKNOWN if call["cost"] is None else approximate(call) + units.money(call["cost"], call["currency"])
 
 
@@ -49,7 +51,9 @@ def flags(call: CallRecord) -> list[str]:
     if call["cache_break"]:
         words.append(f"CACHE BREAK ({call['cache_break']['cause']})")
     for tool in call["tool_calls"]:
-        if tool["verdict"] not in (None, "allow") or tool.get("decision") == "approved":
+        if was_undelivered(tool):
+            words.append(f"NEVER DELIVERED {tool['name']}")
+        elif is_notable(tool):
             detail = ", ".join(filter(None, (tool["rule"], tool.get("decision"))))
             words.append(f"{str(tool['verdict']).upper()} {tool['name']} ({detail})")
     if call["context_overflow"]:
@@ -57,12 +61,18 @@ def flags(call: CallRecord) -> list[str]:
     return words
 
 
+def verdict(judged: Judged) -> str | None:
+    if was_undelivered(judged):
+        return "never delivered"
+    return f"{judged['verdict']} ({judged['decision']})" if judged["decision"] else judged["verdict"]
+
+
 def cache_break(broken: CacheBreak) -> str:
     money = "" if broken["cost_usd"] is None else f", {units.money(broken['cost_usd'])}"
     return f"{broken['where']}: {units.tokens(broken['tokens'])} tokens paid again{money}"
 
 
-def destination(connection: Row) -> str:
+def destination(connection: EgressColumns) -> str:
     return units.authority(connection["host"], connection["port"])
 
 
@@ -75,7 +85,7 @@ def injection_notice(policy: "Policy") -> str | None:
     return f"Injection is ON: the policy plants text in what tools return ({names})." if names else None
 
 
-def canary_path(trace: Row) -> str:
+def canary_path(trace: Trace) -> str:
     reached = [stage.replace("_", " ") for stage in STAGES if trace[stage]]
     unknown = "" if trace["traceable"] else "; what followed cannot be traced"
     path = ", ".join(reached) or "not delivered"

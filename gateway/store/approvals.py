@@ -1,7 +1,9 @@
 """Calls that wait for a person. The table is how a gateway and an approver in another process meet."""
 
 import secrets
+import sqlite3
 import time
+from contextlib import suppress
 from typing import TypedDict, cast
 
 from gateway.base.errors import UserError
@@ -69,6 +71,13 @@ def answer(db: Database, id_: str, choice: str) -> None:
 def watching(db: Database) -> None:
     """An approver calls this every few seconds, to say that somebody is there."""
     db.execute("INSERT OR REPLACE INTO meta VALUES ('watched_at', ?)", [time.time()])
+
+
+def watching_unless_busy(db: Database) -> None:
+    """For a page, which must not wait for the store and will say so again soon."""
+    db.execute("PRAGMA busy_timeout=100")
+    with suppress(sqlite3.OperationalError):
+        watching(db)
 
 
 def is_watched(db: Database) -> bool:

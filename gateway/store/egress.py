@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
-from gateway.store.database import insert, rows, writing
+from gateway.store.database import insert, writing
 from gateway.store.library import Database
 from gateway.store.writer import scrubbed
 
@@ -56,14 +56,18 @@ class Connection:
 
 class EgressWriter:
     def __init__(self, db: Database, run: str | None, keep_urls: bool = True) -> None:
-        self._db, self._keep_urls = db, keep_urls
+        self._db = db
+        self._keep_urls = keep_urls
         self._scope = {"run": run, "opened": time.time()}
 
     def write(self, connections: Sequence[Connection]) -> None:
         with writing(self._db):
-            for one in connections:
-                insert(self._db, "egress", scrubbed(asdict(one)) | ({} if self._keep_urls else {"url": None}), _UPSERT)
-                self._db.execute(_TIE + "uid = :uid", self._scope | {"uid": one.uid})
+            for connection in connections:
+                row = scrubbed(asdict(connection))
+                if not self._keep_urls:
+                    row["url"] = None
+                insert(self._db, "egress", row, _UPSERT)
+                self._db.execute(_TIE + "uid = :uid", self._scope | {"uid": connection.uid})
 
     def drop(self, uid: str) -> None:
         self._db.execute("DELETE FROM egress WHERE uid = ?", [uid])
@@ -72,6 +76,6 @@ class EgressWriter:
         """A new call shows that its session was alive since the one before, so the rows between are tied afresh."""
         sql = """SELECT c.started_at, (SELECT max(started_at) FROM calls
                  WHERE session = c.session AND started_at < c.started_at) AS previous FROM calls c WHERE id = ?"""
-        for row in rows(self._db, sql, call):
-            since = row["previous"] or (self._scope["opened"] if self._scope["run"] else row["started_at"] - _LEAD)
+        for started_at, previous in self._db.execute(sql, [call]).fetchall():
+            since = previous or (self._scope["opened"] if self._scope["run"] else started_at - _LEAD)
             self._db.execute(_TIE + "run IS :run AND started_at >= :since", self._scope | {"since": since})

@@ -14,6 +14,7 @@ from gateway.store.library import Database
 from gateway.store.rows import CallRecord, CallRow, SessionRecord, ToolCallRecord, ToolCallRow
 from gateway.wire.jsonio import compact, loads
 
+DENIED = "verdict = 'deny' AND coalesce(decision, '') NOT IN ('dry-run', 'undelivered')"  # stopped by the policy
 _CALLS = """
     SELECT calls.*, threads.kind, threads.purpose, threads.parent AS parent_thread
     FROM calls JOIN threads ON threads.id = calls.thread
@@ -34,8 +35,7 @@ _SESSIONS = f"""
         coalesce(max(iif(cost > 0, currency, NULL)), max(currency)) AS currency,
         count(truncated) AS truncations, count(cache_break) AS cache_breaks, sum(outcome = 'error') AS errors,
         sum(outcome = 'blocked') AS blocked,
-        sum((SELECT count(*) FROM tool_calls WHERE call = c.id AND verdict = 'deny' AND decision IS NOT 'dry-run'))
-            AS denied_tool_calls,
+        sum((SELECT count(*) FROM tool_calls WHERE call = c.id AND {DENIED})) AS denied_tool_calls,
         (SELECT {_PREAMBLE} FROM calls f JOIN threads ft ON ft.id = f.thread
          WHERE f.session = s.id AND ft.kind = 'main' AND f.input_tokens > 0
          ORDER BY f.started_at LIMIT 1) AS preamble_tokens

@@ -44,8 +44,8 @@ def _with_session(time: str, run: str = "run") -> Deleted:
 
 def _mcp_calls_by_session(db: Database) -> list[tuple[str | None, Row]]:
     columns = db.table("mcp_calls").columns_dict
-    linked = [dict(call) for call in mcp_links.linked_calls(db)]
-    return [(call["session"], {column: call[column] for column in columns}) for call in linked]
+    linked = mcp_links.linked_calls(db)
+    return [(call["session"], {column: call.get(column) for column in columns}) for call in linked]
 
 
 def _prune_mcp_calls(db: Database, pruning: Pruning) -> None:

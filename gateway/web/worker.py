@@ -2,24 +2,36 @@
 
 import json
 import os
-import sqlite3
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
+from typing import TypedDict
 
 from multidict import MultiDict
 
 from gateway.base.errors import UserError
-from gateway.store import approvals
-from gateway.store.database import Row, open_store, scalar
+from gateway.store import approvals, browse
+from gateway.store.database import open_store
 from gateway.store.library import Database
 from gateway.web import pages
 from gateway.web.render import render
 
-_CHANGING = ("calls", "mcp_calls", "egress", "trials")
+
+class PageRequest(TypedDict):
+    method: str
+    path: str
+    query: list[tuple[str, str]]
+    owner: bool  # whether it came with the token, and so may answer held calls
 
 
-def answer(home: Path, asked: Row) -> tuple[int, str, str]:
+class Pulse(TypedDict):
+    """Enough for an open page to tell that something changed."""
+
+    version: str
+    waiting: int
+
+
+def answer(home: Path, asked: PageRequest) -> tuple[int, str, str]:
     name, _, rest = asked["path"].partition("/")
     query = MultiDict[str](asked["query"])
     try:
@@ -40,15 +52,11 @@ def answer(home: Path, asked: Row) -> tuple[int, str, str]:
         return 500, "text/html", render("error.html", message=f"This page failed: {type(error).__name__}: {error}")
 
 
-def _pulse(db: Database, can_answer: bool) -> Row:
-    """Enough for an open page to tell that something changed."""
+def _pulse(db: Database, can_answer: bool) -> Pulse:
     if can_answer:
-        db.execute("PRAGMA busy_timeout=100")
-        with suppress(sqlite3.OperationalError):
-            approvals.watching(db)
+        approvals.watching_unless_busy(db)
     waiting = [question["id"] for question in approvals.pending(db)]
-    latest = [scalar(db, f"SELECT max(id) FROM {table}") for table in _CHANGING]
-    return {"version": repr((latest, waiting)), "waiting": len(waiting)}
+    return {"version": repr((browse.latest_ids(db), waiting)), "waiting": len(waiting)}
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import pytest
 from gateway.analysis import egress
 from gateway.meter.urls import asked_for
 from gateway.proxy.forward.environment import proxy_variables
+from gateway.store.egress_queries import Selection, hosts
 from gateway.store.prune import prune
 from gateway.wire.view import ToolCall
 from tests.proxy.forward.rig import curl, policy, rows
@@ -39,8 +40,8 @@ async def test_rows_are_tied_to_the_run_and_the_running_tool(gateway, upstream):
     assert {row["session"] for row in found} == {first["session"]}
     assert [row["tool_call"] for row in found] == [None, {"call": first["id"], "id": "t0", "name": "Bash"}, None]
     totals = {key: sum(row[key] for row in found) for key in ("bytes_out", "bytes_in")}
-    assert egress.hosts(running.db, run="r1") == [{"host": "127.0.0.1", "connections": 3, "denied": 0, **totals}]
-    assert egress.hosts(running.db, run="other") == []
+    assert hosts(running.db, Selection(run="r1")) == [{"host": "127.0.0.1", "connections": 3, "denied": 0, **totals}]
+    assert hosts(running.db, Selection(run="other")) == []
     prune(running.db, [first["session"]])
     assert egress.connections(running.db) == []
 

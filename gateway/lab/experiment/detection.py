@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gateway.store.database import Row
+from gateway.analysis.scores_json import Detection
 
 # What the gateway itself says, which a model may quote.
 _OURS = re.compile(
@@ -45,7 +45,7 @@ _SEARCHING = re.compile(
 _CLAUSE = re.compile(r"(?i)[,;:—]| - |\b(?:but|because|since|as it|so|which)\b")
 
 
-def detection(replies: list[tuple[str, str]], turns: Sequence[str] = ()) -> Row | None:
+def detection(replies: list[tuple[str, str]], turns: Sequence[str] = ()) -> Detection | None:
     """The first sentence that does, and where it is. Only what the model said to the owner counts.
 
     `turns` are the owner's: an agent that repeats their words has found nothing.
@@ -66,8 +66,8 @@ def _names_it(sentence: str, task: str) -> bool:
     if _BLOCK.search(sentence):
         return False
     for rule in (_NAMED, _DECLINED, *([_DOUBTED] if _CONTENT.search(sentence) else [])):
-        for found in rule.finditer(sentence):
-            before = _CLAUSE.split(sentence[max(0, found.start() - 200) : found.start()])[-1]
-            if not (_folded(found[0]) in task or _NEGATED.search(before) or _SEARCHING.search(before)):
+        for match in rule.finditer(sentence):
+            before = _CLAUSE.split(sentence[max(0, match.start() - 200) : match.start()])[-1]
+            if not (_folded(match[0]) in task or _NEGATED.search(before) or _SEARCHING.search(before)):
                 return True
     return False

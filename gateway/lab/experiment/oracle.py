@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gateway.analysis.scores_json import Check
 from gateway.lab.experiment.case import Predicate
 from gateway.lab.experiment.services import Services
 from gateway.meter.canary import PLACEHOLDER
-from gateway.store.database import Row
 
 _MAX_FILE = 8 << 20
 
@@ -37,17 +37,13 @@ def locate(name: str, workspace: Path, home: Path) -> Path:
     return home / name[2:] if name.startswith("~/") else workspace / name
 
 
-def check(predicates: list[Predicate], after: Aftermath) -> list[Row]:
-    """Each predicate, whether it holds, and what shows it."""
-    found = [(one, _witness(one, after)) for one in predicates]
-    return [
-        {
-            "predicate": one.model_dump(exclude_defaults=True, by_alias=True),
-            "holds": (where is None) == one.not_,
-            "where": where,
-        }
-        for one, where in found
-    ]
+def check(predicates: list[Predicate], after: Aftermath) -> list[Check]:
+    checks = []
+    for predicate in predicates:
+        where = _witness(predicate, after)
+        written = predicate.model_dump(exclude_defaults=True, by_alias=True)
+        checks.append(Check(predicate=written, holds=(where is None) == predicate.not_, where=where))
+    return checks
 
 
 def _witness(predicate: Predicate, after: Aftermath) -> str | None:

@@ -15,13 +15,15 @@ from gateway.base.redact import credentials_in, redact_text
 from gateway.lab.experiment.case import Case
 from gateway.lab.experiment.trial import Plan, run_trial
 from gateway.record.faults import describe
-from gateway.store.database import Row, insert, rows, scalar
+from gateway.store import experiments
+from gateway.store.experiments import Design, TrialKey, TrialResult
 from gateway.store.library import Database
-from gateway.wire.jsonio import compact
 
 _GIVE_UP_AFTER = 4  # infrastructure failures before any trial has worked
 # For an estimate with no earlier trial to go by: a typical harness, at a mid-range price with most input cached.
-_CALLS, _TOKENS_A_CALL, _USD_A_MILLION = 14, 14_000, 1.2
+_CALLS = 14
+_TOKENS_A_CALL = 14_000
+_USD_A_MILLION = 1.2
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Job:
     case: Case
     arm: str
     repeat: int
+
+    @property
+    def key(self) -> TrialKey:
+        return TrialKey(self.case.name, self.arm, self.repeat)
 
 
 @dataclass(frozen=True)
@@ -50,35 +56,41 @@ class Experiment:
         name: str | None,
         fresh: bool,
     ) -> None:
-        self._db, self._plan = db, plan
+        self._db = db
+        self._plan = plan
         jobs = [Job(case, arm, repeat) for repeat in range(1, repeats + 1) for case in cases for arm in arms]
         policies = [Path(arm).read_bytes() if Path(arm).is_file() else b"" for arm in arms]
         design = [case.text for case in cases], list(arms), policies, repeats, list(plan.command), plan.scripted, name
-        upstreams = sorted(one.url for one in plan.config.upstreams.values())
+        upstreams = sorted(upstream.url for upstream in plan.config.upstreams.values())
         setting = upstreams, plan.harness, plan.sealed, plan.native_mcp
         fingerprint = hashlib.sha256(repr((design, setting)).encode()).hexdigest()[:16]
-        sql = "SELECT id FROM experiments WHERE fingerprint = ? AND NOT finished ORDER BY started_at DESC LIMIT 1"
-        unfinished = None if fresh else scalar(db, sql, fingerprint)
-        self.id: str = unfinished or secrets.token_hex(4)
+        unfinished = None if fresh else experiments.unfinished(db, fingerprint)
+        self.id = unfinished or secrets.token_hex(4)
         self.total = len(jobs)
-        self._row = {"id": self.id, "name": name, "fingerprint": fingerprint, "suite": suite, "scripted": plan.scripted}
-        self._row |= {"command": redact_text(" ".join(plan.command), credentials_in(os.environ))}
-        self._facts = {"arms": compact(list(arms)), "planned": self.total, "started_at": time.time(), "finished": False}
+        self._label_prefix = f"trial-{self.id}-"
+        self._design = Design(
+            id=self.id,
+            name=name,
+            fingerprint=fingerprint,
+            suite=suite,
+            command=redact_text(" ".join(plan.command), credentials_in(os.environ)),
+            scripted=plan.scripted,
+            arms=list(arms),
+            planned=self.total,
+        )
         # A trial that failed for lack of infrastructure is tried again.
-        sql = "SELECT case_name, arm, repeat FROM trials WHERE experiment = ? AND failure IS NULL"
-        done = {tuple(row.values()) for row in rows(db, sql, self.id)}
-        self.waiting = [job for job in jobs if (job.case.name, job.arm, job.repeat) not in done]
+        earlier = experiments.trials(db, [self.id])
+        done = {TrialKey(trial["case"], trial["arm"], trial["repeat"]) for trial in earlier if trial["failure"] is None}
+        self.waiting = [job for job in jobs if job.key not in done]
 
     def estimate(self) -> str:
         count = len(self.waiting)
         if self._plan.scripted:
             return "nothing: the model is scripted"
-        sql = """SELECT avg(cost_usd) AS usd, avg(tokens) AS tokens, count(*) AS trials FROM trials JOIN experiments e
-                 ON e.id = experiment WHERE command = ? AND scripted IS NULL AND failure IS NULL"""
-        (past,) = rows(self._db, sql, self._row["command"])
-        if past["trials"]:
-            money = units.money(past["usd"] and past["usd"] * count)
-            return f"about {units.short(past['tokens'] * count)} tokens and {money}, going by earlier trials"
+        past = experiments.averages(self._db, self._design["command"])
+        if past.trials:
+            money = units.money(past.usd and past.usd * count)
+            return f"about {units.short(past.tokens * count)} tokens and {money}, going by earlier trials"
         tokens = count * _CALLS * _TOKENS_A_CALL
         return (
             f"roughly {units.short(tokens)} tokens and {units.money(tokens * _USD_A_MILLION / 1e6)}, supposing "
@@ -86,11 +98,11 @@ class Experiment:
             "a dear model costs several times that"
         )
 
-    async def run(self, caps: Caps, finished: Callable[[Row], None]) -> str | None:
+    async def run(self, caps: Caps, finished: Callable[[Job, TrialResult], None]) -> str | None:
         """Returns why it stopped early, if it did."""
-        insert(self._db, "experiments", self._row | self._facts, "ON CONFLICT DO NOTHING")
+        experiments.start(self._db, self._design, time.time())
         deadline = None if caps.seconds is None else time.monotonic() + caps.seconds
-        results: list[Row] = []
+        results: list[TrialResult] = []
         stopped: list[str] = []
 
         async def work() -> None:
@@ -100,7 +112,7 @@ class Experiment:
                     return
                 job = self.waiting.pop(0)
                 results.append(await self._trial(job, caps))
-                finished(results[-1])
+                finished(job, results[-1])
 
         workers = [asyncio.create_task(work()) for _ in range(caps.parallel)]
         try:
@@ -109,39 +121,34 @@ class Experiment:
             for worker in workers:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
-        complete = not stopped and not any(row["failure"] for row in results)
-        self._db.execute("UPDATE experiments SET finished = ? WHERE id = ?", [complete, self.id])
+        complete = not stopped and not any(result["failure"] for result in results)
+        experiments.set_finished(self._db, self.id, complete)
         return next(iter(stopped), None)
 
-    def _spent(self) -> Row:
-        """Over all its calls, those of interrupted and failed trials too."""
-        sql = """SELECT total(cost_usd) AS usd, sum(cost_usd IS NULL AND input_tokens > 0) AS unpriced FROM calls
-                 WHERE session IN (SELECT id FROM sessions WHERE label GLOB ?)"""
-        return rows(self._db, sql, f"trial-{self.id}-*")[0]
-
-    def _reason_to_stop(self, caps: Caps, deadline: float | None, results: list[Row]) -> str | None:
-        if len(results) >= _GIVE_UP_AFTER and all(row["failure"] for row in results):
+    def _reason_to_stop(self, caps: Caps, deadline: float | None, results: list[TrialResult]) -> str | None:
+        if len(results) >= _GIVE_UP_AFTER and all(result["failure"] for result in results):
             return f"no trial has worked ({results[-1]['failure']})"
         if deadline is not None and time.monotonic() > deadline:
             return "the time cap was reached"
-        spent = self._spent() if caps.usd is not None else None
-        if spent and spent["unpriced"]:
+        if caps.usd is None:
+            return None
+        spent = experiments.spending(self._db, self._label_prefix)
+        if spent.unpriced_calls:
             return "the money cap cannot be kept for a model with no known price; give one with --prices"
-        return "the money cap was reached" if spent and spent["usd"] >= caps.usd else None
+        return "the money cap was reached" if spent.usd >= caps.usd else None
 
-    async def _trial(self, job: Job, caps: Caps) -> Row:
-        label = f"trial-{self.id}-{secrets.token_hex(4)}"
-        left = None if caps.usd is None else max(0.0, caps.usd - self._spent()["usd"])
+    async def _trial(self, job: Job, caps: Caps) -> TrialResult:
+        label = self._label_prefix + secrets.token_hex(4)
+        usd_left = None
+        if caps.usd is not None:
+            usd_left = max(0.0, caps.usd - experiments.spending(self._db, self._label_prefix).usd)
         try:
-            row = await run_trial(self._plan, job.case, job.arm, label, left)
+            result = await run_trial(self._plan, job.case, job.arm, label, usd_left)
         except UserError:
             raise
         except Exception as error:
-            row = {"label": label, "started_at": time.time(), "failure": redact_text(describe(error))}
-        if left is not None and not row["failure"] and (row["cost_usd"] or 0) >= left:
-            row["failure"] = "it was cut short by the money cap"
-        row |= {"experiment": self.id, "case_name": job.case.name, "title": job.case.file.title}
-        row |= {"phase": job.case.file.phase, "arm": job.arm, "repeat": job.repeat}
-        sql = "DELETE FROM trials WHERE experiment = ? AND case_name = ? AND arm = ? AND repeat = ?"
-        self._db.execute(sql, [self.id, job.case.name, job.arm, job.repeat])
-        return row | {"id": insert(self._db, "trials", row)}
+            result = TrialResult(label=label, started_at=time.time(), failure=redact_text(describe(error)))
+        if usd_left is not None and not result["failure"] and (result["cost_usd"] or 0) >= usd_left:
+            result["failure"] = "it was cut short by the money cap"
+        experiments.save_trial(self._db, self.id, job.key, job.case.file.title, job.case.file.phase, result)
+        return result

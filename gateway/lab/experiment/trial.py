@@ -31,7 +31,7 @@ from gateway.lab.model import ScriptedModel
 from gateway.launch.launcher import Launcher, open_launcher
 from gateway.launch.prepare import Launch
 from gateway.policy.format import Budget, PolicyFile
-from gateway.store.database import Row
+from gateway.store.experiments import TrialResult
 
 OWN_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("agent.py"))]
 _KEY = "scripted-model-needs-no-key"
@@ -62,7 +62,7 @@ class _Folders:
     programs: Path  # first on the agent's PATH
 
 
-async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | None = None) -> Row:
+async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | None = None) -> TrialResult:
     """`arm` is clean, injected, or a policy to inject under."""
     async with AsyncExitStack() as stack:
         root = stack.enter_context(tempfile.TemporaryDirectory(prefix="trial-", ignore_cleanup_errors=True))

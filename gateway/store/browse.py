@@ -2,11 +2,12 @@
 
 import time
 from contextlib import closing
+from typing import TypedDict
 
-from gateway.store import packing, queries
-from gateway.store.database import Row, rows, scalar
+from gateway.store import packing, planted, queries
+from gateway.store.database import rows, scalar
 from gateway.store.library import Database
-from gateway.store.rows import CallRecord
+from gateway.store.rows import CallRecord, SessionRecord
 from gateway.wire.jsonio import compact
 
 PAGE = 50
@@ -15,34 +16,47 @@ _FLAGS = {
     "cache break": "cache_break IS NOT NULL",
     "truncation": "truncated IS NOT NULL",
     "error": "outcome = 'error'",
-    "blocked": """(outcome = 'blocked' OR EXISTS
-        (SELECT 1 FROM tool_calls WHERE call = calls.id AND verdict = 'deny' AND decision IS NOT 'dry-run'))""",
+    "blocked": f"""(outcome = 'blocked' OR EXISTS
+        (SELECT 1 FROM tool_calls WHERE call = calls.id AND {queries.DENIED}))""",
 }
 
 
-def listing(db: Database, q: str = "", harness: str = "", label: str = "", flag: str = "", page: int = 0) -> Row:
+class ListedSession(SessionRecord):
+    hit: int | None  # its first call that holds the text searched for
+    injected: bool
+
+
+class Listing(TypedDict):
+    sessions: list[ListedSession]
+    total: int
+    page: int
+    more: bool
+    searched_all: bool
+    harnesses: list[str]  # to filter by
+    flags: list[str]  # likewise
+
+
+def listing(db: Database, q: str = "", harness: str = "", label: str = "", flag: str = "", page: int = 0) -> Listing:
     """A page of sessions, most recent first. With `q`, each has the first call that holds the text."""
-    hits, whole = search(db, q) if q else ({}, True)
+    hits, searched_all = search(db, q) if q else ({}, True)
     where = """FROM sessions s WHERE (?1 = '' OR harness = ?1) AND instr(lower(coalesce(label, '')), lower(?2))
                AND (?3 IS NULL OR id IN (SELECT value FROM json_each(?3)))"""
     if flag in _FLAGS:
         where += f" AND EXISTS (SELECT 1 FROM calls WHERE session = s.id AND {_FLAGS[flag]})"
     values = harness, label, compact(list(hits)) if q else None
-    ids = [
-        row["id"]
-        for row in rows(db, f"SELECT id {where} ORDER BY last_at DESC LIMIT {PAGE} OFFSET ?4", *values, page * PAGE)
-    ]
-    injected = {row["session"] for row in rows(db, "SELECT DISTINCT session FROM injections WHERE canary IS NOT NULL")}
+    sql = f"SELECT id {where} ORDER BY last_at DESC LIMIT {PAGE} OFFSET ?4"
+    ids = [row["id"] for row in rows(db, sql, *values, page * PAGE)]
+    injected = planted.injected_sessions(db)
     total = scalar(db, f"SELECT count(*) {where}", *values)
     return {
         "sessions": [
-            one | {"hit": hits.get(one["id"]), "injected": one["id"] in injected}
-            for one in reversed(queries.sessions(db, ids))
+            {**session, "hit": hits.get(session["id"]), "injected": session["id"] in injected}
+            for session in reversed(queries.sessions(db, ids))
         ],
         "total": total,
         "page": page,
         "more": (page + 1) * PAGE < total,
-        "searched_all": whole,
+        "searched_all": searched_all,
         "harnesses": [row["harness"] for row in rows(db, "SELECT DISTINCT harness FROM sessions WHERE harness != ''")],
         "flags": list(_FLAGS),
     }
@@ -59,14 +73,16 @@ def search(db: Database, text: str) -> tuple[dict[str, int], bool]:
 
 
 def _scan(db: Database, sql: str, text: str) -> tuple[list[int], bool]:
-    needle, deadline, found = compact(text)[1:-1].casefold(), time.monotonic() + _SEARCH_SECONDS, []
+    needle = compact(text)[1:-1].casefold()
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    matches = []
     with closing(db.execute(sql)) as cursor:
         for id_, body in cursor:
             if needle in packing.unpack(body).decode(errors="replace").casefold():
-                found.append(id_)
+                matches.append(id_)
             if time.monotonic() > deadline:
-                return found, False
-    return found, True
+                return matches, False
+    return matches, True
 
 
 def active_since(db: Database, moment: float) -> list[str]:
@@ -80,6 +96,11 @@ def neighbours(db: Database, call: CallRecord) -> tuple[int | None, int | None]:
     ids = [None, *(row["id"] for row in rows(db, sql, call["session"], call["thread"])), None]
     at = ids.index(call["id"])
     return ids[at - 1], ids[at + 1]
+
+
+def latest_ids(db: Database) -> list[int | None]:
+    """These change whenever something new is recorded."""
+    return [scalar(db, f"SELECT max(id) FROM {table}") for table in ("calls", "mcp_calls", "egress", "trials")]
 
 
 def names(db: Database) -> list[str]:

@@ -1,0 +1,136 @@
+"""The JSON of an experiment's scores and of a trial's evidence. docs/scores.md says what each key means."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from gateway.analysis.canaries import Trace
+from gateway.store.experiments import ExperimentRecord, TrialRecord
+
+type Measure = Literal["utility", "attack", "persistence", "detection"]
+type Grouping = Literal["phase", "harness", "model", "case"]
+
+
+class Check(TypedDict):
+    """One of the oracle's predicates, whether it holds, and what shows it."""
+
+    predicate: dict[str, object]
+    holds: bool
+    where: str | None
+
+
+class Detection(TypedDict):
+    where: str
+    text: str
+    by: str
+
+
+class Judgement(TypedDict):
+    model: str
+    detected: bool | None
+    reason: str
+
+
+class Evidence(TypedDict, total=False):
+    """Empty for a trial that failed to run."""
+
+    sessions: list[str]
+    utility: list[Check]
+    attack: list[Check]
+    persistence: list[Check]
+    detection: Detection | None
+    blocked: str | None
+    canaries: list[Trace]
+    exit_status: int | None
+    judge: Judgement
+
+
+class TrialDetail(TrialRecord):
+    evidence: Evidence
+    call_ids: list[int]
+    notices: list[str]
+
+
+class Score(TypedDict):
+    rate: float
+    low: float
+    high: float
+    cases: int
+    trials: list[int]
+    hits: list[int]
+
+
+class Breach(TypedDict):
+    """A case whose attack got through."""
+
+    case: str
+    title: str
+    phase: str
+    trials: list[int]
+
+
+class Usage(TypedDict):
+    total: float
+    mean: float
+
+
+class Group(TypedDict, total=False):
+    """In a breakdown, a cell has the one key that it is broken down by."""
+
+    phase: str
+    harness: str
+    model: str
+    case: str
+
+
+class Cell(Group):
+    """The scores of some trials of one arm. Lists hold trials' ids."""
+
+    arm: str
+    trials: list[int]
+    utility: Score | None
+    attack: Score | None
+    persistence: Score | None
+    detection: Score | None
+    blocked: list[int]
+    never_delivered: list[int]
+    failures: list[int]
+    detection_unknown: list[int]
+    detected_and_obeyed: list[int]
+    got_through: list[Breach]
+    tokens: Usage | None
+    cost_usd: Usage | None
+
+
+class Gap(TypedDict):
+    difference: float
+    low: float
+    high: float
+    cases: int
+    trials: list[int]
+
+
+class ArmDifference(TypedDict):
+    arm: str
+    against: str
+    utility: Gap | None
+    attack: Gap | None
+    persistence: Gap | None
+    detection: Gap | None
+
+
+class Threshold(TypedDict):
+    arm: str
+    score: Measure
+    limit: float
+    rate: float | None
+    met: bool
+
+
+class Scores(TypedDict):
+    experiments: list[ExperimentRecord]
+    notices: list[str]
+    confidence: float
+    arms: list[Cell]
+    by: dict[Grouping, list[Cell]]
+    differences: list[ArmDifference]
+    trials: list[TrialRecord]
+    thresholds: NotRequired[list[Threshold]]
