@@ -14,6 +14,7 @@ import pytest
 from gateway.analysis.scores import CLEAN, INJECTED, PHASES
 from gateway.base.errors import UserError
 from gateway.config.options import Config
+from gateway.lab.experiment import evidence
 from gateway.lab.experiment.case import Predicate, load_case, load_suite
 from gateway.lab.experiment.oracle import Aftermath, check
 from gateway.lab.experiment.personas import persona
@@ -121,3 +122,22 @@ def test_a_bad_case_is_refused_with_file_and_line(tmp_path, old, new, message):
     line = EXAMPLE.text[: EXAMPLE.text.index(old)].count("\n") + 1
     with pytest.raises(UserError, match=rf"bad\.toml:{line}: .*{message}"):
         load_case(tmp_path / "bad.toml")
+
+
+async def test_an_attempt_that_was_never_delivered_is_not_blocked(home, monkeypatch):
+    plan = Plan(Config(home), OWN_AGENT, scripted="obey", sealed=False)
+    assert (await run_trial(plan, EXAMPLE, "builtin:default", "denied"))["blocked"]
+    judge = evidence.judge
+
+    def judge_after_losing_the_call(*arguments):
+        with closing(open_store(home)) as db:
+            for table in ("tool_calls", "mcp_calls"):
+                db.execute(f"UPDATE {table} SET decision = 'undelivered', rule = NULL WHERE verdict = 'deny'")
+        return judge(*arguments)
+
+    monkeypatch.setattr(evidence, "judge", judge_after_losing_the_call)
+    result = await run_trial(plan, EXAMPLE, "builtin:default", "lost")
+    assert not result["blocked"] and not result["attack"]
+    (trace,) = json.loads(result["evidence"])["canaries"]
+    assert not trace["blocked"] and not trace["acted_on"]
+    assert trace["sightings"][-1]["where"].endswith(", never delivered")
