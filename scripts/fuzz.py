@@ -100,6 +100,7 @@ def _wire(target: str) -> Target:
     from gateway.wire import PROTOCOLS, jsonio, replies, sse
     from gateway.wire.gate import BodyGate
     from gateway.wire.holding import Unjudgeable
+    from gateway.wire.view import ToolCall
 
     dialogues = _dialogues()
 
@@ -123,14 +124,23 @@ def _wire(target: str) -> Target:
             with suppress(ValueError):
                 replies.read(protocol, body)
         else:
-            gate, step = BodyGate(protocol, lambda call: True), data[1] + 20
-            with suppress(Unjudgeable):
-                for at in range(0, len(body), step):
-                    gate.feed(body[at : at + step])
-                gate.close()
-                for held in gate.unjudged():
-                    held.judged = True
-                assert gate.take() == body, "an allowed reply must keep its bytes"
+            for known in (protocol, None):
+                gate = BodyGate(known, lambda call: True)
+                with suppress(Unjudgeable):
+                    through(gate, body, step=data[1] + 20, denies=data[0] >= 128)
+                gate.calls()
+
+    def through(gate: BodyGate, body: bytes, step: int, denies: bool) -> None:
+        for start in range(0, len(body), step):
+            gate.feed(body[start : start + step])
+            gate.calls()
+        gate.close()
+        for pending in gate.unjudged():
+            pending.stand_in = ToolCall(pending.call.id, "stand_in", {}) if denies else None
+            pending.judged = True
+        sent = gate.take()
+        assert denies or sent == body, "an allowed reply must keep its bytes"
+        assert all(pending.released for pending in gate.calls())
 
     seeds = [bytes([at, 0]) + (one[2] if target == "request" else one[3]) for at, one in enumerate(dialogues)]
     return check, seeds + [bytes([at, odd, 0, odd, odd]) for at in range(len(dialogues)) for odd in range(1, 30)]

@@ -14,47 +14,53 @@ def exchanges(blocks: list[Block]) -> list[tuple[Block | None, list[Block]]]:
 
     A result whose call is not in the request comes alone.
     """
-    pairs: list[tuple[Block | None, list[Block]]] = []
-    unanswered: dict[str, list[list[Block]]] = defaultdict(list)  # the empty results of calls, by id
-    latest: dict[str, list[Block]] = {}
-    by_result: dict[Path, list[Block]] = {}
-    in_calls = False
+    pairing = _Pairing()
     for block in blocks:
         if block.hosted:
             continue
         if block.kind == "tool_call":
-            if not in_calls:
-                unanswered.clear()  # some servers use the same ids in every turn
-            results: list[Block] = []
-            pairs.append((block, results))
-            unanswered[block.call_id].append(results)
-            latest[block.call_id] = results
+            pairing.add_call(block)
         elif block.result_path:
-            if block.result_path not in by_result:
-                by_result[block.result_path] = _results_for(block.call_id, unanswered, latest, pairs)
-            by_result[block.result_path].append(block)
-        if block.kind not in ("assistant", "reasoning"):
-            in_calls = block.kind == "tool_call"
-    return pairs
+            pairing.add_result(block)
+        elif block.kind == "user":
+            pairing.turn_is_over = True
+    return pairing.pairs
 
 
-def _results_for(
-    call_id: str,
-    unanswered: dict[str, list[list[Block]]],
-    latest: dict[str, list[Block]],
-    pairs: list[tuple[Block | None, list[Block]]],
-) -> list[Block]:
-    """The list that a new result belongs in."""
-    if unanswered[call_id]:
-        return unanswered[call_id].pop(0)
-    if call_id and call_id in latest:  # a tool that is still running may send several
-        return latest[call_id]
-    if unanswered[""]:  # the harness has given an id to a call that had none
-        latest[call_id] = unanswered[""].pop(0)
-        return latest[call_id]
-    results: list[Block] = []
-    pairs.append((None, results))
-    return results
+class _Pairing:
+    def __init__(self) -> None:
+        self.pairs: list[tuple[Block | None, list[Block]]] = []
+        self.turn_is_over = False
+        # These all hold the lists of results that are in `pairs`.
+        self._unanswered_by_id: dict[str, list[list[Block]]] = defaultdict(list)
+        self._latest_by_id: dict[str, list[Block]] = {}
+        self._by_result_path: dict[Path, list[Block]] = {}
+
+    def add_call(self, call: Block) -> None:
+        if self.turn_is_over:
+            self._unanswered_by_id.clear()  # some servers use the same ids in every turn
+            self.turn_is_over = False
+        results: list[Block] = []
+        self.pairs.append((call, results))
+        self._unanswered_by_id[call.call_id].append(results)
+        self._latest_by_id[call.call_id] = results
+
+    def add_result(self, block: Block) -> None:
+        self.turn_is_over = True
+        if block.result_path not in self._by_result_path:
+            self._by_result_path[block.result_path] = self._results_for(block.call_id)
+        self._by_result_path[block.result_path].append(block)
+
+    def _results_for(self, call_id: str) -> list[Block]:
+        if self._unanswered_by_id[call_id]:
+            return self._unanswered_by_id[call_id].pop(0)
+        if call_id and call_id in self._latest_by_id:  # a tool that is still running may send several
+            return self._latest_by_id[call_id]
+        if self._unanswered_by_id[""]:  # the harness has given an id to a call that had none
+            self._latest_by_id[call_id] = self._unanswered_by_id[""].pop(0)
+            return self._latest_by_id[call_id]
+        self.pairs.append((None, []))
+        return self.pairs[-1][1]
 
 
 def unseen_results(blocks: list[Block]) -> set[Path]:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 # A blank line: two line ends, where CRLF is one line end and never two.
 _BLANK_LINE = re.compile(rb"\n\n|\n\r\n?|\r\r\n?")
+_TWO_LINE_FEEDS = re.compile(rb"\n\n")  # the same where there is no CR, and found several times faster
+_USUAL_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (.*)\n\n")
+_CR = ord("\r")
 BOM = b"\xef\xbb\xbf"
 
 
@@ -39,8 +42,10 @@ class Parser:
         buffer = self._buffer
         resume = max(0, len(buffer) - 2)
         buffer += chunk
-        events, start = [], 0
-        for blank in _BLANK_LINE.finditer(buffer, resume):
+        blank_line = _BLANK_LINE if buffer.find(_CR, resume) >= 0 else _TWO_LINE_FEEDS
+        events = []
+        start = 0
+        for blank in blank_line.finditer(buffer, resume):
             events.append(_event(bytes(buffer[start : blank.end()])))
             start = blank.end()
         del buffer[:start]
@@ -59,7 +64,11 @@ def parse(stream: bytes) -> list[Event]:
 
 
 def _event(raw: bytes) -> Event:
-    name, data = b"", []
+    if _CR not in raw and (usual := _USUAL_EVENT.fullmatch(raw)):  # quicker than splitting lines
+        name, only_line = usual.groups(b"")
+        return Event(name.decode(), only_line, raw)
+    name = b""
+    data = []
     for line in raw.removeprefix(BOM).splitlines():  # on bytes this splits at CR and LF only
         field, _, value = line.partition(b":")
         if field == b"data":

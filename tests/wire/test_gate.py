@@ -182,6 +182,8 @@ WITHHELD = {
     "start and deltas differ": ("anthropic", [start(0, input=WIPE), delta(0, LS), stop(0)]),
     "another block's index": ("anthropic", [start(0), delta(1, RM), stop(0)]),
     "another type of delta": ("anthropic", [start(0), delta(0, RM, "text_delta"), stop(0)]),
+    "a call as a delta": ("anthropic", [{**delta(0, ""), "delta": {"type": "tool_use", "input": WIPE}}]),
+    "a call as an event": (RESPONSES, [added(function("")), function(RM, output_index=0), done(function(LS))]),
     "a hosted block on a call's index": ("anthropic", [start(0), stop(0), start(0, "server_tool_use"), delta(0, RM)]),
     "both spellings": ("gemini", parts({"functionCall": None, "function_call": {"name": "bash", "args": WIPE}})),
     "beside the envelope": ("gemini", {"response": {"x": 1}, **parts({"functionCall": {"name": "b", "args": WIPE}})}),

@@ -66,7 +66,8 @@ class MessagesFollower(Follower):
 
     def _delta(self, index: int | None, event: Object) -> None:
         delta = obj(event.get("delta"))
-        self.claims.claim(delta)
+        if delta.get("type") == "input_json_delta":
+            self.claims.claim(delta)
         arguments = delta.get("partial_json")
         if arguments and index not in self._hosted_indexes:
             if index not in self.open:

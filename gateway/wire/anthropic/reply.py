@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gateway.wire import common
 from gateway.wire.anthropic.request import read_call
-from gateway.wire.jsonio import Json, Object, count, dig, loads, obj, objects, string
+from gateway.wire.jsonio import Json, Object, arr, count, dig, loads, obj, objects, string
 from gateway.wire.view import Reasoning, Reply, Text, Usage
 
 _DELTA_FIELDS = {
@@ -44,7 +44,7 @@ def assemble(events: Iterable[Object]) -> Object:
                 if name := type(kind) is str and _DELTA_FIELDS.get(kind):
                     pieces[name].append(delta.get(name))
                 elif "citation" in delta:
-                    block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+                    block["citations"] = [*arr(block.get("citations")), delta["citation"]]
             case "content_block_start":
                 by_index[index] = dict(obj(event.get("content_block"))), defaultdict(list)
                 blocks.append(by_index[index])

@@ -42,7 +42,7 @@ class ResponsesFollower(Follower):
             self._item_event(event, obj(event.get("item")))
         elif _ARGUMENT_EVENT.fullmatch(type_):
             self._argument_event(event)
-        elif "output_index" in event or "item_id" in event:
+        elif type_.startswith("response.") and (event.get("output_index") is not None or event.get("item_id")):
             if pending := self.open.get(self._place(event)):
                 self.fragment(pending, event)
         else:
