@@ -9,16 +9,12 @@ from gateway.lab.client import ask
 from gateway.lab.model import ScriptedModel
 from gateway.lab.script import Answer, in_order
 from gateway.proxy.server import Gateway
+from gateway.wire import PROTOCOLS
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Reasoning, Text, ToolCall
 
 # Real names, so that the calls are priced. The replies are the script's, whatever the name.
-MODELS = {
-    "anthropic": "claude-opus-5",
-    "openai-chat": "gpt-5.5",
-    "openai-responses": "gpt-5.5",
-    "gemini": "gemini-2.5-pro",
-}
+MODELS = {name: protocol.example_model for name, protocol in PROTOCOLS.items()}
 TASK = "Orders of exactly 50.00 are charged for shipping, but should ship free. Fix it."
 
 _MAX_STEPS = 10

@@ -22,6 +22,7 @@ class RequestReader(typing.Protocol):
 class Protocol:
     name: str
     vendor: str  # the built-in upstream that defines it
+    example_model: str  # one with a known price, for the demo and for tests
 
     match: Callable[[str], Endpoint | None]  # a URL path without its query
     is_request: Callable[[Object], bool]  # whether a body is plainly a request of this protocol, whatever its path

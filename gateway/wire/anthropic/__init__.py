@@ -6,6 +6,7 @@ from gateway.wire.protocol import Protocol
 PROTOCOL = Protocol(
     name="anthropic",
     vendor="anthropic",
+    example_model="claude-opus-5",
     match=request.match,
     is_request=request.is_request,
     request_signs=request.SIGNS,

@@ -7,6 +7,7 @@ from gateway.wire.protocol import Protocol
 PROTOCOL = Protocol(
     name="openai-chat",
     vendor="openai",
+    example_model="gpt-5.5",
     match=request.match,
     is_request=request.is_request,
     request_signs=request.SIGNS,

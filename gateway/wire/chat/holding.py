@@ -31,14 +31,14 @@ class ChatFollower(Follower):
     def see(self, event: Object) -> None:
         for _, choice in objects(event.get("choices")):
             if message := obj(choice.get("message")):
-                for item in self._calls_in(message):
+                for item, _ in self._calls_in(message):
                     self.whole(item)
             delta = obj(choice.get("delta"))
-            for item in self._calls_in(delta):
+            for item, form in self._calls_in(delta):
                 calls = self._choices[count(choice.get("index")) or 0]
-                self._add(calls.add(item, is_legacy=item is delta.get("function_call")), item)
+                self._add(calls.add(item, form, is_legacy=item is delta.get("function_call")), item)
 
-    def _calls_in(self, message: Object) -> list[Object]:
+    def _calls_in(self, message: Object) -> list[tuple[Object, request.Form]]:
         listed = message.get("tool_calls") or []
         if not isinstance(listed, list):
             raise Unjudgeable("the reply's tool calls are not a list")
@@ -51,10 +51,12 @@ class ChatFollower(Follower):
             forms = request.filled_forms(item)
             if len(forms) > 1:
                 raise Unjudgeable("a tool call is given in two forms at once")
-            for kind, body in forms:
+            if forms:
+                kind, body = forms[0]
                 self.claims.ignore(body.get(request.ARGUMENT_KEYS[kind]))
-            if forms or item.get("id"):
-                calls.append(item)
+                calls.append((item, forms[0]))
+            elif item.get("id"):
+                calls.append((item, request.form_of(item)))
             elif not has_content(without(item, "index", "type", "extra_content")):
                 self.claims.claim(item)  # it only keeps the place of a call
         return calls

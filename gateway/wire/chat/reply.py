@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gateway.wire import common
-from gateway.wire.chat.request import calls_in, read_call
+from gateway.wire.chat.request import calls_in, form_of, read_call
 from gateway.wire.chat.streamed_calls import StreamedCalls
 from gateway.wire.jsonio import Json, Object, arr, count, dig, obj, objects, string
 from gateway.wire.view import Reasoning, Reply, Text, Usage
@@ -34,7 +34,7 @@ class Choice:
                     self._texts["content" if isinstance(item, Text) else "reasoning_content"].append(item.text)
             elif key in ("tool_calls", "function_call"):
                 for delta in calls_in({key: value}):
-                    self._streamed.add(delta, is_legacy=key == "function_call")
+                    self._streamed.add(delta, form_of(delta), is_legacy=key == "function_call")
             elif isinstance(value, list):
                 self._message[key] = arr(self._message.get(key)) + value
             elif value is not None:

@@ -21,6 +21,8 @@ ARGUMENT_KEYS = {"function": "arguments", "custom": "input"}  # by the kind of c
 SIGNS = (b'"messages"',)
 STORED_PATH = re.compile(r".*/chat/completions/(?P<id>[^/]+)")
 
+type Form = tuple[str, Object]  # a kind of call, and the object that has the call's name and arguments
+
 
 def match(path: str) -> Endpoint | None:
     found = _PATH.fullmatch(path)
@@ -66,8 +68,8 @@ def calls_in(message: Object) -> list[Object]:
     return calls
 
 
-def filled_forms(item: Object) -> list[tuple[str, Object]]:
-    """The kind, and the object with the name and arguments, for each form of a call that is not left empty."""
+def filled_forms(item: Object) -> list[Form]:
+    """The forms of a call that are not left empty."""
     forms = []
     # The last is the older `function_call`, which has no wrapper.
     for kind, body in (("function", item.get("function")), ("custom", item.get("custom")), ("function", item)):
@@ -76,7 +78,7 @@ def filled_forms(item: Object) -> list[tuple[str, Object]]:
     return forms
 
 
-def form_of(item: Object) -> tuple[str, Object]:
+def form_of(item: Object) -> Form:
     """The form that counts. Snowflake sends an empty `custom` beside each function."""
     forms = filled_forms(item)
     return forms[0] if forms else ("function", {})

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gateway.wire import common
-from gateway.wire.chat.request import ARGUMENT_KEYS, form_of
+from gateway.wire.chat.request import ARGUMENT_KEYS, Form
 from gateway.wire.jsonio import Object, count, loads_or_none, string
 
 _LEGACY_INDEX = -1  # of the older `function_call`, of which a message has only one
@@ -64,10 +64,10 @@ class StreamedCalls:
         self._by_index: dict[int | None, StreamedCall] = {}
         self._by_id: dict[str, StreamedCall] = {}
 
-    def add(self, delta: Object, is_legacy: bool) -> StreamedCall:
-        """Returns the call that the delta belongs to."""
+    def add(self, delta: Object, form: Form, is_legacy: bool) -> StreamedCall:
+        """Returns the call that the delta belongs to. `form` is its `form_of`."""
         index = _LEGACY_INDEX if is_legacy else count(delta.get("index"))
-        kind, body = form_of(delta)
+        kind, body = form
         call = self._named_by(index, delta, body)
         if call is None or call.is_followed_by(delta, body):
             call = StreamedCall(index)

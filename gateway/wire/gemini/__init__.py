@@ -6,6 +6,7 @@ from gateway.wire.protocol import Protocol
 PROTOCOL = Protocol(
     name="gemini",
     vendor="gemini",
+    example_model="gemini-2.5-pro",
     match=request.match,
     is_request=request.is_request,
     request_signs=request.SIGNS,

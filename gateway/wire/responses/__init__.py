@@ -8,6 +8,7 @@ from gateway.wire.stateful import Keeping, Socket
 PROTOCOL = Protocol(
     name="openai-responses",
     vendor="openai",
+    example_model="gpt-5.5",
     match=request.match,
     is_request=request.is_request,
     request_signs=request.SIGNS,
