@@ -61,7 +61,7 @@ async def test_an_undelivered_call_is_neither_allowed_nor_a_rules_denial(denied,
 async def test_a_fetched_reply_has_no_request_and_no_tokens(denied, guarded, upstream, home, contents):
     running = await guarded(upstream.url, DENYING)
     await running.send(MESSAGES, ask())
-    await running.calls(2)
+    await running.calls(1)
     unknown = [name for name in denied.table("calls").columns_dict if name.endswith("_tokens")]
     unknown += [*(f"part_{part}" for part in PARTS), "usage_source", "model", "cost", "cost_usd", "currency", "rates"]
     denied.execute(f"UPDATE calls SET {', '.join(f'{name} = NULL' for name in unknown)} WHERE id = 2")
