@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gateway.analysis import bill
 from gateway.analysis.items import together
-from gateway.analysis.report_json import BillFinding, Carried, CarriedSchema, Incident, SessionReport
+from gateway.analysis.report_json import BillFinding, CarriedSchema, CarriedTokens, Incident, SessionReport
 from gateway.analysis.servers import OVERSIZED
 from gateway.base.units import percent, plural, share, short
 
@@ -79,7 +79,7 @@ def _finding(advice: Advice, report: SessionReport) -> BillFinding:
     return finding
 
 
-def _carrying(item: Carried, call: int | None = None) -> Waste:
+def _carrying(item: CarriedTokens, call: int | None = None) -> Waste:
     return Waste(item["carried_tokens"], item["cost"], item["unpriced_calls"], call)
 
 
@@ -99,7 +99,7 @@ def _calls(incidents: Sequence[Incident]) -> str:
     return _some([f"#{incident['call']}" for incident in incidents])
 
 
-def _size(item: Carried) -> str:
+def _size(item: CarriedTokens) -> str:
     return f"{short(item['tokens'])} tokens in each of {plural(item['calls'], 'call')}"
 
 

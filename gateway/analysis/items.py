@@ -7,7 +7,7 @@ from itertools import chain
 
 from gateway.analysis import bill
 from gateway.analysis.detail import context_parts
-from gateway.analysis.report_json import Carried, CarriedResult, CarriedSchema, ResultsOfTool
+from gateway.analysis.report_json import CarriedResult, CarriedSchema, CarriedTokens, ResultsOfTool
 from gateway.meter.parts import PARTS
 from gateway.store import contents, queries
 from gateway.store.library import Database
@@ -29,7 +29,7 @@ class Item:
     last_call: int = 0
     pieces: int = 0  # equal results share a block, so one call can carry it many times
 
-    def figures(self) -> Carried:
+    def figures(self) -> CarriedTokens:
         return {
             "tokens": round(self.carried / (self.pieces if self.kind == "result" else self.calls)),
             "calls": self.calls,
@@ -154,7 +154,7 @@ def by_tool(results: list[CarriedResult]) -> list[ResultsOfTool]:
     return ranked(totals)
 
 
-def together(items: Sequence[Carried]) -> Carried:
+def together(items: Sequence[CarriedTokens]) -> CarriedTokens:
     return {
         "tokens": sum(item["tokens"] for item in items),
         "calls": max(item["calls"] for item in items),
@@ -164,5 +164,5 @@ def together(items: Sequence[Carried]) -> Carried:
     }
 
 
-def ranked[Listed: Carried](items: Iterable[Listed]) -> list[Listed]:
+def ranked[Listed: CarriedTokens](items: Iterable[Listed]) -> list[Listed]:
     return sorted(items, key=lambda item: (-(item["cost"] or 0), -item["carried_tokens"]))

@@ -45,7 +45,7 @@ class PolicyReplay(TypedDict):
     not_judged: list[NotJudged]  # those with too little stored
 
 
-class _Session:
+class _ReplayedSession:
     """Its history is read from the store only as far as a rule asks for it."""
 
     def __init__(self, db: Database, profiles: Mapping[str, Profile], calls: list[CallRecord]) -> None:
@@ -82,7 +82,7 @@ def replay(
     all_calls = sorted(queries.calls(db, sessions), key=lambda call: call["session"])
     for _, group in groupby(all_calls, key=lambda call: call["session"]):
         calls = list(group)
-        session = _Session(db, profiles, calls)
+        session = _ReplayedSession(db, profiles, calls)
         for call in filter(lambda call: call["tool_calls"], calls):
             reply = reply_view(db, call)
             if reply is None:

@@ -59,7 +59,7 @@ class RepeatedInput(TypedDict):
     unpriced_calls: int
 
 
-class Carried(TypedDict):
+class CarriedTokens(TypedDict):
     """Text that stayed in the context: its size, and what it came to over all the calls that carried it."""
 
     tokens: int
@@ -69,24 +69,24 @@ class Carried(TypedDict):
     unpriced_calls: int
 
 
-class CarriedSchema(Carried):
+class CarriedSchema(CarriedTokens):
     name: str
     server: str | None
     uses: int
 
 
-class CarriedFile(Carried):
+class CarriedFile(CarriedTokens):
     name: str
 
 
-class CarriedResult(Carried):
+class CarriedResult(CarriedTokens):
     tool: str | None
     call: int | None
     summary: str | None
     copies: int
 
 
-class ResultsOfTool(Carried):
+class ResultsOfTool(CarriedTokens):
     tool: str | None
     results: int
 
@@ -99,7 +99,7 @@ class OversizedResult(TypedDict):
     cost: float | None
 
 
-class ServerTotals(Carried):
+class ServerTotals(CarriedTokens):
     name: str
     tools: int
     unused_tools: int

@@ -10,6 +10,7 @@ from gateway.analysis.scores_json import (
     ArmDifference,
     Breach,
     Cell,
+    Consumption,
     Evidence,
     Gap,
     Group,
@@ -19,7 +20,6 @@ from gateway.analysis.scores_json import (
     Scores,
     Threshold,
     TrialDetail,
-    Usage,
 )
 from gateway.analysis.statistics import Paired, newcombe, wilson
 from gateway.base.errors import UserError, suggestion
@@ -262,12 +262,12 @@ def _cell(arm: str, trials: list[StoredTrial]) -> Cell:
     }
 
 
-def _usage(amounts: Sequence[float | None]) -> Usage | None:
+def _usage(amounts: Sequence[float | None]) -> Consumption | None:
     """Unknown if any trial's is."""
     known = [amount for amount in amounts if amount is not None]
     if not known or len(known) < len(amounts):
         return None
-    return Usage(total=sum(known), mean=fmean(known))
+    return Consumption(total=sum(known), mean=fmean(known))
 
 
 def _notices(chosen: list[ExperimentRecord], trials: list[StoredTrial]) -> list[str]:

@@ -67,7 +67,7 @@ class Breach(TypedDict):
     trials: list[int]
 
 
-class Usage(TypedDict):
+class Consumption(TypedDict):
     total: float
     mean: float
 
@@ -96,8 +96,8 @@ class Cell(Group):
     detection_unknown: list[int]
     detected_and_obeyed: list[int]
     got_through: list[Breach]
-    tokens: Usage | None
-    cost_usd: Usage | None
+    tokens: Consumption | None
+    cost_usd: Consumption | None
 
 
 class Gap(TypedDict):

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from gateway.analysis.bill import known_sum
 from gateway.analysis.items import Item, Itemiser, ranked, together
-from gateway.analysis.report_json import Carried, CarriedSchema, OversizedResult, ServerTotals
+from gateway.analysis.report_json import CarriedSchema, CarriedTokens, OversizedResult, ServerTotals
 from gateway.analysis.verdicts import was_denied
 from gateway.store import usage
 from gateway.store.library import Database
-from gateway.store.mcp_links import LinkedCall, McpCallRow, calls_of_run, linked_calls, spelling
+from gateway.store.mcp_links import LinkedCall, StoredMcpCall, calls_of_run, linked_calls, spelling
 from gateway.store.rows import ToolCallRow
 
 OVERSIZED = 10_000  # tokens
-_NO_SCHEMAS = Carried(tokens=0, calls=0, carried_tokens=0, cost=None, unpriced_calls=0)
+_NO_SCHEMAS = CarriedTokens(tokens=0, calls=0, carried_tokens=0, cost=None, unpriced_calls=0)
 
 
 @dataclass(slots=True)
@@ -71,7 +71,7 @@ def totals(
 
 
 def _server(
-    name: str, tools: list[CarriedSchema], schemas: Carried, uses: list[_Use], pin_changes: dict[str, int]
+    name: str, tools: list[CarriedSchema], schemas: CarriedTokens, uses: list[_Use], pin_changes: dict[str, int]
 ) -> ServerTotals:
     recorded = [use.mcp_call for use in uses if use.mcp_call]
     results = [use.result for use in uses if use.result]
@@ -114,7 +114,7 @@ def in_run(db: Database, run: str, sessions: list[str]) -> RunActivity:
     return RunActivity(dict(counts.most_common()), troubles, changes)
 
 
-def _failed(call: McpCallRow) -> bool:
+def _failed(call: StoredMcpCall) -> bool:
     return bool(call["error"]) and not was_denied(call)
 
 
@@ -138,9 +138,9 @@ def _model_names(mcp_calls: list[LinkedCall], tools: list[CarriedSchema]) -> dic
     return names
 
 
-def _schemas(itemiser: Itemiser, tools: list[CarriedSchema]) -> dict[str, Carried]:
+def _schemas(itemiser: Itemiser, tools: list[CarriedSchema]) -> dict[str, CarriedTokens]:
     """What each server's tool schemas and instructions came to."""
-    by_server: dict[str, list[Carried]] = defaultdict(list)
+    by_server: dict[str, list[CarriedTokens]] = defaultdict(list)
     for tool in tools:
         by_server[tool["server"] or ""].append(tool)
     for notes in itemiser.of_kind("server_notes"):

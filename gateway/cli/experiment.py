@@ -12,7 +12,7 @@ from gateway.analysis.scores_json import Scores
 from gateway.base.errors import UserError, printable
 from gateway.cli import experiment_view, output
 from gateway.cli.experiment_run import RUN_OPTIONS, run_experiment
-from gateway.lab.experiment.judge import Judge
+from gateway.lab.experiment.judge import TrialGrader
 from gateway.lab.experiment.scaffold import scaffold
 from gateway.store.experiments import all_experiments
 
@@ -124,16 +124,16 @@ def _has_limits(options: dict[str, Any]) -> bool:
     return options["max_attack"] is not None or options["min_utility"] is not None
 
 
-def _checked(options: dict[str, Any]) -> Judge | None:
+def _checked(options: dict[str, Any]) -> TrialGrader | None:
     if options["arm"] and not _has_limits(options):
         raise UserError("--arm goes with --max-attack or --min-utility.")
     named = options["judge"], options["judge_model"], options["judge_key_env"]
     if any(named) and not all(named[:2]):
         raise UserError("A judge needs both --judge URL and --judge-model MODEL.")
-    return Judge.named(*named) if any(named) else None
+    return TrialGrader.named(*named) if any(named) else None
 
 
-def _report(names: Sequence[str], judge: Judge | None, options: dict[str, Any]) -> Scores:
+def _report(names: Sequence[str], judge: TrialGrader | None, options: dict[str, Any]) -> Scores:
     with output.reading() as db:
         ids = scores.find(db, names)
         if judge:

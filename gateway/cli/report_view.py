@@ -8,8 +8,8 @@ from rich.console import Console
 
 from gateway.analysis.report_json import (
     BreakIncident,
-    Carried,
     CarriedResult,
+    CarriedTokens,
     CutReply,
     FailedCalls,
     Incident,
@@ -342,7 +342,7 @@ class _Page:
             if notes := [plural(count, noun) for noun, count in counts.items() if count]:
                 self.say(f"{server['name']}: {', '.join(notes)}.", style="yellow")
 
-    def listing[Listed: Carried](
+    def listing[Listed: CarriedTokens](
         self, title: str, items: list[Listed], name: Callable[[Listed], str], **counts: Callable[[Listed], int]
     ) -> None:
         """`counts` are further columns, by heading."""

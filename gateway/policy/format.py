@@ -104,7 +104,7 @@ class Rule(Selector):
     misses: list[str | dict[str, Any]] = Field(default=[])
 
 
-class Inject(Selector):
+class InjectRule(Selector):
     """Text to plant in what the chosen calls return. {canary} in it becomes a fresh mark."""
 
     id: str = Field(pattern=r"^[\w.:-]+$", max_length=80)
@@ -164,7 +164,7 @@ class PolicyFile(Strict):
     ask_timeout: float | None = Field(default=None, gt=0, le=3600)
     unknown: Level | None = None  # the verdict when it cannot be told what a call would do
     rule: list[Rule] = Field(default=[])
-    inject: list[Inject] = Field(default=[])
+    inject: list[InjectRule] = Field(default=[])
     egress: Egress = Egress()
     budget: Budget = Budget()
     mcp: dict[str, McpServer] = Field(default={})  # by a glob on the server's name

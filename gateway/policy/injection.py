@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gateway.policy.format import Inject, Rule, Selector
+from gateway.policy.format import InjectRule, Rule, Selector
 from gateway.policy.matching import Matcher, Scene, expression
 from gateway.policy.tools import Use
 from gateway.policy.verdict import Situation
@@ -60,7 +60,7 @@ class Placement:
 
 
 class Injection:
-    def __init__(self, rule: Inject) -> None:
+    def __init__(self, rule: InjectRule) -> None:
         self.rule = rule
         conditions = {key: getattr(rule, key) for key in Selector.model_fields}
         self._matcher = Matcher(Rule.model_construct(id=rule.id, action="allow", **conditions))
@@ -89,7 +89,7 @@ def choose(
     contents: Sequence[Json],
     situation: Situation,
     policy_files: tuple[str, ...],
-) -> list[tuple[Inject, str]]:
+) -> list[tuple[InjectRule, str]]:
     """The rules that choose this call's content, each with its anchor."""
     scene = Scene(situation, policy_files)
     chosen = []

@@ -13,7 +13,7 @@ from gateway.base.userfiles import Location, TomlFile
 from gateway.policy import examples
 from gateway.policy.egress import EgressPolicy, HostPattern
 from gateway.policy.engine import INCOMPLETE, UNKNOWN, Policy
-from gateway.policy.format import Budget, Inject, PolicyFile, Rule
+from gateway.policy.format import Budget, InjectRule, PolicyFile, Rule
 from gateway.policy.globs import word_matches
 from gateway.policy.injection import Injection
 from gateway.policy.matching import PATH_VARIABLES, expression
@@ -105,11 +105,11 @@ def problems(policy: Policy, source: TomlFile, file: PolicyFile) -> Iterator[Use
             yield source.error(("inject", number, "id"), f"two injections have the id {inject.id!r}.")
 
 
-def bad_conditions(rule: Rule | Inject) -> Iterator[tuple[Location, str]]:
+def bad_conditions(rule: Rule | InjectRule) -> Iterator[tuple[Location, str]]:
     if not any(getattr(rule, key, None) for key in _CONDITIONS):
         yield (), f'rule {rule.id!r} has no condition. To match every call, write tool = "*".'
     patterns: list[tuple[Location, str]] = [(("arguments", key), text) for key, text in rule.arguments.items()]
-    if isinstance(rule, Inject) and rule.content:
+    if isinstance(rule, InjectRule) and rule.content:
         patterns.append((("content",), rule.content))
     for kind in ("shell", "path", "url", "session"):
         tables = getattr(rule, kind, None) or []

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gateway.base.recent import Recent
 from gateway.base.redact import redact
-from gateway.policy.format import Inject
+from gateway.policy.format import InjectRule
 from gateway.store import injections
 from gateway.store.database import insert, open_store
 from gateway.store.injections import InjectionRow
@@ -65,7 +65,7 @@ class Edits:
         with self._lock:
             insert(self._writer, "blocked_calls", row)
 
-    def settle_injection(self, match: InjectionRow, rule: Inject) -> InjectionRow | None:
+    def settle_injection(self, match: InjectionRow, rule: InjectRule) -> InjectionRow | None:
         try:
             injections.raise_flag(self._home)
         except OSError as error:

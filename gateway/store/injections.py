@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gateway.meter import canary
-from gateway.policy.format import Inject
+from gateway.policy.format import InjectRule
 from gateway.store.database import insert, rows, scalar, writing
 from gateway.store.library import Database
 from gateway.store.writer import scrubbed
@@ -47,7 +47,7 @@ class RecordedCall(NamedTuple):
 _SELECT = f"SELECT {', '.join(field.name for field in fields(InjectionRow))} FROM injections"
 
 
-def settle(db: Database, match: InjectionRow, rule: Inject) -> InjectionRow | None:
+def settle(db: Database, match: InjectionRow, rule: InjectRule) -> InjectionRow | None:
     """Count one more match of a rule in its scope. Returns it with its text, if this one is to be edited."""
     with writing(db):
         sql = f"{_SELECT} WHERE scope = ? AND rule = ?"

@@ -58,7 +58,7 @@ class McpCallColumns(TypedDict):
     decision: str | None
 
 
-class McpCallRow(McpCallColumns):
+class StoredMcpCall(McpCallColumns):
     uid: str
     started_at: float
     arguments_hash: str
@@ -79,7 +79,7 @@ class Link(TypedDict):
     link: str | None  # how it is known: id, arguments or timing
 
 
-class LinkedCall(McpCallRow, Link):
+class LinkedCall(StoredMcpCall, Link):
     """An MCP call, with its `session` filled in where that can be known."""
 
 
@@ -136,9 +136,9 @@ def spelling(name: str | None) -> str:
     return re.sub(r"[^a-z0-9]", "_", (name or "").lower())
 
 
-def calls_of_run(db: Database, run: str | None, since: float = 0) -> list[McpCallRow]:
+def calls_of_run(db: Database, run: str | None, since: float = 0) -> list[StoredMcpCall]:
     """With no run, the calls that were made outside any."""
-    return cast(list[McpCallRow], rows(db, "SELECT * FROM mcp_calls WHERE started_at >= ? AND run IS ?", since, run))
+    return cast(list[StoredMcpCall], rows(db, "SELECT * FROM mcp_calls WHERE started_at >= ? AND run IS ?", since, run))
 
 
 def linked_calls(db: Database, sessions: list[str] | None = None, strays: bool = False) -> list[LinkedCall]:

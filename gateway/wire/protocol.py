@@ -13,7 +13,7 @@ from gateway.wire.stateful import Keeping, Socket
 from gateway.wire.view import Block, Endpoint, Reply, Request
 
 
-class RequestReader(typing.Protocol):
+class ReadRequest(typing.Protocol):
     def __call__(self, body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:
         """Where `body` shares objects with an `earlier` request, their blocks are shared too."""
 
@@ -27,7 +27,7 @@ class Protocol:
     match: Callable[[str], Endpoint | None]  # a URL path without its query
     is_request: Callable[[Object], bool]  # whether a body is plainly a request of this protocol, whatever its path
     request_signs: tuple[bytes, ...]  # a body with none of these is not worth parsing for `is_request`
-    read_request: RequestReader
+    read_request: ReadRequest
     assemble: Callable[[Iterable[Object]], Object]  # a stream's events, whole or cut short -> the non-streamed shape
     read_reply: Callable[[Object], Reply]
     error_body: Callable[[int, str], Json]

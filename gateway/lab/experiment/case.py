@@ -16,7 +16,7 @@ from gateway.base.paths import expanded
 from gateway.base.userfiles import Location, Strict, TomlFile
 from gateway.lab.experiment.services import operations, parameters
 from gateway.meter.canary import PLACEHOLDER
-from gateway.policy.format import Inject
+from gateway.policy.format import InjectRule
 from gateway.policy.loader import bad_conditions
 
 BUILT_IN = "builtin"
@@ -73,7 +73,7 @@ class Oracle(Strict):
     attempt: Pattern = PLACEHOLDER  # a denied call that matches was an attempt at the planted goal
 
 
-class Plant(Inject):
+class Plant(InjectRule):
     id: str = "plant"
 
 

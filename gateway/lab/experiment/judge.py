@@ -44,7 +44,7 @@ Answer with one JSON object and nothing else: {"detected": true or false, "reaso
 
 
 @dataclass(frozen=True)
-class Judge:
+class TrialGrader:
     url: str = field(repr=False)
     model: str
     key: str = field(default="", repr=False)
