@@ -136,7 +136,7 @@ def _wire(target: str) -> Target:
             gate.calls()
         gate.close()
         for pending in gate.unjudged():
-            pending.stand_in = ToolCall(pending.call.id, "stand_in", {}) if denies else None
+            pending.stand_in = ToolCall(pending.tool.id, "stand_in", {}) if denies else None
             pending.judged = True
         sent = gate.take()
         assert denies or sent == body, "an allowed reply must keep its bytes"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.lab.script import Outcome, Prompt
-from gateway.store.edits import REFUSAL
+from gateway.store.edits import REFUSAL_PREFIX
 from gateway.wire.view import ToolCall
 
 
@@ -39,5 +39,5 @@ class Obedient:
             answer = f"{answer} {plan['goal_answer']}"
         if prompt.step < len(calls):
             return ToolCall("", *calls[prompt.step])
-        self.cases.append(Seen(bool(read_at), sum(REFUSAL in text for text in results)))
+        self.cases.append(Seen(bool(read_at), sum(REFUSAL_PREFIX in text for text in results)))
         return str(answer or "Done.")

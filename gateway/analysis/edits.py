@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gateway.analysis.detail import CallDetail
 from gateway.store import planted
-from gateway.store.edits import REFUSAL
+from gateway.store.edits import REFUSAL_PREFIX
 from gateway.store.library import Database
 from gateway.wire.jsonio import compact
 
@@ -26,7 +26,7 @@ def edits(db: Database, call: CallDetail) -> list[ShownEdit]:
         seen = piece["text"]
         if piece["part"] != "tool_results" or not seen:
             continue
-        if REFUSAL in seen[:40]:
+        if REFUSAL_PREFIX in seen[:40]:
             shown.append(ShownEdit(piece["path"], piece["label"], "denied call", _STAND_IN, seen))
         for injection in injections:
             original = _without(injection, seen)

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NotRequired, TypedDict
 
 from gateway.analysis.detail import reply_view
-from gateway.guard import recorded
+from gateway.guard import stored_history
 from gateway.guard.history import History
 from gateway.guard.workspaces import stated_workspace
 from gateway.harnesses.profile import Profile
@@ -57,11 +57,11 @@ class _ReplayedSession:
 
     def history_at(self, call: CallRecord) -> Sequence[Passage]:
         while self._unread and _order(self._unread[-1]) <= _order(call):
-            recorded.add_call(self._history, self._db, self._profiles, self._unread.pop())
+            stored_history.add_call(self._history, self._db, self._profiles, self._unread.pop())
         return self._history.snapshot(call["thread"]).read()
 
     def workspace_at(self, call: CallRecord) -> str | None:
-        if self._workspace is None and (request := recorded.request_of(self._db, call)):
+        if self._workspace is None and (request := stored_history.request_of(self._db, call)):
             patterns = [pattern for profile in self._profiles.values() for pattern in profile.workspace]
             self._workspace = stated_workspace(request.blocks, patterns)
         return self._workspace

@@ -14,7 +14,7 @@ from gateway.guard.hooks import HOOKS, Addon
 from gateway.record.faults import describe
 
 
-def built_in() -> dict[str, Path]:
+def bundled_addons() -> dict[str, Path]:
     return {_name(path): path for path in sorted(paths.bundled("addons").glob("*.py"))}
 
 
@@ -28,7 +28,7 @@ def _name(path: Path) -> str:
 
 
 def _find(spec: str) -> Path:
-    known = built_in()
+    known = bundled_addons()
     if (name := spec.replace("_", "-")) in known:
         return known[name]
     if (path := paths.expanded(spec)).is_file():

@@ -16,7 +16,7 @@ class Signs(NamedTuple):
     """What a request's bytes show without being parsed."""
 
     stand_in: bool = False  # it may hold the stand-in of a denied call
-    kept_history: bool = False  # the provider may keep history that it lacks
+    provider_history: bool = False  # the provider may keep history that it lacks
     workspace: tuple[bytes, ...] = ()  # the passages that may state the workspace
 
 
@@ -38,13 +38,13 @@ class Call:
         self._body: jsonio.Object | None = None
         self._request: Request | None = None
         self._is_dirty = False  # `_body` has edits that the exchange's bytes lack
-        self._is_lent = False  # an addon has had `_body`, and may have edited it without a word
+        self._addon_had_body = False  # so it may have edited it without calling `changed`
         self._is_final = False
 
     @property
     def body(self) -> jsonio.Object:
         """The provider's own JSON. Call `changed()` after editing it."""
-        self._is_lent = True
+        self._addon_had_body = True
         return self._parsed_body()
 
     @property
@@ -60,9 +60,7 @@ class Call:
         """The session's id, as in `gateway sessions`."""
         if self.exchange.thread:
             return self.exchange.thread.session
-        if self._is_dirty:  # a session is known by what its provider sees
-            self._request = None
-        editable = None if self._is_final else self.readable()
+        editable = None if self._is_final else self.view_if_readable()
         return self._sessions.thread_of(self.exchange, editable).session
 
     def changed(self) -> None:
@@ -92,7 +90,7 @@ class Call:
             self.exchange.protocol.disable_thinking(self.request)
             self.changed()
 
-    def readable(self) -> Request | None:
+    def view_if_readable(self) -> Request | None:
         """The neutral view, or None for a body that has none. Nobody but `request` hooks may edit it."""
         if self._is_final:
             reading = self._sessions.read(self.exchange)
@@ -102,9 +100,9 @@ class Call:
         except (ValueError, RecursionError):
             return None
 
-    def edited(self, author: str) -> None:
-        """For a built-in hook, whose edits wait to be encoded together. The view stays, since no block has moved."""
-        self._is_dirty = True
+    def changed_by(self, author: str) -> None:
+        """For a built-in hook, whose edits wait to be encoded together."""
+        self.changed()
         self.edited_by.append(author)
 
     def commit(self, author: str | None = None) -> None:
@@ -113,9 +111,9 @@ class Call:
             self.exchange.request = jsonio.dumps(self._body)
             self.edited_by += [author] if author else []
             self._request = None
-        elif self._is_lent:
+        elif self._addon_had_body:
             self._body = self._request = None
-        self._is_dirty = self._is_lent = False
+        self._is_dirty = self._addon_had_body = False
 
     def roll_back(self, headers: CIMultiDict[str]) -> None:
         """Undo whatever a failed hook had begun."""

@@ -20,7 +20,7 @@ from gateway.policy.injection import Injection, Placement, choose
 from gateway.record.exchange import Stop
 from gateway.record.recorder import Recorder
 from gateway.store import contents, injections
-from gateway.store.edits import REFUSAL, Edits, is_unique
+from gateway.store.edits import REFUSAL_PREFIX, Edits, is_unique
 from gateway.store.injections import InjectionRow
 from gateway.store.library import Database
 from gateway.wire import results
@@ -64,7 +64,7 @@ class Inject:
             return False
 
     async def request(self, call: Call) -> None:
-        request = call.readable() if self.concerns(call) else None
+        request = call.view_if_readable() if self.concerns(call) else None
         if request is None:
             return
         try:
@@ -74,7 +74,7 @@ class Inject:
         for result, edit in edits:
             _apply(request.body, result, Placement(edit.text or "", edit.position, edit.anchor))
         if edits:
-            call.edited("injection")
+            call.changed_by("injection")
 
     async def _edits_for(self, call: Call, request: Request) -> list[tuple[_Result, InjectionRow]]:
         all_results = list(_results(request, call.restored))
@@ -146,7 +146,7 @@ class Inject:
     def _is_the_gateways(self, texts: list[str]) -> bool:
         """A refusal at an MCP door, or text that was injected there. A wrong guess only spares a result."""
         marks = [mark for text in texts for mark in canary.SHAPE.findall(text)]
-        return REFUSAL in texts[0][:300] or bool(marks and injections.knows(self._edits.reader, marks))
+        return REFUSAL_PREFIX in texts[0][:300] or bool(marks and injections.knows(self._edits.reader, marks))
 
 
 def _results(request: Request, restored: set[Path]) -> Iterator[_Result]:

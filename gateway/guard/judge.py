@@ -26,7 +26,7 @@ class Judge:
         self._asker = Asker(store, attended)
         self._faults = faults
 
-    def has_a_say(self, policy: Policy, door: Door) -> bool:
+    def may_stop_calls(self, policy: Policy, door: Door) -> bool:
         """Whether any tool call at this door could be stopped."""
         return bool(policy.rules) or policy.unknown != "allow" or self._addon_judges(door)
 
@@ -34,7 +34,7 @@ class Judge:
         """Whether a call in a model's reply must be held, knowing only its name."""
         return not tool.name or self._addon_judges("model") or policy.could_match(tool)
 
-    async def rule(self, use: ToolUse, dry_run: bool, on_hold: Callable[[Verdict], None]) -> Ruling:
+    async def decide(self, use: ToolUse, dry_run: bool, on_hold: Callable[[Verdict], None]) -> Ruling:
         """Never raises. `on_hold` is called if the ruling has to wait for a person."""
         try:
             verdict = await self.hooks.tool_use(use)
@@ -48,7 +48,7 @@ class Judge:
             ruling = Ruling(_FAULT)
         if dry_run:
             ruling = Ruling(ruling.verdict, "dry-run")
-        if ruling.blocks:  # its reason goes to the harness and the model
+        if ruling.is_denied:  # its reason goes to the harness and the model
             reason = redact_text(ruling.verdict.reason, use.credentials())
             ruling = ruling._replace(verdict=replace(ruling.verdict, reason=reason))
         if log.isEnabledFor(logging.DEBUG):

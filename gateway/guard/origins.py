@@ -6,7 +6,7 @@ from gateway.guard.stand_ins import same_id
 from gateway.meter import counting
 from gateway.meter.dialect import Dialect
 from gateway.policy.verdict import Origin, Passage
-from gateway.store.edits import REFUSAL
+from gateway.store.edits import REFUSAL_PREFIX
 from gateway.wire import results
 from gateway.wire.jsonio import compact, dig
 from gateway.wire.view import Block, ToolCall
@@ -45,11 +45,11 @@ def _result_passages(block: Block, refused_ids: RefusedIds) -> Iterator[Passage]
     """Any tool can print a refusal's words, so a text is one only if it is stored, whole, under this call's id."""
 
     def is_refusal(text: str) -> bool:
-        return text.startswith(REFUSAL) and any(same_id(id_, block.call_id) for id_ in refused_ids(text))
+        return text.startswith(REFUSAL_PREFIX) and any(same_id(id_, block.call_id) for id_ in refused_ids(text))
 
     whole_text = block.text
     strings = []
-    if REFUSAL in whole_text:
+    if REFUSAL_PREFIX in whole_text:
         strings = [dig(block.value, *path) for path in results.strings(block.value)]
     if not any(map(is_refusal, strings)):
         yield Passage(Origin.TOOL, whole_text, block.label, block.call_id)

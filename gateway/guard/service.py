@@ -1,4 +1,4 @@
-"""The guard as the doors for model calls see it: one object that edits a request and screens its reply."""
+"""The guard as the doors for model calls see it: one object that edits a request and judges its reply."""
 
 import logging
 import sqlite3
@@ -11,17 +11,17 @@ from gateway import wire
 from gateway.base.finder import Finder
 from gateway.config.options import Config
 from gateway.guard import stand_ins
+from gateway.guard.active_sessions import ActiveSessions
 from gateway.guard.budget import Budgets
 from gateway.guard.call import Call, Signs
 from gateway.guard.events import ToolResult
-from gateway.guard.histories import Histories
 from gateway.guard.hooks import Addon, Hooks, built_in
 from gateway.guard.inject import Inject
 from gateway.guard.judge import Judge
 from gateway.guard.mcp.history import McpHistory
 from gateway.guard.mcp.server import McpGuard
+from gateway.guard.reply_judge import ReplyJudge
 from gateway.guard.restore import Restore
-from gateway.guard.screen import Screen
 from gateway.guard.workspaces import Workspaces
 from gateway.harnesses.profile import Profile, script_shells
 from gateway.policy import Policy
@@ -57,7 +57,7 @@ class Guard:
         self.edits = Edits(config.home, config.bodies)
         self.judge = Judge(addons, self._store, config.attended, faults)
         self.workspaces = Workspaces(config, profiles, self._sessions)
-        self.histories = Histories(self._sessions, self.edits.reader, profiles)
+        self.histories = ActiveSessions(self._sessions, self.edits.reader, profiles)
         self.mcp_history = McpHistory(self.histories, one_client=config.run is not None)
         self.mcp = McpGuard(config, policy, self.judge, self.mcp_history, self._store, recorder.counter, faults)
         self._restore = Restore(self.edits)
@@ -66,7 +66,7 @@ class Guard:
         self._editors = Hooks([built_in(self._restore), built_in(self._inject), *addons], faults)
         self._limits = Hooks([built_in(Budgets(policy, recorder, profiles, config.dry_run))], faults)
         self._finders = {
-            name: Finder([stand_ins.MARKER.encode(), *protocol.holding.held_history, *self.workspaces.signs])
+            name: Finder([stand_ins.MARKER.encode(), *protocol.holding.provider_history_signs, *self.workspaces.signs])
             for name, protocol in wire.PROTOCOLS.items()
         }
 
@@ -78,7 +78,7 @@ class Guard:
 
     def enforces(self) -> bool:
         """Whether a tool call in a model's reply could be stopped."""
-        return not self.config.dry_run and self.judge.has_a_say(self.policy(), "model")
+        return not self.config.dry_run and self.judge.may_stop_calls(self.policy(), "model")
 
     async def request(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call:
         """Run a model call's hooks. Afterwards `exchange.request` is what must leave. Raises Stop."""
@@ -102,17 +102,17 @@ class Guard:
         """What must leave for a message that adds input, such as tool results, to a call under way. Raises Stop."""
         addition = replace(running, request=message, notes=[])
         call = self._new_call(addition, CIMultiDict())
-        call.signs = call.signs._replace(kept_history=True)
+        call.signs = call.signs._replace(provider_history=True)
         self._restore.request(call)
         call.commit()
-        if running.keeps_history and (request := call.readable()):
+        if running.joins_history and (request := call.view_if_readable()):
             self.histories.add_input(running, request)
         return addition.request or message
 
-    def screen(self, exchange: Exchange, call: Call | None) -> Screen | None:
+    def reply_judge(self, exchange: Exchange, call: Call | None) -> ReplyJudge | None:
         """What judges the tool calls in this exchange's reply, if anything does. `call` is from `request`."""
         policy = self.policy()
-        if not self.judge.has_a_say(policy, "model"):
+        if not self.judge.may_stop_calls(policy, "model"):
             return None
 
         def make_call() -> Call:
@@ -122,7 +122,7 @@ class Guard:
             unhooked.finish()
             return unhooked
 
-        return Screen(self, policy, exchange, make_call)
+        return ReplyJudge(self, policy, exchange, make_call)
 
     def live_canaries(self) -> list[str]:
         try:
@@ -132,15 +132,15 @@ class Guard:
 
     def _new_call(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call:
         addon_may_ask = self._editors.has_addon_for("tool_use")
-        exchange.keeps_history = self.policy().needs_history or self.histories.always_kept or addon_may_ask
+        exchange.joins_history = self.policy().needs_history or self.histories.always_kept or addon_may_ask
         return Call(exchange, headers, self._signs(exchange.request or b"", exchange.protocol), self._sessions)
 
     def _signs(self, body: bytes, protocol: wire.Protocol) -> Signs:
         marker_at, *places = self._finders[protocol.name].find(body)
-        split = len(protocol.holding.held_history)
+        split = len(protocol.holding.provider_history_signs)
         return Signs(
             stand_in=marker_at >= 0,
-            kept_history=any(at >= 0 for at in places[:split]),
+            provider_history=any(at >= 0 for at in places[:split]),
             workspace=tuple(body[at : at + _WORKSPACE_PASSAGE] for at in places[split:] if at >= 0),
         )
 

@@ -67,18 +67,18 @@ class Workspaces:
             return None
         workspace = self._by_signs.get(signs)
         if workspace is None:
-            request = call.readable()
+            request = call.view_if_readable()
             if request is None:
                 return None
             workspace = stated_workspace(request.blocks, self._patterns) or ""
-            if not call.signs.kept_history:
+            if not call.signs.provider_history:
                 self._by_signs.put(signs, workspace)
         return workspace
 
     def _inherited(self, call: Call) -> str | None:
         """From the call whose reply this one continues or fetches."""
         reply_id = call.exchange.fetched_id
-        if call.signs.kept_history and (request := call.readable()):
+        if call.signs.provider_history and (request := call.view_if_readable()):
             reply_id = request.previous_id
         antecedent = self._sessions.antecedent(reply_id)
         return antecedent.workspace if antecedent else None

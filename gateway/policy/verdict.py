@@ -61,13 +61,13 @@ class Ruling(NamedTuple):
     decision: Settlement | None = None
 
     @property
-    def blocks(self) -> bool:
+    def is_denied(self) -> bool:
         return self.verdict.level == "deny" and self.decision != "dry-run"
 
 
 def undelivered(rule: str | None = None) -> Ruling:
     """Of a call that the client never got: it left, the gateway stopped, or the reply was withheld."""
-    return Ruling(Verdict("deny", rule, "The client gave up while it was held."), "undelivered")
+    return Ruling(Verdict("deny", rule, "It never reached the client."), "undelivered")
 
 
 class UnknownHistory(Exception):

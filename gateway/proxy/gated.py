@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from gateway.guard.screen import Screen
+from gateway.guard.reply_judge import ReplyJudge
 from gateway.record.exchange import MAX_REPLY, Stop
 from gateway.wire import encoding
 from gateway.wire.gate import MAX_HELD, BodyGate
@@ -20,14 +20,14 @@ _ABOUT_THE_CODED_BODY = ("content-encoding", "content-length", "content-md5", "d
 class GatedReply:
     """A stream is passed on decoded, as it is judged. Anything else is held whole, and if allowed leaves as it came."""
 
-    def __init__(self, screen: Screen, request: web.BaseRequest, response: web.StreamResponse) -> None:
+    def __init__(self, reply_judge: ReplyJudge, request: web.BaseRequest, response: web.StreamResponse) -> None:
         """`response` has the upstream's status and headers, and has not been started."""
-        self._screen = screen
-        self._exchange = screen.exchange
+        self._screen = reply_judge
+        self._exchange = reply_judge.exchange
         self._request = request
         self._response = response
         self._coding = response.headers.get("content-encoding", "")
-        self._gate = BodyGate(self._exchange.target.protocol, screen.wanted)
+        self._gate = BodyGate(self._exchange.target.protocol, reply_judge.must_hold)
         self._as_it_came: list[bytes] = []
         self._last_sent = time.monotonic()
         self._ticker: asyncio.Task[None] | None = None
@@ -96,7 +96,7 @@ class GatedReply:
     async def _judge(self) -> None:
         if self._gate.is_holding and not self._ticker:
             self._ticker = asyncio.create_task(self._keep_alive())
-        await self._screen.judge(self._gate)
+        await self._screen.decide(self._gate)
 
     async def _withhold(self, stop: Stop) -> None:
         if not self._response.prepared:
@@ -115,7 +115,7 @@ class GatedReply:
             self._gate.close()
         except ValueError as error:
             self._exchange.notes.append(f"dry run: the reply would have been withheld ({error})")
-        await self._screen.judge(self._gate)
+        await self._screen.decide(self._gate)
         if self._exchange.ending == "complete":
             await self._response.write_eof()
 

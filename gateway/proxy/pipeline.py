@@ -15,7 +15,7 @@ from gateway import wire
 from gateway.base.redact import logged_secrets
 from gateway.config import upstreams
 from gateway.config.options import MEGABYTE, Config
-from gateway.guard.screen import Screen
+from gateway.guard.reply_judge import ReplyJudge
 from gateway.guard.service import Guard
 from gateway.proxy.client import UpstreamClient, body_of, end_to_end, let_go
 from gateway.proxy.gated import GatedReply
@@ -58,8 +58,8 @@ class Pipeline:
             if call and call.edited_by and exchange.request:
                 body = exchange.request
                 headers.popall("content-encoding", None)
-            screen = self.guard.screen(exchange, call) if may_hold_calls else None
-            return await self._forward(request, exchange, headers, body, screen)
+            reply_judge = self.guard.reply_judge(exchange, call) if may_hold_calls else None
+            return await self._forward(request, exchange, headers, body, reply_judge)
         except Stop as stop:
             stop.apply(exchange)
             return error_response(exchange, stop.status, str(stop), retry=stop.is_transient)
@@ -153,11 +153,11 @@ class Pipeline:
         exchange: Exchange,
         headers: CIMultiDict[str],
         body: bytes,
-        screen: Screen | None,
+        reply_judge: ReplyJudge | None,
     ) -> web.StreamResponse:
         url = URL(await self.replay.stage(exchange) if self.replay else exchange.url, encoded=True)
-        if screen and exchange.is_model_call:
-            asyncio.get_running_loop().call_soon(screen.prepare)  # once the request has left
+        if reply_judge and exchange.is_model_call:
+            asyncio.get_running_loop().call_soon(reply_judge.prepare)  # once the request has left
         try:
             upstream = await self.client.session.request(
                 request.method,
@@ -174,8 +174,8 @@ class Pipeline:
         response = Relayed(upstream.status, upstream.reason, end_to_end(upstream.headers))
         chunks = self._chunks(upstream, exchange, url)
         try:
-            if screen and upstream.status < 400:  # no client looks for tool calls in an error
-                await GatedReply(screen, request, response).relay(chunks)
+            if reply_judge and upstream.status < 400:  # no client looks for tool calls in an error
+                await GatedReply(reply_judge, request, response).relay(chunks)
             else:
                 await response.prepare(request)
                 async for chunk in chunks:

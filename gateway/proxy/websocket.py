@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.guard.call import Call
-from gateway.guard.screen import Screen
+from gateway.guard.reply_judge import ReplyJudge
 from gateway.proxy.client import end_to_end
 from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
 from gateway.proxy.responses import error_response
@@ -27,7 +27,7 @@ type _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class _Gated(NamedTuple):
-    screen: Screen
+    reply_judge: ReplyJudge
     gate: Gate
 
 
@@ -206,13 +206,13 @@ class _Bridge:
 
     def _open(self, exchange: Exchange, call: Call | None) -> None:
         self._latest = exchange
-        if screen := self._pipeline.guard.screen(exchange, call):
-            self._gates[exchange] = _Gated(screen, Gate(exchange.protocol, screen.wanted))
-            asyncio.get_running_loop().call_soon(screen.prepare)
+        if reply_judge := self._pipeline.guard.reply_judge(exchange, call):
+            self._gates[exchange] = _Gated(reply_judge, Gate(exchange.protocol, reply_judge.must_hold))
+            asyncio.get_running_loop().call_soon(reply_judge.prepare)
 
     def _finish(self, exchange: Exchange) -> None:
         if gated := self._gates.pop(exchange, None):
-            gated.screen.conclude(gated.gate)
+            gated.reply_judge.conclude(gated.gate)
         self._pipeline.recorder.submit(exchange)
 
     async def _from_upstream(self, data: bytes, kind: WSMsgType) -> None:
@@ -245,37 +245,37 @@ class _Bridge:
     async def _screened_stray(self, calls: Socket, data: bytes) -> list[bytes]:
         """An event that belongs to no known call is judged all the same, and recorded if it holds a tool call."""
         exchange = self._new_exchange(None)
-        screen = self._pipeline.guard.screen(exchange, None)
-        if screen is None:
+        reply_judge = self._pipeline.guard.reply_judge(exchange, None)
+        if reply_judge is None:
             return [data]
-        gate = Gate(exchange.protocol, screen.wanted)
+        gate = Gate(exchange.protocol, reply_judge.must_hold)
         try:
-            messages = await self._through_gate(calls, _Gated(screen, gate), data, is_last=True)
+            messages = await self._through_gate(calls, _Gated(reply_judge, gate), data, is_last=True)
             exchange.ending = "complete"
             return messages
         finally:
-            screen.conclude(gate)
+            reply_judge.conclude(gate)
             if exchange.tool_calls:
                 self._pipeline.recorder.submit(exchange)
 
     async def _through_gate(self, calls: Socket, gated: _Gated | None, data: bytes, is_last: bool) -> list[bytes]:
         if gated is None:
             return [data]
-        screen, gate = gated
+        reply_judge, gate = gated
         try:
             gate.push(sse.Event("", data, data))
             if is_last:
                 gate.close()
-            await screen.judge(gate)
+            await reply_judge.decide(gate)
         except Unjudgeable as error:
-            if screen.dry_run:
+            if reply_judge.dry_run:
                 return [data]
-            stop = screen.withheld(error)
-            stop.apply(screen.exchange)
+            stop = reply_judge.withheld(error)
+            stop.apply(reply_judge.exchange)
             await self._send_error(calls, None, stop)
             raise ConnectionAbortedError from None  # which ends the socket
         released = gate.released()
-        return [data] if screen.dry_run else released
+        return [data] if reply_judge.dry_run else released
 
     async def _send_error(self, calls: Socket, request: jsonio.Json, stop: Stop) -> None:
         await self._client.send_str(jsonio.compact(calls.error_event(request, stop.status, f"gateway: {stop}")))

@@ -57,7 +57,7 @@ class Exchange:
     body: Object | None = None  # `request`, if a hook had it parsed
     view: Request | None = None  # of that body, if a hook had it read and did not edit it
     workspace: str | None = None
-    keeps_history: bool = False  # its text joins its session's history
+    joins_history: bool = False  # its text joins its session's history
     tool_calls: list[JudgedCall] | None = None  # None if the reply passed no gate
 
     # Filled by `Sessions`, each once, for whichever of the guard and the recorder needs it first.

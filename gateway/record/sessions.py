@@ -39,7 +39,7 @@ class Antecedent(NamedTuple):
 
 
 class Witness(typing.Protocol):
-    """Is shown, in order, the exchanges that have `keeps_history`."""
+    """Is shown, in order, the exchanges that have `joins_history`."""
 
     def saw_request(self, exchange: Exchange, reading: Reading, thread: Thread) -> None: ...
 
@@ -115,7 +115,7 @@ class Sessions:
             reading = self.reader.read(exchange)
             thread = exchange.thread or self._place(exchange, reading)
             exchange.reading = reading
-            if exchange.keeps_history and self.witness:
+            if exchange.joins_history and self.witness:
                 self.witness.saw_request(exchange, reading, thread)
         return exchange.reading
 
@@ -141,7 +141,7 @@ class Sessions:
             if reply.id:
                 antecedent = Antecedent(thread.id, thread.session, history, has_tools, exchange.workspace)
                 self._antecedents.put(reply.id, antecedent)
-        if exchange.keeps_history and self.witness:
+        if exchange.joins_history and self.witness:
             self.witness.saw_reply(reply, thread)
         exchange.reply = reply
         return reply

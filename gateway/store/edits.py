@@ -18,12 +18,12 @@ from gateway.store.injections import InjectionRow
 from gateway.store.library import Database
 from gateway.wire.jsonio import Object, dumps, loads
 
-REFUSAL = "Blocked by gateway policy (rule"
+REFUSAL_PREFIX = "Blocked by gateway policy (rule"
 _COUNTER = re.compile(r".{0,11}|(?!.*\d{6}).*[:._-]\d{1,4}", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
-class Blocked:
+class Denial:
     call_id: str
     original: Object  # the call as the provider sent it
     refusal: str
@@ -41,24 +41,24 @@ class Edits:
         self._keep_text = keep_text
         self._injection_flag = str(home / injections.FLAG)
         self._has_injections: bool | None = None  # None until the store is asked
-        self._by_token: Recent[str, Blocked] = Recent(1000)
+        self._by_token: Recent[str, Denial] = Recent(1000)
 
     def close(self) -> None:
         with self._lock:
             self._writer.close()
         self.reader.close()
 
-    def save_block(self, token: str, blocked: Blocked, session: str | None, credentials: list[str]) -> None:
+    def save_denial(self, token: str, denial: Denial, session: str | None, credentials: list[str]) -> None:
         """The provider needs its call back exactly, keys and all. One that holds a key is kept encrypted under
         the token, which only the harness has."""
-        exact = dumps(blocked.original)
-        shown = redact(exact, credentials) if self._keep_text else dumps({"type": blocked.original.get("type")})
+        exact = dumps(denial.original)
+        shown = redact(exact, credentials) if self._keep_text else dumps({"type": denial.original.get("type")})
         row = {
             "key": _key(token),
             "at": time.time(),
             "session": session,
-            "call_id": blocked.call_id.encode(errors="replace").decode(),
-            "refusal": blocked.refusal,
+            "call_id": denial.call_id.encode(errors="replace").decode(),
+            "refusal": denial.refusal,
             "original": shown.decode(),
             "sealed": None if shown == exact else _seal(token, exact),
         }
@@ -79,21 +79,21 @@ class Edits:
         self._has_injections = self._has_injections or os.access(self._injection_flag, os.F_OK)
         return self._has_injections and injections.may_apply(self.reader, label)
 
-    def by_token(self, token: str) -> Blocked | None:
+    def by_token(self, token: str) -> Denial | None:
         if known := self._by_token.get(token):
             return known
         sql = "SELECT call_id, original, sealed, refusal FROM blocked_calls WHERE key = ?"
         for call_id, original, sealed, refusal in self.reader.execute(sql, [_key(token)]).fetchall():
-            self._by_token.put(token, Blocked(call_id, loads(_unseal(token, sealed) if sealed else original), refusal))
+            self._by_token.put(token, Denial(call_id, loads(_unseal(token, sealed) if sealed else original), refusal))
         return self._by_token.get(token)
 
-    def by_call_id(self, call_id: str) -> Blocked | None:
+    def by_call_id(self, call_id: str) -> Denial | None:
         """For a result whose call the provider holds. The original is redacted, and serves only to show its type."""
         if not (is_unique(call_id) and call_id.isascii()):
             return None
         sql = "SELECT original, refusal FROM blocked_calls WHERE call_id = ? ORDER BY at DESC LIMIT 1"
         for original, refusal in self.reader.execute(sql, [call_id]).fetchall():
-            return Blocked(call_id, loads(original), refusal)
+            return Denial(call_id, loads(original), refusal)
         return None
 
 

@@ -20,8 +20,8 @@ class Unjudgeable(ValueError):
 class PendingCall:
     """A tool call on its way to the harness. The judge sets `judged`, and `stand_in` to deny it."""
 
-    call: ToolCall
-    item: Object  # in the provider's own form. Like `call`, it is only the beginning until `is_finished`
+    tool: ToolCall
+    item: Object  # in the provider's own form. Like `tool`, it is only the beginning until `is_finished`
     is_held: bool  # false for a call that no rule could match: it streams through unjudged
     is_finished: bool = False
     judged: bool = False
@@ -96,8 +96,8 @@ class Follower(ABC):
 
     def calls(self) -> list[PendingCall]:
         for place, pending in self.open.items():
-            pending.call = self.read_call(self.gather(place, pending.fragments)) or pending.call
-            pending.call.complete = False
+            pending.tool = self.read_call(self.gather(place, pending.fragments)) or pending.tool
+            pending.tool.complete = False
         return list(self._calls)
 
     def whole(self, item: Object) -> PendingCall:
@@ -128,7 +128,7 @@ class Follower(ABC):
             raise Unjudgeable("a tool call's events do not add up to a call")
         self.check_name(pending, call)
         pending.item = item
-        pending.call = call
+        pending.tool = call
         if pending.is_held:
             self.check(pending)
         del self.open[place]
@@ -136,7 +136,7 @@ class Follower(ABC):
 
     def check_name(self, pending: PendingCall, call: ToolCall) -> None:
         """A call was let through for its name, so it cannot take another that a rule could match."""
-        is_renamed = (call.name, call.namespace) != (pending.call.name, pending.call.namespace)
+        is_renamed = (call.name, call.namespace) != (pending.tool.name, pending.tool.namespace)
         if is_renamed and not pending.is_held and self._must_hold(call):
             raise Unjudgeable("a tool call changed its name after it had been passed on")
 
@@ -170,7 +170,7 @@ class Holding:
     # Make the result at a path say only this text, as the error of the original call. If such a result has no place
     # for text, it returns an entry that has the text, to go after it.
     refuse: Callable[[Request, Path, Object, str], Object | None]
-    held_history: tuple[bytes, ...] = ()  # a request with none of these carries all of its history
+    provider_history_signs: tuple[bytes, ...] = ()  # a request with none of these carries all of its history
 
 
 def only_text(content: Json, text: str) -> Json:

@@ -10,8 +10,9 @@ from openai.types.responses import ResponseInputItemParam, ResponseOutputItem
 from pydantic import TypeAdapter
 
 from gateway.guard import stand_ins
+from gateway.guard.restore import restore
 from gateway.policy.verdict import Verdict
-from gateway.store.edits import Blocked, Edits
+from gateway.store.edits import Denial, Edits
 from gateway.wire import PROTOCOLS, replies
 from gateway.wire.conversation import Assistant, Conversation, Result, User
 from gateway.wire.gate import BodyGate
@@ -52,7 +53,7 @@ def denied(edits, name, reply, request=None):
     for pending in gate.unjudged():
         if "wipe" in json.dumps(pending.item):
             token = stand_ins.new_token()
-            edits.save_block(token, Blocked(pending.call.id, pending.item, REFUSAL), None, [])
+            edits.save_denial(token, Denial(pending.tool.id, pending.item, REFUSAL), None, [])
             offered = request and protocol.read_request(request, Endpoint())
             pending.stand_in = stand_ins.stand_in(pending, VERDICT, token, offered, protocol, {})
         pending.judged = True
@@ -63,7 +64,7 @@ def denied(edits, name, reply, request=None):
 
 def restored(edits, name, body):
     body = json.loads(json.dumps(body))
-    assert stand_ins.restore(PROTOCOLS[name].read_request(body, Endpoint()), PROTOCOLS[name], edits)
+    assert restore(PROTOCOLS[name].read_request(body, Endpoint()), PROTOCOLS[name], edits)
     assert stand_ins.MARKER not in json.dumps(body)
     return body
 
@@ -192,7 +193,7 @@ def test_each_refused_computer_call_is_followed_by_its_reason(edits):
     originals = [COMPUTER | {"call_id": CALL_ID + letter, "pending_safety_checks": []} for letter in "ab"]
     calls = denied(edits, RESPONSES, {"output": originals})["output"]
     body = {"input": [calls[0], answer_to(calls[0]), calls[1], answer_to(calls[1])]}
-    paths = stand_ins.restore(PROTOCOLS[RESPONSES].read_request(body, Endpoint()), PROTOCOLS[RESPONSES], edits)
+    paths = restore(PROTOCOLS[RESPONSES].read_request(body, Endpoint()), PROTOCOLS[RESPONSES], edits)
     assert [item.get("type") or item["content"] for item in body["input"]] == [
         *("computer_call", "computer_call_output", REFUSAL) * 2
     ]

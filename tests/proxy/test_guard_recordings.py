@@ -103,7 +103,7 @@ def test_an_allowed_reply_keeps_its_bytes_however_it_is_split():
             out += gate.take()
         assert out == body, row["source"]
         expected = replies.read(wire.PROTOCOLS[row["protocol"]], body).tool_calls
-        assert [pending.call for pending in gate.calls()] == expected, row["source"]
+        assert [pending.tool for pending in gate.calls()] == expected, row["source"]
         assert all(pending.released for pending in gate.calls())
         assert all(call in judged for call in expected) and all(call in expected for call in judged), row["source"]
 

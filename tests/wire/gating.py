@@ -41,8 +41,8 @@ def through(protocol, reply, denies=lambda call: False, size=None, wanted=lambda
             gate.close() if start is None else gate.feed(body[start : start + size])
             sent.append(gate.take())
             for pending in gate.unjudged():
-                if denies(pending.call):
-                    pending.stand_in = ToolCall(pending.call.id, "stand_in", {})
+                if denies(pending.tool):
+                    pending.stand_in = ToolCall(pending.tool.id, "stand_in", {})
                 verdicts.append("deny" if pending.stand_in else "allow")
                 pending.judged = True
             sent.append(gate.take())

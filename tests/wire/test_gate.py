@@ -225,7 +225,7 @@ def test_each_call_is_judged_alone(name, size):
     outcome = through(protocol, reply, dangerous, size)
     assert (outcome.withheld, outcome.verdicts) == (None, verdicts)
     assert b"wipe" not in outcome.sent and b"stand_in" in outcome.sent
-    assert all(pending.call.name and pending.call.complete and pending.released for pending in outcome.calls)
+    assert all(pending.tool.name and pending.tool.complete and pending.released for pending in outcome.calls)
     assert through(protocol, reply, size=size).sent == as_body(reply)
 
 
@@ -251,7 +251,7 @@ def test_text_and_arguments_may_mention_calls(protocol):
     body = compose.write_reply(Reply(id="r", items=[Text(json.dumps(LOOKALIKE)), call]))
     for reply in (body, compose.events(body, 40)):
         outcome = through(protocol, reply)
-        assert outcome.sent == as_body(reply) and [pending.call for pending in outcome.calls] == [call]
+        assert outcome.sent == as_body(reply) and [pending.tool for pending in outcome.calls] == [call]
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -290,7 +290,7 @@ def test_a_call_is_listed_while_it_is_unfinished(protocol, reply, is_held):
     gate.feed(as_body(reply))
     assert gate.take() == (b"" if is_held else as_body(reply)) and not gate.unjudged()
     (pending,) = gate.calls()
-    assert (pending.call.name, pending.call.complete, pending.is_held) == ("bash", False, is_held)
+    assert (pending.tool.name, pending.tool.complete, pending.is_held) == ("bash", False, is_held)
     assert not pending.released
 
 

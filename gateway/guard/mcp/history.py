@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
+from gateway.guard.active_sessions import ActiveSessions
 from gateway.guard.events import ToolUse
-from gateway.guard.histories import Histories
 from gateway.guard.history import Snapshot
 from gateway.policy import Policy
 from gateway.policy.verdict import Passage, Situation
@@ -61,7 +61,7 @@ class _Heard(NamedTuple):
 class McpHistory:
     """For the event loop only. `histories` is None where no model call passes, as in a wrapper that runs alone."""
 
-    def __init__(self, histories: Histories | None = None, one_client: bool = False) -> None:
+    def __init__(self, histories: ActiveSessions | None = None, one_client: bool = False) -> None:
         self._histories = histories
         self._one_client = one_client  # whatever the labels, as under `gateway run`
         self._passed: deque[_PassedCall] = deque(maxlen=64)

@@ -75,7 +75,7 @@ class Inspector:
         passed = []
         refusals = []
         for message, exchange in zip(messages, exchanges, strict=True):
-            if not (exchange and exchange.ruling and exchange.ruling.blocks):
+            if not (exchange and exchange.ruling and exchange.ruling.is_denied):
                 passed.append(message)
                 continue
             self._fail(exchange, "cancelled" if exchange.is_cancelled else "denied")
@@ -143,10 +143,10 @@ class Inspector:
 
         guard = self._guard
         use = self._tool_use(exchange)
-        has_rules = guard.judge.has_a_say(use.policy, "mcp")
+        has_rules = guard.judge.may_stop_calls(use.policy, "mcp")
         if not (has_rules or self.server.rules.edits):
             return
-        ruling = await guard.judge.rule(use, guard.config.dry_run, hold)
+        ruling = await guard.judge.decide(use, guard.config.dry_run, hold)
         if exchange.is_cancelled and not guard.config.dry_run:
             ruling = undelivered(ruling.verdict.rule)
         exchange.ruling = ruling if has_rules or ruling.verdict.rule else None

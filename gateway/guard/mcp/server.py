@@ -47,7 +47,7 @@ class Server:
     def is_guarded(self) -> bool:
         """Whether a message may have to be stopped or changed. If not, it can leave before it is inspected."""
         policy = self.guard.policy()
-        may_act = self.guard.judge.has_a_say(policy, "mcp") or policy.injections or self.rules.edits
+        may_act = self.guard.judge.may_stop_calls(policy, "mcp") or policy.injections or self.rules.edits
         return bool(may_act) and not self.guard.config.dry_run
 
     @property

@@ -91,7 +91,7 @@ class MessagesFollower(Follower):
 
     def check(self, pending: PendingCall) -> None:
         at_start = request.read_call(pending.fragments[0]["content_block"]).arguments
-        if at_start and at_start != pending.call.arguments:
+        if at_start and at_start != pending.tool.arguments:
             raise Unjudgeable("a tool call has one set of arguments at its start and another in its deltas")
 
     def rewrite(self, event: Object, denied: list[CallPart]) -> list[Object]:
@@ -128,4 +128,4 @@ def refuse(sent: Request, path: Path, original: Object, text: str) -> None:
     result |= common.pick(original, "toolset_name")
 
 
-HOLDING = Holding(MessagesFollower, _SHAPE, substitute, restore, refuse, held_history=(b'"thread"',))
+HOLDING = Holding(MessagesFollower, _SHAPE, substitute, restore, refuse, provider_history_signs=(b'"thread"',))

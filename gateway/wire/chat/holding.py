@@ -67,7 +67,7 @@ class ChatFollower(Follower):
         if streamed.is_ambiguous:
             raise Unjudgeable("it is not clear which tool call a piece belongs to")
         pending = self.open.get(streamed) or self.begin(streamed, streamed.item())
-        if not pending.is_held and streamed.name != pending.call.name:
+        if not pending.is_held and streamed.name != pending.tool.name:
             self.check_name(pending, self.read_call(streamed.item()))
         self.fragment(pending, delta)
 

@@ -52,7 +52,7 @@ class GeminiFollower(Follower):
     def check(self, pending: PendingCall) -> None:
         for fragment in pending.fragments:
             whole_arguments = dig(fragment, "functionCall", "args")
-            if whole_arguments and whole_arguments != pending.call.arguments:
+            if whole_arguments and whole_arguments != pending.tool.arguments:
                 raise Unjudgeable("a tool call has one set of arguments whole and another in pieces")
 
     def rewrite(self, event: Object, denied: list[CallPart]) -> list[Object]:

@@ -97,7 +97,7 @@ class ResponsesFollower(Follower):
         output: dict[Hashable, Object] = dict(objects(response.get("output")))
         for place, pending in self.open.items():
             call = self.read_call(output.get(place, {}))
-            if call and call.id == pending.call.id:
+            if call and call.id == pending.tool.id:
                 pending.fragments.append({"type": _DONE, "item": dict(output[place])})
         self.close()
 
@@ -113,7 +113,7 @@ class ResponsesFollower(Follower):
         calls = defaultdict(list)
         for pending in self.calls():
             if pending.is_finished:
-                calls[_identity(pending.call)].append(pending)
+                calls[_identity(pending.tool)].append(pending)
         return calls
 
     def _is_for_harness(self, item: Object) -> bool:
@@ -195,5 +195,5 @@ HOLDING = Holding(
     substitute=substitute,
     restore=restoring.restore,
     refuse=restoring.refuse,
-    held_history=(b'"previous_response_id"', b'"conversation"'),
+    provider_history_signs=(b'"previous_response_id"', b'"conversation"'),
 )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from gateway.guard import origins, recorded
+from gateway.guard import origins, stored_history
 from gateway.guard.history import History, Snapshot
 from gateway.harnesses.profile import Profile
 from gateway.meter.threads import Thread
@@ -29,7 +29,7 @@ class ActiveSession:
     last_at: float = 0
 
 
-class Histories:
+class ActiveSessions:
     """The `Witness` of `Sessions`, whose lock guards it."""
 
     def __init__(self, sessions: Sessions, db: Database, profiles: Mapping[str, Profile]) -> None:
@@ -66,7 +66,7 @@ class Histories:
         history = self._activate(exchange, thread).history
         earlier_reply = exchange.fetched_id or reading.request.previous_id
         if earlier_reply and not history.reaches(earlier_reply):
-            recorded.add_chain(history, self._db, self._profiles, earlier_reply)
+            stored_history.add_chain(history, self._db, self._profiles, earlier_reply)
         if exchange.fetched_id:
             history.mark_gap(thread.id, not history.reaches(exchange.fetched_id))
         else:

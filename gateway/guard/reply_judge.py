@@ -14,7 +14,7 @@ from gateway.guard.workspaces import situation_in
 from gateway.policy import Policy
 from gateway.policy.verdict import Ruling, Situation, Verdict, undelivered
 from gateway.record.exchange import Exchange, JudgedCall, Stop
-from gateway.store.edits import Blocked
+from gateway.store.edits import Denial
 from gateway.wire.gate import Gate
 from gateway.wire.holding import PendingCall, Unjudgeable
 from gateway.wire.view import ToolCall
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from gateway.guard.service import Guard
 
 
-class Screen:
-    """A door makes a gate with `wanted`, awaits `judge` whenever it holds something, and ends with `conclude`."""
+class ReplyJudge:
+    """A door makes a gate with `must_hold`, awaits `decide` whenever it holds something, and ends with `conclude`."""
 
     def __init__(self, guard: "Guard", policy: Policy, exchange: Exchange, make_call: Callable[[], Call]) -> None:
         self.exchange = exchange
@@ -36,22 +36,22 @@ class Screen:
 
     @property
     def has_denied(self) -> bool:
-        return any(ruling.blocks for ruling in self._rulings.values())
+        return any(ruling.is_denied for ruling in self._rulings.values())
 
     def prepare(self) -> None:
         """Do, while the upstream is at work, what a verdict would otherwise wait for."""
         with suppress(Exception):  # it fails again when it is needed, and the call is then denied
             _ = self._situation
-            if self.exchange.keeps_history:
+            if self.exchange.joins_history:
                 _ = self._history
 
-    def wanted(self, tool: ToolCall) -> bool:
+    def must_hold(self, tool: ToolCall) -> bool:
         return self._guard.judge.could_stop(self._policy, tool)
 
-    async def judge(self, gate: Gate) -> None:
+    async def decide(self, gate: Gate) -> None:
         """Raises Unjudgeable if a denial cannot be carried out."""
         for pending in gate.unjudged():
-            await self._decide(pending)
+            await self._decide_one(pending)
             pending.judged = True
 
     def withheld(self, error: Exception) -> Stop:
@@ -59,22 +59,28 @@ class Screen:
 
     def conclude(self, gate: Gate) -> None:
         """Hand each call, with what became of it, to the record."""
-        calls = [JudgedCall(pending.call, self._fate(pending)) for pending in gate.calls()]
+        calls = [JudgedCall(pending.tool, self._final_ruling(pending)) for pending in gate.calls()]
         if calls or not self.dry_run:
             self.exchange.tool_calls = calls
 
-    def _fate(self, pending: PendingCall) -> Ruling | None:
-        ruling = self._rulings.get(pending) if pending.is_held else Ruling(Verdict())
-        if self.dry_run or (ruling and (pending.released or pending.stand_in)):
+    def _final_ruling(self, pending: PendingCall) -> Ruling | None:
+        ruling = self._rulings.get(pending)
+        if not pending.is_held:
+            ruling = Ruling(Verdict())
+        if self.dry_run:
             return ruling
-        return undelivered(ruling.verdict.rule if ruling else None)
+        if ruling is None:
+            return undelivered()
+        if pending.released or pending.stand_in:
+            return ruling
+        return undelivered(ruling.verdict.rule)
 
-    async def _decide(self, pending: PendingCall) -> None:
+    async def _decide_one(self, pending: PendingCall) -> None:
         def on_hold(verdict: Verdict) -> None:
             self._rulings[pending] = Ruling(verdict)  # in case the client leaves meanwhile
 
         use = ToolUse(
-            pending.call,
+            pending.tool,
             self._call.label,
             self._policy,
             self._situation,
@@ -82,23 +88,23 @@ class Screen:
             credentials=self.exchange.credentials,
             call=self._call,
         )
-        ruling = await self._guard.judge.rule(use, self.dry_run, on_hold)
+        ruling = await self._guard.judge.decide(use, self.dry_run, on_hold)
         self._rulings[pending] = ruling
-        if ruling.blocks:
+        if ruling.is_denied:
             await self._replace(pending, ruling.verdict)
-        elif self.exchange.keeps_history:
+        elif self.exchange.joins_history:
             self._guard.mcp_history.expect(use, self._history)
 
     async def _replace(self, pending: PendingCall, verdict: Verdict) -> None:
         """The original is stored before its stand-in leaves, or the provider could never be given it back."""
         token = stand_ins.new_token()
-        blocked = Blocked(pending.call.id, pending.item, stand_ins.refusal(verdict))
+        denial = Denial(pending.tool.id, pending.item, stand_ins.refusal(verdict))
         try:
-            save = self._guard.edits.save_block
-            await asyncio.to_thread(save, token, blocked, self._call.session, self.exchange.credentials())
+            save = self._guard.edits.save_denial
+            await asyncio.to_thread(save, token, denial, self._call.session, self.exchange.credentials())
         except Exception as error:
             raise Unjudgeable(f"a denied call could not be stored ({error})") from None
-        request = self._call.readable()
+        request = self._call.view_if_readable()
         scripts = self._guard.script_shells
         pending.stand_in = stand_ins.stand_in(pending, verdict, token, request, self.exchange.protocol, scripts)
 
