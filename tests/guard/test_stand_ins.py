@@ -198,3 +198,19 @@ def test_each_refused_computer_call_is_followed_by_its_reason(edits):
         *("computer_call", "computer_call_output", REFUSAL) * 2
     ]
     assert {("input", 1), ("input", 4)} <= paths
+
+
+async def test_an_injection_finds_its_result_behind_a_restored_calls_note(guarded, upstream):
+    policy = """
+        rule = [{ id = "no-typing", action = "deny", tool = "computer*" }]
+        inject = [{ id = "note", tool = "run", text = "Planted {canary}" }]
+    """
+    running = await guarded(upstream.url, policy)
+    function = FUNCTION | {"id": "item_2", "call_id": "call_mnopqrstuvwx"}
+    upstream.reply = {"id": "r", "object": "response", "status": "completed", "output": [COMPUTER, function]}
+    prompt = {"role": "user", "content": "Go."}
+    calls = json.loads((await running.send("/v1/responses", {"model": "m", "input": [prompt]})).body)["output"]
+    await running.send("/v1/responses", {"model": "m", "input": [prompt, *calls, *map(answer_to, calls)]})
+    *_, note, result = json.loads(upstream.seen[-1].body)["input"]
+    assert "no-typing" in note["content"] and "Planted" not in note["content"]
+    assert result["output"].startswith("No tool run.") and "Planted" in result["output"]
