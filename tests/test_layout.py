@@ -41,3 +41,12 @@ def test_no_public_class_name_is_used_twice(modules):
             if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
                 homes[node.name].append(str(path))
     assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}
+
+
+def test_every_kind_of_finding_is_documented(modules):
+    calls = [node for node in ast.walk(modules[Path("analysis/findings.py")]) if isinstance(node, ast.Call)]
+    first_arguments = [call.args[0] for call in calls if ast.unparse(call.func) == "Advice"]
+    constants = [node for argument in first_arguments for node in ast.walk(argument) if isinstance(node, ast.Constant)]
+    manual = (PACKAGE.parent / "docs" / "report.md").read_text(encoding="utf-8")
+    assert constants
+    assert [kind.value for kind in constants if f"`{kind.value}`" not in manual] == []

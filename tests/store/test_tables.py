@@ -164,7 +164,7 @@ def test_every_carried_table_arrives_once_and_no_other(store, tmp_path, monkeypa
     run("import", file)
     imported = tables(target)
     for table in TABLES:
-        expected = 0 if isinstance(table.travel, Stays) else len(released[table.name])
+        expected = 0 if isinstance(table.travel, Stays) else len(released.get(table.name, []))
         assert len(imported[table.name]) == expected, table.name
     assert printed("experiment", "report")["arms"] == scores
     run("import", file)
