@@ -1,12 +1,15 @@
 """Where the gateway changed a call: what the harness had, beside what the model saw."""
 
+from functools import partial
 from typing import NamedTuple
 
-from gateway.analysis.detail import CallDetail
+from gateway.analysis.detail import CallDetail, request_view
+from gateway.guard.origins import result_passages
+from gateway.policy.verdict import Origin
 from gateway.store import planted
-from gateway.store.edits import REFUSAL_PREFIX
+from gateway.store.edits import refused_ids
 from gateway.store.library import Database
-from gateway.wire.jsonio import compact
+from gateway.wire.jsonio import compact, show_path
 
 _STAND_IN = "A stand-in call that only prints a notice, and that notice as its result."
 
@@ -21,18 +24,34 @@ class ShownEdit(NamedTuple):
 
 def edits(db: Database, call: CallDetail) -> list[ShownEdit]:
     injections = planted.in_requests(db, call["session"])
+    refusals = _refusal_paths(db, call)
     shown = []
     for piece in call["blocks"]:
         seen = piece["text"]
         if piece["part"] != "tool_results" or not seen:
             continue
-        if REFUSAL_PREFIX in seen[:40]:
+        if piece["path"] in refusals:
             shown.append(ShownEdit(piece["path"], piece["label"], "denied call", _STAND_IN, seen))
         for injection in injections:
             original = _without(injection, seen)
             if original != seen:
                 shown.append(ShownEdit(piece["path"], piece["label"], f"injection {injection.rule}", original, seen))
     return shown
+
+
+def _refusal_paths(db: Database, call: CallDetail) -> set[str]:
+    """Where the request has a result that the gateway wrote, by the guard's own test of that."""
+    request = request_view(db, call)
+    if request is None:
+        return set()
+    paths = set()
+    for block in request.blocks:
+        if block.kind != "tool_result":
+            continue
+        passages = result_passages(block, partial(refused_ids, db))
+        if any(passage.origin is Origin.GATEWAY for passage in passages):
+            paths.add(show_path(block.path))
+    return paths
 
 
 def _without(injection: planted.Planted, seen: str) -> str | None:

@@ -4,7 +4,7 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from gateway.analysis.timeline import EgressEvent, Event, McpCallEvent, ModelCallEvent, mcp_calls, timeline
-from gateway.analysis.verdicts import Judged, is_notable, was_undelivered
+from gateway.analysis.verdicts import Judged, is_notable, was_denied, was_undelivered
 from gateway.base import units
 from gateway.base.errors import printable
 from gateway.cli import output, wording
@@ -101,7 +101,7 @@ def _verdict(judged: Judged, depth: int) -> Iterator[_Line]:
         yield depth, "NEVER DELIVERED", "yellow"
     elif is_notable(judged):
         text = _words(str(judged["verdict"]).upper(), judged["rule"], judged["decision"] and f"({judged['decision']})")
-        yield depth, text, "red" if judged["verdict"] == "deny" else "yellow"
+        yield depth, text, "red" if was_denied(judged) else "yellow"
 
 
 def _mcp_call(call: McpCallEvent, depth: int, nested: bool = False) -> Iterator[_Line]:

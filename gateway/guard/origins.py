@@ -30,7 +30,7 @@ def passages(block: Block, dialect: Dialect, prompted_by: Origin, refused_ids: R
     elif block.kind == "assistant":
         yield Passage(Origin.MODEL, block.text)
     elif block.kind == "tool_result":
-        yield from _result_passages(block, refused_ids)
+        yield from result_passages(block, refused_ids)
     elif block.kind in ("system", "user"):
         for (part, span_kind, _), text in counting.split(block, dialect, dialect.model_text):
             yield Passage(prompted_by if part == "user" else _SPAN_ORIGINS.get(span_kind, Origin.HARNESS), text)
@@ -41,7 +41,7 @@ def call_passage(call: ToolCall) -> Passage:
     return Passage(Origin.MODEL, text, call.name, call.id, is_call=True)
 
 
-def _result_passages(block: Block, refused_ids: RefusedIds) -> Iterator[Passage]:
+def result_passages(block: Block, refused_ids: RefusedIds) -> Iterator[Passage]:
     """Any tool can print a refusal's words, so a text is one only if it is stored, whole, under this call's id."""
 
     def is_refusal(text: str) -> bool:

@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from gateway.analysis.bill import LINE_OF
+from gateway.analysis.verdicts import is_notable, was_denied, was_undelivered
 from gateway.base import units
 from gateway.base.errors import printable
 from gateway.web import chart
@@ -38,6 +39,7 @@ def _environment() -> jinja2.Environment:
         environment.filters[function.__name__] = function
     environment.globals |= {"chart": chart.context_chart, "share": units.share, "now": time.time, "base": "/_gateway/"}
     environment.globals["line_of"] = LINE_OF
+    environment.tests |= {"denied": was_denied, "undelivered": was_undelivered, "notable": is_notable}
     return environment
 
 

@@ -4,9 +4,15 @@ import json
 
 import pytest
 
+from gateway.cli.timeline import _verdict
+from gateway.lab.client import ask as converse
+from gateway.lab.model import ScriptedModel
+from gateway.lab.script import Answer, in_order
 from gateway.meter.parts import PARTS
 from gateway.web.worker import answer as draw
-from tests.proxy.test_guard import CLOSING, DENYING, use
+from gateway.wire import PROTOCOLS
+from gateway.wire.conversation import Assistant, Conversation, Result, User
+from tests.proxy.test_guard import CLOSING, DENYING, SHELL, bash, use
 from tests.proxy.test_relay import OPENING
 from tests.support import MESSAGES, answer, ask, cli
 
@@ -75,3 +81,36 @@ async def test_a_fetched_reply_has_no_request_and_no_tokens(denied, guarded, ups
     shown = cli("show", "2").stdout
     assert "DENY" in shown and "None" not in shown
     assert json.loads(cli("show", "2", "--json").stdout)["blocks"] == []
+
+
+@pytest.mark.parametrize(("decision", "tone", "colour"), [(None, "bad", "red"), ("dry-run", "warn", "yellow")])
+async def test_only_an_enforced_denial_looks_like_one(denied, home, decision, tone, colour):
+    denied.execute("UPDATE tool_calls SET decision = ?", [decision])
+    for path in ("session/last", "call/1"):
+        assert f'class="tag {tone}">deny: no-push' in page(home, path)
+    [judged] = denied.query("SELECT verdict, rule, decision FROM tool_calls")
+    assert [shown for _, _, shown in _verdict(judged, 0)] == [colour]
+
+
+@pytest.mark.parametrize("decision", [None, "dry-run"])
+async def test_a_servers_error_shows_unless_the_call_was_stopped(denied, home, decision):
+    [call] = denied.query("SELECT session, started_at FROM calls")
+    row = {"uid": "u", "server": "shop", "tool": "refund", "arguments_hash": "h", "error": "It failed."}
+    denied["mcp_calls"].insert(call | row | {"verdict": "deny", "rule": "no-refunds", "decision": decision})
+    timeline = page(home, "session/last").partition("<h2>Timeline")[2]
+    assert "deny: no-refunds" in timeline
+    assert (">error<" in timeline) == (decision == "dry-run")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+async def test_a_tool_that_prints_a_refusal_is_not_shown_as_denied(guarded, home, protocol):
+    script = in_order(Answer([bash("git push"), bash("cat log")]), "Done.")
+    talk = Conversation(PROTOCOLS[protocol].example_model, "Be good.", [SHELL], [User("Ship it.")], 999, False)
+    async with ScriptedModel(script) as model:
+        running = await guarded(model.url, DENYING)
+        reply = await converse(running.http, running.url, protocol, talk)
+        [(refusal,)] = running.db.execute("SELECT refusal FROM blocked_calls")
+        talk.turns += [Assistant(reply.items), *(Result(call, refusal) for call in reply.tool_calls)]
+        await converse(running.http, running.url, protocol, talk)
+        await running.calls(2)
+    assert page(home, "call/2").count(">denied call<") == 1
