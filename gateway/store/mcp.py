@@ -31,7 +31,18 @@ def arguments_hash(arguments: Json) -> str:
     return hashlib.sha256(dumps(ordered)).hexdigest()[:16]
 
 
-class McpCallRow(TypedDict):
+class McpOutcome(TypedDict):
+    """The columns of `mcp_calls` that say how a call ended."""
+
+    result_tokens: int | None
+    capped_from: int | None
+    error: str | None
+    verdict: str | None
+    rule: str | None
+    decision: str | None
+
+
+class McpCallRow(McpOutcome):
     run: str | None
     label: str | None
     started_at: float
@@ -41,12 +52,6 @@ class McpCallRow(TypedDict):
     arguments: str | None
     arguments_hash: str
     meta: str
-    result_tokens: int | None
-    capped_from: int | None
-    error: str | None
-    verdict: str | None
-    rule: str | None
-    decision: str | None
 
 
 def add_call(db: Database, row: McpCallRow, credentials: Sequence[str]) -> None:

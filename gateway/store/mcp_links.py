@@ -13,6 +13,7 @@ from typing import NamedTuple, TypedDict, cast
 
 from gateway.store.database import rows, scalar, writing
 from gateway.store.library import Database
+from gateway.store.mcp import McpOutcome
 from gateway.wire.jsonio import compact, loads_or_none
 
 _REACH = 3600  # seconds that a tool call with no result is taken to run: it may be waiting for the user's consent
@@ -39,7 +40,7 @@ _TOOLS = f"""
 type _Key = tuple[int, int]
 
 
-class McpCallColumns(TypedDict):
+class McpCallColumns(McpOutcome):
     """The columns of `mcp_calls` that a timeline shows unchanged."""
 
     id: int
@@ -50,12 +51,6 @@ class McpCallColumns(TypedDict):
     server: str
     tool: str
     arguments: str | None
-    result_tokens: int | None
-    capped_from: int | None
-    error: str | None
-    verdict: str | None
-    rule: str | None
-    decision: str | None
 
 
 class StoredMcpCall(McpCallColumns):
