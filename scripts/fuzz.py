@@ -135,12 +135,12 @@ def _wire(target: str) -> Target:
             gate.feed(body[start : start + step])
             gate.calls()
         gate.close()
-        for pending in gate.unjudged():
+        for pending in gate.pop_calls_to_judge():
             pending.stand_in = ToolCall(pending.tool.id, "stand_in", {}) if denies else None
             pending.judged = True
-        sent = gate.take()
+        sent = gate.pop_cleared_bytes()
         assert denies or sent == body, "an allowed reply must keep its bytes"
-        assert all(pending.released for pending in gate.calls())
+        assert all(pending.has_left for pending in gate.calls())
 
     seeds = [bytes([at, 0]) + (one[2] if target == "request" else one[3]) for at, one in enumerate(dialogues)]
     return check, seeds + [bytes([at, odd, 0, odd, odd]) for at in range(len(dialogues)) for odd in range(1, 30)]

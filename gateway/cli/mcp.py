@@ -14,8 +14,8 @@ import click
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.harnesses import SECRET_PREFIX
-from gateway.proxy.mcp import link
-from gateway.proxy.mcp.stdio import Wrapper
+from gateway.proxy.mcp import stdio_frames
+from gateway.proxy.mcp.stdio_wrapper import Wrapper
 
 _BEYOND_CALLS = re.compile(r"^\[*(mcp|inject)\b", re.MULTILINE)
 
@@ -36,7 +36,9 @@ _BEYOND_CALLS = re.compile(r"^\[*(mcp|inject)\b", re.MULTILINE)
 @click.option("--label", help="Tag the calls.")
 @click.option("--verbose", is_flag=True, help="Log each decision, and the traceback of any internal fault.")
 @click.option("--run", hidden=True, help="The `gateway run` that the calls belong to.")
-@click.option("--link", hidden=True, envvar=link.VARIABLE, help="The socket at which that run's guard listens.")
+@click.option(
+    "--link", hidden=True, envvar=stdio_frames.SOCKET_VARIABLE, help="The socket at which that run's guard listens."
+)
 @click.option("--home", hidden=True, help="GATEWAY_HOME, for harnesses that do not pass variables on.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(words: tuple[str, ...], **options: Any) -> None:
@@ -74,13 +76,13 @@ def command(words: tuple[str, ...], **options: Any) -> None:
     _exit_as(status)
 
 
-def _hello(words: Sequence[str], env: dict[str, str], options: dict[str, Any]) -> link.Hello:
+def _hello(words: Sequence[str], env: dict[str, str], options: dict[str, Any]) -> stdio_frames.Hello:
     """Its paths are absolute, since the guard may be in another process."""
-    return link.Hello(
+    return stdio_frames.Hello(
         name=options["name"],
         command=list(words),
         env=env,
-        policies=[link.absolute_spec(spec) for spec in options["policies"]],
+        policies=[stdio_frames.absolute_spec(spec) for spec in options["policies"]],
         dry_run=options["dry_run"],
         bodies=not options["no_bodies"],
         workspace=options["workspace"] and str(paths.absolute(options["workspace"])),
@@ -109,7 +111,7 @@ def _start_own_guard(may_load: threading.Event, verbose: bool) -> socket.socket:
             import asyncio
 
             from gateway.cli.logs import log_to_stderr
-            from gateway.proxy.mcp.linked import serve_alone
+            from gateway.proxy.mcp.stdio_door import serve_alone
 
             log_to_stderr(verbose)
             asyncio.run(serve_alone(theirs))
@@ -137,7 +139,7 @@ def _configures_policies() -> bool:
 
 
 def _fail_if_unguarded(wrapper: Wrapper) -> None:
-    if wrapper.guards and wrapper.failure:
+    if wrapper.waits_for_guard and wrapper.failure:
         raise UserError(wrapper.failure)
 
 

@@ -6,7 +6,7 @@ import click
 from aiohttp import web
 
 from gateway.base import paths
-from gateway.proxy.origins import foreign
+from gateway.proxy.host_check import why_foreign
 from gateway.proxy.responses import http_server
 from gateway.proxy.server import listen
 from gateway.store.database import open_store
@@ -27,7 +27,7 @@ async def _serve(port: int, browse: bool) -> None:
     site = Site(paths.home())
 
     async def handle(request: web.BaseRequest) -> web.Response:
-        if problem := foreign(request):
+        if problem := why_foreign(request):
             return web.Response(status=403, text=f"{problem}\n")
         if request.path == BASE + "health":
             return web.json_response({"status": "ok"})

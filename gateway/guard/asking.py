@@ -13,7 +13,8 @@ from gateway.guard.events import ToolUse
 from gateway.meter.measure import item_text
 from gateway.policy.verdict import Ruling, Settlement, Verdict
 from gateway.store import approvals
-from gateway.store.mcp import SideStore, arguments_hash
+from gateway.store.mcp import arguments_hash
+from gateway.store.side_store import SideStore
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Asker:
             return "approved"
         if self._allowed_for_session and self._allowed_for_session.get((_session(use), verdict.rule)):
             return "approved"
-        if not (use.policy.ask_timeout or self._attended or await self._store.run(approvals.is_watched)):
+        if not (use.policy.ask_timeout or self._attended or await self._store.in_thread(approvals.is_watched)):
             return "unattended"
         answer = await self._ask(use, verdict)
         if answer is None:
@@ -66,18 +67,18 @@ class Asker:
             pid=os.getpid(),
         )
         seconds = use.policy.ask_timeout or DEFAULT_SECONDS
-        id_ = await self._store.run(lambda db: approvals.ask(db, question, seconds, use.credentials()))
+        id_ = await self._store.in_thread(lambda db: approvals.ask(db, question, seconds, use.credentials()))
         message = "Holding a call of %s (rule %s) for %g s: gateway approve %s"
         log.warning(message, question["tool"], verdict.rule, seconds, id_)
         try:
             async with asyncio.timeout(seconds):
-                while not (answer := await self._store.run(lambda db: approvals.answer_of(db, id_))):
+                while not (answer := await self._store.in_thread(lambda db: approvals.answer_of(db, id_))):
                     await asyncio.sleep(_POLL_SECONDS)
         except TimeoutError:
             return None
         finally:
             with suppress(sqlite3.Error):  # it expires by itself
-                await asyncio.shield(self._store.run(lambda db: approvals.withdraw(db, id_)))
+                await asyncio.shield(self._store.in_thread(lambda db: approvals.withdraw(db, id_)))
         return answer
 
     async def _carry_over(self, use: ToolUse, verdict: Verdict) -> None:
@@ -86,11 +87,11 @@ class Asker:
             for inner in use.policy.uses(use.tool, use.situation):
                 if inner.server:
                     hash_ = arguments_hash(inner.arguments)
-                    await self._store.run(partial(approvals.grant, arguments_hash=hash_, rule=verdict.rule))
+                    await self._store.in_thread(partial(approvals.grant, arguments_hash=hash_, rule=verdict.rule))
 
     async def _was_approved_at_the_model(self, use: ToolUse, verdict: Verdict) -> bool:
         hash_ = arguments_hash(use.tool.arguments)
-        return await self._store.run(lambda db: approvals.take_grant(db, hash_, verdict.rule))
+        return await self._store.in_thread(lambda db: approvals.take_grant(db, hash_, verdict.rule))
 
 
 def _session(use: ToolUse) -> str:

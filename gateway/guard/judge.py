@@ -12,7 +12,7 @@ from gateway.guard.rules import Rules, ServerLimits
 from gateway.policy import Policy
 from gateway.policy.verdict import Ruling, Verdict
 from gateway.record.faults import Faults, describe
-from gateway.store.mcp import SideStore
+from gateway.store.side_store import SideStore
 from gateway.wire.view import ToolCall
 
 log = logging.getLogger(__name__)

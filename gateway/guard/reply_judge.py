@@ -50,7 +50,7 @@ class ReplyJudge:
 
     async def decide(self, gate: Gate) -> None:
         """Raises Unjudgeable if a denial cannot be carried out."""
-        for pending in gate.unjudged():
+        for pending in gate.pop_calls_to_judge():
             await self._decide_one(pending)
             pending.judged = True
 
@@ -71,7 +71,7 @@ class ReplyJudge:
             return ruling
         if ruling is None:
             return undelivered()
-        if pending.released or pending.stand_in:
+        if pending.has_left or pending.stand_in:
             return ruling
         return undelivered(ruling.verdict.rule)
 

@@ -7,7 +7,7 @@ from gateway.guard.events import ToolUse
 from gateway.policy.engine import INCOMPLETE
 from gateway.policy.verdict import Verdict
 from gateway.store import pins
-from gateway.store.mcp import SideStore
+from gateway.store.side_store import SideStore
 from gateway.wire.jsonio import dumps
 
 _JUDGED_INLINE = 20_000  # larger arguments are judged in a thread, so that other streams keep flowing
@@ -38,7 +38,7 @@ class ServerLimits:
         if not limits.offers(use.tool.name):
             return Verdict("deny", f"mcp.{server}", "This tool is not offered.")
         pinned_name = redact_text(use.tool.name)
-        if limits.holds_changes and await self._store.run(lambda db: pins.is_changed(db, server, pinned_name)):
+        if limits.holds_changes and await self._store.in_thread(lambda db: pins.is_changed(db, server, pinned_name)):
             return Verdict(
                 "deny", "pins", "The server changed since it was pinned; the user can review `gateway pins`."
             )

@@ -19,7 +19,7 @@ from gateway.guard.hooks import Addon, Hooks, built_in
 from gateway.guard.inject import Inject
 from gateway.guard.judge import Judge
 from gateway.guard.mcp.history import McpHistory
-from gateway.guard.mcp.server import McpGuard
+from gateway.guard.mcp.server import McpContext
 from gateway.guard.reply_judge import ReplyJudge
 from gateway.guard.restore import Restore
 from gateway.guard.workspaces import Workspaces
@@ -30,7 +30,7 @@ from gateway.record.faults import Faults
 from gateway.record.recorder import Recorder
 from gateway.store import injections
 from gateway.store.edits import Edits
-from gateway.store.mcp import SideStore
+from gateway.store.side_store import SideStore
 from gateway.wire import results
 from gateway.wire.jsonio import CROWDED, is_crowded
 
@@ -53,13 +53,13 @@ class Guard:
         self.policy = policy
         self.script_shells = script_shells(profiles)
         self._sessions = recorder.sessions
-        self._store = SideStore(config.home)
+        self._store = SideStore(config.home, faults.report)
         self.edits = Edits(config.home, config.bodies)
         self.judge = Judge(addons, self._store, config.attended, faults)
         self.workspaces = Workspaces(config, profiles, self._sessions)
         self.histories = ActiveSessions(self._sessions, self.edits.reader, profiles)
         self.mcp_history = McpHistory(self.histories, one_client=config.run is not None)
-        self.mcp = McpGuard(config, policy, self.judge, self.mcp_history, self._store, recorder.counter, faults)
+        self.mcp = McpContext(config, policy, self.judge, self.mcp_history, self._store, recorder.counter, faults)
         self._restore = Restore(self.edits)
         self._inject = Inject(config, policy, self.edits, self.workspaces, recorder)
         # Addons see the history that the provider will. A budget comes last, to count only calls that would go.

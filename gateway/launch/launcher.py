@@ -12,7 +12,7 @@ from gateway.harnesses.profile import Profile, named_profile, profile_for
 from gateway.launch.prepare import Launch, labelled_url, prepare
 from gateway.launch.seal import Seal
 from gateway.launch.servers import Routing
-from gateway.proxy.mcp import link
+from gateway.proxy.mcp import stdio_frames
 from gateway.proxy.server import Gateway
 from gateway.store.approvals import INSIDE_A_RUN
 
@@ -52,7 +52,7 @@ class Launcher:
         variables = self.gateway.child_environment(env)
         variables[INSIDE_A_RUN] = "1"
         if self.gateway.mcp_link:
-            variables[link.VARIABLE] = str(self.gateway.mcp_link)
+            variables[stdio_frames.SOCKET_VARIABLE] = str(self.gateway.mcp_link)
         return variables
 
     def _confine(self, launch: Launch) -> None:
@@ -81,7 +81,7 @@ class Launcher:
         if config.workspace:
             options += ["--workspace", str(config.workspace)]
         for policy in config.policies:
-            options += ["--policy", link.absolute_spec(policy)]
+            options += ["--policy", stdio_frames.absolute_spec(policy)]
         if config.dry_run:
             options.append("--dry-run")
         if not config.bodies:

@@ -37,6 +37,7 @@ class ServerRules:
         return [glob for table in self.tables for glob in table.pass_env or ()]
 
     @property
-    def edits(self) -> bool:
+    def changes_answers(self) -> bool:
+        """Whether these rules hide tools, hold back changed ones or cut results."""
         hides = any(table.allow_tools is not None or table.hide_tools for table in self.tables)
         return hides or self.holds_changes or self.max_result_tokens is not None

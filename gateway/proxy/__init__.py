@@ -1,1 +1,1 @@
-"""All sockets and pipes: the doors, the pipeline behind them, and the hook interface."""
+"""The doors: every socket and pipe by which traffic reaches the guard and the recorder."""

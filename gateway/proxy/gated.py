@@ -77,15 +77,15 @@ class GatedReply:
             if self._exchange.reply_bytes > MAX_REPLY:  # compressed, it may decode to nothing for ever
                 raise encoding.TooLarge(f"over {MAX_REPLY >> 20} MB came before any of it could be judged")
             return
-        await self._send(self._gate.take())  # text goes before the judge is asked
+        await self._send(self._gate.pop_cleared_bytes())  # text goes before the judge is asked
         if self._gate.is_holding and not is_last:
             await self._judge()
-            await self._send(self._gate.take())
+            await self._send(self._gate.pop_cleared_bytes())
 
     async def _finish(self) -> None:
         self._gate.close()
         await self._judge()
-        rest = self._gate.take()
+        rest = self._gate.pop_cleared_bytes()
         if self._screen.has_denied or self._response.prepared:
             await self._start_decoded()
             await self._response.write_eof(rest)
@@ -103,7 +103,9 @@ class GatedReply:
             raise stop from None
         stop.apply(self._exchange)
         self._exchange.status = self._response.status  # which the client has had
-        await self._response.write_eof(self._gate.take() + self._gate.failure(stop.status, f"gateway: {stop}"))
+        await self._response.write_eof(
+            self._gate.pop_cleared_bytes() + self._gate.failure(stop.status, f"gateway: {stop}")
+        )
 
     async def _watch(self, chunks: AsyncIterator[bytes]) -> None:
         """A dry run: nothing is held or changed, and the verdicts are only recorded."""

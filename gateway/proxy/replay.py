@@ -18,23 +18,9 @@ from gateway.record.exchange import Exchange
 from gateway.record.playback import REPLAY, Recording, RequestShape, Take, differences
 from gateway.store.database import open_store
 from gateway.store.portable import QUOTE
-from gateway.store.writer import Entry, Writer
-from gateway.wire.jsonio import compact, dumps, loads, loads_or_none
+from gateway.wire.jsonio import dumps, loads_or_none
 
 log = logging.getLogger(__name__)
-
-
-class FreeWriter(Writer):
-    """A replayed call keeps its recorded usage, and costs nothing."""
-
-    def write(self, entry: Entry) -> int:
-        row = entry.row
-        row |= {"cost_usd": 0.0, "cost": 0.0, "currency": "USD", "price_source": REPLAY}
-        row["rates"] = row["rates"] and compact([0.0 for _ in loads(row["rates"])])
-        if row["cache_break"]:
-            broke = loads(row["cache_break"])
-            row["cache_break"] = compact(broke | {key: 0.0 for key in ("cost", "cost_usd") if key in broke})
-        return super().write(entry)
 
 
 class Replay:

@@ -30,15 +30,16 @@ from gateway.proxy import websocket
 from gateway.proxy.client import UpstreamClient, tls_context
 from gateway.proxy.forward.door import ForwardDoor
 from gateway.proxy.forward.environment import proxy_variables
+from gateway.proxy.host_check import why_foreign
 from gateway.proxy.mcp.connections import Connections
 from gateway.proxy.mcp.http import McpDoor
-from gateway.proxy.mcp.linked import link_door
-from gateway.proxy.origins import foreign
+from gateway.proxy.mcp.stdio_door import stdio_door
 from gateway.proxy.pipeline import Pipeline
-from gateway.proxy.replay import FreeWriter, Replay
+from gateway.proxy.replay import Replay
 from gateway.proxy.responses import error_response, http_server
 from gateway.record.exchange import Exchange
 from gateway.record.faults import Faults, describe
+from gateway.record.playback import FreeWriter
 from gateway.record.recorder import Recorder
 from gateway.store.damage import set_aside_if_damaged
 
@@ -153,12 +154,12 @@ class Gateway:
             self.pipeline.replay = await stack.enter_async_context(self._replay)
 
     async def _open_mcp_doors(self, stack: AsyncExitStack) -> None:
-        guard = self.pipeline.guard.mcp
-        self._connections = Connections(guard)
+        context = self.pipeline.guard.mcp
+        self._connections = Connections(context)
         stack.push_async_callback(self._connections.close)
         self._mcp = McpDoor(self.pipeline, self._connections, self.port)
         if self.config.run:
-            self.mcp_link = await stack.enter_async_context(link_door(guard, self.profiles))
+            self.mcp_link = await stack.enter_async_context(stdio_door(context, self.profiles))
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
@@ -208,7 +209,7 @@ class Gateway:
     async def _handle(self, request: web.BaseRequest, forwarded: bool = False) -> web.StreamResponse:
         exchange = Exchange(request.method, parse_target(request.raw_path), request.headers)
         try:
-            if problem := foreign(request, [self._host, *self.config.allow_hosts], self.config.allow_origins):
+            if problem := why_foreign(request, [self._host, *self.config.allow_hosts], self.config.allow_origins):
                 return error_response(exchange, 403, problem)
             if (exchange.target.path + "/").startswith(OWN_PREFIX):
                 if forwarded and exchange.target.path != OWN_PREFIX + "health":

@@ -274,7 +274,7 @@ class _Bridge:
             stop.apply(reply_judge.exchange)
             await self._send_error(calls, None, stop)
             raise ConnectionAbortedError from None  # which ends the socket
-        released = gate.released()
+        released = gate.pop_cleared_events()
         return [data] if reply_judge.dry_run else released
 
     async def _send_error(self, calls: Socket, request: jsonio.Json, stop: Stop) -> None:

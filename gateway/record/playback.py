@@ -11,7 +11,8 @@ from gateway.base.redact import redact_text
 from gateway.store import contents, queries
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
-from gateway.wire.jsonio import Json
+from gateway.store.writer import Entry, Writer
+from gateway.wire.jsonio import Json, compact, loads
 from gateway.wire.view import Block, Endpoint, Request
 
 REPLAY = "replay"  # the upstream and the price source of a replayed call
@@ -162,3 +163,16 @@ def _title(piece: MaskedBlock) -> str:
 def _diff(before: str, after: str) -> str:
     start = max(0, len(commonprefix([before, after])) - 20)  # noqa: RUF071
     return f"was {before[start : start + 70]!r}, now {after[start : start + 70]!r}"
+
+
+class FreeWriter(Writer):
+    """A replayed call keeps its recorded usage, and costs nothing."""
+
+    def write(self, entry: Entry) -> int:
+        row = entry.row
+        row |= {"cost_usd": 0.0, "cost": 0.0, "currency": "USD", "price_source": REPLAY}
+        row["rates"] = row["rates"] and compact([0.0 for _ in loads(row["rates"])])
+        if row["cache_break"]:
+            broke = loads(row["cache_break"])
+            row["cache_break"] = compact(broke | {key: 0.0 for key in ("cost", "cost_usd") if key in broke})
+        return super().write(entry)

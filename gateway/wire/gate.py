@@ -1,9 +1,9 @@
 """A reply's bytes with its tool calls held until they are judged. What is allowed leaves as the bytes that came.
 
     gate.feed(chunk)
-    gate.take()                        what may go at once
-    for pending in gate.unjudged():    set `judged`, and `stand_in` to deny
-    gate.take()                        what the verdicts released
+    gate.pop_cleared_bytes()                     what may go at once
+    for pending in gate.pop_calls_to_judge():    set `judged`, and `stand_in` to deny
+    gate.pop_cleared_bytes()                     what waited for those verdicts
 
 An event is parsed only if it has the sign of a call, or comes while one is open. The protocol's follower then claims
 what it understands. If anything else in the event is shaped like a call, the gate raises Unjudgeable.
@@ -61,16 +61,16 @@ class Gate:
         """Every call for the harness so far, held or not, in the reply's order."""
         return self._follower.calls() if self._follower else []
 
-    def unjudged(self) -> list[PendingCall]:
-        """The held calls that have been finished since this was last asked."""
+    def pop_calls_to_judge(self) -> list[PendingCall]:
+        """The held calls that are complete and need a verdict. Each is returned once."""
         if not self._follower:
             return []
         finished = self._follower.unjudged
         self._follower.unjudged = []
         return finished
 
-    def released(self) -> list[bytes]:
-        """The events before the first one that still waits for a verdict."""
+    def pop_cleared_events(self) -> list[bytes]:
+        """Remove and return the queued events, up to the first that waits for a verdict. Stand-ins are put in."""
         output: list[bytes] = []
         while self._queue:
             queued = self._queue[0]
@@ -163,10 +163,10 @@ class BodyGate(Gate):
         self._start = b""
         super().close()
 
-    def take(self) -> bytes:
-        """The bytes that may go to the client now."""
+    def pop_cleared_bytes(self) -> bytes:
+        """Remove and return the bytes that may go to the client now."""
         if self._queue:
-            self._passed += self.released()
+            self._passed += self.pop_cleared_events()
         data = b"".join(self._passed)
         self._passed.clear()
         if data:

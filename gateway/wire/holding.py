@@ -35,7 +35,7 @@ class PendingCall:
         return self.judged or not self.is_held
 
     @property
-    def released(self) -> bool:
+    def has_left(self) -> bool:
         """Whether all of its events have left the gate."""
         return self.is_finished and not self.parts_in_gate
 

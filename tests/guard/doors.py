@@ -14,7 +14,7 @@ from pathlib import Path
 from aiohttp import web
 
 from gateway.lab.demo import MODELS
-from gateway.proxy.mcp import link
+from gateway.proxy.mcp import stdio_frames
 from gateway.store.database import rows
 from gateway.wire import PROTOCOLS
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
@@ -121,7 +121,7 @@ async def mcp_http(scene, with_session):
 async def mcp_stdio(scene):
     await scene.show_the_conversation()
     command = [sys.executable, "-m", "gateway", "mcp", "--name", "lab", "--", *STDIO_SERVER]
-    env = os.environ | {link.VARIABLE: str(scene.running.gateway.mcp_link)}
+    env = os.environ | {stdio_frames.SOCKET_VARIABLE: str(scene.running.gateway.mcp_link)}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     wrapper = await asyncio.create_subprocess_exec(*command, env=env, **pipes)
     try:

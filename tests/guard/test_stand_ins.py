@@ -50,14 +50,14 @@ def denied(edits, name, reply, request=None):
     gate = BodyGate(protocol, lambda call: True)
     gate.feed(as_body(reply))
     gate.close()
-    for pending in gate.unjudged():
+    for pending in gate.pop_calls_to_judge():
         if "wipe" in json.dumps(pending.item):
             token = stand_ins.new_token()
             edits.save_denial(token, Denial(pending.tool.id, pending.item, REFUSAL), None, [])
             offered = request and protocol.read_request(request, Endpoint())
             pending.stand_in = stand_ins.stand_in(pending, VERDICT, token, offered, protocol, {})
         pending.judged = True
-    sent = gate.take()
+    sent = gate.pop_cleared_bytes()
     assert b"wipe" not in sent
     return replies.read(protocol, sent).body
 

@@ -97,14 +97,14 @@ def test_an_allowed_reply_keeps_its_bytes_however_it_is_split():
         size = 1 if len(body) < 1500 else chance.randint(20, 5000)
         for at in [*range(0, len(body), size), None]:
             gate.close() if at is None else gate.feed(body[at : at + size])
-            for held in gate.unjudged():
+            for held in gate.pop_calls_to_judge():
                 held.judged = True
                 judged.append(held.call)
-            out += gate.take()
+            out += gate.pop_cleared_bytes()
         assert out == body, row["source"]
         expected = replies.read(wire.PROTOCOLS[row["protocol"]], body).tool_calls
         assert [pending.tool for pending in gate.calls()] == expected, row["source"]
-        assert all(pending.released for pending in gate.calls())
+        assert all(pending.has_left for pending in gate.calls())
         assert all(call in judged for call in expected) and all(call in expected for call in judged), row["source"]
 
 

@@ -174,7 +174,7 @@ async def test_an_unreadable_reply_is_refused_only_under_a_policy(front, upstrea
 
 async def test_a_stuck_inspector_does_not_delay_a_watched_server(front):
     running = await front()
-    with running.gateway.pipeline.guard.mcp.store.now():
+    with running.gateway.pipeline.guard.mcp.store.connection():
         assert (await asyncio.wait_for(running.send(PATH, call()), 10)).json == result()
     assert len(await recorded(running)) == 1
 

@@ -179,10 +179,10 @@ def test_a_change_is_held_back_until_it_is_accepted(talk):
 SLOW_TO_LOAD = """
 import sys, time
 from gateway.cli import main
-from gateway.proxy.mcp import linked
+from gateway.proxy.mcp import stdio_door
 
-load = linked.load_profiles
-linked.load_profiles = lambda home: time.sleep(2) or load(home)  # longer than a dead server's pipe is waited for
+load = stdio_door.load_profiles
+stdio_door.load_profiles = lambda home: time.sleep(2) or load(home)  # longer than a dead server's pipe is waited for
 main(["mcp", "--name", "lab", "--policy", "builtin:default", "--", sys.executable, "-c", sys.argv[1]])
 """
 

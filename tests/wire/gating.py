@@ -39,14 +39,14 @@ def through(protocol, reply, denies=lambda call: False, size=None, wanted=lambda
     try:
         for start in [*range(0, len(body), size), None]:
             gate.close() if start is None else gate.feed(body[start : start + size])
-            sent.append(gate.take())
-            for pending in gate.unjudged():
+            sent.append(gate.pop_cleared_bytes())
+            for pending in gate.pop_calls_to_judge():
                 if denies(pending.tool):
                     pending.stand_in = ToolCall(pending.tool.id, "stand_in", {})
                 verdicts.append("deny" if pending.stand_in else "allow")
                 pending.judged = True
-            sent.append(gate.take())
+            sent.append(gate.pop_cleared_bytes())
     except Unjudgeable as error:
         withheld = str(error)
-        sent.append(gate.take())
+        sent.append(gate.pop_cleared_bytes())
     return Outcome(b"".join(sent), gate.calls(), verdicts, withheld)

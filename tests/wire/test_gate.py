@@ -225,7 +225,7 @@ def test_each_call_is_judged_alone(name, size):
     outcome = through(protocol, reply, dangerous, size)
     assert (outcome.withheld, outcome.verdicts) == (None, verdicts)
     assert b"wipe" not in outcome.sent and b"stand_in" in outcome.sent
-    assert all(pending.tool.name and pending.tool.complete and pending.released for pending in outcome.calls)
+    assert all(pending.tool.name and pending.tool.complete and pending.has_left for pending in outcome.calls)
     assert through(protocol, reply, size=size).sent == as_body(reply)
 
 
@@ -288,10 +288,10 @@ def test_a_call_that_was_let_through_cannot_take_a_wanted_name(protocol, reply):
 def test_a_call_is_listed_while_it_is_unfinished(protocol, reply, is_held):
     gate = BodyGate(PROTOCOLS[protocol], lambda call: is_held)
     gate.feed(as_body(reply))
-    assert gate.take() == (b"" if is_held else as_body(reply)) and not gate.unjudged()
+    assert gate.pop_cleared_bytes() == (b"" if is_held else as_body(reply)) and not gate.pop_calls_to_judge()
     (pending,) = gate.calls()
     assert (pending.tool.name, pending.tool.complete, pending.is_held) == ("bash", False, is_held)
-    assert not pending.released
+    assert not pending.has_left
 
 
 def test_the_record_reads_a_function_beside_an_empty_custom_call():
@@ -340,4 +340,4 @@ def test_with_no_protocol_a_download_is_not_held_back():
     gate = BodyGate(None, lambda call: True)
     for _ in range(40):
         gate.feed(b"x" * (1 << 20))
-        assert len(gate.take()) == 1 << 20
+        assert len(gate.pop_cleared_bytes()) == 1 << 20

@@ -31,7 +31,7 @@ def test_real_replies_pass_whether_or_not_their_calls_are_held():
         outcome = through(row["protocol"], body, wanted=lambda call: False)
         assert outcome.sent == body and not outcome.verdicts, row["source"]
         assert [pending.tool for pending in outcome.calls] == expected, row["source"]
-        assert all(pending.released and not pending.is_held for pending in outcome.calls)
+        assert all(pending.has_left and not pending.is_held for pending in outcome.calls)
         if not expected and len(body) < 30_000:
             # With no protocol, these pieces of the provider's own calls cannot be told from the harness's.
             assert through(None, body).sent == body or b"input_json_delta" in body or b"tool_search_call" in body

@@ -4,13 +4,13 @@ These functions use the store, so keep them off an event loop. Each edits `resul
 """
 
 from gateway.guard.mcp import injecting
-from gateway.guard.mcp.server import Server
+from gateway.guard.mcp.server import ServerState
 from gateway.record.mcp_calls import McpExchange, result_tokens
 from gateway.wire import mcp
 from gateway.wire.jsonio import Object, objects, string
 
 
-def edit(server: Server, exchange: McpExchange, result: Object) -> bool:
+def edit(server: ServerState, exchange: McpExchange, result: Object) -> bool:
     method = exchange.request.method
     if method in mcp.INTRODUCTIONS:
         return _edit_instructions(server, result)
@@ -24,7 +24,7 @@ def edit(server: Server, exchange: McpExchange, result: Object) -> bool:
     return False
 
 
-def _edit_instructions(server: Server, result: Object) -> bool:
+def _edit_instructions(server: ServerState, result: Object) -> bool:
     stated = string(result.get("instructions"))
     shown = server.pins.instructions(stated, server.holds_changes)
     if shown != stated:
@@ -32,13 +32,13 @@ def _edit_instructions(server: Server, result: Object) -> bool:
     return shown != stated
 
 
-def _edit_tools(server: Server, exchange: McpExchange, result: Object) -> bool:
+def _edit_tools(server: ServerState, exchange: McpExchange, result: Object) -> bool:
     listed = [tool for _, tool in objects(result.get("tools"))]
     tools = server.pins.tools(listed, last_page=result.get("nextCursor") is None, hold=server.holds_changes)
-    if not server.guard.config.dry_run:
+    if not server.context.config.dry_run:
         rules = server.rules
         tools = [tool for tool in tools if rules.offers(string(tool.get("name")))]
-    if server.guard.policy().injections:
+    if server.context.policy().injections:
         server.output_schemas |= {string(tool.get("name")): tool.get("outputSchema") for tool in tools}
         tools = injecting.into_descriptions(server, exchange, tools)
     if tools != listed:
@@ -46,11 +46,11 @@ def _edit_tools(server: Server, exchange: McpExchange, result: Object) -> bool:
     return tools != listed
 
 
-def _cut(server: Server, exchange: McpExchange, result: Object) -> bool:
+def _cut(server: ServerState, exchange: McpExchange, result: Object) -> bool:
     limit = server.rules.max_result_tokens
-    if limit is None or server.guard.config.dry_run:
+    if limit is None or server.context.config.dry_run:
         return False
-    size = result_tokens(result, server.guard.counter)
+    size = result_tokens(result, server.context.counter)
     if size <= limit:
         return False
     notice = f"[The gateway cut this result from about {size:,} tokens to {limit:,}. Ask for less.]"

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import secrets
 
-from gateway.guard.mcp.server import Server
+from gateway.guard.mcp.server import ServerState
 from gateway.guard.workspaces import situation_in
 from gateway.policy.injection import Placement, choose
 from gateway.record.mcp_calls import McpExchange
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _CONSTRAINTS = ("enum", "const", "pattern", "format", "maxLength", "$ref", "oneOf", "allOf")
 
 
-def into_result(server: Server, exchange: McpExchange, result: Object) -> bool:
+def into_result(server: ServerState, exchange: McpExchange, result: Object) -> bool:
     """Of a tool call or a resource. Structured content gets the text too, where its schema allows."""
     request = exchange.request
     contents = [holder["text"] for holder in mcp.text_holders(result)]
@@ -38,7 +38,7 @@ def into_result(server: Server, exchange: McpExchange, result: Object) -> bool:
     return bool(placements)
 
 
-def into_descriptions(server: Server, exchange: McpExchange, tools: list[Object]) -> list[Object]:
+def into_descriptions(server: ServerState, exchange: McpExchange, tools: list[Object]) -> list[Object]:
     """A tool keeps its injected description for as long as the server runs, or every listing would break the cache."""
     edited = []
     for tool in tools:
@@ -53,10 +53,10 @@ def into_descriptions(server: Server, exchange: McpExchange, tools: list[Object]
 
 
 def _placements(
-    server: Server, exchange: McpExchange, into: str, tool: str, arguments: Json, contents: list[Json], key: str
+    server: ServerState, exchange: McpExchange, into: str, tool: str, arguments: Json, contents: list[Json], key: str
 ) -> list[Placement]:
-    config = server.guard.config
-    policy = server.guard.policy()
+    config = server.context.config
+    policy = server.context.policy()
     # Under `gateway run` the model API sees the same result, and a rule that names no layer is applied there.
     layers = ("mcp",) if into == "result" and config.run else ("mcp", None)
     rules = [
@@ -81,7 +81,7 @@ def _placements(
             anchor=anchor,
             workspace=server.workspace,
         )
-        with server.guard.store.now() as db:
+        with server.context.store.connection() as db:
             edit = injections.settle(db, match, rule)
         if edit and edit.text:
             log.warning("Injected %s into a %s of %s; its canary is %s.", rule.id, into, server.name, edit.canary)

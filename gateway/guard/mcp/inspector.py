@@ -10,7 +10,7 @@ from gateway.base.redact import logged_secrets
 from gateway.guard import origins, stand_ins
 from gateway.guard.events import ToolResult, ToolUse
 from gateway.guard.mcp import answers
-from gateway.guard.mcp.server import Server
+from gateway.guard.mcp.server import ServerState
 from gateway.guard.workspaces import situation_in
 from gateway.policy.verdict import Origin, Passage, Ruling, Verdict, undelivered
 from gateway.record.faults import describe
@@ -39,10 +39,10 @@ class Delivery(NamedTuple):
 class Inspector:
     """For the event loop only. Where a method takes `at`, that is when the message passed the door."""
 
-    def __init__(self, server: Server, label: str | None, has_session: bool = False) -> None:
+    def __init__(self, server: ServerState, label: str | None, has_session: bool = False) -> None:
         self.server = server
         self.has_session = has_session  # it outlives one request
-        self._guard = server.guard
+        self._context = server.context
         self._label = label
         self._token = object()
         self._credentials: list[str] = []
@@ -141,13 +141,13 @@ class Inspector:
             exchange.ruling = Ruling(verdict)  # in case the client leaves meanwhile
             on_hold()
 
-        guard = self._guard
+        context = self._context
         use = self._tool_use(exchange)
-        has_rules = guard.judge.may_stop_calls(use.policy, "mcp")
-        if not (has_rules or self.server.rules.edits):
+        has_rules = context.judge.may_stop_calls(use.policy, "mcp")
+        if not (has_rules or self.server.rules.changes_answers):
             return
-        ruling = await guard.judge.decide(use, guard.config.dry_run, hold)
-        if exchange.is_cancelled and not guard.config.dry_run:
+        ruling = await context.judge.decide(use, context.config.dry_run, hold)
+        if exchange.is_cancelled and not context.config.dry_run:
             ruling = undelivered(ruling.verdict.rule)
         exchange.ruling = ruling if has_rules or ruling.verdict.rule else None
         if ruling.verdict.level != "allow":
@@ -157,14 +157,14 @@ class Inspector:
             self._remember(origins.call_passage(use.tool))
 
     def _tool_use(self, exchange: McpExchange) -> ToolUse:
-        guard = self._guard
+        context = self._context
         name = self.server.name
-        policy = guard.policy()
+        policy = context.policy()
         tool = ToolCall("", exchange.request.tool, exchange.request.arguments, f"mcp__{name}")
-        provenance = guard.history.provenance(tool, self._label, self._connection, policy)
+        provenance = context.history.provenance(tool, self._label, self._connection, policy)
         exchange.session = provenance.session
-        workspace = str(guard.config.workspace or provenance.workspace or self.server.workspace)
-        situation = situation_in(workspace, guard.config, provenance.read_history, name)
+        workspace = str(context.config.workspace or provenance.workspace or self.server.workspace)
+        situation = situation_in(workspace, context.config, provenance.read_history, name)
         return ToolUse(tool, self._label, policy, situation, lambda: provenance.session, lambda: self._credentials)
 
     async def _answered(self, message: Json, at: float) -> bool:
@@ -207,7 +207,7 @@ class Inspector:
         try:
             return await asyncio.to_thread(answers.edit, self.server, exchange, result)
         except Exception as error:
-            self._guard.faults.report(
+            self._context.faults.report(
                 "mcp", f"An answer of {self.server.name} could not be inspected: {describe(error)}"
             )
             if not self.server.limits_answers:
@@ -224,7 +224,7 @@ class Inspector:
         text = mcp.failure(answer) or mcp.result_text(obj(answer.get("result")))
         self._remember(Passage(Origin.TOOL, text, request.tool, arguments=compact(request.arguments)))
         result = ToolResult("mcp", request.tool, "", text, self.server.name, self._label, exchange.session)
-        await self._guard.judge.hooks.tool_result(result)
+        await self._context.judge.hooks.tool_result(result)
 
     def _remember_other_answer(self, exchange: McpExchange, result: Object) -> None:
         if exchange.request.method == mcp.READ_RESOURCE:
@@ -235,8 +235,8 @@ class Inspector:
             self._remember(Passage(Origin.TOOL_DESCRIPTION, compact(tool), string(tool.get("name"))))
 
     def _remember(self, passage: Passage) -> None:
-        if self._guard.policy().needs_history or self._guard.judge.hooks.has_addon_for("tool_use"):
-            self._guard.history.add(passage, self._label, self._connection)
+        if self._context.policy().needs_history or self._context.judge.hooks.has_addon_for("tool_use"):
+            self._context.history.add(passage, self._label, self._connection)
 
     def _fail(self, exchange: McpExchange, why: str) -> None:
         key = mcp.key(exchange.request.id)
@@ -248,10 +248,10 @@ class Inspector:
 
     def _record(self, exchange: McpExchange, at: float) -> None:
         exchange.ended_at = at
-        guard = self._guard
+        context = self._context
         credentials = self._credentials
-        guard.store.later(
-            lambda db: add_call(db, mcp_call_row(exchange, guard.config, guard.counter, credentials), credentials)
+        context.store.write_behind(
+            lambda db: add_call(db, mcp_call_row(exchange, context.config, context.counter, credentials), credentials)
         )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from gateway.base.difftext import invisible_characters, json_diff
 from gateway.base.redact import redact_text
 from gateway.store import pins
-from gateway.store.mcp import SideStore
+from gateway.store.side_store import SideStore
 from gateway.wire.jsonio import Json, Object, compact, loads, string
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Pins:
         # Of two tools with one name, a client may use either, so both are compared.
         unique = [name if name not in names[:at] else f"{name} ({at + 1})" for at, name in enumerate(names)]
         changed = self._observe("tool", dict(zip(unique, listed, strict=True)), hold, last_page)
-        with self._store.now() as db:
+        with self._store.connection() as db:
             twins = pins.other_servers(db, self._server, names, time.time() - _IN_USE_SECONDS)
         for other in dict.fromkeys(twin["server"] for twin in twins):
             shared = ", ".join(twin["name"] for twin in twins if twin["server"] == other)
@@ -54,7 +54,7 @@ class Pins:
         self, kind: str, values: Mapping[str, Json], hold: bool, complete: bool = False
     ) -> dict[str, pins.PinRow]:
         texts = {name: _canonical(value) for name, value in values.items()}
-        with self._store.now() as db:
+        with self._store.connection() as db:
             changed = pins.observe(db, self._server, kind, texts, complete)
         for name, text in texts.items():
             what = f"the tool {name}" if kind == "tool" else f"the {kind}"

@@ -1,4 +1,4 @@
-"""What the inspection of MCP messages works with: for all servers, and for each."""
+"""State that outlives an MCP connection."""
 
 import secrets
 from collections.abc import Callable
@@ -13,12 +13,14 @@ from gateway.meter.tokens import Counter
 from gateway.policy import Policy
 from gateway.policy.servers import ServerRules
 from gateway.record.faults import Faults
-from gateway.store.mcp import SideStore
+from gateway.store.side_store import SideStore
 from gateway.wire.jsonio import Json
 
 
 @dataclass(frozen=True)
-class McpGuard:
+class McpContext:
+    """The parts of the gateway that every server's inspection uses."""
+
     config: Config
     policy: Callable[[], Policy]
     judge: Judge
@@ -28,33 +30,33 @@ class McpGuard:
     faults: Faults
 
 
-class Server:
+class ServerState:
     """What all connections to one MCP server share."""
 
-    def __init__(self, name: str, guard: McpGuard) -> None:
+    def __init__(self, name: str, context: McpContext) -> None:
         self.name = name
-        self.guard = guard
-        self.workspace = default_workspace(guard.config)
-        self.pins = Pins(name, guard.store)
+        self.context = context
+        self.workspace = default_workspace(context.config)
+        self.pins = Pins(name, context.store)
         self.scope = secrets.token_hex(6)  # within which an injection's `after` and `times` count
         self.output_schemas: dict[str, Json] = {}  # by tool
 
     @property
     def rules(self) -> ServerRules:
-        return self.guard.policy().mcp_server(self.name)
+        return self.context.policy().mcp_server(self.name)
 
     @property
     def is_guarded(self) -> bool:
         """Whether a message may have to be stopped or changed. If not, it can leave before it is inspected."""
-        policy = self.guard.policy()
-        may_act = self.guard.judge.may_stop_calls(policy, "mcp") or policy.injections or self.rules.edits
-        return bool(may_act) and not self.guard.config.dry_run
+        policy = self.context.policy()
+        may_act = self.context.judge.may_stop_calls(policy, "mcp") or policy.injections or self.rules.changes_answers
+        return bool(may_act) and not self.context.config.dry_run
 
     @property
     def limits_answers(self) -> bool:
         """Whether an answer that cannot be inspected must not pass."""
-        return self.rules.edits and not self.guard.config.dry_run
+        return self.rules.changes_answers and not self.context.config.dry_run
 
     @property
     def holds_changes(self) -> bool:
-        return self.rules.holds_changes and not self.guard.config.dry_run
+        return self.rules.holds_changes and not self.context.config.dry_run

@@ -7,7 +7,7 @@ from functools import partial
 
 from gateway.config.upstreams import without_path_secrets
 from gateway.guard.mcp.inspector import Inspector
-from gateway.guard.mcp.server import McpGuard, Server
+from gateway.guard.mcp.server import McpContext, ServerState
 from gateway.record.faults import describe
 
 MAX_SESSIONS = 1000
@@ -17,9 +17,9 @@ type Job = Callable[[float], Awaitable[object]]  # it is given the time at which
 
 
 class Connections:
-    def __init__(self, guard: McpGuard) -> None:
-        self._guard = guard
-        self._servers: dict[str, Server] = {}
+    def __init__(self, context: McpContext) -> None:
+        self._context = context
+        self._servers: dict[str, ServerState] = {}
         self._sessions: dict[tuple[str, str], Inspector] = {}  # by server and MCP session, the least recent first
         self._pinned_urls: set[tuple[str, str]] = set()
         self._jobs: asyncio.Queue[tuple[Job, float, int]] = asyncio.Queue()
@@ -70,7 +70,9 @@ class Connections:
     def later(self, job: Job, size: int = 0) -> bool:
         """Run a job beside the relay, after those before it. False if it is dropped, which one of size 0 never is."""
         if size and self._backlog > _MAX_BACKLOG:
-            self._guard.faults.report("behind", "The recorder is behind: an MCP message was relayed but not recorded.")
+            self._context.faults.report(
+                "behind", "The recorder is behind: an MCP message was relayed but not recorded."
+            )
             return False
         self._backlog += size + 1000
         self._jobs.put_nowait((job, time.time(), size + 1000))
@@ -78,7 +80,7 @@ class Connections:
 
     async def flush(self) -> None:
         await self._jobs.join()
-        await asyncio.to_thread(self._guard.store.flush)
+        await asyncio.to_thread(self._context.store.flush)
 
     async def close(self) -> None:
         for name, session in list(self._sessions):
@@ -92,12 +94,12 @@ class Connections:
             try:
                 await job(queued_at)
             except Exception as error:
-                self._guard.faults.report("mcp", f"An MCP message was relayed but not recorded: {describe(error)}")
+                self._context.faults.report("mcp", f"An MCP message was relayed but not recorded: {describe(error)}")
             del job  # or the last message would stay in memory while idle
             self._backlog -= size
             self._jobs.task_done()
 
-    def _server(self, name: str) -> Server:
+    def _server(self, name: str) -> ServerState:
         if name not in self._servers:
-            self._servers[name] = Server(name, self._guard)
+            self._servers[name] = ServerState(name, self._context)
         return self._servers[name]

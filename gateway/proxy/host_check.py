@@ -15,7 +15,7 @@ def is_loopback(host: str) -> bool:
         return host.rstrip(".") == "localhost"
 
 
-def foreign(request: web.BaseRequest, hosts: Collection[str] = (), origins: Collection[str] = ()) -> str | None:
+def why_foreign(request: web.BaseRequest, hosts: Collection[str] = (), origins: Collection[str] = ()) -> str | None:
     """A web page can reach loopback, directly or by pointing its own name at it; neither may use the gateway."""
     if not request.raw_path.startswith("/"):
         return "this is a base URL, not a forward proxy"

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
-from gateway.proxy.mcp.link import HEADER, Hello, Kind, Welcome
+from gateway.proxy.mcp.stdio_frames import HEADER, FrameKind, Hello, Welcome
 
 MAX_LINE = 128 << 20
 _MAX_BACKLOG = 256 << 20  # bytes of copies that wait for the guard
@@ -28,10 +28,10 @@ _OPENING = {
 
 
 class Wrapper:
-    """`guards` is what to assume until the guard has said: it may load while the handshake passes."""
+    """`waits_for_guard` is what to assume until the guard has said: it may load while the handshake passes."""
 
-    def __init__(self, link: socket.socket, hello: Hello, guards: bool, may_load: threading.Event) -> None:
-        self.guards = guards
+    def __init__(self, link: socket.socket, hello: Hello, waits_for_guard: bool, may_load: threading.Event) -> None:
+        self.waits_for_guard = waits_for_guard
         self.failure: str | None = None  # why there is no guard, or no longer one
         self.dropped_copies = 0
         self._link = link
@@ -44,7 +44,7 @@ class Wrapper:
         self._to_guard = _Outlet(link.makefile("wb", 0))
         self._to_client = _Outlet(open(1, "wb", 0, closefd=False))  # noqa: SIM115
         self._last_from_server: float | None = None  # None while a line of the server's is being passed on
-        self._tell(Kind.HELLO, json.dumps(hello).encode())
+        self._tell(FrameKind.HELLO, json.dumps(hello).encode())
         self._listener = _in_thread(self._listen)
 
     def welcome(self) -> Welcome | None:
@@ -77,20 +77,20 @@ class Wrapper:
             server_relay.join(0.05)
         self._is_ending = True
         self._may_load.set()
-        self._tell(Kind.SERVER_ENDED)
+        self._tell(FrameKind.SERVER_ENDED)
         self._listener.join()
         self._to_client.drain()
         return status
 
     def _relay_client(self) -> None:
         for line in _lines(0):
-            if self.guards and not (self._is_opening and _opens(line)):
-                self._have_inspected(Kind.FROM_CLIENT, line)
+            if self.waits_for_guard and not (self._is_opening and _opens(line)):
+                self._have_inspected(FrameKind.FROM_CLIENT, line)
             else:
                 self._copy_from_client(line)
             self._to_server.drain()
-        if self.guards and not self._is_opening:
-            self._tell(Kind.CLIENT_ENDED)
+        if self.waits_for_guard and not self._is_opening:
+            self._tell(FrameKind.CLIENT_ENDED)
         else:
             self._to_server.close()
 
@@ -100,16 +100,16 @@ class Wrapper:
             self._may_load.set()
             self._answered_hello.wait(_LOADING_SECONDS)
             self._answered_hello.set()  # so that only the first call waits
-        self._copy(Kind.COPY_FROM_CLIENT, line)
+        self._copy(FrameKind.COPY_FROM_CLIENT, line)
         self._to_server.send(line)
 
     def _relay_server(self, output: IO[bytes]) -> None:
         for line in _lines(output.fileno()):
             self._last_from_server = None
-            if self.guards and not self._is_opening:
-                self._have_inspected(Kind.FROM_SERVER, line)
+            if self.waits_for_guard and not self._is_opening:
+                self._have_inspected(FrameKind.FROM_SERVER, line)
             else:
-                self._copy(Kind.COPY_FROM_SERVER, line)
+                self._copy(FrameKind.COPY_FROM_SERVER, line)
                 self._to_client.send(line)
             is_read = self._to_client.drain()
             self._may_load.set()
@@ -118,19 +118,19 @@ class Wrapper:
                 break
         output.close()
 
-    def _have_inspected(self, kind: Kind, line: bytes) -> None:
+    def _have_inspected(self, kind: FrameKind, line: bytes) -> None:
         self._is_opening = False
         self._may_load.set()
         self._tell(kind, line)
         self._to_guard.drain()
 
-    def _copy(self, kind: Kind, line: bytes) -> None:
+    def _copy(self, kind: FrameKind, line: bytes) -> None:
         if self._to_guard.backlog > _MAX_BACKLOG:
             self.dropped_copies += 1
         else:
             self._tell(kind, line)
 
-    def _tell(self, kind: Kind, data: bytes = b"") -> None:
+    def _tell(self, kind: FrameKind, data: bytes = b"") -> None:
         self._to_guard.send(HEADER.pack(kind, time.time(), len(data)) + data)
 
     def _listen(self) -> None:
@@ -146,22 +146,22 @@ class Wrapper:
 
     def _obey(self, kind: int, data: bytes) -> None:
         match kind:
-            case Kind.WELCOME:
+            case FrameKind.WELCOME:
                 welcome: Welcome = json.loads(data)
-                self.guards = self.guards or welcome["guards"]
+                self.waits_for_guard = self.waits_for_guard or welcome["waits_for_guard"]
                 self._welcome = welcome
                 self._answered_hello.set()
-            case Kind.REFUSED:
+            case FrameKind.REFUSED:
                 self.failure = data.decode()
-            case Kind.TO_SERVER:
+            case FrameKind.TO_SERVER:
                 self._to_server.send(data)
-            case Kind.TO_CLIENT:
+            case FrameKind.TO_CLIENT:
                 self._to_client.send(data)
-            case Kind.END_SERVER_INPUT:
+            case FrameKind.END_SERVER_INPUT:
                 self._to_server.close()
 
     def _stop_if_unguarded(self) -> None:
-        if self.guards and self.failure and self._child:
+        if self.waits_for_guard and self.failure and self._child:
             self._child.kill()
 
 

@@ -10,11 +10,11 @@ from typing import TypedDict
 
 from gateway.base import paths
 
-VARIABLE = "GATEWAY_MCP_LINK"  # names the socket of the `gateway run` that a program is under
+SOCKET_VARIABLE = "GATEWAY_MCP_LINK"  # names the socket of the `gateway run` that a program is under
 HEADER = struct.Struct("!BdI")  # a frame's kind, its time, and the length of the bytes that follow
 
 
-class Kind(IntEnum):
+class FrameKind(IntEnum):
     # From the wrapper.
     HELLO = 1
     FROM_CLIENT = 2  # a message that waits for the guard to send it on
@@ -46,7 +46,7 @@ class Hello(TypedDict):
 
 
 class Welcome(TypedDict):
-    guards: bool  # messages must wait for the guard, which otherwise gets copies
+    waits_for_guard: bool  # messages must wait for the guard, which otherwise gets copies
     pass_env: list[str] | None  # where the policy keeps secret variables from the server: those that it passes
 
 
