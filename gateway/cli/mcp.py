@@ -36,9 +36,7 @@ _BEYOND_CALLS = re.compile(r"^\[*(mcp|inject)\b", re.MULTILINE)
 @click.option("--label", help="Tag the calls.")
 @click.option("--verbose", is_flag=True, help="Log each decision, and the traceback of any internal fault.")
 @click.option("--run", hidden=True, help="The `gateway run` that the calls belong to.")
-@click.option(
-    "--link", hidden=True, envvar=stdio_frames.SOCKET_VARIABLE, help="The socket at which that run's guard listens."
-)
+@click.option("--link", hidden=True, envvar=stdio_frames.SOCKET_VARIABLE, help="The socket of that run's guard.")
 @click.option("--home", hidden=True, help="GATEWAY_HOME, for harnesses that do not pass variables on.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(words: tuple[str, ...], **options: Any) -> None:

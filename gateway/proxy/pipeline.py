@@ -84,23 +84,17 @@ class Pipeline:
             log.debug("%s %s", exchange.method, upstreams.without_secrets(exchange.url))
 
     def recognise(self, exchange: Exchange) -> bool:
-        """Work out what a request is, where its path names no model call. Returns whether its reply could hold a
-        tool call. Raises Stop if it could, under a policy, in a form that cannot be read."""
-        target = exchange.target
-        body = exchange.request or b""
-        if stored := wire.stored_reply(target.path):
-            exchange.target = replace(target, protocol=stored.protocol, endpoint=Endpoint())
-            exchange.fetched_id = stored.id
-            exchange.request = None
-            return True
-        if exchange.method == "POST" and (shaped := wire.detect_by_shape(body)):
-            exchange.target = replace(target, protocol=shaped[0], endpoint=shaped[1])
-            return True
+        """For a path that names no model call: whether the reply needs the gate. Raises Stop to refuse the request."""
+        return _recognise_stored_reply(exchange) or _recognise_by_shape(exchange) or self._admit_unlisted(exchange)
+
+    def _admit_unlisted(self, exchange: Exchange) -> bool:
+        """Under a policy, an API with unreadable tool calls is refused, and an unknown one is gated."""
+        path = exchange.target.path
+        exposure = wire.unlisted(exchange.method, path, exchange.request or b"")
         exchange.request = None  # nothing more is read of it
-        kind = wire.unlisted(exchange.method, target.path, body)
-        if kind == "unreadable" and self.guard.enforces():
-            raise Stop(403, f"a policy is in force, and tool calls from {target.path} cannot be judged", blocked=True)
-        return kind == "unknown" and self.guard.enforces()
+        if exposure == "unreadable" and self.guard.enforces():
+            raise Stop(403, f"a policy is in force, and tool calls from {path} cannot be judged", blocked=True)
+        return exposure == "unknown" and self.guard.enforces()
 
     def _too_large(self) -> Stop:
         return Stop(
@@ -202,6 +196,25 @@ class Pipeline:
             if content.at_eof():
                 exchange.ending = "complete"
             yield chunk
+
+
+def _recognise_stored_reply(exchange: Exchange) -> bool:
+    """If the request fetches an earlier reply by its id, note that in the exchange."""
+    stored = wire.stored_reply(exchange.target.path)
+    if stored:
+        exchange.target = replace(exchange.target, protocol=stored.protocol, endpoint=Endpoint())
+        exchange.fetched_id = stored.id
+        exchange.request = None
+    return bool(stored)
+
+
+def _recognise_by_shape(exchange: Exchange) -> bool:
+    """If the body is a model call in a known protocol, note that in the exchange."""
+    detected = exchange.method == "POST" and wire.detect_by_shape(exchange.request or b"")
+    if detected:
+        protocol, endpoint = detected
+        exchange.target = replace(exchange.target, protocol=protocol, endpoint=endpoint)
+    return bool(detected)
 
 
 def _payload(body: bytes) -> aiohttp.Payload:

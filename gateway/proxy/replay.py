@@ -30,7 +30,7 @@ class Replay:
         self._quote = config.bodies
         self._label = f"replay-{secrets.token_hex(2)}"
         self._staged: Recent[str, web.Response] = Recent(256)
-        self._told: set[tuple[str, str]] = set()
+        self._reported: set[tuple[str, str]] = set()
         self._diverged = 0
         self._matching = asyncio.Lock()
 
@@ -45,12 +45,14 @@ class Replay:
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
         takes = [take for take in self.recording.takes if take.shape.operation == "generate"]
-        used, session = sum(take.used for take in takes), self.recording.session
+        used = sum(take.used for take in takes)
+        session = self.recording.session
         log.warning("Replayed %d of the %d calls of %s; %d diverged.", used, len(takes), session, self._diverged)
 
     def route(self, exchange: Exchange) -> None:
         """Calls with different labels never share a session, which keeps a replay out of the one it repeats."""
-        exchange.upstream, label = self._upstream, exchange.target.label
+        exchange.upstream = self._upstream
+        label = exchange.target.label
         if label is None or label in self.recording.labels:
             exchange.target = replace(exchange.target, label=f"{label}-{self._label}" if label else self._label)
 
@@ -71,7 +73,8 @@ class Replay:
         target = exchange.target
         if not (exchange.is_model_call and target.protocol and target.endpoint):
             return error_response(exchange, 404, "a replay answers only model calls")
-        body, protocol = loads_or_none(exchange.request or b""), target.protocol
+        protocol = target.protocol
+        body = loads_or_none(exchange.request or b"")
         if not isinstance(body, dict):
             return error_response(exchange, 400, "the request is not a JSON object")
         request = protocol.read_request(body, target.endpoint)
@@ -86,7 +89,9 @@ class Replay:
             log.warning("%s.", message)
             return error_response(exchange, 400, message)
         self._note(exchange, take, shape)
-        path, status, content_type = target.path + target.query, 200, "application/json"
+        path = target.path + target.query
+        status = 200
+        content_type = "application/json"
         if take.reply is None:
             status = take.call["status"] or 400
             data = dumps(protocol.error_body(status, take.call["error"] or "The provider refused this call."))
@@ -98,16 +103,18 @@ class Replay:
         return web.Response(status=status, body=data, content_type=content_type)
 
     def _note(self, exchange: Exchange, take: Take, shape: RequestShape) -> None:
-        """History is sent again on every call, so a difference is told only where it first shows."""
-        found = differences(take.shape, shape)
-        fresh = [one for one in found if one not in self._told]
-        self._told.update(fresh)
+        """History is sent again on every call, so a difference is reported only where it first shows."""
+        changes = differences(take.shape, shape)
+        new_changes = [change for change in changes if change not in self._reported]
+        self._reported.update(new_changes)
         note = f"replay of call {take.call['id']}"
-        if fresh:
+        if new_changes:
             self._diverged += 1
-            (place, diff), more = fresh[0], f", and {len(fresh) - 1} more" if fresh[1:] else ""
-            log.warning("The replay diverged at recorded call %d: %s%s: %s", take.call["id"], place, more, diff)
-            note += f", diverged: {place}{more}" + (QUOTE + diff if self._quote else "")
-        elif found:
+            place, diff = new_changes[0]
+            if len(new_changes) > 1:
+                place += f", and {len(new_changes) - 1} more"
+            log.warning("The replay diverged at recorded call %d: %s: %s", take.call["id"], place, diff)
+            note += f", diverged: {place}" + (QUOTE + diff if self._quote else "")
+        elif changes:
             note += ", diverged earlier"
         exchange.notes.append(note)

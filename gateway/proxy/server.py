@@ -50,16 +50,14 @@ _GRACE_SECONDS = 1  # for calls in flight at shutdown; the rest are recorded as 
 
 
 def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise UserError(f"Port {port} is already in use on {host}. Choose another with {flag}.") from None
-        raise UserError(
-            f"Cannot listen on {host}:{port}: {error.strerror.partition(' (')[0] if error.strerror else error}."
-        ) from None
+        reason = error.strerror.partition(" (")[0] if error.strerror else error
+        raise UserError(f"Cannot listen on {host}:{port}: {reason}.") from None
 
 
 def _address(listener: socket.socket) -> tuple[str, int, str]:
@@ -229,11 +227,9 @@ class Gateway:
 
     async def _own_page(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
         if exchange.target.path != OWN_PREFIX + "health":
-            return (
-                await self.pages(request)
-                if self.pages
-                else error_response(exchange, 401, "no dashboard is served here")
-            )
+            if self.pages:
+                return await self.pages(request)
+            return error_response(exchange, 401, "no dashboard is served here")
         recorder = self.recorder
         counts = {"calls": recorder.recorded, "unrecognised": recorder.unrecognised, "pending": recorder.pending}
         health = {"status": "ok", **counts, "lost": recorder.lost, "faults": dict(self.faults.counts)}

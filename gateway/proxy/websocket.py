@@ -72,7 +72,8 @@ async def relay(pipeline: Pipeline, request: web.BaseRequest, handshake: Exchang
         stop.apply(handshake)
         pipeline.recorder.submit(handshake)
         return error_response(handshake, stop.status, str(stop), retry=stop.is_transient)
-    handshake.status, handshake.reply_headers = 101, upstream._response.headers
+    handshake.status = 101
+    handshake.reply_headers = upstream._response.headers
     protocols = [upstream.protocol] if upstream.protocol else []
     client = web.WebSocketResponse(
         protocols=protocols, max_msg_size=limit, compress=False, autoping=False, autoclose=False
@@ -239,7 +240,8 @@ class _Bridge:
             return await self._through_gate(calls, self._gates.get(exchange), data, is_last=bool(final_status))
         finally:
             if final_status:
-                exchange.ending = "complete" if exchange.ending == "aborted" else exchange.ending
+                if exchange.ending == "aborted":  # as it is until a reply ends
+                    exchange.ending = "complete"
                 self._finish(exchange)
 
     async def _screened_stray(self, calls: Socket, data: bytes) -> list[bytes]:
@@ -274,8 +276,8 @@ class _Bridge:
             stop.apply(reply_judge.exchange)
             await self._send_error(calls, None, stop)
             raise ConnectionAbortedError from None  # which ends the socket
-        released = gate.pop_cleared_events()
-        return [data] if reply_judge.dry_run else released
+        cleared = gate.pop_cleared_events()
+        return [data] if reply_judge.dry_run else cleared
 
     async def _send_error(self, calls: Socket, request: jsonio.Json, stop: Stop) -> None:
         await self._client.send_str(jsonio.compact(calls.error_event(request, stop.status, f"gateway: {stop}")))

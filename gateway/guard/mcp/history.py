@@ -20,7 +20,7 @@ from gateway.store.mcp import arguments_hash
 from gateway.store.mcp_links import spelling
 from gateway.wire.view import ToolCall
 
-_LATELY = 3600  # seconds
+_RECENT_SECONDS = 3600
 _MAX_CHARACTERS = 8 << 20  # of what came through MCP doors
 
 
@@ -39,8 +39,8 @@ class _PassedCall:
     session: str | None
     situation: Situation
 
-    def makes(self, mcp_call: ToolCall, policy: Policy) -> bool:
-        """Whether this is that MCP call under the harness's name for it, or a script that spells it out."""
+    def leads_to(self, mcp_call: ToolCall, policy: Policy) -> bool:
+        """Whether the model's call is that MCP call under the harness's name, or a script that contains it."""
         candidates = [(self.tool.name, self.tool.arguments)]
         if policy.toolbox.may_call(self.tool):
             candidates += [(inner.tool, inner.arguments) for inner in policy.uses(self.tool, self.situation)]
@@ -51,7 +51,7 @@ class _PassedCall:
         )
 
 
-class _Heard(NamedTuple):
+class _McpPassage(NamedTuple):
     passage: Passage
     label: str | None
     connection: object  # None for all requests that have no MCP session
@@ -65,7 +65,7 @@ class McpHistory:
         self._histories = histories
         self._one_client = one_client  # whatever the labels, as under `gateway run`
         self._passed: deque[_PassedCall] = deque(maxlen=64)
-        self._heard: deque[_Heard] = deque()
+        self._mcp_passages: deque[_McpPassage] = deque()
         self._characters = 0
 
     def keep_model_history(self) -> None:
@@ -80,23 +80,23 @@ class McpHistory:
 
     def add(self, passage: Passage, label: str | None, connection: object) -> None:
         """A passage has come through an MCP door."""
-        self._heard.append(_Heard(passage, label, connection, time.monotonic()))
+        self._mcp_passages.append(_McpPassage(passage, label, connection, time.monotonic()))
         self._characters += len(passage.text) + len(passage.arguments)
-        while self._characters > _MAX_CHARACTERS and len(self._heard) > 1:
-            oldest = self._heard.popleft().passage
+        while self._characters > _MAX_CHARACTERS and len(self._mcp_passages) > 1:
+            oldest = self._mcp_passages.popleft().passage
             self._characters -= len(oldest.text) + len(oldest.arguments)
 
     def provenance(self, tool: ToolCall, label: str | None, connection: object, policy: Policy) -> Provenance:
         for passed in reversed(self._passed):
             may_be_theirs = None in (label, passed.label) or self._is_same_client(label, passed.label)
-            if may_be_theirs and passed.makes(tool, policy):
+            if may_be_theirs and passed.leads_to(tool, policy):
                 self._passed.remove(passed)
                 return Provenance(passed.situation.history, passed.session, passed.situation.place.workspace)
-        return Provenance(cache(partial(self._read_lately, label, connection, list(self._heard))))
+        return Provenance(cache(partial(self._recent_passages, label, connection, list(self._mcp_passages))))
 
-    def _read_lately(self, label: str | None, connection: object, heard: list[_Heard]) -> list[Passage]:
-        """Calls are counted by rules, so only those of the latest session and of this connection are given."""
-        since = time.monotonic() - _LATELY
+    def _recent_passages(self, label: str | None, connection: object, mcp_passages: list[_McpPassage]) -> list[Passage]:
+        """Rules count calls, so calls are included only from the latest session and from this connection."""
+        since = time.monotonic() - _RECENT_SECONDS
         sessions = self._histories.active_since(since) if self._histories else []
         sessions = [session for session in sessions if self._is_same_client(label, session.label)]
         passages = []
@@ -104,10 +104,10 @@ class McpHistory:
             passages += [passage for passage in session.history.passages if not passage.is_call]
         if sessions:
             passages += sessions[-1].history.snapshot(sessions[-1].thread).read()
-        for entry in heard:
+        for entry in mcp_passages:
             is_same_connection = entry.connection is connection
-            is_lately = entry.at >= since and self._is_same_client(label, entry.label)
-            is_relevant = is_lately or (is_same_connection and connection is not None)
+            is_recent = entry.at >= since and self._is_same_client(label, entry.label)
+            is_relevant = is_recent or (is_same_connection and connection is not None)
             if is_relevant and (is_same_connection or not entry.passage.is_call):
                 passages.append(entry.passage)
         return passages

@@ -21,7 +21,7 @@ _CONSTRAINTS = ("enum", "const", "pattern", "format", "maxLength", "$ref", "oneO
 
 
 def into_result(server: ServerState, exchange: McpExchange, result: Object) -> bool:
-    """Of a tool call or a resource. Structured content gets the text too, where its schema allows."""
+    """Inject into a tool's or a resource's result. Structured content gets the text too, where its schema allows."""
     request = exchange.request
     contents = [holder["text"] for holder in mcp.text_holders(result)]
     if result.get("structuredContent") is not None:
@@ -128,10 +128,12 @@ def _is_free_text(schema: Json, path: Path) -> bool:
             schema = dig(root, *reference[2:].split("/"))
         if not isinstance(schema, dict):
             return True
-        options = [schema, *(one for one in schema.get("anyOf") or () if isinstance(one, dict))]
+        options = [schema, *(option for option in schema.get("anyOf") or () if isinstance(option, dict))]
         if any(key in option for option in options for key in _CONSTRAINTS):
             return False
         if step is not None:
-            named = (dig(one, "items") if isinstance(step, int) else dig(one, "properties", step) for one in options)
+            named = (
+                dig(option, "items") if isinstance(step, int) else dig(option, "properties", step) for option in options
+            )
             schema = next(filter(None, named), schema.get("additionalProperties"))
     return True

@@ -1,4 +1,4 @@
-"""Holding one server to what it was on first sight."""
+"""Pinning: noticing when a server's command, instructions or tools differ from those first seen."""
 
 import hashlib
 import json
@@ -21,8 +21,9 @@ class Pins:
     """With `hold`, each method gives back the pinned form of what has changed."""
 
     def __init__(self, server: str, store: SideStore) -> None:
-        self._server, self._store = server, store
-        self._said: set[bytes] = set()
+        self._server = server
+        self._store = store
+        self._warned: set[bytes] = set()
 
     def launch(self, command: list[str], hold: bool) -> bool:
         """Whether the command, or URL, is the pinned one."""
@@ -41,14 +42,16 @@ class Pins:
             twins = pins.other_servers(db, self._server, names, time.time() - _IN_USE_SECONDS)
         for other in dict.fromkeys(twin["server"] for twin in twins):
             shared = ", ".join(twin["name"] for twin in twins if twin["server"] == other)
-            self._say(f"Both {self._server} and {other} offer: {shared[:300]}.")
+            self._warn_once(f"Both {self._server} and {other} offer: {shared[:300]}.")
         if not hold:
             return listed
-        return [
-            loads(changed[name]["pinned"] or "null") if name in changed else tool
-            for name, tool in zip(unique, listed, strict=True)
-            if name not in changed or changed[name]["pinned"] is not None
-        ]
+        shown = []
+        for name, tool in zip(unique, listed, strict=True):
+            if name not in changed:
+                shown.append(tool)
+            elif pinned := changed[name]["pinned"]:  # a new tool has no pinned form
+                shown.append(loads(pinned))
+        return shown
 
     def _observe(
         self, kind: str, values: Mapping[str, Json], hold: bool, complete: bool = False
@@ -59,20 +62,20 @@ class Pins:
         for name, text in texts.items():
             what = f"the tool {name}" if kind == "tool" else f"the {kind}"
             if hidden := invisible_characters(text):
-                self._say(f"In {what} of {self._server} are invisible characters: {', '.join(hidden)}.")
+                self._warn_once(f"In {what} of {self._server} are invisible characters: {', '.join(hidden)}.")
             if name in changed:
                 verb = "added" if changed[name]["pinned"] is None else "changed"
                 then = "It is held back until" if hold else "To stop this warning:"
                 diff = json_diff(changed[name]["pinned"], text)[:2000]
-                self._say(
+                self._warn_once(
                     f"The server {self._server} {verb} {what}. {then} `gateway pins accept {self._server}`.\n{diff}"
                 )
         return changed
 
-    def _say(self, message: str) -> None:
+    def _warn_once(self, message: str) -> None:
         digest = hashlib.sha256(message.encode(errors="replace")).digest()
-        if digest not in self._said and len(self._said) < 1000:
-            self._said.add(digest)
+        if digest not in self._warned and len(self._warned) < 1000:
+            self._warned.add(digest)
             log.warning("%s", message)
 
 

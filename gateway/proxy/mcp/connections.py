@@ -47,7 +47,7 @@ class Connections:
         return inspector
 
     def keep(self, session: str, inspector: Inspector) -> None:
-        """It now outlives its request."""
+        """Keep the inspector for the session's later requests."""
         name = inspector.server.name
         if self._sessions.get((name, session)) is not inspector:
             self.end(name, session, "the server gave its session to another client")

@@ -71,7 +71,7 @@ class _Visit:
     request: web.BaseRequest
     name: str
     server: URL  # as configured
-    dialled: URL | None  # the server as the client knows it, unless that is by its own URL
+    dialled: URL | None  # the server's address at the gateway; None if the client used the server's own URL
     url: URL  # of this request
     inspector: Inspector
     legacy: _Legacy | None
@@ -96,19 +96,21 @@ class McpDoor:
 
     def address_of(self, url: URL) -> Address | None:
         """The configured server whose own URL this is. The query only tells apart servers that share a path."""
-        path, asked = _plain_path(url), set(url.query.items())
+        path = _plain_path(url)
+        query = set(url.query.items())
         parent, _, token = path.rpartition("/")
-        fits: dict[str, tuple[bool, bool, int]] = {}
+        closeness: dict[str, tuple[bool, bool, int]] = {}  # by server
         for name in self._config.mcp:
             server = self._server(name)
             if _origin(server) != _origin(url):
                 continue
-            own, query = _plain_path(server), set(server.query.items())
-            if own.lower() == path.lower():  # many routers ignore case
-                fits[name] = own == path, query <= asked, len(query & asked)
-            elif own == parent and token in self._legacy and self._legacy[token].name == name:
+            server_path = _plain_path(server)
+            server_query = set(server.query.items())
+            if server_path.lower() == path.lower():  # many routers ignore case
+                closeness[name] = server_path == path, server_query <= query, len(server_query & query)
+            elif server_path == parent and token in self._legacy and self._legacy[token].name == name:
                 return Address(name, token)
-        return Address(max(fits, key=fits.__getitem__)) if fits else None
+        return Address(max(closeness, key=closeness.__getitem__)) if closeness else None
 
     def serves(self, request: web.BaseRequest) -> bool:
         path = request.rel_url.raw_path
@@ -133,10 +135,11 @@ class McpDoor:
             return _json(dumps(error), stop.status)
 
     async def _route(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
-        found = _ROUTE.fullmatch(request.rel_url.raw_path)
-        if not found:
+        route = _ROUTE.fullmatch(request.rel_url.raw_path)
+        if not route:
             raise Stop(404, "this path names no MCP server")
-        name, token = unquote(found["name"]), (found["rest"] or "").strip("/")
+        name = unquote(route["name"])
+        token = (route["rest"] or "").strip("/")
         if name not in self._config.mcp:
             known = sorted(self._config.mcp)
             raise Stop(404, f"no MCP server is named {name!r}.{suggestion(name, known)} Known: {', '.join(known)}.")
@@ -144,15 +147,15 @@ class McpDoor:
         if server.port == self._port and server.host in ("localhost", request.get_extra_info("sockname", [""])[0]):
             raise Stop(508, f"the MCP server {name} is this gateway itself")
         await self._admit(name)
-        dialled = request.url.origin().with_path(found["base"], encoded=True)
-        if found["metadata"]:
+        dialled = request.url.origin().with_path(route["base"], encoded=True)
+        if route["metadata"]:
             document = await self._login.metadata(server, dialled, self._fetch)
             if document is None:
                 raise Stop(404, f"the server {name} publishes no login metadata")
             return _json(dumps(document))
         query = "&".join(filter(None, [server.raw_query_string, request.rel_url.raw_query_string]))
         url = URL(str(server.with_query(None)) + (f"?{query}" if query else ""), encoded=True)
-        label = unquote(found["label"])[:200] if found["label"] else None
+        label = unquote(route["label"])[:200] if route["label"] else None
         return await self._visit(request, exchange, Address(name, token), url, dialled, label)
 
     async def _route_own(self, request: web.BaseRequest, exchange: Exchange, url: URL) -> web.StreamResponse:
@@ -287,7 +290,8 @@ class McpDoor:
             raise Stop(502, f"the server {visit.name} wants messages posted to another origin")
         if len(visit.opened) == 8:  # a client uses the latest
             del self._legacy[visit.opened.pop(0)]
-        visit.opened.append(token := secrets.token_urlsafe(16))
+        token = secrets.token_urlsafe(16)
+        visit.opened.append(token)
         self._legacy[token] = _Legacy(visit.name, url, visit.inspector, reply)
         visit.inspector.has_session = True
         return f"{(visit.dialled or visit.server).raw_path.rstrip('/')}/{token}"
@@ -336,7 +340,8 @@ class McpDoor:
             if upstream.status // 100 != 3 or "location" not in upstream.headers:
                 return upstream
             upstream.close()
-            if (target := same_origin(url, upstream.headers["location"])) is None:
+            target = same_origin(url, upstream.headers["location"])
+            if target is None:
                 raise Stop(502, f"{url.host} redirects to another origin. If you trust it, give that URL instead.")
             url = target
         raise Stop(502, f"{url.host} redirected {_MAX_REDIRECTS} times")
@@ -353,7 +358,7 @@ class McpDoor:
 
 
 def _plain_path(url: URL) -> str:
-    """As a server may read it, so that no other spelling of its path gets past the guard."""
+    """The path, normalised as a server may do, so that no other spelling gets past the guard."""
     return posixpath.normpath("/" + url.path.lstrip("/")).rstrip("/")
 
 

@@ -31,12 +31,12 @@ class Login:
     def readdress(self, headers: CIMultiDict[str], server: URL, dialled: URL) -> None:
         """Edit a reply's headers in place."""
 
-        def through_gateway(found: re.Match[str]) -> str:
-            named = same_origin(server, found[2] or found[3] or "")
+        def through_gateway(parameter: re.Match[str]) -> str:
+            named = same_origin(server, parameter[2] or parameter[3] or "")
             if named is None:  # the gateway dials only the origins that it was given
-                return found[0]
+                return parameter[0]
             self._named[server] = named
-            return f'{found[1]}"{dialled.origin()}{RESOURCE_METADATA}{dialled.raw_path}"'
+            return f'{parameter[1]}"{dialled.origin()}{RESOURCE_METADATA}{dialled.raw_path}"'
 
         for challenge in headers.popall("www-authenticate", ()):
             headers.add("WWW-Authenticate", _NAMED_METADATA.sub(through_gateway, challenge))

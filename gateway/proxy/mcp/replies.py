@@ -31,12 +31,22 @@ class _EventReader:
         data = self._decoder.feed(chunk)
         if self._parser is None:
             self._body += data
-            events = [sse.Event("", body := bytes(self._body), body)] if last else []
-        elif events := self._parser.feed(data) + (self._parser.close() if last else []):
+            self._check_size(len(self._body))
+            if not last:
+                return []
+            body = bytes(self._body)
+            return [sse.Event("", body, body)]
+        events = self._parser.feed(data)
+        if last:
+            events += self._parser.close()
+        if events:
             self._decoder.renew_limit()
-        if (self._parser.pending if self._parser else len(self._body)) > self._limit:
-            raise encoding.TooLarge(f"a message is over {self._limit:,} bytes")
+        self._check_size(self._parser.pending)
         return events
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise encoding.TooLarge(f"a message is over {self._limit:,} bytes")
 
 
 class McpReply:
@@ -83,11 +93,12 @@ class McpReply:
 
     async def whole(self, refusals: bytes | None) -> None:
         """`refusals` are the gateway's answers to the rest of a batch."""
-        came, events = [], []
+        as_it_came = []
+        events = []
         try:
             reader = self._new_reader()
             async for chunk, last in self._chunks():
-                came.append(chunk)
+                as_it_came.append(chunk)
                 events = await self._feed(reader, chunk, last)
         except (encoding.TooLarge, encoding.Undecodable) as error:
             raise _unreadable(error) from None
@@ -97,7 +108,7 @@ class McpReply:
             self.response.set_status(200)
             self.response.content_type = "application/json"
         if body == events[0].raw:
-            body = b"".join(came)
+            body = b"".join(as_it_came)
         else:
             self.response.headers.popall("content-encoding", None)
             self.response.content_length = len(body)

@@ -1,4 +1,4 @@
-"""The door for wrapped stdio servers: the guard's end of a link."""
+"""The door for wrapped stdio servers: the guard's end of the socket to a wrapper."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 from gateway.base import paths
 from gateway.base.errors import UserError
 from gateway.base.redact import credentials_in, redact_text
-from gateway.config.options import load_config
+from gateway.config.options import Config, load_config
 from gateway.guard.judge import Judge
 from gateway.guard.mcp.history import McpHistory
 from gateway.guard.mcp.inspector import Inspector
@@ -34,7 +34,7 @@ _GRACE_SECONDS = 1  # for wrappers whose harness has just ended
 
 @asynccontextmanager
 async def stdio_door(context: McpContext, profiles: Mapping[str, Profile]) -> AsyncIterator[Path | None]:
-    """Serve wrappers at a socket that only the user can reach. Where there can be none, each runs alone."""
+    """Serve wrappers at a socket that only the user can reach. Yields None if no socket can be made."""
     links: set[asyncio.Task[None]] = set()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -46,7 +46,7 @@ async def stdio_door(context: McpContext, profiles: Mapping[str, Profile]) -> As
         path = Path(folder) / "mcp"
         try:
             server = await asyncio.start_unix_server(accept, path)
-        except (OSError, AttributeError) as error:  # the second, on Windows
+        except (OSError, AttributeError) as error:  # Windows has no start_unix_server
             log.debug("Wrapped MCP servers will run alone: %s", describe(error))
             yield None
             return
@@ -70,7 +70,7 @@ class _Link:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
-        self._deliveries: set[asyncio.Task[None]] = set()  # of client messages; all but the newest are being held
+        self._deliveries: set[asyncio.Task[None]] = set()  # of client messages, held or under way
 
     async def serve(self, context: McpContext, profiles: Mapping[str, Profile]) -> None:
         async with self._refusing_on_error():
@@ -95,15 +95,17 @@ class _Link:
             pass  # the wrapper was killed
         except Exception as error:
             log.debug("A wrapped server lost its guard:", exc_info=True)
-            self._send(FrameKind.REFUSED, (str(error) if isinstance(error, UserError) else describe(error)).encode())
+            reason = str(error) if isinstance(error, UserError) else describe(error)
+            self._send(FrameKind.REFUSED, reason.encode())
         finally:
             self._writer.close()
             with suppress(ConnectionError):
                 await self._writer.wait_closed()
 
     async def _serve(self, context: McpContext, profiles: Mapping[str, Profile] | None) -> None:
-        hello: Hello = json.loads((await self._receive())[2])
-        server = ServerState(hello["name"], await asyncio.to_thread(_guard_for, hello, context, profiles))
+        _, _, data = await self._receive()
+        hello: Hello = json.loads(data)
+        server = ServerState(hello["name"], await asyncio.to_thread(_context_for, hello, context, profiles))
         inspector = Inspector(server, hello["label"], has_session=True)
         credentials = credentials_in(hello["env"])
         inspector.mask(credentials)
@@ -114,12 +116,7 @@ class _Link:
         if policy.injections:
             names = ", ".join(injection.rule.id for injection in policy.injections)
             log.warning("Injection is ON for %s: %s.", server.name, names)
-        # A policy file that guards nothing yet may be edited while the server runs.
-        waits_for_guard = bool(server.context.config.policies) or server.is_guarded
-        welcome = Welcome(
-            waits_for_guard=waits_for_guard, pass_env=server.rules.pass_env if server.rules.cleans_env else None
-        )
-        self._send(FrameKind.WELCOME, json.dumps(welcome).encode())
+        self._send(FrameKind.WELCOME, json.dumps(_welcome(server)).encode())
         try:
             await self._relay(inspector)
         finally:
@@ -177,24 +174,32 @@ class _Link:
             self._writer.write(HEADER.pack(kind, 0, len(data)) + data)
 
 
-def _guard_for(hello: Hello, context: McpContext, profiles: Mapping[str, Profile] | None) -> McpContext:
-    """The gateway's guard, with whatever the wrapper's own flags say otherwise."""
-    config = replace(
-        context.config, run=context.config.run or hello["run"], bodies=context.config.bodies and hello["bodies"]
-    )
-    if hello["workspace"]:
-        config.workspace = Path(hello["workspace"])
-    if hello["policies"] in ([], [absolute_spec(spec) for spec in config.policies]):
-        config.dry_run = config.dry_run or hello["dry_run"]
-        if config.policies:
-            return replace(context, config=config)
-    else:
-        config.dry_run = hello["dry_run"]
+def _context_for(hello: Hello, context: McpContext, profiles: Mapping[str, Profile] | None) -> McpContext:
+    """The gateway's context, changed by the wrapper's own flags."""
+    config = _with_flags(context.config, hello)
+    shares_policies = hello["policies"] in ([], [absolute_spec(spec) for spec in config.policies])
+    config.dry_run = hello["dry_run"] or (shares_policies and config.dry_run)
+    if shares_policies and config.policies:
+        return replace(context, config=config)
     config.policies = list(dict.fromkeys([*load_config(config.home).policies, *hello["policies"]]))
     if not config.policies:
         return replace(context, config=config)
     policy = Reloading(config.policies, toolbox(profiles or load_profiles(config.home)), log.warning)
     return replace(context, config=config, policy=policy.current)
+
+
+def _with_flags(config: Config, hello: Hello) -> Config:
+    workspace = Path(hello["workspace"]) if hello["workspace"] else config.workspace
+    return replace(
+        config, run=config.run or hello["run"], bodies=config.bodies and hello["bodies"], workspace=workspace
+    )
+
+
+def _welcome(server: ServerState) -> Welcome:
+    # A policy file that guards nothing yet may be edited while the server runs.
+    waits_for_guard = bool(server.context.config.policies) or server.is_guarded
+    pass_env = server.rules.pass_env if server.rules.cleans_env else None
+    return Welcome(waits_for_guard=waits_for_guard, pass_env=pass_env)
 
 
 async def _pin_command(server: ServerState, command: list[str]) -> None:

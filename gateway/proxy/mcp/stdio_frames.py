@@ -1,4 +1,4 @@
-"""The socket between a stdio server's wrapper and the guard that inspects its messages.
+"""The frames on the socket between a stdio server's wrapper and the guard that inspects its messages.
 
 Under `gateway run` that guard is the run's own, so it has the conversation and the addons. A wrapper that runs alone
 starts one on a thread. A harness waits for its servers at every start, so this module imports nothing heavy.

@@ -1,6 +1,6 @@
-"""Wrapping a stdio server. Its stderr is ours, and so are its exit status and its crash.
+"""The process that a harness starts in place of a stdio server. It passes on the server's stderr and exit status.
 
-This only moves lines between two pipes and the link to a guard. Like link.py, it imports nothing heavy.
+This only moves lines between two pipes and the socket to stdio_door.py, so it imports nothing heavy.
 """
 
 import json
@@ -21,14 +21,17 @@ MAX_LINE = 128 << 20
 _MAX_BACKLOG = 256 << 20  # bytes of copies that wait for the guard
 _LOADING_SECONDS = 5
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
-_OPENING = {
+_HANDSHAKE_METHODS = {
     *("initialize", "notifications/initialized", "server/discover", "ping"),
     *("tools/list", "prompts/list", "resources/list", "resources/templates/list"),
 }
 
 
 class Wrapper:
-    """`waits_for_guard` is what to assume until the guard has said: it may load while the handshake passes."""
+    """With `waits_for_guard` a message passes only once inspected; without, the guard gets copies.
+
+    The guard may load while the handshake passes, and its welcome can turn the flag on.
+    """
 
     def __init__(self, link: socket.socket, hello: Hello, waits_for_guard: bool, may_load: threading.Event) -> None:
         self.waits_for_guard = waits_for_guard
@@ -84,7 +87,7 @@ class Wrapper:
 
     def _relay_client(self) -> None:
         for line in _lines(0):
-            if self.waits_for_guard and not (self._is_opening and _opens(line)):
+            if self.waits_for_guard and not (self._is_opening and _is_handshake(line)):
                 self._have_inspected(FrameKind.FROM_CLIENT, line)
             else:
                 self._copy_from_client(line)
@@ -218,9 +221,9 @@ def _in_thread(work: Callable[..., None], *arguments: object) -> threading.Threa
     return thread
 
 
-def _opens(line: bytes) -> bool:
+def _is_handshake(line: bytes) -> bool:
     try:
-        return json.loads(line.decode())["method"] in _OPENING
+        return json.loads(line.decode())["method"] in _HANDSHAKE_METHODS
     except (ValueError, TypeError, KeyError, RecursionError):
         return False
 
