@@ -31,6 +31,10 @@ class McpExchange:
     capped_from: int | None = None  # the result's tokens before the gateway cut it
     is_cancelled: bool = False
 
+    @property
+    def is_tool_call(self) -> bool:
+        return self.request.method == mcp.CALL_TOOL
+
 
 def result_tokens(result: Object, counter: Counter) -> int:
     return counter.count(mcp.result_text(result)) + mcp.media_tokens(result)

@@ -1,9 +1,12 @@
 """Under a policy, no path is a way round the guard."""
 
+import asyncio
 import json
 
 import pytest
+from aiohttp import web
 
+from gateway.store.edits import REFUSAL_PREFIX
 from tests.support import started
 
 DENY_ALL = '[[rule]]\nid = "no"\ntool = "*"\naction = "deny"\n[egress]\nallow = ["127.0.0.1"]'
@@ -94,3 +97,59 @@ async def test_verbose_logs_decisions_and_tracebacks_without_credentials(tmp_pat
         log = process.communicate(timeout=30)[1]
     assert ("bash at the model door: deny; rule no" in log) == ("Traceback" in log) == verbose
     assert "I saw [redacted]" in log and key not in log
+
+
+@pytest.mark.parametrize(
+    ("content_type", "piece"),
+    [
+        ("text/event-stream", b'data: {"token": "Hi"}\n\n'),
+        ("application/x-ndjson", b'{"response": "Hi", "done": false}\n'),
+        ("application/octet-stream", b"\0\1\2binary"),
+        ("text/plain", b"Pulling a layer\n"),
+        ("text/plain", b"downloading a layer\n"),
+        ("text/plain", b"[INFO] Pulling a layer\n"),
+    ],
+)
+async def test_a_stream_of_an_unknown_shape_arrives_piece_by_piece(guarded, upstream, content_type, piece):
+    was_read = asyncio.Semaphore(0)
+
+    async def stream(request):
+        response = web.StreamResponse(headers={"content-type": content_type})
+        await response.prepare(request)
+        for _ in range(3):
+            await response.write(piece)
+            await was_read.acquire()
+        return response
+
+    upstream.reply = stream
+    running = await guarded(upstream.url, DENY_ALL)
+    async with asyncio.timeout(5), running.http.post(running.url + "/v9/generate", json={"task": "Go."}) as response:
+        for _ in range(3):
+            assert await response.content.readexactly(len(piece)) == piece
+            was_read.release()
+        assert await response.read() == b""
+
+
+async def test_a_denied_call_that_is_answered_by_injection_gets_its_refusal(guarded, upstream):
+    call = {"type": "function_call", "id": "fc_1", "call_id": "call_0123456789ab", **CALL["function"]}
+    received = asyncio.Queue()
+
+    async def provider(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.receive()
+        await socket.send_json({"type": "response.output_item.done", "output_index": 0, "item": call})
+        async for message in socket:
+            received.put_nowait(message.json())
+        return socket
+
+    upstream.reply = provider
+    running = await guarded(upstream.url, DENY_ALL)
+    async with asyncio.timeout(10), running.http.ws_connect(running.url + "/v1/responses") as socket:
+        await socket.send_json({"type": "response.create", "model": "m", "input": "Go."})
+        stand_in = (await socket.receive_json())["item"]
+        assert "secret" not in stand_in["arguments"]
+        answer = {"type": "function_call_output", "call_id": stand_in["call_id"], "output": "No such tool."}
+        await socket.send_json({"type": "response.inject", "response_id": "r", "input": [answer]})
+        (result,) = (await received.get())["input"]
+    assert result["call_id"] == call["call_id"] and REFUSAL_PREFIX in result["output"]

@@ -268,3 +268,13 @@ def test_start_prints_each_address_without_its_key(home, tmp_path):
 def test_a_bad_flag_is_explained(home, spec, cause):
     done = cli("start", "--port", "0", "--mcp", spec)
     assert done.returncode and "--mcp" in done.stderr and cause in done.stderr
+
+
+async def test_a_call_that_cannot_be_stored_is_relayed_and_counted_as_a_fault(front):
+    running = await front()
+    running.db.execute("CREATE TRIGGER full BEFORE INSERT ON mcp_calls BEGIN SELECT RAISE(ABORT, 'no room'); END")
+    assert (await running.send(PATH, call())).json == result()
+    await running.gateway.flush()
+    assert (await running.send("/_gateway/health", method="GET")).json["faults"] == {"lost": 1}
+    (fault,) = rows(running.db, "SELECT message FROM faults WHERE kind = 'lost'")
+    assert "An MCP record was lost" in fault["message"] and "no room" in fault["message"]

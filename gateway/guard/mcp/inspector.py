@@ -1,8 +1,7 @@
-"""One client's connection to an MCP server. A message that nothing edits leaves as the bytes that came."""
+"""Judges the calls and inspects the answers on one MCP connection. An unedited message leaves as it came."""
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -10,19 +9,18 @@ from gateway.base.redact import logged_secrets
 from gateway.guard import origins, stand_ins
 from gateway.guard.events import ToolResult, ToolUse
 from gateway.guard.mcp import answers
+from gateway.guard.mcp.exchanges import OpenExchanges
 from gateway.guard.mcp.server import ServerState
 from gateway.guard.workspaces import situation_in
 from gateway.policy.verdict import Origin, Passage, Ruling, Verdict, undelivered
 from gateway.record.faults import describe
-from gateway.record.mcp_calls import McpExchange, mcp_call_row
-from gateway.store.mcp import add_call
+from gateway.record.mcp_calls import McpExchange
 from gateway.wire import mcp
 from gateway.wire.jsonio import Json, Object, compact, dumps, loads, obj, objects, string
 from gateway.wire.view import ToolCall
 
 log = logging.getLogger(__name__)
 
-_MAX_WAITING = 10_000
 _KEPT_CREDENTIALS = 32
 _PARSED_INLINE = 100_000  # bytes; a larger message is parsed in a thread
 _PARSE_ERROR = -32700
@@ -44,20 +42,20 @@ class Inspector:
         self.has_session = has_session  # it outlives one request
         self._context = server.context
         self._label = label
-        self._token = object()
-        self._credentials: list[str] = []
-        self._waiting: dict[str, McpExchange] = {}  # by the request's id
-        self._tasks: dict[str, McpExchange] = {}  # tool calls that were answered with a task, by the task's id
+        self._identity = object()
+        self._exchanges = OpenExchanges(server, label)
 
     @property
     def _connection(self) -> object:
-        return self._token if self.has_session else None
+        return self._identity if self.has_session else None
 
     def mask(self, credentials: Iterable[str]) -> None:
-        """Tokens are renewed in mid-session, and a late result may repeat an earlier one."""
-        self._credentials = list(dict.fromkeys([*credentials, *self._credentials]))[:_KEPT_CREDENTIALS]
+        """Keep these out of records and logs. Earlier ones stay masked, since a late result may quote one."""
+        self._exchanges.credentials = list(dict.fromkeys([*credentials, *self._exchanges.credentials]))[
+            :_KEPT_CREDENTIALS
+        ]
         if log.isEnabledFor(logging.DEBUG):
-            logged_secrets.update(self._credentials)
+            logged_secrets.update(self._exchanges.credentials)
 
     async def from_client(self, data: bytes, at: float, on_hold: Callable[[], None] = lambda: None) -> Delivery:
         """`on_hold` is called if the answer has to wait for a person."""
@@ -69,8 +67,8 @@ class Inspector:
                 return Delivery(to_client=dumps(mcp.protocol_error(None, _PARSE_ERROR, problem)))
             return Delivery(data)
         messages = _batch(document)
-        exchanges = [self._open(message, at) for message in messages]
-        await self._judge_all([exchange for exchange in exchanges if exchange and _is_tool_call(exchange)], on_hold)
+        exchanges = [self._exchanges.open(message, at) for message in messages]
+        await self._judge_all([exchange for exchange in exchanges if exchange and exchange.is_tool_call], on_hold)
 
         passed = []
         refusals = []
@@ -78,7 +76,7 @@ class Inspector:
             if not (exchange and exchange.ruling and exchange.ruling.is_denied):
                 passed.append(message)
                 continue
-            self._fail(exchange, "cancelled" if exchange.is_cancelled else "denied")
+            self._exchanges.end_unanswered(exchange, "cancelled" if exchange.is_cancelled else "denied")
             if exchange.request.id is not None:
                 refusals.append(mcp.tool_error(exchange.request, stand_ins.refusal(exchange.ruling.verdict)))
         if len(passed) == len(messages):
@@ -89,13 +87,13 @@ class Inspector:
         return Delivery(to_server, dumps(refusals if isinstance(document, list) else refusals[0]))
 
     async def from_server(self, data: bytes, at: float) -> bytes:
-        if not (self._waiting or self.server.limits_answers):
+        if not (self._exchanges.by_request or self.server.limits_answers):
             return data
         try:
             document = await _parse(data)
         except ValueError:
             return data
-        edited = [await self._answered(message, at) for message in _batch(document)]
+        edited = [await self._inspect_answer(message, at) for message in _batch(document)]
         return dumps(document) if any(edited) else data
 
     async def unanswered(self, data: bytes, why: str) -> None:
@@ -105,26 +103,11 @@ class Inspector:
         except ValueError:
             return
         for request in filter(None, map(mcp.request, messages)):
-            if exchange := self._waiting.get(mcp.key(request.id)):
-                self._fail(exchange, why)
+            if exchange := self._exchanges.by_request.get(mcp.key(request.id)):
+                self._exchanges.end_unanswered(exchange, why)
 
     def close(self, why: str) -> None:
-        for exchange in [*self._waiting.values(), *self._tasks.values()]:
-            self._fail(exchange, "cancelled" if exchange.is_cancelled else why)
-        self._tasks.clear()
-
-    def _open(self, message: Json, at: float) -> McpExchange | None:
-        request = mcp.request(message)
-        if request is None:
-            return None
-        if cancelled := self._waiting.get(mcp.cancels(request) or ""):
-            cancelled.is_cancelled = True  # its answer may still come, and must still be inspected
-        exchange = McpExchange(request, self.server.name, self._label, at)
-        if request.id is not None:
-            self._waiting[mcp.key(request.id)] = exchange
-            if len(self._waiting) > _MAX_WAITING:
-                self._fail(next(iter(self._waiting.values())), "no answer")
-        return exchange
+        self._exchanges.end_all(why)
 
     async def _judge_all(self, exchanges: list[McpExchange], on_hold: Callable[[], None]) -> None:
         try:
@@ -133,7 +116,7 @@ class Inspector:
         except asyncio.CancelledError:
             for exchange in exchanges:
                 exchange.ruling = undelivered(exchange.ruling and exchange.ruling.verdict.rule)
-                self._fail(exchange, "cancelled")
+                self._exchanges.end_unanswered(exchange, "cancelled")
             raise
 
     async def _judge(self, exchange: McpExchange, on_hold: Callable[[], None]) -> None:
@@ -165,30 +148,32 @@ class Inspector:
         exchange.session = provenance.session
         workspace = str(context.config.workspace or provenance.workspace or self.server.workspace)
         situation = situation_in(workspace, context.config, provenance.read_history, name)
-        return ToolUse(tool, self._label, policy, situation, lambda: provenance.session, lambda: self._credentials)
+        return ToolUse(
+            tool, self._label, policy, situation, lambda: provenance.session, lambda: self._exchanges.credentials
+        )
 
-    async def _answered(self, message: Json, at: float) -> bool:
+    async def _inspect_answer(self, message: Json, at: float) -> bool:
         """Returns whether the message was edited."""
         key = mcp.answers(message)
         if key is None:
             return False
-        if exchange := self._waiting.pop(key, None):
+        if exchange := self._exchanges.by_request.pop(key, None):
             return await self._inspect_awaited(exchange, message, at)
         # It was resent, or came on another stream. The limits hold for it too, but it is not recorded again.
         request = mcp.presumed(message) if self.server.limits_answers else None
-        return request is not None and await self._edit(
-            McpExchange(request, self.server.name, self._label, at), message
-        )
+        if request is None:
+            return False
+        return await self._edit(McpExchange(request, self.server.name, self._label, at), message)
 
     async def _inspect_awaited(self, exchange: McpExchange, answer: Object, at: float) -> bool:
-        exchange = self._tasks.pop(exchange.request.task or "", exchange)
+        exchange = self._exchanges.by_task.pop(exchange.request.task or "", exchange)
         result = obj(answer.get("result"))
-        if not _is_tool_call(exchange):
+        if not exchange.is_tool_call:
             edited = await self._edit(exchange, answer)
             self._remember_other_answer(exchange, obj(answer.get("result")))
             return edited
         if task := mcp.started_task(result):
-            self._tasks[task] = exchange
+            self._exchanges.by_task[task] = exchange
             return False
         if mcp.needs_input(result):  # the retry is the call; this round is not counted twice
             return False
@@ -196,8 +181,8 @@ class Inspector:
             edited = await self._edit(exchange, answer)
         finally:
             exchange.answer = answer
-            self._record(exchange, at)
-        await self._show_result(exchange, answer)
+            self._exchanges.record(exchange, at)
+        await self._share_result(exchange, answer)
         return edited
 
     async def _edit(self, exchange: McpExchange, answer: Object) -> bool:
@@ -218,8 +203,8 @@ class Inspector:
             answer.update(failure)
             return True
 
-    async def _show_result(self, exchange: McpExchange, answer: Object) -> None:
-        """To the history, and to addons."""
+    async def _share_result(self, exchange: McpExchange, answer: Object) -> None:
+        """Give a tool's result to the history and to addons."""
         request = exchange.request
         text = mcp.failure(answer) or mcp.result_text(obj(answer.get("result")))
         self._remember(Passage(Origin.TOOL, text, request.tool, arguments=compact(request.arguments)))
@@ -237,26 +222,6 @@ class Inspector:
     def _remember(self, passage: Passage) -> None:
         if self._context.policy().needs_history or self._context.judge.hooks.has_addon_for("tool_use"):
             self._context.history.add(passage, self._label, self._connection)
-
-    def _fail(self, exchange: McpExchange, why: str) -> None:
-        key = mcp.key(exchange.request.id)
-        if self._waiting.get(key) is exchange:
-            del self._waiting[key]
-        if _is_tool_call(exchange) and not exchange.ended_at:
-            exchange.error = why
-            self._record(exchange, time.time())
-
-    def _record(self, exchange: McpExchange, at: float) -> None:
-        exchange.ended_at = at
-        context = self._context
-        credentials = self._credentials
-        context.store.write_behind(
-            lambda db: add_call(db, mcp_call_row(exchange, context.config, context.counter, credentials), credentials)
-        )
-
-
-def _is_tool_call(exchange: McpExchange) -> bool:
-    return exchange.request.method == mcp.CALL_TOOL
 
 
 def _batch(document: Json) -> list[Json]:

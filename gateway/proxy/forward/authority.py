@@ -43,11 +43,11 @@ class Authority:
     def bundle(self, env: Mapping[str, str]) -> Path:
         """The system's authorities, those that `env` names, and ours. Named by content: gateways share the folder."""
         named = map(env.get, self._variables)
-        found: list[bytes] = []
+        certificates: list[bytes] = []
         for source in filter(None, (ssl.get_default_verify_paths().cafile, certifi.where(), self._ca_file, *named)):
             with suppress(OSError):  # the child could not have read it either
-                found += _CERTIFICATE.findall(Path(source).read_bytes())
-        content = b"\n".join(dict.fromkeys([*found, self._certificate.public_bytes(_PEM).strip()])) + b"\n"
+                certificates += _CERTIFICATE.findall(Path(source).read_bytes())
+        content = b"\n".join(dict.fromkeys([*certificates, self._certificate.public_bytes(_PEM).strip()])) + b"\n"
         path = self._folder / f"bundle-{sha256(content).hexdigest()[:12]}.pem"
         if not path.exists():
             paths.write_private(path, content)

@@ -76,8 +76,8 @@ class JudgedResolver(aiohttp.ThreadedResolver):
     ) -> list[ResolveResult]:
         if addresses := self.judged.get((host, port)):
             return [
-                ResolveResult(hostname=host, host=one, port=port, family=_family(one), proto=0, flags=0)
-                for one in addresses
+                ResolveResult(hostname=host, host=address, port=port, family=_family(address), proto=0, flags=0)
+                for address in addresses
             ]
         return await super().resolve(host, port, family)  # the user's proxy
 
@@ -86,7 +86,10 @@ class Dialer:
     def __init__(
         self, policy: Callable[[], EgressPolicy], client: UpstreamClient, tls: ssl.SSLContext, own: tuple[str, int]
     ) -> None:
-        self._policy, self._client, self._tls, self._own = policy, client, tls, own
+        self._policy = policy
+        self._client = client
+        self._tls = tls
+        self._own = own
 
     def is_base_url(self, host: str, port: int) -> bool:
         return port == self._own[1] and host in (self._own[0], "localhost")
@@ -103,11 +106,13 @@ class Dialer:
             raise Refusal(502, "the proxy in the gateway's environment is not a valid HTTP proxy") from None
         if route.proxy and named:
             return route
-        decisions = {one: policy.by_address(row.host, one, row.port) for one in await _resolve(row.host, row.port)}
-        route.addresses = [address for address, one in decisions.items() if one.allowed]
-        denials = [one for one in decisions.values() if not one.allowed]
+        resolved = await _resolve(row.host, row.port)
+        decisions = {address: policy.by_address(row.host, address, row.port) for address in resolved}
+        route.addresses = [address for address, decision in decisions.items() if decision.allowed]
+        denials = [decision for decision in decisions.values() if not decision.allowed]
         # A name's other addresses often lead to the same machine, so one in a denied range denies the name.
-        if outright := [one for one in denials if one.rule != policy.default_rule or not route.addresses]:
+        outright = [denial for denial in denials if denial.rule != policy.default_rule or not route.addresses]
+        if outright:
             _decide(row, outright[0])
         if any(self.is_base_url(address, row.port) for address in route.addresses):
             _decide(row, Decision(False, "another name for the gateway itself"))
@@ -139,7 +144,7 @@ class Dialer:
         if proxy := route.proxy:
             tls = self._tls if proxy.scheme == "https" else None
             return Stream(*await asyncio.open_connection(proxy.host, proxy.port, ssl=tls))
-        choices = [(_family(one), socket.SOCK_STREAM, 0, "", (one, route.port)) for one in route.addresses]
+        choices = [(_family(ip), socket.SOCK_STREAM, 0, "", (ip, route.port)) for ip in route.addresses]
         sock = await aiohappyeyeballs.start_connection(choices, happy_eyeballs_delay=0.25)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return Stream(*await asyncio.open_connection(sock=sock))
@@ -150,7 +155,8 @@ def _family(address: str) -> socket.AddressFamily:
 
 
 def _decide(row: Connection, decision: Decision, final: bool = True) -> None:
-    row.verdict, row.rule = "allow" if decision.allowed else "deny", decision.rule
+    row.verdict = "allow" if decision.allowed else "deny"
+    row.rule = decision.rule
     if final and not decision.allowed:
         raise Refusal(403, f"{authority(row.host, row.port)} is denied by the rule: {decision.rule}")
 
@@ -159,10 +165,10 @@ async def _resolve(host: str, port: int) -> list[str]:
     if as_address(host):
         return [host]
     try:
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        answers = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except OSError as error:
         raise Refusal(502, f"cannot resolve {host}: {error.strerror}") from None
-    return list(dict.fromkeys(canonical(str(one[4][0])) for one in found))
+    return list(dict.fromkeys(canonical(str(address[0])) for *_, address in answers))
 
 
 async def _ask_for_tunnel(stream: Stream, route: Route, proxy: URL) -> None:

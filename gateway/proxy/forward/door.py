@@ -58,7 +58,8 @@ class ForwardDoor:
         base_address: tuple[str, int],
         base_handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
     ) -> None:
-        self.config, self.faults = pipeline.config, pipeline.faults
+        self.config = pipeline.config
+        self.faults = pipeline.faults
         self.canaries = pipeline.guard.live_canaries
         self.ledger = Ledger(self.config, pipeline.recorder)
         self.dialer = Dialer(policy, pipeline.client, tls, base_address)
@@ -104,7 +105,7 @@ class ForwardDoor:
         """The pipeline, for the model calls that a client addressed to this route."""
         address = origin(scheme, route.host, route.port)
         known = (BUILT_IN | self.config.upstreams).values()
-        name = next((one.name for one in known if one.origin == address), "")
+        name = next((upstream.name for upstream in known if upstream.origin == address), "")
         self._resolver.judged[route.host, route.port] = route.addresses
         return http_server(partial(self._model_call, Upstream(name, address), label))
 
@@ -154,20 +155,21 @@ class ForwardDoor:
             client.close()
 
     async def _dispatch(self, client: Stream, head: str) -> None:
-        found = _CONNECT.match(head) or _ABSOLUTE.match(head)
-        if not found or int(found["port"] or 80) not in range(1, 65536):
+        request_line = _CONNECT.match(head) or _ABSOLUTE.match(head)
+        if not request_line or int(request_line["port"] or 80) not in range(1, 65536):
             # This is also all that a web page can make a browser send here.
             raise Refusal(400, "this is a forward proxy; it takes CONNECT HOST:PORT, or a request for a whole URL")
-        host, port = canonical(found["host"]), int(found["port"] or 80)
+        host = canonical(request_line["host"])
+        port = int(request_line["port"] or 80)
         login = _LOGIN.search(head)
         label = label_of(login[1] if login else "")
         if self.dialer.is_base_url(host, port):
-            if found.re is _CONNECT:
+            if request_line.re is _CONNECT:
                 client.write(_ESTABLISHED)
             else:
-                client.unread = _for_base_door(found, head)
+                client.unread = _for_base_door(request_line, head)
             await splice(client, await open_inside(self.base_door))
-        elif found.re is _CONNECT:
+        elif request_line.re is _CONNECT:
             await self._tunnel(client, self.ledger.open(host, port, "tunnel", label))
         else:
             client.unread = head.encode("latin-1")
@@ -179,7 +181,8 @@ class ForwardDoor:
             route = await self.dialer.judge(row, "http" if row.port == 80 else "https")
             if self.intercepts(row.host, row.port):
                 client.write(_ESTABLISHED)
-                answered, client.unread = True, await client.read()
+                client.unread = await client.read()
+                answered = True
                 if client.unread.startswith(_TLS_START) or _HTTP_START.match(client.unread):
                     await self._read_http(client, row, client.unread.startswith(_TLS_START))
                     return
@@ -202,7 +205,8 @@ class ForwardDoor:
 
 
 def note_refusal(row: Connection, refusal: Refusal) -> None:
-    row.status, row.error = refusal.status, None if refusal.status == 403 else str(refusal)
+    row.status = refusal.status
+    row.error = None if refusal.status == 403 else str(refusal)
 
 
 def label_of(login: str) -> str | None:

@@ -15,7 +15,8 @@ _REFRESH_SECONDS = 1
 
 class Ledger:
     def __init__(self, config: Config, recorder: Recorder) -> None:
-        self._recorder, self._run = recorder, config.run
+        self._recorder = recorder
+        self._run = config.run
         self._writer = EgressWriter(recorder.writer.db, config.run, config.bodies)
         self._open: dict[Connection, tuple[object, ...] | None] = {}  # each with what was last written of it
         self._used = False

@@ -37,7 +37,9 @@ class HttpReader(server.ConnectionHandler):
         stack = context.Context(near, _OPTIONS)
         super().__init__(stack)
         self.transports[near] = _io(client)
-        self._door, self._tunnel, self._tls = door, tunnel, tls
+        self._door = door
+        self._tunnel = tunnel
+        self._tls = tls
         self._row: Connection | None = None
         self._scanner: CanaryWatch | None = None
         self._ways: dict[str, Callable[[], Awaitable[Stream]]] = {}
@@ -96,7 +98,8 @@ class HttpReader(server.ConnectionHandler):
     async def _request(self, flow: http.HTTPFlow) -> None:
         self._door.ledger.close(self._row)
         self._row = None
-        request, self._scanner = flow.request, None
+        request = flow.request
+        self._scanner = None
         try:
             name, way = await self._choose_way(request)
         except Exception as error:  # an unjudged request must not pass
@@ -107,7 +110,8 @@ class HttpReader(server.ConnectionHandler):
             return
         # mitmproxy pools connections by this address, which no header shows, and asks open_connection for new ones.
         self._ways[name] = way
-        request.data.scheme, request.data.host = b"http", name
+        request.data.scheme = b"http"
+        request.data.host = name
         # What goes to the pipeline or the MCP door is traced in their records, and may yet be denied there.
         request.stream = self._scan if self._scanner and not name.startswith(("model.", "mcp.")) else True
 
@@ -118,9 +122,12 @@ class HttpReader(server.ConnectionHandler):
         return data
 
     async def _choose_way(self, request: http.Request) -> tuple[str, Callable[[], Awaitable[Stream]]]:
-        door, tunnel = self._door, self._tunnel
+        door = self._door
+        tunnel = self._tunnel
         host, port = (tunnel.host, tunnel.port) if tunnel else (canonical(request.host), request.port)
-        scheme = ("https" if self._tls else "http") if tunnel else request.scheme
+        scheme = request.scheme
+        if tunnel:
+            scheme = "https" if self._tls else "http"
         label = tunnel.label if tunnel else label_of(request.headers.get("proxy-authorization", ""))
         for name in ("proxy-authorization", "proxy-connection"):
             request.headers.pop(name, None)
@@ -130,7 +137,9 @@ class HttpReader(server.ConnectionHandler):
         row = self._row = door.ledger.open(host, port, scheme, label)
         url = origin(scheme, host, port) + request.path
         is_mcp = door.is_mcp_server(url)
-        row.method, row.url = request.method[:20], (without_path_secrets if is_mcp else without_secrets)(url)[:2000]
+        redact = without_path_secrets if is_mcp else without_secrets
+        row.method = request.method[:20]
+        row.url = redact(url)[:2000]
         if canaries := door.canaries():
             self._scanner = CanaryWatch(canaries)
             self._scan(request.data.path + bytes(request.headers))
@@ -188,6 +197,9 @@ def _is_model_call(request: http.Request) -> bool:
     path = request.path.partition("?")[0]
     if wire.stored_reply(path) or wire.unlisted(request.method, path, b"") == "unreadable":
         return True  # the guard must see it
-    found = wire.detect(path)
+    detected = wire.detect(path)
     upgrade = request.headers.get("upgrade", "").lower() == "websocket"
-    return found is not None and (found[0].socket is not None if upgrade else request.method == "POST")
+    if detected is None:
+        return False
+    protocol, _ = detected
+    return protocol.socket is not None if upgrade else request.method == "POST"
