@@ -70,7 +70,8 @@ class GatedReply:
 
     async def _pass_on(self, chunk: bytes) -> None:
         is_last = self._exchange.ending == "complete"
-        if self._gate.framing in ("sse", "array") and not is_last:
+        is_stream = self._gate.framing in ("sse", "array") or self._gate.is_holding  # JSON lines have events too
+        if is_stream and not is_last:
             await self._start_decoded()
         if not self._response.prepared:
             self._as_it_came.append(chunk)

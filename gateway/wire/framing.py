@@ -8,7 +8,7 @@ from typing import ClassVar, Protocol
 
 from gateway.wire import sse
 from gateway.wire.jsonarray import ArrayParser
-from gateway.wire.jsonio import Json, Object, dumps, loads, loads_or_none, string
+from gateway.wire.jsonio import Json, Object, dumps, loads, loads_if_sparse, loads_or_none, string
 
 DONE = b"[DONE]"  # Chat's last event. Gateways in front of the other protocols add it too, so any stream may have it.
 _DATA_LINE = re.compile(rb"\ndata:(.*)")
@@ -152,6 +152,13 @@ class OneDocument(Framing):
         return dumps(document)
 
 
+class _JsonLines(OneDocument):
+    """JSON of no known protocol: one document, or a stream with an object a line."""
+
+    def splitter(self) -> Splitter:
+        return _WholeLines()
+
+
 class _UnknownBytes(EventStream):
     """Any other content, binary too. It has no events, so each chunk stands for one."""
 
@@ -196,6 +203,25 @@ class _WholeBody:
         return [sse.Event("", body.removeprefix(sse.BOM), body)] if body else []
 
 
+class _WholeLines(_WholeBody):
+    """From the first line that is not a JSON object, the rest is one event: a call could span its lines."""
+
+    _is_by_line = True
+
+    def feed(self, chunk: bytes) -> list[sse.Event]:
+        self._buffer += chunk
+        if b"\n" not in chunk:
+            return []
+        events = []
+        while self._is_by_line and (end := self._buffer.find(b"\n") + 1):
+            line = bytes(self._buffer[:end])
+            self._is_by_line = isinstance(loads_if_sparse(line), dict)
+            if self._is_by_line:
+                events.append(sse.Event("", line, line))
+                del self._buffer[:end]
+        return events
+
+
 def _one_line_events(body: bytes) -> list[Json] | None:
     """Nearly every stream has one line of JSON an event; parsing those as one array is four times faster."""
     if body.startswith(sse.BOM) or (b"\r" in body and b"\rdata:" in body):
@@ -220,6 +246,8 @@ def recognise(start: bytes, stream: EventStream | None) -> Framing | None:
     first_byte = start.removeprefix(sse.BOM).lstrip()[:1]
     if not first_byte or sse.BOM.startswith(start):
         return None
+    if first_byte == b"{" and not stream:
+        return _JsonLines()
     if first_byte in _BY_FIRST_BYTE:
         return _BY_FIRST_BYTE[first_byte]
     if stream:

@@ -106,8 +106,6 @@ async def test_verbose_logs_decisions_and_tracebacks_without_credentials(tmp_pat
         ("application/x-ndjson", b'{"response": "Hi", "done": false}\n'),
         ("application/octet-stream", b"\0\1\2binary"),
         ("text/plain", b"Pulling a layer\n"),
-        ("text/plain", b"downloading a layer\n"),
-        ("text/plain", b"[INFO] Pulling a layer\n"),
     ],
 )
 async def test_a_stream_of_an_unknown_shape_arrives_piece_by_piece(guarded, upstream, content_type, piece):

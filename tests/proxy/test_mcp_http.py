@@ -276,5 +276,6 @@ async def test_a_call_that_cannot_be_stored_is_relayed_and_counted_as_a_fault(fr
     assert (await running.send(PATH, call())).json == result()
     await running.gateway.flush()
     assert (await running.send("/_gateway/health", method="GET")).json["faults"] == {"lost": 1}
+    await running.gateway.flush()  # the recorder stores faults after each of its jobs
     (fault,) = rows(running.db, "SELECT message FROM faults WHERE kind = 'lost'")
     assert "An MCP record was lost" in fault["message"] and "no room" in fault["message"]

@@ -329,6 +329,8 @@ def test_with_no_protocol_any_content_passes(body, size):
         b'\0\0\1binary{"type": "tool_use", "input": "wipe"}',
         b'{"tool_c\\u0061lls": [{"function": {"name": "wipe"}}]}',
         as_body([[function(RM)]]),
+        b'{"done": false}\n{"tool_calls":\n[\n{"function": {"name": "wipe"}}\n]}\n',
+        b'{"done": false}\n{"tool_c\\u0061lls": [{"function": {"name": "wipe"}}]}\n{"done": true}\n',
     ],
 )
 def test_with_no_protocol_a_call_in_any_shape_is_withheld(body, size):
