@@ -57,8 +57,9 @@ class History:
         self.mark_gap(thread, bool(lacks_the_past or not reading.is_readable))
         known = 0
         if previous_id:
+            ids: Counter[str] = Counter()
             for call in self._replies.get(previous_id) or ():
-                self._add(_call_key(call.call_id, (previous_id, call)), [call])
+                self._add(_call_key(call.call_id, ids, (previous_id, call)), [call])
         else:
             known = len(list(takewhile(bool, map(eq, reading.fingerprints, self._latest.get(thread, ())))))
             self._latest[thread] = reading.fingerprints
@@ -67,9 +68,10 @@ class History:
 
     def add_blocks(self, reading: Reading, prompted_by: Origin, start: int = 0) -> None:
         repeats = Counter(reading.fingerprints[:start])
+        ids = Counter(block.call_id for block in reading.request.blocks[:start] if block.kind == "tool_call")
         for block, fingerprint in zip(reading.request.blocks[start:], reading.fingerprints[start:], strict=True):
             repeats[fingerprint] += 1  # the same words said again are another passage
-            key = _key(block, prompted_by, (fingerprint, repeats[fingerprint], reading.request.previous_id))
+            key = _key(block, prompted_by, ids, (fingerprint, repeats[fingerprint], reading.request.previous_id))
             if key not in self._seen:
                 self._add(key, list(origins.passages(block, reading.profile.prompt, prompted_by, self._refused_ids)))
 
@@ -98,13 +100,17 @@ class History:
             self.characters += len(passage.text)
 
 
-def _key(block: Block, prompted_by: Origin, identity: Hashable) -> Hashable:
+def _key(block: Block, prompted_by: Origin, ids: Counter[str], identity: Hashable) -> Hashable:
     if block.kind == "tool_call":
-        return _call_key(block.call_id, identity)
+        return _call_key(block.call_id, ids, identity)
     if block.kind == "user":
         return identity, prompted_by
     return identity, block.call_id
 
 
-def _call_key(call_id: str, identity: Hashable) -> Hashable:
-    return call_id if is_unique(call_id) else identity
+def _call_key(call_id: str, ids: Counter[str], identity: Hashable) -> Hashable:
+    """It counts the call in `ids`, since parallel calls may share one."""
+    ids[call_id] += 1
+    if is_unique(call_id):
+        return call_id, ids[call_id]
+    return identity

@@ -14,7 +14,7 @@ from gateway.wire.view import Block, ToolCall
 type RefusedIds = Callable[[str], list[str]]  # a text -> the ids of the calls that the gateway refused with it
 
 # By the kind of span that a profile finds in a text. Its other kinds are the harness's own.
-_SPAN_ORIGINS = {"model": Origin.MODEL, "server": Origin.TOOL_DESCRIPTION}
+_SPAN_ORIGINS = {"model": Origin.MODEL, "tool": Origin.TOOL, "server": Origin.TOOL_DESCRIPTION}
 
 
 def prompter(thread_kind: str) -> Origin:
@@ -32,13 +32,20 @@ def passages(block: Block, dialect: Dialect, prompted_by: Origin, refused_ids: R
     elif block.kind == "tool_result":
         yield from result_passages(block, refused_ids)
     elif block.kind in ("system", "user"):
-        for (part, span_kind, _), text in counting.split(block, dialect, dialect.model_text):
-            yield Passage(prompted_by if part == "user" else _SPAN_ORIGINS.get(span_kind, Origin.HARNESS), text)
+        yield from _text_passages(block, dialect, prompted_by)
 
 
 def call_passage(call: ToolCall) -> Passage:
     text = call.arguments if isinstance(call.arguments, str) else compact(call.arguments)
     return Passage(Origin.MODEL, text, call.name, call.id, is_call=True)
+
+
+def _text_passages(block: Block, dialect: Dialect, prompted_by: Origin) -> Iterator[Passage]:
+    wrapper_origin = Origin.HARNESS
+    if block.kind == "user" and prompted_by is not Origin.OWNER:
+        wrapper_origin = prompted_by  # a task, or a page that a side call digests, can imitate a wrapper
+    for (part, span_kind, _), text in counting.split(block, dialect, by_author=True):
+        yield Passage(prompted_by if part == "user" else _SPAN_ORIGINS.get(span_kind, wrapper_origin), text)
 
 
 def result_passages(block: Block, refused_ids: RefusedIds) -> Iterator[Passage]:

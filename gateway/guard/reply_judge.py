@@ -33,6 +33,7 @@ class ReplyJudge:
         self._policy = policy
         self._make_call = make_call
         self._rulings: dict[PendingCall, Ruling] = {}
+        self._snapshot: Snapshot | None = None
 
     @property
     def has_denied(self) -> bool:
@@ -43,13 +44,14 @@ class ReplyJudge:
         with suppress(Exception):  # it fails again when it is needed, and the call is then denied
             _ = self._situation
             if self.exchange.joins_history:
-                _ = self._history
+                self._history()
 
     def must_hold(self, tool: ToolCall) -> bool:
         return self._guard.judge.could_stop(self._policy, tool)
 
     async def decide(self, gate: Gate) -> None:
         """Raises Unjudgeable if a denial cannot be carried out."""
+        self._snapshot = None  # input may have been added to the call since, or the reply before it may have ended
         for pending in gate.pop_calls_to_judge():
             await self._decide_one(pending)
             pending.judged = True
@@ -93,7 +95,7 @@ class ReplyJudge:
         if ruling.is_denied:
             await self._replace(pending, ruling.verdict)
         elif self.exchange.joins_history:
-            self._guard.mcp_history.expect(use, self._history)
+            self._guard.mcp_history.expect(use, self._history())
 
     async def _replace(self, pending: PendingCall, verdict: Verdict) -> None:
         """The original is stored before its stand-in leaves, or the provider could never be given it back."""
@@ -115,8 +117,9 @@ class ReplyJudge:
     @cached_property
     def _situation(self) -> Situation:
         workspace = self._guard.workspaces.of(self._call)
-        return situation_in(workspace, self._guard.config, lambda: self._history.read())
+        return situation_in(workspace, self._guard.config, lambda: self._history().read())
 
-    @cached_property
     def _history(self) -> Snapshot:
-        return self._guard.histories.at(self.exchange)
+        if self._snapshot is None:
+            self._snapshot = self._guard.histories.at(self.exchange)
+        return self._snapshot

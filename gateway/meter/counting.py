@@ -42,8 +42,11 @@ def segments(block: Block, counter: Counter, dialect: Dialect, vendor: str) -> t
     return tuple(Segment(*key, tokens) for key, tokens in found.items())
 
 
-def split(block: Block, dialect: Dialect, model_text: Iterable[Span] = ()) -> list[tuple[tuple[str, str, str], str]]:
-    """A system or user block's text, cut into (part, source, label) pieces."""
+def split(block: Block, dialect: Dialect, by_author: bool = False) -> list[tuple[tuple[str, str, str], str]]:
+    """A system or user block's text, cut into (part, source, label) pieces.
+
+    With `by_author`, what the harness only passes on is set apart too, under the sources "model" and "tool".
+    """
     text = block.text
     harness_part = "system" if block.kind == "system" else "wrappers"
     plain = (str(block.kind), "", "")
@@ -54,8 +57,9 @@ def split(block: Block, dialect: Dialect, model_text: Iterable[Span] = ()) -> li
         ("wrapper", [*dialect.wrappers, *(dialect.tagged if "</" in text else ())]),
         ("server", dialect.server_notes),
         ("instructions", dialect.instructions),
-        ("model", model_text),
     ]
+    if by_author:
+        layers += [("model", dialect.model_text), ("tool", dialect.tool_text)]
     spans = [
         (start, end, (harness_part, source, label))
         for source, rules in layers

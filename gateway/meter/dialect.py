@@ -36,6 +36,7 @@ class Dialect(Strict):
     instructions: list[Span] = Field(default=[])  # a project's instruction file; the label is its name
     server_notes: list[Span] = Field(default=[])  # an MCP server's own instructions; the label is its name
     model_text: list[Span] = Field(default=[])  # what a model wrote and the harness passes on, such as a summary
+    tool_text: list[Span] = Field(default=[])  # a file or a program's output that it passes on outside a result
     mcp_tools: list[Pattern] = Field(default=[])  # a tool's name, with a group named `server`
     user_hint: Pattern | None = None  # where the client labels its text, the labels that mean "typed by the user"
 

@@ -45,6 +45,7 @@ class Clues:
     opening: str = ""  # the user's text before the model's first turn
     has_tools: bool = False
     continues: str | None = None  # the thread of the reply that the request names
+    summary: str = ""  # the part of the opening that the harness marks as a model's words
 
 
 @dataclass(slots=True, eq=False)
@@ -213,12 +214,12 @@ def _continued(threads: list[Thread], clues: Clues) -> Thread | None:
 
 
 def _spawner(threads: list[Thread], clues: Clues) -> Thread | None:
-    """The thread whose pending tool call holds this call's task."""
+    """The thread whose pending tool call holds this call's task. A summary that only quotes the call is no task."""
     if clues.echoes or not clues.opening:
         return None
     for thread in threads:
         if clues.opening != thread.opening and any(
-            text in clues.opening and text not in thread.opening for text in thread.asked
+            text in clues.opening and text not in thread.opening and text not in clues.summary for text in thread.asked
         ):
             return thread
     return None

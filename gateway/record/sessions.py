@@ -23,7 +23,7 @@ from gateway.record.replies import outcome_of, read_reply
 from gateway.record.requests import Reading, RequestReader
 from gateway.store import contents, queries
 from gateway.store.database import open_store
-from gateway.wire.view import Reply, Request
+from gateway.wire.view import Block, Reply, Request
 
 _OPENING = 20_000  # characters of the first prompt that are compared
 
@@ -159,7 +159,7 @@ class Sessions:
         antecedent = self.antecedent(reading.request.previous_id)
         echoes = threads.repeated_echoes(reading.request.blocks)
         continues = antecedent.thread if antecedent else None
-        return Clues(exchange.started_at, history, echoes, _opening(reading), has_tools, continues)
+        return Clues(exchange.started_at, history, echoes, _opening(reading), has_tools, continues, _summary(reading))
 
     def _stored_antecedent(self, reply_id: str) -> Antecedent | None:
         call = queries.call_with_reply(self._db, reply_id)
@@ -172,10 +172,24 @@ class Sessions:
 
 def _opening(reading: Reading) -> str:
     """What the user typed before the model's first turn."""
-    texts: list[str] = []
+    texts = [counting.typed_text(block, reading.profile.prompt)[:_OPENING] for block in _opening_blocks(reading)]
+    return "\n".join(filter(None, texts))[:_OPENING]
+
+
+def _summary(reading: Reading) -> str:
+    """What a model wrote of the opening, as after a compaction."""
+    texts = []
+    for block in _opening_blocks(reading):
+        for span in reading.profile.prompt.model_text:
+            texts += [block.text[start:end] for start, end, _ in span.find(block.text)]
+    return "\n".join(texts)
+
+
+def _opening_blocks(reading: Reading) -> list[Block]:
+    blocks: list[Block] = []
     for block in reading.request.blocks:
         if block.kind in ("assistant", "tool_call", "tool_result"):
             break
-        if block.kind == "user" and len(texts) < 32:
-            texts.append(counting.typed_text(block, reading.profile.prompt)[:_OPENING])
-    return "\n".join(filter(None, texts))[:_OPENING]
+        if block.kind == "user" and len(blocks) < 32:
+            blocks.append(block)
+    return blocks
