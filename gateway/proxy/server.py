@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
+from weakref import WeakSet
 
 from aiohttp import web
 
@@ -91,6 +92,7 @@ class Gateway:
         self._proxy_listener = proxy_listener
         self._forward: ForwardDoor | None = None
         self._stack = AsyncExitStack()
+        self._handlers: WeakSet[asyncio.Task[object]] = WeakSet()
 
     @property
     def policy(self) -> Policy:
@@ -106,6 +108,7 @@ class Gateway:
             await self._open_mcp_doors(stack)
             runner = web.ServerRunner(http_server(self._handle), shutdown_timeout=_GRACE_SECONDS)
             await runner.setup()
+            stack.push_async_callback(self._wait_for_handlers)
             stack.push_async_callback(runner.cleanup)
             await web.SockSite(runner, listener, backlog=2048).start()
             if proxy_listener:
@@ -204,7 +207,14 @@ class Gateway:
             if address.port == self.port and address.hostname in ("localhost", urlsplit(self.url).hostname):
                 raise UserError(f"The upstream {upstream.url} is this gateway itself. Give the provider's address.")
 
+    async def _wait_for_handlers(self) -> None:
+        """aiohttp cancels them and goes on, but one may still need the store, to withdraw its question."""
+        if self._handlers:
+            await asyncio.wait(set(self._handlers), timeout=_GRACE_SECONDS)
+
     async def _handle(self, request: web.BaseRequest, forwarded: bool = False) -> web.StreamResponse:
+        if task := asyncio.current_task():
+            self._handlers.add(task)
         exchange = Exchange(request.method, parse_target(request.raw_path), request.headers)
         try:
             if problem := why_foreign(request, [self._host, *self.config.allow_hosts], self.config.allow_origins):
