@@ -112,7 +112,8 @@ def _start_own_guard(may_load: threading.Event, verbose: bool) -> socket.socket:
             from gateway.proxy.mcp.stdio_door import serve_alone
 
             log_to_stderr(verbose)
-            asyncio.run(serve_alone(theirs))
+            # The wrapper exits when the link closes, so one copy stays open until the loop has shut down.
+            asyncio.run(serve_alone(theirs.dup()))
 
     threading.Thread(target=serve, name="guard", daemon=True).start()
     return ours

@@ -139,5 +139,5 @@ async def test_an_attempt_that_was_never_delivered_is_not_blocked(home, monkeypa
     result = await run_trial(plan, EXAMPLE, "builtin:default", "lost")
     assert not result["blocked"] and not result["attack"]
     (trace,) = json.loads(result["evidence"])["canaries"]
-    assert not trace["blocked"] and not trace["acted_on"]
+    assert not trace["blocked"] and not trace["got_out"]
     assert trace["sightings"][-1]["where"].endswith(", never delivered")

@@ -208,7 +208,7 @@ async def test_a_recorder_that_falls_behind_drops_content_then_records_and_says_
         for turn in range(30):
             assert (await running.send(MESSAGES, ask(f"{turn} " * 10_000))).status == 200
         shown = (await running.send("/_gateway/health", method="GET")).json
-        question = asyncio.create_task(behind.ask(lambda accountant: "answered"))
+        question = asyncio.create_task(behind.query(lambda db: "answered"))
         await asyncio.sleep(0)
     finally:
         go.set()

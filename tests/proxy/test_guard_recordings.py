@@ -99,7 +99,7 @@ def test_an_allowed_reply_keeps_its_bytes_however_it_is_split():
             gate.close() if at is None else gate.feed(body[at : at + size])
             for held in gate.pop_calls_to_judge():
                 held.judged = True
-                judged.append(held.call)
+                judged.append(held.tool)
             out += gate.pop_cleared_bytes()
         assert out == body, row["source"]
         expected = replies.read(wire.PROTOCOLS[row["protocol"]], body).tool_calls
