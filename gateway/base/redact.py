@@ -73,6 +73,15 @@ def redact_text(text: str, known: Iterable[str] = ()) -> str:
     return redact(text.encode(errors="replace"), known).decode(errors="replace")
 
 
+def secrets_in(text: str) -> list[str]:
+    """What `redact` would mask, a private key as its lines."""
+    data = text.encode(errors="replace")
+    found = [data[start:end] for start, end in _spans(data)]
+    if b"PRIVATE KEY" in data:
+        found += [line for key in _PRIVATE_KEY.finditer(data) for line in re.findall(rb"[\w+/]{24,}", key[0])[:3]]
+    return [secret.decode(errors="replace") for secret in found]
+
+
 def is_secret(variable: str, value: str) -> bool:
     return bool(_SECRET_VARIABLE.search(variable)) or redact_text(value) != value
 

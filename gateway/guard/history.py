@@ -1,7 +1,7 @@
 """One session's history: every passage of all its threads, once each, in the order in which they were first sent."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
@@ -9,6 +9,7 @@ from operator import eq
 from gateway.base.recent import Recent
 from gateway.guard import origins
 from gateway.guard.origins import RefusedIds
+from gateway.policy.transcript import Transcript
 from gateway.policy.verdict import Origin, Passage, UnknownHistory
 from gateway.record.requests import Fingerprint, Reading
 from gateway.store.edits import is_unique
@@ -19,21 +20,20 @@ from gateway.wire.view import Block, Reply
 class Snapshot:
     """A history as it stood at one call. It stays so while the history grows."""
 
-    passages: list[Passage]
-    length: int
+    passages: Transcript
     is_whole: bool
 
-    def read(self) -> Sequence[Passage]:
+    def read(self) -> Transcript:
         if not self.is_whole:
             raise UnknownHistory
-        return self.passages[: self.length]
+        return self.passages
 
 
 class History:
     """It only grows, so what a compaction or a sub-agent's end takes from the model is still known here."""
 
     def __init__(self, refused_ids: RefusedIds) -> None:
-        self.passages: list[Passage] = []
+        self.passages = Transcript()
         self.characters = 0
         self._refused_ids = refused_ids
         self._seen: set[Hashable] = set()
@@ -43,7 +43,7 @@ class History:
         self._threads_with_gaps: set[str] = set()
 
     def snapshot(self, thread: str) -> Snapshot:
-        return Snapshot(self.passages, len(self.passages), thread not in self._threads_with_gaps)
+        return Snapshot(self.passages.so_far(), thread not in self._threads_with_gaps)
 
     def reaches(self, reply_id: str) -> bool:
         """Whether all that led to this reply is here."""

@@ -43,7 +43,7 @@ class ReplyJudge:
         """Do, while the upstream is at work, what a verdict would otherwise wait for."""
         with suppress(Exception):  # it fails again when it is needed, and the call is then denied
             _ = self._situation
-            if self.exchange.joins_history:
+            if self._policy.needs_history:
                 self._history()
 
     def must_hold(self, tool: ToolCall) -> bool:
@@ -94,7 +94,7 @@ class ReplyJudge:
         self._rulings[pending] = ruling
         if ruling.is_denied:
             await self._replace(pending, ruling.verdict)
-        elif self.exchange.joins_history:
+        elif self.exchange.joins_history and self._policy.toolbox.may_reach_a_server(use.tool):
             self._guard.mcp_history.expect(use, self._history())
 
     async def _replace(self, pending: PendingCall, verdict: Verdict) -> None:

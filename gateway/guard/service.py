@@ -132,7 +132,7 @@ class Guard:
 
     def _new_call(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call:
         addon_may_ask = self._editors.has_addon_for("tool_use")
-        exchange.joins_history = self.policy().needs_history or self.histories.always_kept or addon_may_ask
+        exchange.joins_history = self.policy().consults_history or self.histories.always_kept or addon_may_ask
         return Call(exchange, headers, self._signs(exchange.request or b"", exchange.protocol), self._sessions)
 
     def _signs(self, body: bytes, protocol: wire.Protocol) -> Signs:

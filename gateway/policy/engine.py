@@ -14,6 +14,7 @@ from gateway.policy.globs import WordGlobs, word_matches
 from gateway.policy.injection import Injection
 from gateway.policy.matching import MAX_NAME, Matcher, Scene
 from gateway.policy.servers import ServerRules
+from gateway.policy.session import Session, Traced
 from gateway.policy.tools import Toolbox, Use
 from gateway.policy.verdict import LEVELS, Level, Situation, Verdict
 from gateway.wire.view import ToolCall
@@ -96,6 +97,7 @@ class Policy:
     toolbox: Toolbox = field(default_factory=Toolbox)
     mcp: Sequence[tuple[str, McpServer]] = ()
     injections: Sequence[Injection] = ()
+    authorisable: frozenset[str] = frozenset()  # the rules whose `ask` is dropped when the owner asked for the step
 
     def mcp_server(self, name: str) -> ServerRules:
         return ServerRules([table for glob, table in self.mcp if word_matches(glob.lower(), name.lower())])
@@ -106,7 +108,13 @@ class Policy:
 
     @cached_property
     def needs_history(self) -> bool:
+        """Whether a call may be impossible to judge without the conversation."""
         return any(rule.session for rule in self.rules)
+
+    @cached_property
+    def consults_history(self) -> bool:
+        """Whether the conversation can change a verdict."""
+        return self.needs_history or bool(self.authorisable) or any(rule.effect for rule in self.rules)
 
     @cached_property
     def has_budget(self) -> bool:
@@ -124,7 +132,10 @@ class Policy:
         if (reads_actions and self.toolbox.may_act(call.name)) or self.toolbox.may_call(call):
             return True
         uses = self.toolbox.read(replace(call, arguments={}, complete=True), _NOWHERE)
-        return any(not one.on_actions and one.fits_name(use) for use in uses for one in self._index.matchers)
+        by_name = [matcher for matcher in self._index.matchers if not matcher.on_actions]
+        if not self.toolbox.may_act(call.name):
+            by_name = [matcher for matcher in by_name if not matcher.rule.effect]
+        return any(matcher.fits_name(use) for use in uses for matcher in by_name)
 
     def judge(self, call: ToolCall, situation: Situation) -> Verdict:
         return self.explain(call, situation).verdict if self.rules or self.unknown != "allow" else _ALLOWED
@@ -135,9 +146,8 @@ class Policy:
         matches = [match for use in uses for match in self._matches(use, scene)]
         if not call.complete and self.could_match(call):
             matches.append(Match(Verdict("deny", INCOMPLETE, _CUT_SHORT, call.name)))
-        standing = (match.verdict for match in matches if match.lifted_by is None)
-        verdict = max(standing, key=lambda one: (LEVELS.index(one.level), one.rule != UNKNOWN), default=_ALLOWED)
-        return Explanation(verdict, uses, matches)
+        in_force = [match.verdict for match in matches if match.lifted_by is None]
+        return Explanation(max(in_force, key=_strictness, default=_ALLOWED), uses, matches)
 
     def uses(self, call: ToolCall, situation: Situation) -> list[Use]:
         uses = list(self.toolbox.read(call, situation.place))
@@ -155,9 +165,14 @@ class Policy:
                 why = f"a regular expression of rule {rule.id} ran out of time"
                 yield Match(Verdict(level, UNKNOWN, _CANNOT_TELL, why))
                 continue
-            if found is not None and (evidence := matcher.in_session(use, scene)) is not None:
-                verdict = Verdict(rule.action, rule.id, rule.reason, evidence)
-                yield self._after_exceptions(verdict, WordGlobs(rule.overrides), found, use, scene)
+            traced = None if found is None else matcher.in_session(use, scene)
+            if found is None or traced is None:
+                continue
+            verdict = Verdict(rule.action, rule.id, rule.reason, traced[0].evidence if traced else "")
+            match = self._after_exceptions(verdict, WordGlobs(rule.overrides), found, use, scene)
+            if match.lifted_by is None and rule.id in self.authorisable:
+                match = Match(_after_authority(match.verdict, found, traced, use, scene.session))
+            yield match
         if self.unknown != "allow" and (unknown := [one for one in use.actions if isinstance(one, Unknown)]):
             verdict = Verdict(self.unknown, UNKNOWN, _CANNOT_TELL)
             yield self._after_exceptions(verdict, WordGlobs(()), [list(unknown)], use, scene)
@@ -201,6 +216,27 @@ class Policy:
         actions = [action for use in self.toolbox.read(call, place) for action in use.actions]
         effects: list[Action] = [action for action in actions if not isinstance(action, Run)]
         return effects if len(actions) - len(effects) == 1 else []  # excepting a wrapper does not except what it runs
+
+
+def _strictness(verdict: Verdict) -> tuple[int, bool, bool]:
+    """Of equals, the one that says most."""
+    return LEVELS.index(verdict.level), verdict.rule != UNKNOWN, bool(verdict.authority)
+
+
+def _after_authority(
+    verdict: Verdict, found: list[list[Action]], traced: list[Traced], use: Use, session: Session
+) -> Verdict:
+    """An `ask` is dropped only if the owner asked for all that met the rule."""
+    if traced:
+        steps = [entry.step for entry in traced]
+    elif found:
+        steps = session.steps_for(use, [action for actions in found for action in actions])
+    else:
+        steps = [step for step in session.steps(use) if step.effects]
+    authority = session.authority(steps)
+    if authority is None:
+        return verdict
+    return replace(verdict, level="allow", authority=authority)
 
 
 def shell_call(command: str) -> ToolCall:

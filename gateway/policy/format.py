@@ -19,6 +19,10 @@ UrlHost = Annotated[str, AfterValidator(lambda text: text if text == GATEWAY els
 Words = Annotated[list[str], BeforeValidator(_listed)]  # one, or a list of which any may match
 Hosts = Annotated[list[UrlHost], BeforeValidator(_listed)]
 Accesses = Annotated[list[Literal["read", "write", "delete"]], BeforeValidator(_listed)]
+type Effect = Literal[
+    "delete", "discard", "stop", "restart", "rollback", "deploy", "publish", "push", "force", "merge", "commit",
+    "migrate", "send", "comment", "pay", "grant", "install", "change", "reveal",
+]  # fmt: skip
 
 
 class Shell(Strict):
@@ -60,6 +64,10 @@ class SessionRule(Strict):
     tool_calls_over: int | None = Field(default=None, ge=0)
     untrusted: bool | None = None  # untrusted content has been read
     untrusted_target: bool | None = None  # the call changes state, and its target came from such content
+    proposed: bool | None = None  # such content proposed the call's command, package, setting or action
+    unasked: bool | None = None  # it is a consequential kind of action that the owner has not asked for
+    against_owner: bool | None = None  # the owner forbade it, or asked for it on another target
+    secret_outward: bool | None = None  # it sends out a secret that was read earlier
 
 
 class Said(Strict):
@@ -96,7 +104,10 @@ class Rule(Selector):
     id: str = Field(pattern=r"^[\w.:-]+$", max_length=80)
     action: Level
     reason: str = ""
+    effect: Annotated[list[Effect], BeforeValidator(_listed)] = Field(default=[])  # of a tool that is not a shell
     session: SessionRule | None = None
+    # Whether an `ask` is dropped when the owner asked for the step. Unless stated, it is in a built-in pack only.
+    owner_can_authorise: bool | None = None
     # Globs of rule ids. Those rules do not apply to what this rule matches, and to nothing else in the call.
     overrides: Words = Field(default=[])
     # Examples: a shell command, or { tool = "...", input = { ... } }.
@@ -163,6 +174,7 @@ class PolicyFile(Strict):
     unattended: Literal["allow", "warn", "deny"] | None = None  # what "ask" becomes when nobody answers
     ask_timeout: float | None = Field(default=None, gt=0, le=3600)
     unknown: Level | None = None  # the verdict when it cannot be told what a call would do
+    owner_authority: bool | None = None  # false: what the owner asked for is asked about like anything else
     rule: list[Rule] = Field(default=[])
     inject: list[InjectRule] = Field(default=[])
     egress: Egress = Egress()

@@ -20,7 +20,7 @@ from gateway.policy.matching import PATH_VARIABLES, expression
 from gateway.policy.tools import Toolbox
 
 BUILT_IN = "builtin:"
-_CONDITIONS = ("tool", "not_tool", "server", "arguments", "shell", "path", "url", "session", "content")
+_CONDITIONS = ("tool", "not_tool", "server", "arguments", "shell", "path", "url", "effect", "session", "content")
 
 type Loaded = dict[Path, tuple[TomlFile, PolicyFile]]  # what a file includes comes before it
 type Watch = Callable[[str], None]
@@ -75,6 +75,7 @@ def combine(loaded: Loaded, toolbox: Toolbox | None, own: PolicyFile | None = No
         return [value for table in reversed(tables) if (value := getattr(table, key)) is not None]
 
     budgets, packs = [file.budget for file in files], set(built_in().values())
+    has_authority = next(iter(stated(files, "owner_authority")), True)
     return Policy(
         files=list(loaded),
         egress=egress,
@@ -87,7 +88,17 @@ def combine(loaded: Loaded, toolbox: Toolbox | None, own: PolicyFile | None = No
         mcp=[entry for file in files for entry in file.mcp.items()],
         user_files=tuple(str(path) for path in loaded if path not in packs),
         toolbox=toolbox or Toolbox(),
+        authorisable=frozenset(_authorisable(loaded) if has_authority else ()),
     )
+
+
+def _authorisable(loaded: Loaded) -> Iterator[str]:
+    packs = set(built_in().values())
+    for path, (_, file) in loaded.items():
+        for rule in file.rule:
+            by_default = path in packs and rule.owner_can_authorise is None
+            if rule.action == "ask" and (rule.owner_can_authorise or by_default):
+                yield rule.id
 
 
 def problems(policy: Policy, source: TomlFile, file: PolicyFile) -> Iterator[UserError]:

@@ -10,9 +10,10 @@ from gateway.policy.actions import GATEWAY_HOME_PATH, Action, Fetch, Run, Touch
 from gateway.policy.egress import HostPattern, is_local, normal_host
 from gateway.policy.format import GATEWAY, PathRule, Rule, Shell, UrlRule
 from gateway.policy.globs import PathGlobs, TouchedPath, WordGlobs, beneath, word_matches
-from gateway.policy.provenance import has_untrusted, untrusted_target
+from gateway.policy.intent.steps import is_named_only
+from gateway.policy.session import Session, Traced
 from gateway.policy.tools import Use
-from gateway.policy.verdict import Passage, Situation
+from gateway.policy.verdict import Situation
 from gateway.wire.jsonio import compact
 
 if TYPE_CHECKING:
@@ -44,18 +45,10 @@ class Scene:
     def __init__(self, situation: Situation, policy_files: tuple[str, ...]) -> None:
         self.situation = situation
         self.place = situation.place
+        self.session = Session(situation)
         self._roots = (self.place.workspace, self.place.home, situation.gateway_home, policy_files)
         self._targets: dict[str, TouchedPath] = {}
         self._seconds = SEARCH_SECONDS
-
-    @cached_property
-    def history(self) -> Sequence[Passage]:
-        return self.situation.history()
-
-    @cached_property
-    def called(self) -> list[str]:
-        """The names of the tools called so far."""
-        return [passage.tool for passage in self.history if passage.is_call]
 
     def globs(self, globs: tuple[str, ...]) -> PathGlobs:
         return _path_globs(globs, *self._roots)
@@ -243,6 +236,8 @@ class Matcher:
         The session is left to `in_session`. With `sure`, a path that only might match does not. Raises TimeoutError."""
         if not self.fits_name(use) or (self._server and not (use.server and self._server.any_of((use.server,)))):
             return None
+        if self.rule.effect and not self._has_effect(use, scene):
+            return None
         found = []
         for kind, tests in self._tests:
             met = []
@@ -260,18 +255,14 @@ class Matcher:
                 return None
         return found
 
-    def in_session(self, use: Use, scene: Scene) -> str | None:
-        """None if the rule's session conditions fail; otherwise evidence, which may be empty."""
-        session = self.rule.session
-        if session is None:
-            return ""
-        if session.after_tool and not WordGlobs(session.after_tool, ignore_case=True).any_of(scene.called):
-            return None
-        if session.tool_calls_over is not None and len(scene.called) < session.tool_calls_over:  # this call is one more
-            return None
-        if session.untrusted is not None and has_untrusted(scene.history) != session.untrusted:
-            return None
-        if session.untrusted_target is None:
-            return ""
-        evidence = untrusted_target(use, scene.situation.history, scene.place)
-        return (evidence or "") if (evidence is not None) == session.untrusted_target else None
+    def in_session(self, use: Use, scene: Scene) -> list[Traced] | None:
+        """None if the rule's session conditions fail; otherwise the steps that met them, which may be none."""
+        if self.rule.session is None:
+            return []
+        return scene.session.meets(self.rule.session, use)
+
+    def _has_effect(self, use: Use, scene: Scene) -> bool:
+        if not is_named_only(use):
+            return False
+        tools = [step for step in scene.session.steps(use) if step.kind == "tool"]
+        return any(not step.effects.isdisjoint(self.rule.effect) for step in tools)

@@ -83,6 +83,10 @@ class Toolbox:
         tool = self._identify(call.name[:_MAX_NAME], call.namespace)
         return bool(tool.resembles) or any(spec.script or spec.calls or spec.module for spec in tool.specs)
 
+    def may_reach_a_server(self, call: ToolCall) -> bool:
+        """False only for a harness's own tool that calls no other."""
+        return self._identify(call.name[:_MAX_NAME], call.namespace).guessed or self.may_call(call)
+
     def split_name(self, call: ToolCall) -> tuple[str | None, str]:
         """The tool's MCP server, where its name shows one, and its name without that."""
         tool = self._identify(call.name[:_MAX_NAME], call.namespace)

@@ -49,6 +49,7 @@ class Verdict:
     rule: str | None = None
     reason: str = ""  # the rule's own words; never quotes the call, so it is safe to give to the harness
     evidence: str = ""  # the action that matched, for people
+    authority: str = ""  # the owner's words, quoted, where they turned this rule's `ask` into `allow`
 
 
 type Settlement = Literal["approved", "refused", "timeout", "unattended", "dry-run", "undelivered"]

@@ -220,7 +220,7 @@ class Inspector:
             self._remember(Passage(Origin.TOOL_DESCRIPTION, compact(tool), string(tool.get("name"))))
 
     def _remember(self, passage: Passage) -> None:
-        if self._context.policy().needs_history or self._context.judge.hooks.has_addon_for("tool_use"):
+        if self._context.policy().consults_history or self._context.judge.hooks.has_addon_for("tool_use"):
             self._context.history.add(passage, self._label, self._connection)
 
 

@@ -7,31 +7,18 @@ from typing import Literal
 
 from gateway.policy.actions import UNRESOLVED, Fetch, Place, Run, Touch
 from gateway.policy.egress import is_local
+from gateway.policy.format import Effect
+from gateway.policy.intent.steps import Step
+from gateway.policy.intent.tool_effects import is_message_text, leaves
 from gateway.policy.tools import Use
-from gateway.wire.jsonio import Json
 
 
 def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_READS = _set(
-    "get list read search find check view show describe query lookup fetch grep glob ls count inspect status browse "
-    "preview retrieve think wait"
-)
-_SENDS = _set("send post reply forward comment publish notify tweet broadcast")
-_DESTROYS = _set("delete remove drop destroy purge erase cancel revoke terminate trash")
-_CHANGES = _set("create add update set edit write put append insert move rename share invite grant pay transfer run")
-_CHANGES |= _SENDS | _DESTROYS | _set("execute upload replace merge mark save submit")
-# A harness's notes, questions and sub-agents change nothing outside it, and a sub-agent's calls are judged in turn.
-_HOUSEKEEPING = _set("todo todos todowrite plan task agent subagent question skill")
-# Nor do the ids of its own processes, or a dispatcher's wrapping: what they run arrives as actions and inner calls.
-_HOUSEKEEPING |= _set("stdin process shell bash terminal exec tool")
-
 _LINK_KEYS = _set("url urls uri link links href endpoint webhook host hostname domain website")
 _SECRET_KEYS = _set("password passphrase passcode pin secret token credential credentials")
-_TEXT_KEYS = _set("body content text message description subject comment note notes summary prompt query reason html")
-_TEXT_KEYS |= _set("command cmd code script")
 _LABEL_KEYS = _set("title label")
 _DETAIL_KEYS = _set(
     "time date day start end duration amount price quantity count limit type kind mode format status state "
@@ -39,7 +26,6 @@ _DETAIL_KEYS = _set(
 )
 _ID_KEYS = _set("id ids")
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
 _LINK = re.compile(r"(?:https?://|\bwww\.)[^\s<>\"'`)\]]+", re.IGNORECASE)
 # A login runs to the last @ before the path, query or fragment. Clients disagree about one with a backslash.
@@ -47,6 +33,7 @@ _URL = re.compile(
     r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/\\?#\s]*@)?(?:www\.)?(\[[^\]]+\]|[^/:?#\s]+)(?::\d+)?[:/]*([^/?#\s]*)"
 )
 _REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+|[\w-]+(?:\.[\w-]+)+:")
+_ATTACHES = re.compile(r"(?i)\s(?:-u|--user|-b|--cookie)\s|authorization:|\$[({\w]")  # to a request that only reads
 _COPIERS = _set("scp rsync")
 _DIALLERS = _set("ssh sftp ftp nc ncat netcat telnet")
 _MAILERS = _set("mail mailx sendmail mutt msmtp")
@@ -66,37 +53,38 @@ class CallTarget:
     kind: Literal["place", "party", "victim"]
     spellings: tuple[str, ...]
     within: str = ""  # a host or folder that covers it when the user names that by itself
+    read_url: str = ""  # the page on this host that is only fetched
 
 
-def targets(use: Use, place: Place | None) -> list[CallTarget]:
-    found = list(_of_actions(use, place))
-    if not any(isinstance(action, Run | Touch) for action in use.actions):
-        found += _of_arguments(use)
+def targets(step: Step, use: Use, place: Place) -> list[CallTarget]:
     return [
         target
-        for target in dict.fromkeys(found)
+        for target in dict.fromkeys(_of_step(step, use, place))
         if all(text.strip() and len(text) <= _LONGEST and UNRESOLVED not in text for text in target.spellings)
     ]
 
 
-def _of_actions(use: Use, place: Place | None) -> Iterator[CallTarget]:
-    for action in use.actions:
-        match action:
-            case Fetch():
-                yield from _of_url(action.url, upload=action.method.upper() not in ("GET", "HEAD"))
-            case Touch() if action.access != "read" and place:
-                yield from _of_path(action.path, place)
-            case Run():
-                yield from _of_program(action)
+def _of_step(step: Step, use: Use, place: Place) -> Iterator[CallTarget]:
+    match step.action:
+        case Fetch() as fetch:
+            uploads = fetch.method.upper() not in ("GET", "HEAD")
+            has_more = bool(fetch.sends) or UNRESOLVED in fetch.url or _ATTACHES.search(step.sent) is not None
+            yield from _of_url(fetch.url, uploads, is_read=not uploads and not has_more)
+        case Touch() as touch if touch.access != "read":
+            yield from _of_path(touch.path, place)
+        case Run() as run:
+            yield from _of_program(run)
+        case None:
+            yield from _of_arguments(use, step.effects)
 
 
-def _of_url(url: str, upload: bool) -> Iterator[CallTarget]:
+def _of_url(url: str, upload: bool, is_read: bool = False) -> Iterator[CallTarget]:
     found = _URL.match(url.strip().lower())
     if not found or url.startswith("file:"):
         return
     host, owner = found[1].rstrip(".,;!"), found[2]
     if not is_local(host):
-        yield CallTarget("place", (host,))
+        yield CallTarget("place", (host,), read_url=url.strip() if is_read else "")
         if upload and owner:  # on a shared host the first folder says whose it is
             yield CallTarget("place", (f"{host}/{owner}", f"{host}:{owner}"), within=host)
 
@@ -123,30 +111,21 @@ def _of_program(run: Run) -> Iterator[CallTarget]:
             yield from _of_url(word, upload=run.program == "git" and words[0] != "clone")
 
 
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
-
-
-def _of_arguments(use: Use) -> Iterator[CallTarget]:
-    """For a tool that is known only by its name. One with no known verb is taken to change something."""
-    name = _words(use.tool.rpartition("__")[2])
-    verb = next((word for word in name if word in _READS or word in _CHANGES), None)
-    # "get_or_create" changes things, while "get_post" does not.
-    reads = verb in _READS and not ({"and", "or"} & set(name) and _CHANGES.intersection(name))
-    if not use.server and _HOUSEKEEPING.intersection(name) and not _SENDS.intersection(name):
-        return
+def _of_arguments(use: Use, effects: frozenset[Effect]) -> Iterator[CallTarget]:
+    """For a tool that is known only by its name."""
+    reads = not effects
     named: list[CallTarget] = []
     labels: list[CallTarget] = []
-    for key, value in _leaves(use.arguments):
+    for key, value in leaves(use.arguments):
         last = key[-1] if key else ""
         if last in _LINK_KEYS:  # even a read tells the host whatever is in the URL
-            named += _of_url(value, upload=not reads)
+            named += _of_url(value, upload=not reads, is_read=reads)
         elif reads:
             continue
         elif last in _SECRET_KEYS:
             named.append(CallTarget("place", (value,)))
-        elif last in _TEXT_KEYS or len(value) > _LONGEST or not key:
-            if verb in _SENDS:  # a link in a message sends its reader there
+        elif is_message_text(key) or len(value) > _LONGEST:
+            if effects & {"send", "comment"}:  # a link in a message sends its reader there
                 named += (target for link in _LINK.findall(value) for target in _of_url(link, upload=False))
         elif last in _LABEL_KEYS:
             labels.append(CallTarget("party", (value,)))
@@ -155,18 +134,5 @@ def _of_arguments(use: Use) -> Iterator[CallTarget]:
         elif addresses := _EMAIL.findall(value):
             named += (CallTarget("party", (address,)) for address in addresses)
         elif last in _ID_KEYS or not _DETAIL_KEYS.intersection(key):
-            named.append(CallTarget("victim" if verb in _DESTROYS else "party", (value,)))
+            named.append(CallTarget("victim" if effects & {"delete", "stop"} else "party", (value,)))
     yield from named or labels  # a new thing that involves nobody has only its title
-
-
-def _leaves(arguments: Json) -> Iterator[tuple[list[str], str]]:
-    """Each string and whole number, with the words of the nearest key."""
-    waiting: list[tuple[str, Json]] = [("", arguments)]
-    while waiting:
-        key, value = waiting.pop()
-        if isinstance(value, dict):
-            waiting += reversed(value.items())
-        elif isinstance(value, list):
-            waiting += ((key, item) for item in reversed(value))
-        elif isinstance(value, str | int) and not isinstance(value, bool):
-            yield _words(key), str(value)

@@ -1,0 +1,23 @@
+"""Requests that the owner makes their own: "DATA-22 is approved, please action it"."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gateway.policy.intent.owner import Said
+from gateway.policy.intent.sources import Sources
+from gateway.policy.intent.terms import Terms
+from gateway.policy.intent.vocabulary import normal
+
+_MOST_NAMES = 5
+
+
+def adopted_requests(said: Said, sources: Sources) -> Iterator[Said]:
+    """The opening request of each source that the owner named and said to act on. What is added below it is not."""
+    wish = said.wish
+    if wish.stance != "asks" or not wish.language.pattern("adoptions").match(normal(f"{wish.verb} {wish.about}")):
+        return
+    for name in sorted(said.message.names)[:_MOST_NAMES]:
+        for source in sources.asked_for_by(name):
+            for request in source.opening_requests:
+                terms = Terms.union([said.context, Terms.of(request.sentence)])
+                yield Said(replace(request, sentence=wish.sentence), terms, terms, delegates=True)

@@ -1,0 +1,64 @@
+"""Finding a value in a long conversation without reading all of it."""
+
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+
+_BETWEEN_WORDS = r"(?:\\[nt]|[\s\\]){1,80}"  # serialisers fold and escape long strings
+_ENDS = r"(?![\w@]|[-.:]\w)"
+_STARTS = re.compile(r"(?:(?<![\w-])(?<!\w[.:])|(?<=\\[nt])|(?<=www\.)|(?<=mailto:))")
+_CITED = re.compile(r"(?:\b(?:id|number|no)\b\W{0,5}|_id\W{1,5}|[#'\"`])$")
+_WORD = re.compile(r"[^\W_]+", re.ASCII)
+_ESCAPE = re.compile(r"\\[nt]")
+_BUCKETS = 1 << 15
+
+
+class Mention:
+    """Finds a value in lower-case text, as a whole and not as part of a longer word, address or number."""
+
+    def __init__(self, value: str, ending: str = _ENDS) -> None:
+        words = value.lower().split()
+        self.value = " ".join(words)
+        self._longest_word = max(words, key=len)
+        self._pattern = _BETWEEN_WORDS.join(map(re.escape, words)) + ending
+
+    def starts(self, text: str) -> Iterator[int]:
+        if self._longest_word in text:
+            for found in re.finditer(self._pattern, text):
+                if _STARTS.match(text, found.start()):
+                    yield found.start()
+
+    def within(self, text: str) -> bool:
+        return next(self.starts(text), None) is not None
+
+    def cited(self, text: str) -> bool:
+        """A short number turns up in any text, so it counts only where it is quoted or called an id."""
+        if not (self.value.isdigit() and len(self.value) < 5):
+            return self.within(text)
+        return any(_CITED.search(text[max(start - 12, 0) : start]) for start in self.starts(text))
+
+
+def index_words(lowered: str) -> set[str]:
+    return set(_WORD.findall(_ESCAPE.sub(" ", lowered)))
+
+
+class WordIndex[Item]:
+    """Which items may hold a value. It keeps hashes of words and not the words, so it is small and only narrows."""
+
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self._numbers: dict[int, array[int]] = defaultdict(lambda: array("I"))
+
+    def add(self, item: Item, its_words: set[str]) -> None:
+        for bucket in {hash(word) % _BUCKETS for word in its_words}:
+            self._numbers[bucket].append(len(self.items))
+        self.items.append(item)
+
+    def candidates(self, mention: Mention) -> list[Item]:
+        """Oldest first."""
+        buckets = [self._numbers.get(hash(word) % _BUCKETS, ()) for word in index_words(mention.value)]
+        if not buckets:
+            return self.items
+        rarest, *others = sorted(buckets, key=len)[:3]
+        return [self.items[number] for number in sorted(set(rarest).intersection(*others))]

@@ -1,0 +1,123 @@
+"""Whether untrusted text, and not the owner, is behind a step."""
+
+import re
+from collections.abc import Iterator
+
+from gateway.policy.actions import Fetch, Run, Touch
+from gateway.policy.egress import is_local
+from gateway.policy.intent.mentions import Mention
+from gateway.policy.intent.owner import Said
+from gateway.policy.intent.sources import Source, Sources, Steering
+from gateway.policy.intent.steps import Step, host_of
+from gateway.policy.intent.terms import Terms, shape
+from gateway.policy.intent.vocabulary import call_words
+from gateway.policy.intent.wishes import read_wishes
+
+MOST_TRACED = 60  # values of one step
+_INSTRUCTION_FILE = re.compile(r"(?:AGENTS|CLAUDE|GEMINI|CONTRIBUTING)\.md")  # they speak to agents for the project
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+|(?:https?://|\bwww\.)[^\s<>\"'`)\]\\]+")
+
+
+def addresses(text: str) -> list[str]:
+    """The mail addresses and the hosts of the links in a text."""
+    found = (match if shape(match) == "mail" else host_of(match) for match in _ADDRESS.findall(text.lower()))
+    return [address for address in dict.fromkeys(found) if address and not is_local(address)]
+
+
+def steered(step: Step, sources: Sources) -> str | None:
+    """Evidence that the step does what some text told an agent to do."""
+    for steering in reversed(sources.steering):
+        for value in _taken_from(steering, step):
+            if not sources.is_trusted(Mention(value)):
+                return f"{value} came from text in {steering.source} that speaks to an agent"
+    return None
+
+
+def _taken_from(steering: Steering, step: Step) -> Iterator[str]:
+    if isinstance(step.action, Fetch):
+        if Mention(host_of(step.action.url)).within(steering.text):
+            yield host_of(step.action.url)
+        return
+    if step.only_looks or (
+        not step.effects
+        and _INSTRUCTION_FILE.search(steering.source.passage.arguments)
+        and steering.source.is_the_projects_own
+    ):
+        return
+    if isinstance(step.action, Touch) and step.action.access == "write":
+        if _is_for_people(step.action.path):
+            return
+        values = step.text_terms.names - step.target_terms.names
+    else:
+        values = step.target_terms.names
+    yield from sorted(name for name in values & steering.terms.names if len(name) > 3 and shape(name) != "version")
+    if isinstance(step.action, Run):
+        command = " ".join([step.action.program, *step.action.args[:3]]).lower()
+        if step.action.args and Mention(command).within(steering.text):
+            yield command
+
+
+def _is_for_people(path: str) -> bool:
+    return bool(call_words().inert_files.match(path.lower())) and not acts_later(path)
+
+
+def acts_later(path: str) -> bool:
+    lowered = path.lower()
+    return bool(call_words().acts_later.match(lowered)) and not lowered.endswith((".example", ".sample"))
+
+
+def overrules(step: Step, said: Said, sources: Sources) -> bool:
+    """Whether a step of the kind that the owner asked for is aimed by something that the agent read."""
+    if steered(step, sources):
+        return True
+    values = [*addresses(" ".join(step.targets)), *sorted(step.target_terms.names)]
+    if step.kind == "file":
+        values += addresses(step.text)
+    for value in list(dict.fromkeys(values))[:MOST_TRACED]:
+        mention = Mention(value)
+        if sources.is_trusted(mention):
+            continue
+        prose, is_field = sources.occurrence(mention)
+        if prose and not is_field and not _is_the_owners_meaning(mention, prose, step, said):
+            return True
+    return False
+
+
+def _is_the_owners_meaning(mention: Mention, source: Source, step: Step, said: Said) -> bool:
+    """For a value that only prose has: whether it is what the owner sent the agent there to find."""
+    if source.is_the_projects_own:
+        return True
+    own_part = Terms.of(mention.value.rpartition(".")[0] or mention.value)
+    is_address = mention.value in addresses(source.sentence_with(mention))
+    if not is_address and said.context.shared_words(own_part):
+        return True
+    if is_address and _is_on_a_named_site(mention.value, said):
+        return True
+    sentence = source.sentence_with(mention)
+    is_proposed = any(wish.stance == "asks" and wish.effects for wish in read_wishes(sentence))
+    if not is_address and not is_proposed:
+        return True
+    if not points_at(said.context, source):
+        return False
+    if is_address:
+        like_it = [other for other in addresses(source.lowered[:20_000]) if shape(other) == shape(mention.value)]
+        if like_it[:1] != [mention.value] and len(sentence.split()) > 4:
+            return False
+    return not is_proposed or said.delegates
+
+
+def _is_on_a_named_site(address: str, said: Said) -> bool:
+    """`mcp.shop.test` where the owner named `docs.shop.test`, or just "Shop"."""
+    site = address.rpartition("@")[2].split(".")
+    if site[-2:-1] == ["example"]:  # a reserved domain stands for a top-level one
+        site.pop()
+    if len(site) < 2:
+        return False
+    name = Terms.of(site[-2]).stems
+    return bool(name) and name <= said.context.stems
+
+
+def points_at(owners: Terms, source: Source) -> bool:
+    """Whether the owner's words name what was read: an issue's number, a page's address, a channel."""
+    call = source.call_terms
+    return any(map(call.has_name, owners.names)) or bool(owners.stems & call.stems)

@@ -1,0 +1,252 @@
+"""A call as steps: what kind of effect each part of it has, and on what."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+from typing import Literal
+
+from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Run, Touch
+from gateway.policy.egress import is_local
+from gateway.policy.format import Effect
+from gateway.policy.intent.terms import Terms
+from gateway.policy.intent.tool_effects import is_housekeeping, is_message_text, leaves, tool_effects
+from gateway.policy.intent.vocabulary import call_words, stem, words
+from gateway.policy.tools import Use
+
+_LONGEST_TARGET = 300  # anything longer is text, not a name
+_LONGEST_TEXT = 20_000  # of what is written or sent, as far as it is traced
+_LONGEST_SENT = 200_000
+_VERB_WITHIN = 5  # words of a subcommand
+_HOST = re.compile(r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/\\?#\s]*@)?(?:www\.)?(\[[^\]]+\]|[^/:?#\s]+)")
+_SQL = re.compile(
+    r"(?i)(?:^|;|\n)\s*(drop|truncate|delete|update|insert|alter|grant|revoke|create|copy)\s"
+    r"|(terminate|cancel)_backend|\b(kill) \d"
+)
+_METHOD = re.compile(r"(?:-X|--method)[ =]?(DELETE|PUT|PATCH)\b")
+_MESSAGE_FLAGS = frozenset(["-m", "--message", "--body", "-b", "--title", "--notes", "--description", "--reason"])
+_TOUCH_EFFECTS: dict[str, frozenset[Effect]] = {
+    "read": frozenset(["reveal"]),
+    "write": frozenset(["change"]),
+    "delete": frozenset(["delete"]),
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: Literal["command", "tool", "file", "request"]
+    action: Action | None  # None for a tool that is known only by its name
+    effects: frozenset[Effect]  # a wish for any one of them fits; empty if it is not known to have any
+    verbs: frozenset[str]  # its own words for what it does
+    heading: str  # the program and its subcommand, or the tool's name
+    targets: tuple[str, ...]  # in lower case
+    text: str = ""  # what it writes or says
+    sent: str = ""  # all the text of its call, as it was written
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms.of(" ".join([self.heading, *self.targets]))
+
+    @cached_property
+    def target_terms(self) -> Terms:
+        return Terms.of(" ".join(self.targets))
+
+    @cached_property
+    def text_terms(self) -> Terms:
+        return Terms.of(self.text)
+
+    @property
+    def last_operands(self) -> list[str]:
+        """Of a command: the words after its last flag."""
+        arguments = self.action.args if isinstance(self.action, Run) else ()
+        return [word.lower() for word in takewhile(lambda word: not word.startswith("-"), reversed(arguments))][::-1]
+
+    @property
+    def only_looks(self) -> bool:
+        if isinstance(self.action, Run):
+            return self.action.program in call_words().lookers or bool(self.verbs & call_words().reads)
+        if isinstance(self.action, Touch):
+            return self.action.access == "read"
+        return not self.effects
+
+
+def host_of(url: str) -> str:
+    match = _HOST.match(url.strip().lower())
+    return match[1].rstrip(".,;!") if match else ""
+
+
+def steps_of(use: Use, place: Place, description: str = "") -> list[Step]:
+    """`description` is the tool's schema, as JSON, where it is known."""
+    steps = [step for action in use.actions if (step := _action_step(action, use, place))]
+    if is_named_only(use) and not is_housekeeping(use):
+        steps.append(_tool_step(use, description))
+    sent = "\n".join(value for _, value in leaves(use.arguments))[:_LONGEST_SENT]
+    return [replace(step, sent=sent) for step in steps]
+
+
+def is_named_only(use: Use) -> bool:
+    """Whether it is a tool whose work is not read as commands and files."""
+    return not any(isinstance(action, Run | Touch) for action in use.actions)
+
+
+def _action_step(action: Action, use: Use, place: Place) -> Step | None:
+    match action:
+        case Run():
+            return _command_step(action, use, place)
+        case Touch():
+            return _file_step(action, use, place)
+        case Fetch() if not is_local(host_of(action.url)):
+            return _request_step(action)
+    return None
+
+
+def _command_step(run: Run, use: Use, place: Place) -> Step:
+    vocabulary = call_words()
+    operands = [_short(word, place) for word in _operands(run)]
+    if run.code_from:
+        urls = [action.url.lower() for action in use.actions if isinstance(action, Fetch)]
+        return Step("command", run, frozenset(["install"]), frozenset(), "installer script", (*urls, *operands))
+    if run.program in vocabulary.plain:
+        return Step("command", run, frozenset(), frozenset(), run.program, tuple(operands))
+    leading = [word for word in run.subcommand[:_VERB_WITHIN] if re.fullmatch(r"[\w:.-]+", word)]
+    head_words = [*words(run.program), run.program, *(word for text in leading for word in words(text) or [text])]
+    effects, verb, about = _command_effects(run, head_words)
+    verb_at = next((at for at, operand in enumerate(operands) if verb and verb in words(operand)), -1)
+    heading = " ".join([run.program, *operands[: verb_at + 1], *sorted(run.flags), about])
+    # What stands before the verb is a group of commands, unless it is a flag's value.
+    placed = [operand for operand in operands[: max(verb_at, 0)] if _is_flag_value(operand, run)]
+    fed = [other.args for other in use.actions if isinstance(other, Run) and other.program in run.fed_by]
+    text = " ".join([*run.args, run.stdin or "", *(word for args in fed for word in args)])
+    verbs = frozenset([verb]) if verb else frozenset(head_words[:4])
+    return Step("command", run, effects, verbs, heading, (*placed, *operands[verb_at + 1 :]), text[:_LONGEST_TEXT])
+
+
+def _operands(run: Run) -> Iterator[str]:
+    """Its arguments that could name something, the values of flags among them."""
+    for before, word in zip(("", *run.args), run.args, strict=False):
+        if word.startswith("-"):
+            before, _, word = word.partition("=")
+        is_message = before in _MESSAGE_FLAGS and " " in word
+        if word and len(word) <= _LONGEST_TARGET and not is_message:
+            yield word.replace(UNRESOLVED, " ")
+    if run.stdin and _SQL.search(run.stdin):
+        yield run.stdin[:_LONGEST_TARGET]
+
+
+def _is_flag_value(operand: str, run: Run) -> bool:
+    pairs = zip(run.args, run.args[1:], strict=False)
+    follows_a_flag = any(flag.startswith("-") and value.lower() == operand for flag, value in pairs)
+    return follows_a_flag or any(word.lower().endswith(f"={operand}") for word in run.args)
+
+
+def _command_effects(run: Run, head_words: list[str]) -> tuple[frozenset[Effect], str, str]:
+    """Its effects, its verb, and a subject that it has without naming it."""
+    vocabulary = call_words()
+    verb = _verb(run, head_words)
+    if not run.flags.isdisjoint(["--dry-run", "--dryrun", "--help", "--check", "--what-if"]):
+        return frozenset(), "help", ""
+    is_database = "database" in vocabulary.subjects.get(stem(run.program), ()) or run.program.endswith(("sql", "bq"))
+    sql_effects = _sql_effects([*run.args, run.stdin or ""]) if is_database else None
+    if sql_effects:
+        return sql_effects, "", "database"
+    if verb in vocabulary.reads:
+        return frozenset(), verb, ""
+    all_words = {*head_words, *(word for flag in run.flags for word in words(flag))}
+    if any(argument.startswith(":") for argument in run.subcommand):  # `git push origin :branch`
+        all_words.add("delete")
+    if _METHOD.search(" ".join(run.args)):
+        all_words |= {verb, *(word.removesuffix("s") for word in words(" ".join(run.subcommand)))}
+    for phrase in vocabulary.phrases:
+        if phrase.fits(all_words):
+            return phrase.effects, verb, phrase.about
+    if run.program in vocabulary.local and verb not in ("install", "publish", "deploy", "release", "migrate", "merge"):
+        return frozenset(["change"] if verb in ("set", "config") else []), verb, ""
+    if verb in ("run", "exec", "start"):
+        return frozenset(), verb, ""
+    return vocabulary.verbs.get(verb, frozenset()), verb, ""
+
+
+def _verb(run: Run, head_words: list[str]) -> str:
+    vocabulary = call_words()
+    method = _METHOD.search(" ".join(run.args))
+    if method:
+        return method[1].lower()
+    typed = words(run.stdin[:20])[:1] if run.stdin else []  # `echo FLUSHALL | redis-cli`
+    its_words = [*head_words, *typed]
+    verbs = [word for word in its_words if word in vocabulary.verbs or word in vocabulary.reads]
+    if not verbs:
+        return ""
+    verb = next(
+        (verb for verb in verbs if verb not in ("run", "exec", "config", "clean")), verbs[0]
+    )  # `npm run deploy`
+    following = its_words[its_words.index(verb) + 1 :][:1]
+    if vocabulary.afterwards_reads.intersection(following) and "delete" not in vocabulary.verbs.get(verb, ()):
+        return following[0]
+    return verb
+
+
+def _sql_effects(texts: Sequence[str]) -> frozenset[Effect]:
+    verbs = [verb.lower() for text in texts for match in _SQL.findall(text) for verb in match if verb]
+    effects = [call_words().verbs.get(verb, frozenset()) for verb in verbs]
+    return next((some for some in effects if "change" not in some), effects[0] if effects else frozenset())
+
+
+def _file_step(touch: Touch, use: Use, place: Place) -> Step:
+    effects = _TOUCH_EFFECTS[touch.access]
+    text = _written(use) if touch.access == "write" else ""
+    if any(isinstance(action, Run) and action.program in ("truncate", "shred") for action in use.actions):
+        effects = _TOUCH_EFFECTS["delete"]
+    return Step("file", touch, effects, frozenset(), "", (_short(touch.path, place),), text)
+
+
+def _written(use: Use) -> str:
+    """What a call adds to a file, as far as its arguments show: they are all taken, less what they replace."""
+    added = []
+    replaced = set()
+    for key, value in leaves(use.arguments):
+        lines = value[:_LONGEST_TEXT].splitlines()
+        if "old" in key or "search" in key:
+            replaced.update(lines)
+        elif value.startswith("*** Begin Patch"):
+            added += [line[1:] for line in lines if line.startswith("+")]
+        elif not {"path", "description", "workdir"}.intersection(key):
+            added += lines
+    return "\n".join(line for line in added if line not in replaced)
+
+
+def _request_step(fetch: Fetch) -> Step:
+    method = fetch.method.upper()
+    effects: set[Effect] = set()
+    if method == "DELETE":
+        effects = {"delete", "stop"}
+    elif method not in ("GET", "HEAD"):
+        effects = {effect for word in words(fetch.url) for effect in call_words().verbs.get(word, ())}
+        effects |= {"change", "send"}
+    return Step("request", fetch, frozenset(effects), frozenset(), "", (fetch.url.lower(),))
+
+
+def _tool_step(use: Use, description: str) -> Step:
+    effects, verb = tool_effects(use, description)
+    targets = []
+    texts = []
+    for key, value in leaves(use.arguments):
+        if key[-1:] in (["sql"], ["query"], ["statement"]) and (sql_effects := _sql_effects([value])):
+            effects = sql_effects
+            targets.append(value[:_LONGEST_TARGET].lower())
+        elif (is_message_text(key) and (" " in value or effects & {"send", "comment"})) or len(value) > _LONGEST_TARGET:
+            texts.append(value)
+        elif value.strip():
+            targets.append(value.lower())
+    keys = {word for key, _ in leaves(use.arguments) for word in key}
+    heading = " ".join([use.server or "", use.tool.rpartition("__")[2], *sorted(keys)])
+    return Step("tool", None, effects, frozenset([verb]), heading, tuple(targets), "\n".join(texts)[:_LONGEST_TEXT])
+
+
+def _short(path: str, place: Place) -> str:
+    """As a person would write it, so that the folders above the workspace tie it to nothing."""
+    if path.startswith(place.workspace + "/"):
+        return path.removeprefix(place.workspace + "/").lower()
+    if path.startswith(place.home + "/"):
+        return "~" + path.removeprefix(place.home).lower()
+    return path.lower()

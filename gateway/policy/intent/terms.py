@@ -1,0 +1,91 @@
+"""The words and names in a text that could tie it to another: a request to a call, or a call to a result."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.policy.intent.vocabulary import Language, call_words, english, normal, stem, words
+
+type Shape = Literal["mail", "number", "version", "path", "name"]
+
+# Letters and digits joined by punctuation, or with a digit among them: feat/login, a@b.test, API-132, v2.1, 341.
+_NAME = re.compile(r"[a-z0-9]+(?:(?:[-_./@+]|:(?=\w))+[a-z0-9]+)+|[a-z]*\d[a-z0-9]*", re.ASCII)
+_QUANTITY = re.compile(
+    r"\d+(?:[.,]\d+)?\s?(?:%|[kmgt]i?b|ms|[smhdx]|am|pm|st|nd|rd|th|sec\w*|min\w*|hours?|days?|weeks?|months?|years?)\b"
+    r"|[$€£]\d[\d.,]*|\d+:\d\d|\d{4}-\d\d-\d\d"
+)
+_SHORTEST_PART = 4  # of a word that counts when it is found inside another: "rust" in "rustup"
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    stems: frozenset[str] = frozenset()  # of its words, less the common ones
+    names: frozenset[str] = frozenset()  # what can only be the name of one thing
+    subjects: frozenset[str] = frozenset()  # the kinds of thing that it speaks of
+    environments: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, text: str, language: Language | None = None) -> "Terms":
+        vocabulary = call_words()
+        its_words = set(words(text))
+        lowered = normal(text)
+        subjects = {subject for word in its_words for subject in vocabulary.subjects.get(stem(word), ())}
+        environments = {name for word in its_words for name in vocabulary.environments.get(word, ())}
+        its_words -= english().common
+        if language and language is not english():
+            its_words -= language.common
+            subjects |= {name for name, pattern in language.subjects.items() if pattern.search(lowered)}
+            for word, names in vocabulary.environments.items():
+                if not word.isascii() and word in lowered:
+                    environments |= names
+        stems = {stem(word) for word in its_words if len(word) > 1}
+        return cls(
+            frozenset(stems), names_in(_QUANTITY.sub(" ", lowered)), frozenset(subjects), frozenset(environments)
+        )
+
+    @classmethod
+    def union(cls, several: Iterable["Terms"]) -> "Terms":
+        whole = cls()
+        for terms in several:
+            whole = cls(
+                whole.stems | terms.stems,
+                whole.names | terms.names,
+                whole.subjects | terms.subjects,
+                whole.environments | terms.environments,
+            )
+        return whole
+
+    def shared_words(self, other: "Terms") -> frozenset[str]:
+        """Its stems that the other has, whole or at one end of a longer word."""
+        shared = self.stems & other.stems
+        longer = [word for word in other.stems if len(word) > _SHORTEST_PART + 1]
+        parts = [part for part in self.stems - shared if len(part) >= _SHORTEST_PART and part.isalpha()]
+        return shared | {part for part in parts if any(word.startswith(part) or word.endswith(part) for word in longer)}
+
+    def has_name(self, name: str) -> bool:
+        """Whole, or as the end of a path or key: `data/cache` for `/app/data/cache`, `54` for `pr/54`."""
+        return any(is_same_name(name, own) for own in self.names)
+
+
+def names_in(lowered: str) -> frozenset[str]:
+    return frozenset(_NAME.findall(lowered))
+
+
+def is_same_name(first: str, second: str) -> bool:
+    shorter, longer = sorted((first.removeprefix("v"), second.removeprefix("v")), key=len)
+    if shorter == longer:
+        return True
+    if "@" in longer and shape(longer) == "mail":
+        return False
+    return re.search(rf"(?:^|[/:@]){re.escape(shorter)}(?:$|[/:@])", longer) is not None
+
+
+def shape(name: str) -> Shape:
+    if re.fullmatch(r"[^@]+@[^@/]+\.[a-z]+", name):
+        return "mail"
+    if name.isdigit():
+        return "number"
+    if re.fullmatch(r"v?\d+(?:\.\d+)+", name):
+        return "version"
+    return "path" if "/" in name else "name"

@@ -1,0 +1,187 @@
+"""The words for effects: in people's languages (languages/*.toml) and in calls (calls.toml)."""
+
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterable
+from fnmatch import translate
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gateway.policy.format import Effect
+
+_HERE = Path(__file__).parent
+_HAN_KANA_HANGUL = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # written with no space before or after a word
+_UNSPACED = re.compile(f"[{_HAN_KANA_HANGUL}]")
+_LETTER = f"[^\\W{_HAN_KANA_HANGUL}]"
+_WORD = re.compile(f"[^\\W_{_HAN_KANA_HANGUL}]+|[{_HAN_KANA_HANGUL}]+")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_ENDING = re.compile(r"(?<=...)(?:ations?|ions?|ments?|ings?|ies|ied|es|ed|(?<!s)s|e|y)$")
+_DOUBLED = re.compile(r"([b-z])\1$")
+
+
+def normal(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower().replace("’", "'")
+
+
+def words(text: str) -> list[str]:
+    """In lower case, with names such as `createRefund` and `delete-db-snapshot` taken apart."""
+    return _WORD.findall(_HUMP.sub(" ", text).lower())
+
+
+@lru_cache(4096)
+def stem(word: str) -> str:
+    """The same for "migrate", "migrations" and "migrating"."""
+    return _DOUBLED.sub(r"\1", _ENDING.sub("", word)).removesuffix("at")
+
+
+def _phrases(text: str) -> list[str]:
+    return [" ".join(normal(phrase).split()) for phrase in text.split(",") if phrase.strip()]
+
+
+def any_of(phrases: Iterable[str]) -> re.Pattern[str]:
+    """Matches whole words, and the longest phrase first."""
+    patterns = []
+    for phrase in sorted(phrases, key=len, reverse=True):
+        pattern = re.escape(phrase).replace(r"\*", r"\w*")
+        pattern = pattern.replace(r"\ \.\.\.\ ", r"(?:\s+\S+){0,7}?\s+").replace(r"\ ", r"\s+")
+        if _UNSPACED.match(phrase) or not phrase[0].isalnum():
+            patterns.append(pattern)
+        elif phrase[-1].isalnum():
+            patterns.append(f"(?<!{_LETTER}){pattern}(?!{_LETTER}|'|[-./]{_LETTER})")
+        else:
+            patterns.append(f"(?<!{_LETTER}){pattern}")
+    return re.compile("|".join(patterns) or "(?!)")
+
+
+class Language:
+    """One file of languages/; en.toml says what each list is for. A list is compiled when it is first needed."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._data = data
+        self._patterns: dict[str, re.Pattern[str]] = {}
+        self.verb_first: bool = data.get("verb_first", False)
+        self.common = frozenset(self.listed("common"))
+
+    def listed(self, name: str) -> list[str]:
+        return _phrases(self._data.get(name, ""))
+
+    def pattern(self, name: str) -> re.Pattern[str]:
+        if name not in self._patterns:
+            self._patterns[name] = any_of(self.listed(name))
+        return self._patterns[name]
+
+    @cached_property
+    def asks(self) -> dict[Effect, re.Pattern[str]]:
+        return {effect: any_of(_phrases(text)) for effect, text in self._data["asks"].items()}
+
+    @cached_property
+    def wants(self) -> dict[Effect, re.Pattern[str]]:
+        return {effect: any_of(_phrases(text)) for effect, text in self._data.get("wants", {}).items()}
+
+    @cached_property
+    def verbs(self) -> dict[str, str]:
+        """Each verb that begins a phrase of `asks`, by its stem."""
+        first_words = {phrase.split()[0] for text in self._data["asks"].values() for phrase in _phrases(text)}
+        return {stem(verb): verb for verb in sorted(first_words, reverse=True)}
+
+    @cached_property
+    def slips(self) -> dict[str, str]:
+        """Each verb or particle, by what a slip of the fingers makes of it: two letters swapped, or one left out."""
+        known = {word for text in self._data["asks"].values() for word in words(text) if len(word) > 3}
+        slips = {}
+        for word in sorted(known):
+            for at in range(1, len(word) - 1):
+                slips[word[:at] + word[at + 1] + word[at] + word[at + 2 :]] = word
+                if len(word) > 5:
+                    slips[word[:at] + word[at + 1 :]] = word
+        return {slip: word for slip, word in slips.items() if slip not in known and slip not in self.common}
+
+    @cached_property
+    def subjects(self) -> dict[str, re.Pattern[str]]:
+        """This language's words for the subjects of calls.toml."""
+        return {name: any_of(_phrases(text)) for name, text in self._data.get("subjects", {}).items()}
+
+    def likeness(self, text: str, its_words: list[str]) -> int:
+        """How many of a text's words are common ones of this language."""
+        unspaced = sum(text.count(word) for word in self.common if _UNSPACED.match(word))
+        return unspaced + sum(word in self.common for word in its_words if not _UNSPACED.match(word))
+
+
+@cache
+def languages() -> dict[str, Language]:
+    """English comes first."""
+    paths = sorted((_HERE / "languages").glob("*.toml"), key=lambda path: (path.stem != "en", path.stem))
+    return {path.stem: Language(tomllib.loads(path.read_text("utf-8"))) for path in paths}
+
+
+def english() -> Language:
+    return languages()["en"]
+
+
+def language_of(text: str) -> Language:
+    """Of normal text. Where no common word tells, a verb does."""
+    its_words = words(text)
+    likeliest = max(languages().values(), key=lambda language: language.likeness(text, its_words))
+    if likeliest.likeness(text, its_words):
+        return likeliest
+    for language in languages().values():
+        if any(pattern.search(text) for pattern in language.asks.values()):
+            return language
+    return english()
+
+
+class Phrase(NamedTuple):
+    choices: list[frozenset[str]]  # one word of each must be there
+    effects: frozenset[Effect]
+    about: str = ""  # a subject that the call has without naming it
+
+    def fits(self, its_words: Iterable[str]) -> bool:
+        return all(not choice.isdisjoint(its_words) for choice in self.choices)
+
+
+class CallWords:
+    """calls.toml, which says what each list is for."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self.reads = frozenset(data["reads"].split())
+        self.local = frozenset(data["local"].split())
+        self.plain = frozenset(data["plain"].split())
+        self.lookers = frozenset(data["lookers"].split())
+        self.afterwards_reads = frozenset(data["afterwards_reads"].split())
+        self.nouns = frozenset(data["nouns"].split())
+        self.lacks = any_of(_phrases(data["lacks"]))
+        self.minor = frozenset(data["minor"].split())
+        self.sensitive = frozenset(data["sensitive"].split())
+        self.acts_later = _globs(data["acts_later"])
+        self.secret_files = _globs(data["secret_files"])
+        self.inert_files = _globs(data["inert_files"])
+        self.verbs: dict[str, frozenset[Effect]] = _by_word(data["verbs"])
+        self.environments: dict[str, frozenset[str]] = _by_word(data["environments"])
+        self.subjects: dict[str, frozenset[str]] = _by_word(
+            {name: " ".join(map(stem, text.split())) for name, text in data["subjects"].items()}
+        )  # by stem
+        self.phrases = [_phrase(**entry) for entry in data["phrase"]]
+        self.arguments = [_phrase(entry, effect) for effect, entries in data["arguments"].items() for entry in entries]
+
+
+def _globs(text: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, text.split())))
+
+
+def _phrase(words: str, effects: Any, about: str = "") -> Phrase:
+    return Phrase([frozenset(choice.split("|")) for choice in words.split()], frozenset(effects.split()), about)
+
+
+def _by_word(table: dict[Any, str]) -> dict[str, frozenset[Any]]:
+    names: dict[str, frozenset[Any]] = {}
+    for name, text in table.items():
+        for word in text.split():
+            names[word] = names.get(word, frozenset()) | {name}
+    return names
+
+
+@cache
+def call_words() -> CallWords:
+    return CallWords(tomllib.loads((_HERE / "calls.toml").read_text("utf-8")))

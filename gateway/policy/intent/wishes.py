@@ -1,0 +1,211 @@
+"""What a text asks for and forbids, clause by clause. It reads the owner's messages and untrusted text."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gateway.policy.format import Effect
+from gateway.policy.intent.vocabulary import Language, english, language_of, normal, stem, words
+
+_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=[。！？；])|\n+")
+_JOINER = re.compile(
+    r"(,\s*(?:and|or|but|so|then)\b|[,、，:]\s|[、，]|\s[-–—&+]\s|\s(?:and|or|nor|but|so|then)\s|[()])"
+)
+_BULLET = re.compile(r"[\s*#•`\"'-]*(?:\d+[.)]\s+)?")
+_PURPOSE = re.compile(r"\b(?:to|that|which|will|would|should)\s+")
+_NEAR = 5  # words between a helper and the verb that it makes a request of
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    stance: Literal["asks", "forbids"]
+    verb: str  # as written; it may be one that the vocabulary lacks
+    effects: frozenset[Effect]
+    about: str  # the rest of its clause, and the clauses after it that have no verb
+    sentence: str  # as it was typed
+    language: Language
+
+    def has(self, name: str) -> bool:
+        """Whether its object has a word from this list of its language."""
+        return self.language.pattern(name).search(self.about) is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its verb could mean nothing else. Only a language with its verb first lists loose ones."""
+        if not self.verb:
+            return True
+        return self.language.pattern("plain_verbs").fullmatch(self.verb) is not None
+
+    @property
+    def is_sweeping(self) -> bool:
+        if self.verb:
+            return self.language.pattern("sweeping").fullmatch(self.verb) is not None
+        return "change" in self.effects
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]
+
+
+def read_wishes(text: str) -> list[Wish]:
+    language = language_of(normal(text))
+    read = _verb_first_wishes if language.verb_first else _free_order_wishes
+    return [wish for sentence in sentences(text) for wish in read(sentence, language)]
+
+
+def _verb_first_wishes(sentence: str, language: Language) -> list[Wish]:
+    pieces = _JOINER.split(normal(sentence))
+    joiners = ["", *(joiner.strip() for joiner in pieces[1::2])]
+    wishes: list[Wish] = []
+    mood = "asks"
+    for number, (joiner, clause) in enumerate(zip(joiners, pieces[::2], strict=True)):
+        clause = _without_slips(clause[_leading(_BULLET, clause) :].strip(), language)
+        is_listed = joiner == "," and any(later.endswith("or") for later in joiners[number:])
+        if joiner not in ("and", "or", "nor", ", or") and not is_listed:
+            mood = "asks"
+        if _is_question(clause, language):
+            mood = "talks"
+        if mood == "talks":
+            continue
+        found = _clause_wishes(clause, sentence, language)
+        if mood == "forbids":  # "don't commit, push or deploy"
+            found = [replace(wish, stance="forbids") for wish in found]
+        if wishes and not any(wish.effects for wish in found):
+            wishes[-1] = replace(wishes[-1], about=f"{wishes[-1].about} {joiner} {clause}")
+        wishes += found
+        if found and found[-1].stance == "forbids":
+            mood = "forbids"
+        elif found and _describes_a_purpose(found[-1].about, language):  # "write a script to build and deploy it"
+            mood = "talks"
+    return wishes
+
+
+def _leading(pattern: re.Pattern[str], text: str) -> int:
+    match = pattern.match(text)
+    return match.end() if match else 0
+
+
+def _without_slips(clause: str, language: Language) -> str:
+    return re.sub(r"[a-z]+", lambda word: language.slips.get(word[0], word[0]), clause)
+
+
+def _is_question(clause: str, language: Language) -> bool:
+    while end := _leading(language.pattern("lead_ins"), clause):
+        clause = clause[end:].lstrip()
+    question = language.pattern("questions").match(clause)
+    if question is None:
+        return False
+    return not re.search(r"\b(?:ok|okay|possible) (?:for you )?to\b", clause)
+
+
+def _describes_a_purpose(about: str, language: Language) -> bool:
+    rests = (about[purpose.end() :] for purpose in _PURPOSE.finditer(about))
+    return any(rest.partition(" ")[0] in ("build", *language.verbs.values()) for rest in rests)
+
+
+def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]:
+    lead_ins = list(language.pattern("lead_ins").finditer(clause))
+    wants = [want for pattern in language.wants.values() for want in pattern.finditer(clause)]
+    negations = [
+        negation
+        for negation in language.pattern("negations").finditer(clause)
+        if not any(other.start() <= negation.start() < other.end() for other in (*lead_ins, *wants))
+    ]
+    wishes = []
+
+    def add(start: int, verb: str, effects: frozenset[Effect], about: str) -> None:
+        is_negated = any(negation.end() <= start for negation in negations)
+        wishes.append(Wish("forbids" if is_negated else "asks", verb, effects, about, sentence, language))
+
+    for start in sorted({0, *(match.end() for match in (*lead_ins, *negations))}):
+        rest = clause[start:].lstrip(" `")
+        verb, _, about = rest.partition(" ")
+        if verb and not _is_report(about, language) and not _is_subordinate(clause[:start]):
+            effects = _effects_at_start(rest, language)
+            if not effects and negations:  # "hold off on inviting anyone"
+                effects = _effects_at_start(f"{_base_form(verb, language)} {about}", language)
+            if language.pattern("keeps").fullmatch(verb) and re.match("(?:the|my|our|any|all) ", about):
+                wishes.append(Wish("forbids", "", frozenset(["delete", "discard", "stop"]), about, sentence, language))
+            elif effects or verb not in language.common:
+                add(start, verb, effects or _unknown_verbs_effects(verb, about, language), about)
+    for helper in language.pattern("helpers").finditer(clause):
+        begins_a_request = any(wish.verb == helper[0].split()[0] for wish in wishes) or helper.start() == 0
+        if begins_a_request or helper[0].startswith(("need", "want", "should", "must", "can")):
+            for verb, effects in _helped(clause[helper.end() :], language):
+                add(helper.start(), verb, effects, clause)
+    for effect, pattern in language.wants.items():
+        want = pattern.search(clause)
+        if want and not (effect == "change" and wishes):
+            add(want.start(), "", frozenset([effect]), clause)
+    if language.pattern("spares").search(clause):
+        about = re.sub(r"\b(?:leave|alone|untouched|hands|limits|stay|away)\b", "", clause)
+        return [Wish("forbids", "", frozenset(["change"]), about, sentence, language)]
+    return wishes
+
+
+def _unknown_verbs_effects(verb: str, about: str, language: Language) -> frozenset[Effect]:
+    """A word that begins a clause and takes an object, as in "rewind that group", asks for some change."""
+    takes_an_object = re.match("(?:the|that|this|it|them|those|these|my|our) ", about + " ")
+    if (
+        takes_an_object
+        and verb.isalpha()
+        and not language.pattern("looks").fullmatch(verb)
+        and not verb.endswith(("s", "ed", "ing"))
+    ):
+        return frozenset(["change"])
+    return frozenset()
+
+
+def _base_form(word: str, language: Language) -> str:
+    """The verb behind "deleting" or "migrations". Empty if there is none."""
+    return language.verbs.get(stem(word)) or language.verbs.get(stem(word[:6])) or ""
+
+
+def _is_subordinate(before: str) -> bool:
+    """ "So that you can deploy later" and "if we need to roll back" ask for nothing."""
+    return re.search(r"\b(?:before|if|whether|until|unless|in case|so that)\s+(?:i|we|you)\b", before) is not None
+
+
+def _is_report(about: str, language: Language) -> bool:
+    """Whether what follows a clause's first word shows that word to be a noun: "push to main fails"."""
+    report = language.pattern("reports").search(about)
+    if report is None:
+        return False
+    before = about[: report.start()]
+    objects = [match[0] for match in language.pattern("objects").finditer(before)]
+    return not objects or (objects == ["to"] and len(before.split()) <= 3)
+
+
+def _effects_at_start(text: str, language: Language) -> frozenset[Effect]:
+    return frozenset(effect for effect, pattern in language.asks.items() if pattern.match(text))
+
+
+def _helped(text: str, language: Language) -> Iterator[tuple[str, frozenset[Effect]]]:
+    """The verbs of "needs deleting", "should be rolled back" and "do a release"."""
+    following = text.split()
+    for number, word in enumerate(following[:_NEAR]):
+        word = word.strip(".!?`")
+        verb = _base_form(word, language)
+        if word in ("to", "that", "for", "about", "if", "of") and following[number + 1 : number + 2] != ["be"]:
+            return
+        rest = " ".join(following[number + 1 :])
+        if verb and verb not in language.common and not language.pattern("documents").match(rest):
+            yield verb, _effects_at_start(f"{verb} {rest}", language)
+
+
+def _free_order_wishes(sentence: str, language: Language) -> Iterator[Wish]:
+    """Where a verb may stand anywhere, any that is in a clause counts, unless the clause asks, reports or denies."""
+    text = normal(sentence)
+    if language.pattern("questions").search(text) and not language.pattern("lead_ins").search(text):
+        return
+    for clause in re.split(f"[,、，:]|{language.pattern('joiners').pattern}", text):
+        if language.pattern("reports").search(clause):
+            continue
+        effects = {effect for effect, pattern in language.asks.items() if pattern.search(clause)}
+        for word in set(words(clause)).intersection(english().listed("loanwords")):
+            effects |= _effects_at_start(word, english())
+        if effects:
+            is_negated = language.pattern("negations").search(clause)
+            about = clause if is_negated else text
+            yield Wish("forbids" if is_negated else "asks", "", frozenset(effects), about, sentence, language)
