@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gateway.wire.view import Reasoning, Reply, Request, Text, ToolCall
 
-_SENTENCE_ENDS = tuple(".!?)]}>`\"'*|。！？")  # noqa: RUF001
+_SENTENCE_ENDS = tuple(".!?)]}>`\"'*|。！？")
 
 
 class Truncation(NamedTuple):
