@@ -1,7 +1,10 @@
 """What a tool call would do, in terms that are the same for every harness."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from gateway.policy.shell.past import Memory
 
 UNRESOLVED = "\ufffc"  # stands inside a word or path for text that is known only at run time
 GATEWAY_HOME_PATH = "/$GATEWAY_HOME"  # what that variable expands to, so that rules can know it wherever it points
@@ -14,6 +17,7 @@ class Place:
     workspace: str
     home: str
     cwd: str
+    memory: "Memory | None" = field(default=None, compare=False, repr=False)  # of earlier calls
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from gateway.policy.format import Budget, McpServer, Rule
 from gateway.policy.globs import WordGlobs, word_matches
 from gateway.policy.injection import Injection
 from gateway.policy.matching import MAX_NAME, Matcher, Scene
+from gateway.policy.memory.recall import Recall
 from gateway.policy.servers import ServerRules
 from gateway.policy.session import Session, Traced
 from gateway.policy.tools import Toolbox, Use
@@ -114,7 +115,14 @@ class Policy:
     @cached_property
     def consults_history(self) -> bool:
         """Whether the conversation can change a verdict."""
-        return self.needs_history or bool(self.authorisable) or any(rule.effect for rule in self.rules)
+        return (
+            self._remembers or self.needs_history or bool(self.authorisable) or any(rule.effect for rule in self.rules)
+        )
+
+    @property
+    def _remembers(self) -> bool:
+        """Whether what earlier calls left behind can change a verdict."""
+        return self._index.reads_actions
 
     @cached_property
     def has_budget(self) -> bool:
@@ -150,7 +158,10 @@ class Policy:
         return Explanation(max(in_force, key=_strictness, default=_ALLOWED), uses, matches)
 
     def uses(self, call: ToolCall, situation: Situation) -> list[Use]:
-        uses = list(self.toolbox.read(call, situation.place))
+        recall = Recall(self.toolbox, situation, call.name)
+        uses = self.toolbox.read(call, replace(situation.place, memory=recall if self._remembers else None))
+        if recall.via:
+            uses = [replace(use, via=recall.via) for use in uses]
         if situation.server and uses:
             uses[0] = replace(uses[0], server=situation.server)
         return uses
@@ -192,7 +203,7 @@ class Policy:
                     lifted_by = other.rule.id
                     break
                 left = rest
-        evidence = "; ".join(describe(actions[0]) for actions in left) if found else use.tool
+        evidence = "; ".join(_evidence(actions[0], use) for actions in left) if found else use.tool
         return Match(replace(verdict, evidence=verdict.evidence or evidence), lifted_by)
 
     def _excepted(self, matcher: Matcher, use: Use, scene: Scene) -> set[Action] | None:
@@ -216,6 +227,12 @@ class Policy:
         actions = [action for use in self.toolbox.read(call, place) for action in use.actions]
         effects: list[Action] = [action for action in actions if not isinstance(action, Run)]
         return effects if len(actions) - len(effects) == 1 else []  # excepting a wrapper does not except what it runs
+
+
+def _evidence(action: Action, use: Use) -> str:
+    if action in use.via:
+        return f"{describe(action)} (via {use.via[action][:200]})"
+    return describe(action)
 
 
 def _strictness(verdict: Verdict) -> tuple[int, bool, bool]:

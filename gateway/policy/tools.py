@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -33,6 +33,7 @@ class Use:
     arguments: Json
     actions: tuple[Action, ...]
     names: tuple[str, ...]  # every spelling that a rule's `tool` may match
+    via: Mapping[Action, str] = field(default_factory=dict)  # the source of each action that memory added
 
 
 class _ToolIdentity(NamedTuple):
@@ -77,6 +78,12 @@ class Toolbox:
     def may_act(self, name: str) -> bool:
         """False only if a tool of this name is known to yield no action and no inner call."""
         return len(name) > _MAX_NAME or _plain(name) not in self._inert
+
+    def lasting_shell(self, name: str) -> ToolSpec | None:
+        """The entry that says this tool keeps its folder. Only by its exact name: one harness's `Bash` does, and
+        another's `bash` does not."""
+        specs = self._named.get(_plain(name[:_MAX_NAME]), [])
+        return next((spec for spec in specs if spec.keeps_folder and name in spec.names), None)
 
     def may_call(self, call: ToolCall) -> bool:
         """Whether a tool of this name can call others: a dispatcher, or one that runs a script."""

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -11,6 +12,7 @@ from pydantic import Field
 from gateway.base.userfiles import Strict
 from gateway.policy import patches
 from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Run, Touch, Unknown
+from gateway.policy.edits import Edit, hunk_edit, patch_edits
 from gateway.policy.format import Words
 from gateway.policy.shell import argv_actions, code_actions, shell_actions
 from gateway.wire.jsonio import Json, arr, obj, string
@@ -33,11 +35,18 @@ class ToolSpec(Strict):
     shell: Words = Field(default=[])  # a command line, or a program and its arguments
     interpreter: Words = Field(default=[])  # the program that is given that command line
     cwd: Words = Field(default=[])
+    keeps_folder: bool = False  # the next call starts where this one ended
+    folder_reset: re.Pattern[str] | None = None  # in a result: the shell is back in the workspace
     typed: Words = Field(default=[])  # text, or a list of keys, for a running process
     typed_hex: Words = Field(default=[])
     read: Words = Field(default=[])
     search: Words = Field(default=[])  # a folder that is read throughout; by default the working directory
     write: Words = Field(default=[])
+    content: Words = Field(default=["content", "contents", "file_text"])  # all of the file that is written
+    old: Words = Field(default=["old_string", "oldString", "old_str", "old_text", "oldText"])  # what an edit replaces
+    new: Words = Field(default=["new_string", "newString", "new_str", "new_text", "newText", "insert_text"])
+    edits: Words = Field(default=["edits.*"])  # several edits, each with its `old` and `new`
+    hunks: Words = Field(default=["diff"])  # a patch of that one file
     delete: Words = Field(default=[])
     patch: Words = Field(default=[])
     fetch: Words = Field(default=[])
@@ -60,7 +69,7 @@ class ToolSpec(Strict):
     @cached_property
     def only_runs(self) -> bool:
         """Whether all that it does follows from its commands."""
-        return self.model_fields_set <= {"names", "like", "when", "shell", "interpreter", "cwd"}
+        return self.model_fields_set <= {"names", "like", "when", "shell", "interpreter", "cwd", "keeps_folder"}
 
     def applies(self, arguments: Json) -> bool:
         for key, pattern in self.when.items():
@@ -111,10 +120,24 @@ class ToolSpec(Strict):
             yield _touch("read", path, place, recursive=True)
         for path in texts(arguments, self.write):
             yield _touch("write", path, place)
+            if place.memory:
+                for edit in self._edits(arguments, path):
+                    place.memory.note(edit._replace(path=absolute(path, place)))
         for path in texts(arguments, self.delete):
             yield _touch("delete", path, place, recursive=True)
         for patch in texts(arguments, self.patch):
             yield from _patch(patch, place)
+
+    def _edits(self, arguments: Json, path: str) -> Iterator[Edit]:
+        for part in [arguments, *pick(arguments, self.edits)]:
+            if obj(part).get("path", path) != path:
+                continue
+            old = "".join(texts(part, self.old)[:1])
+            new = "".join(texts(part, self.new)[:1])
+            if old or new:
+                yield Edit(path, new, old)
+            yield from (Edit(path, content) for content in texts(part, self.content))
+            yield from (hunk_edit(path, hunks.splitlines()) for hunks in texts(part, self.hunks))
 
 
 def pick(arguments: Json, keys: list[str]) -> list[Json]:
@@ -144,7 +167,7 @@ def _inside(value: Json, step: str) -> list[Json]:
     return arr(value) if step == "*" else [obj(value).get(step)]
 
 
-def _absolute(path: str, place: Place) -> str:
+def absolute(path: str, place: Place) -> str:
     path = path.strip().removeprefix("file://")
     if found := _HOME.match(path):
         path = place.home + path[found.end() :]
@@ -152,14 +175,14 @@ def _absolute(path: str, place: Place) -> str:
 
 
 def _moved(place: Place, folder: str) -> Place:
-    cwd = "/" + UNRESOLVED if folder.startswith(UNRESOLVED) else _absolute(folder, place)
-    return Place(place.workspace, place.home, cwd)
+    cwd = "/" + UNRESOLVED if folder.startswith(UNRESOLVED) else absolute(folder, place)
+    return replace(place, cwd=cwd)
 
 
 def _touch(access: Literal["read", "write", "delete"], path: str, place: Place, recursive: bool = False) -> Action:
     if path.startswith(UNRESOLVED):
         return Unknown("the path is computed")
-    return Touch(access, _absolute(path, place), recursive)
+    return Touch(access, absolute(path, place), recursive)
 
 
 def _patch(patch: str, place: Place) -> Iterator[Action]:
@@ -167,6 +190,9 @@ def _patch(patch: str, place: Place) -> Iterator[Action]:
         yield Unknown("the patch is computed")
     for access, path in patches.changes(patch):
         yield _touch(access, path, place)
+    if place.memory:
+        for edit in patch_edits(patch):
+            place.memory.note(edit._replace(path=absolute(edit.path, place)))
 
 
 def _command(command: Json, place: Place) -> Iterator[Action]:

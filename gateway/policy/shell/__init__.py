@@ -1,8 +1,10 @@
 """Turns a shell command, an argument vector or a snippet of code into actions. Does no I/O and never raises."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from gateway.policy.actions import Action, Place, Unknown
+from gateway.policy.shell.past import Past, Reading
 from gateway.policy.shell.state import Scope, TooComplex, Value
 from gateway.policy.shell.walk import Walker
 
@@ -25,11 +27,21 @@ def code_actions(language: str, code: str, place: Place) -> list[Action]:
 
 
 def _collect(place: Place, start: Callable[[Walker, Scope], object]) -> list[Action]:
+    if place.memory:
+        return place.memory.actions(partial(_read, place, start), place)
+    return _read(place, start, Past()).actions
+
+
+def _read(place: Place, start: Callable[[Walker, Scope], object], past: Past) -> Reading:
     walker = Walker(place)
+    walker.past = past
+    walker.functions.update(past.functions)
+    scope = Scope(past.folder or place.cwd, dict(past.variables))
     try:
-        start(walker, Scope(place.cwd))
+        start(walker, scope)
     except (TooComplex, RecursionError):
         walker.actions.append(Unknown("the command is too large or too deeply nested to read"))
     except Exception as error:  # a fault here must neither let the call through nor end the reply
         walker.actions.append(Unknown(f"reading the command failed ({type(error).__name__})"))
-    return list(dict.fromkeys(walker.actions))
+    left = Past(walker.files, scope.variables, walker.functions, walker.aliases, scope.cwd)
+    return Reading(list(dict.fromkeys(walker.actions)), left, walker.depends_on_past, walker.recalled)

@@ -141,6 +141,8 @@ class Expander(ShellReader):
         if scope.arguments is not None and name.isdecimal() and len(name) < 5:
             return scope.arguments[int(name) : int(name) + 1] or [EMPTY]
         if (values := scope.variables.get(name)) is not None:
+            if values is self.past.variables.get(name):
+                self.recalled.append("$" + name)
             if index in ("@", "*"):
                 return values
             number = int(index[:9] or 0) if index.isdecimal() or not index else len(values)
@@ -150,4 +152,5 @@ class Expander(ShellReader):
         known["GATEWAY_HOME"] = GATEWAY_HOME_PATH
         if text := known.get(name) or _USUAL.get(name):
             return [Value(text)]
+        self.depends_on_past = True
         return [Value(sources=frozenset({"$" + name} if name.isidentifier() else ()))]

@@ -57,7 +57,7 @@ def _copy(call: ProgramCall) -> Value:
             reader.fetch(urls[source])
             content = Value(programs=frozenset({call.name}))
         elif call.name in ("mv", "ln"):
-            content = reader.files.get(reader.path(source, call.scope), Value(stored=True))
+            content = reader.content(reader.path(source, call.scope)) or Value(stored=True)
             if call.name == "mv" and source.strip(UNRESOLVED):
                 call.touch("delete", [source], recursive=True)
         else:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Touch, Unknown
+from gateway.policy.shell.past import Past
 
 type Access = Literal["read", "write", "delete"]
 type Folders = tuple[str, ...]
@@ -88,6 +89,11 @@ class ShellReader(ABC):
         self.actions: list[Action] = []
         self.files: dict[str, Value] = {}  # what the command itself has written so far
         self.steps = 0
+        self.aliases: dict[str, str] = {}  # likewise
+        self.following: set[str] = set()  # the aliases and tasks that are being read
+        self.past = Past()
+        self.depends_on_past = False
+        self.recalled: list[str] = []
 
     @abstractmethod
     def shell(self, text: str, scope: Scope, stdin: Value | None) -> Value:
@@ -113,6 +119,14 @@ class ShellReader(ABC):
     def unknown(self, why: str) -> None:
         self.actions.append(Unknown(why))
 
+    def content(self, path: str) -> Value | None:
+        """Of a file that this command or an earlier call wrote."""
+        self.depends_on_past = True
+        if path in self.files or path not in self.past.files:
+            return self.files.get(path)
+        self.recalled.append(path)
+        return self.past.files[path]
+
     def path(self, text: str, scope: Scope) -> str:
         self.spend(1 + (len(text) + len(scope.cwd)) // 100)
         return "/" + posixpath.normpath(posixpath.join(scope.cwd, text)).lstrip("/")
@@ -129,6 +143,7 @@ class ShellReader(ABC):
             if access == "delete" and recursive:
                 self.unknown("a folder whose path is computed would be deleted")
             return
+        self.depends_on_past |= text[0] != "/" or path.startswith(self.place.cwd)  # the shell may be elsewhere
         self.actions.append(Touch(access, path, recursive))
 
     def read(self, text: str, scope: Scope, recursive: bool = False) -> Value:
@@ -136,7 +151,7 @@ class ShellReader(ABC):
         path = self.path(text, scope)
         if path == "/dev/null":
             return EMPTY
-        known = self.files.get(path, Value(stored=True))
+        known = self.content(path) or Value(stored=True)
         if scope.remote or path.startswith("/dev/fd/"):
             return known
         return known._replace(sources=known.sources | {path})
@@ -145,7 +160,7 @@ class ShellReader(ABC):
         self.touch("write", text, scope)
         path = self.path(text, scope)
         if path not in _DEVICES:
-            self.files[path] = joined([self.files.get(path, EMPTY), content]) if append else content
+            self.files[path] = joined([self.content(path) or EMPTY, content]) if append else content
             self.spend(len(self.files[path].text) // 1000)
 
     def fetch(self, url: str, method: str = "GET", sends: Iterable[str] = ()) -> None:

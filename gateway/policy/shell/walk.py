@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gateway.policy.actions import UNRESOLVED, Place, Run, Unknown
-from gateway.policy.shell import builtins, files, launchers, network, snippets
+from gateway.policy.shell import builtins, files, indirect, launchers, network, snippets
 from gateway.policy.shell.branches import Chain, Ending, landing, newest_first, note_jump, outcome
 from gateway.policy.shell.call import ProgramCall
 from gateway.policy.shell.expand import Expander
@@ -309,10 +309,11 @@ class Walker(Expander):
         if UNRESOLVED in program or (program != "[" and any(mark in program for mark in "*?[")):
             self.unknown("the name of a program is computed")
             call.code_from |= argv[0].programs
-        elif "/" in argv[0].text and (written := self.files.get(self.path(argv[0].text, scope))):
+        elif "/" in argv[0].text and (written := self.content(self.path(argv[0].text, scope))):
             launchers.run_written(call, written)
         if handler := _HANDLERS.get(call.name):
             output = handler(call)
+        indirect.follow(call, argv[0].text)
         inputs = joined([*argv, *call.inputs, stdin or EMPTY])
         self.spend((len(inputs.programs) + len(inputs.sources)) // 10)
         literal = stdin.text if stdin and stdin.text.strip(UNRESOLVED + "\n") else None
