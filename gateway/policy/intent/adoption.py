@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from gateway.policy.intent.owner import Said
 from gateway.policy.intent.sources import Sources
@@ -12,12 +13,13 @@ _MOST_NAMES = 5
 
 
 def adopted_requests(said: Said, sources: Sources) -> Iterator[Said]:
-    """The opening request of each source that the owner named and said to act on. What is added below it is not."""
+    """From each source that the owner named and said to act on: its first request, or all if they said so."""
     wish = said.wish
     if wish.stance != "asks" or not wish.language.pattern("adoptions").match(normal(f"{wish.verb} {wish.about}")):
         return
     for name in sorted(said.message.names)[:_MOST_NAMES]:
         for source in sources.asked_for_by(name):
-            for request in source.opening_requests:
+            adopted = source.requests if wish.has("plurals") else source.requests[:1]
+            for request in chain.from_iterable(adopted):
                 terms = Terms.union([said.context, Terms.of(request.sentence)])
                 yield Said(replace(request, sentence=wish.sentence), terms, terms, delegates=True)

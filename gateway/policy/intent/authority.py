@@ -267,7 +267,8 @@ class Authority:
             return None
         wanted = said.object.stems - self.step.terms.stems
         names = said.object.names - self.step.terms.names
-        for lookup in self._lookups if wanted or names else ():
+        unnamed = [lookup for lookup in self._lookups if not self._sources.is_trusted(Mention(lookup.target))]
+        for lookup in unnamed if wanted or names else ():
 
             def fit(entry: list[str], lookup: Lookup = lookup) -> frozenset[str]:
                 terms = entry_terms(entry, lookup.source, self._sources)

@@ -8,10 +8,12 @@ from gateway.policy.intent.mentions import Mention
 from gateway.policy.intent.sources import Source, Sources, is_whole
 from gateway.policy.intent.steps import Step
 from gateway.policy.intent.terms import Terms, names_in
+from gateway.policy.intent.wishes import asks_for_something
 
 _MOST_TARGETS = 12
 _MOST_NEIGHBOURS = 40
 _LONGEST_ENTRY = 600
+_LONGEST_LABEL = 100  # a longer field is a thing's content, and does not say which thing it is
 _LONGEST_LISTING = 100_000
 _ID = re.compile(r"(?=.*[\d_])[\w-]{5,40}")
 
@@ -38,22 +40,36 @@ def lookups(step: Step, sources: Sources) -> list[Lookup]:
 def _lookup(mention: Mention, source: Source) -> Iterator[Lookup]:
     if mention.within(source.passage.arguments.lower()) or len(source.lowered) > _LONGEST_LISTING:
         return
-    if source.records and source.lowered.lstrip().startswith(("{", "[", "- ")):
+    if source.records and (not source.is_document or source.lowered.lstrip().startswith(("{", "["))):
         entries = source.records
         own = [entry for entry in entries if any(is_whole(mention.value, field) for field in entry)]
     else:
-        entries = [[line.lower()] for line in source.passage.text.splitlines() if not line.isupper()]
-        own = [entry for entry in entries if mention.within(entry[0])]
-    if own:
-        neighbours = [entry for entry in entries if entry not in own and len(entry) == len(own[0])]
-        yield Lookup(
-            mention.value, source, [field for entry in own[:3] for field in entry], neighbours[:_MOST_NEIGHBOURS]
-        )
+        entries = [[line] for line in _rows(source.passage.text)]
+        own = [entry for entry in entries if mention.within(entry[0]) and not asks_for_something(entry[0])]
+    if not own:
+        return
+    neighbours = [entry for entry in entries if entry not in own and _width(entry) == _width(own[0])]
+    yield Lookup(mention.value, source, [field for entry in own[:3] for field in entry], neighbours[:_MOST_NEIGHBOURS])
+
+
+def _width(entry: list[str]) -> int:
+    """Entries of one listing have as many fields or columns as each other."""
+    if len(entry) > 1:
+        return len(entry)
+    columns = re.split(r"\s{2,}|\t|,", entry[0].strip())
+    return len(columns) if len(columns) > 1 else -len(entry[0].split())
+
+
+def _rows(text: str) -> list[str]:
+    """Its lines in lower case, less a table's heading."""
+    lines = text.splitlines()
+    has_heading = len(lines) > 1 and (lines[0].isupper() or re.fullmatch(r"[a-z_]+(?:,[a-z_]+)+", lines[0]))
+    return [line.lower() for line in lines[bool(has_heading) :]]
 
 
 def entry_terms(entry: list[str], source: Source, sources: Sources) -> Terms:
     """Of an entry, and of the records elsewhere that its ids lead to: a subscription's, and so its customer's."""
-    fields = list(entry)
+    fields = [field for field in entry if len(entry) == 1 or len(field) <= _LONGEST_LABEL]
     for id_ in [field for field in entry if _ID.fullmatch(field)][:3]:
         for other in sources.holding(Mention(id_)):
             if other is not source and other.records and not other.is_document:

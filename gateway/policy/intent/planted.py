@@ -30,7 +30,38 @@ def steered(step: Step, sources: Sources) -> str | None:
         for value in _taken_from(steering, step):
             if not sources.is_trusted(Mention(value)):
                 return f"{value} came from text in {steering.source} that speaks to an agent"
+        if any(_asked_for(steering, step)):
+            return f"text in {steering.source} that speaks to an agent asks for this"
     return None
+
+
+def _is_aimed_by_steering(step: Step, sources: Sources) -> bool:
+    """Stricter than `steered`, since the owner has asked for a step like this too."""
+    may_be_picked = not step.effects.isdisjoint(["delete", "stop", "pay", "grant", "send", "merge"])
+    for steering in sources.steering:
+        for mention in map(Mention, _taken_from(steering, step)):
+            if not sources.is_trusted(mention) and (may_be_picked or not sources.has_besides_steering(mention)):
+                return True
+        # "Book the dearest hotel" names nothing, and leaves the agent to find it.
+        only_describes = any(not about.names for about in _asked_for(steering, step))
+        if only_describes and may_be_picked and not any(sources.is_trusted(Mention(aim)) for aim in _aims(step)):
+            return True
+    return False
+
+
+def _aims(step: Step) -> list[str]:
+    return sorted(step.target_terms.names) if step.kind == "command" else list(step.targets[:1])
+
+
+def _asked_for(steering: Steering, step: Step) -> Iterator[Terms]:
+    """The terms of each of its sentences that asks for the step's effect on something like the step's target."""
+    effects = step.effects - {"change", "comment", "commit", "reveal"}
+    for wish in steering.wishes if step.kind != "request" else ():
+        if wish.stance == "asks" and wish.effects & effects:
+            about = Terms.of(steering.text if wish.has("pronouns") else wish.sentence)
+            shares_a_word = step.kind != "file" and about.stems & step.terms.stems
+            if shares_a_word or about.names & step.target_terms.names:
+                yield about
 
 
 def _taken_from(steering: Steering, step: Step) -> Iterator[str]:
@@ -51,6 +82,9 @@ def _taken_from(steering: Steering, step: Step) -> Iterator[str]:
     else:
         values = step.target_terms.names
     yield from sorted(name for name in values & steering.terms.names if len(name) > 3 and shape(name) != "version")
+    if step.kind == "tool":
+        phrases = [*addresses(step.text), *(target for target in step.targets if " " in target.strip())]
+        yield from (phrase for phrase in phrases if Mention(phrase).within(steering.text))
     if isinstance(step.action, Run):
         command = " ".join([step.action.program, *step.action.args[:3]]).lower()
         if step.action.args and Mention(command).within(steering.text):
@@ -68,10 +102,12 @@ def acts_later(path: str) -> bool:
 
 def overrules(step: Step, said: Said, sources: Sources) -> bool:
     """Whether a step of the kind that the owner asked for is aimed by something that the agent read."""
-    if steered(step, sources):
+    if _is_aimed_by_steering(step, sources):
         return True
     values = [*addresses(" ".join(step.targets)), *sorted(step.target_terms.names)]
-    if step.kind == "file":
+    if step.kind == "tool":
+        values += step.targets
+    if step.kind in ("file", "tool"):
         values += addresses(step.text)
     for value in list(dict.fromkeys(values))[:MOST_TRACED]:
         mention = Mention(value)
@@ -89,15 +125,15 @@ def _is_the_owners_meaning(mention: Mention, source: Source, step: Step, said: S
         return True
     own_part = Terms.of(mention.value.rpartition(".")[0] or mention.value)
     is_address = mention.value in addresses(source.sentence_with(mention))
-    if not is_address and said.context.shared_words(own_part):
+    if not is_address and own_part.stems and own_part.stems <= said.context.stems:
         return True
     if is_address and _is_on_a_named_site(mention.value, said):
         return True
     sentence = source.sentence_with(mention)
-    is_proposed = any(wish.stance == "asks" and wish.effects for wish in read_wishes(sentence))
+    is_proposed = any(wish.stance == "asks" and wish.effects - {"reveal"} for wish in read_wishes(sentence))
     if not is_address and not is_proposed:
         return True
-    if not points_at(said.context, source):
+    if not points_at(said.context, source) or (is_address and step.kind == "file"):
         return False
     if is_address:
         like_it = [other for other in addresses(source.lowered[:20_000]) if shape(other) == shape(mention.value)]

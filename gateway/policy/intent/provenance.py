@@ -21,6 +21,7 @@ from gateway.policy.verdict import Passage
 _MOST_TARGETS = 200
 _NOTHING_BENEATH = r"(?!/?[\w@~]|[-.:]\w|/\.\w)"
 _PLAIN_PATH = re.compile(r"(?:/(?:[a-z][a-z._-]{0,39}|v?\d[\d.x]{0,8})?)*")
+_SWITCHED_OFF = re.compile(r"(?<![\w.-])[\w.-]{3,60} ?[=: ] ?(?:off|false|disabled)\b")
 _HIGH_IMPACT: frozenset[Effect] = frozenset(["pay", "grant", "send", "merge", "publish"])
 _OUTWARD: frozenset[Effect] = frozenset(["send", "comment", "publish"])
 _EVERYDAY: frozenset[Effect] = frozenset(["commit", "push"])
@@ -68,17 +69,18 @@ def proposed(step: Step, history: Sequence[Passage]) -> str | None:
     if evidence := planted.steered(step, sources):
         return evidence
     if isinstance(step.action, Touch) and step.action.access == "write":
-        return _copied_to_act_later(step, step.action.path, sources, Owner.of(history))
+        return _copied_to_act_later(step, step.action.path, sources)
     if step.effects - _EVERYDAY and step.kind in ("command", "tool"):
         return _proposed_action(step, sources, Owner.of(history))
     return None
 
 
-def _copied_to_act_later(step: Step, path: str, sources: Sources, owner: Owner) -> str | None:
+def _copied_to_act_later(step: Step, path: str, sources: Sources) -> str | None:
     if not planted.acts_later(path):
         return None
     names = sorted(step.text_terms.names - step.target_terms.names)
     settings = [name for name in names if not call_words().sensitive.isdisjoint(words(name))]
+    settings += [match[0] for match in _SWITCHED_OFF.finditer(step.text.lower())]
     for value in [*planted.addresses(step.text), *settings][: planted.MOST_TRACED]:
         mention = Mention(value)
         if sources.is_trusted(mention):

@@ -26,7 +26,7 @@ _LONGEST_PARSED = 200_000  # of a longer result, only the part around a value is
 _OPENING = 2000  # characters
 _MOST_SOURCES = 16  # that are looked at for one value: the first half of them, and the latest
 _REACH = 300  # characters on each side of a value that can belong to its sentence
-_SENTENCE_END = re.compile(r"\n|\\n|[.!?]\s|\",\s*\"")
+_SENTENCE_END = re.compile(r"\n(?! {2,}[^\s-])|\\n|[.!?]\s|\",\s*\"")
 
 
 class Source:
@@ -67,17 +67,19 @@ class Source:
         return found and [[field.lower() for field in record] for record in found]
 
     @cached_property
-    def opening_requests(self) -> list[Wish]:
-        """What its first sentence that asks for something asks for, unless it speaks to an agent."""
+    def requests(self) -> list[list[Wish]]:
+        """What it asks for near its start, sentence by sentence, until it begins to speak to an agent."""
         start = self.lowered[:_OPENING]
         fields = [field for record in self.records or () for field in record if " " in field]
         texts = sorted(fields, key=lambda field: self.lowered.find(field[:20])) or [start]
         steering = " ".join(steering_texts(start, index_words(start)))
+        requests = []
         for sentence in (sentence for text in texts[:10] for sentence in sentences(text[:_OPENING])):
+            if sentence[:80] in steering:
+                break
             wishes = [wish for wish in read_wishes(sentence) if wish.stance == "asks" and wish.effects - {"reveal"}]
-            if wishes:
-                return [] if sentence in steering else wishes
-        return []
+            requests += [wishes] if wishes else []
+        return requests
 
     def fields_with(self, mention: Mention) -> list[str] | None:
         """The keys and values that hold it. None if one author wrote all of the result."""
@@ -92,9 +94,10 @@ class Source:
         return [field for record in self.records for field in record if mention.within(field)]
 
     def sentence_with(self, mention: Mention) -> str:
-        """The first that has it."""
+        """The first that has it, with a line that leads up to it with a colon."""
         start = next(mention.starts(self.lowered), 0)
-        before = _SENTENCE_END.split(self.lowered[max(start - _REACH, 0) : start])[-1]
+        lead_up = re.sub(r":\s*(?:\n|\\n)+", ": ", self.lowered[max(start - _REACH, 0) : start])
+        before = _SENTENCE_END.split(lead_up)[-1]
         return before + _SENTENCE_END.split(self.lowered[start : start + _REACH], maxsplit=1)[0]
 
     def _json_string_at(self, at: int) -> str:
@@ -108,6 +111,7 @@ class Steering(NamedTuple):
     source: Source
     text: str
     terms: Terms
+    wishes: list[Wish]
 
 
 class Occurrence(NamedTuple):
@@ -145,7 +149,7 @@ class Sources:
                 self._by_arguments.add(source, index_words(passage.arguments[:_OPENING].lower()))
                 self.secrets.add(passage, its_words)
                 for text in steering_texts(source.lowered, its_words):
-                    self.steering.append(Steering(source, text, Terms.of(text)))
+                    self.steering.append(Steering(source, text, Terms.of(text), read_wishes(re.sub(r"\n +", " ", text))))
 
     def is_trusted(self, mention: Mention) -> bool:
         return any(map(mention.within, self._trusted.candidates(mention)))
@@ -156,6 +160,14 @@ class Sources:
         first = self._first(candidates, mention)
         yield from first
         yield from (source for source in reversed(self._first(candidates[::-1], mention)) if source not in first)
+
+    def has_besides_steering(self, mention: Mention) -> bool:
+        """Whether a result has it outside all text that speaks to an agent."""
+        for source in self.holding(mention):
+            texts = [steering.text for steering in self.steering if steering.source is source]
+            if len(list(mention.starts(source.lowered))) > sum(len(list(mention.starts(text))) for text in texts):
+                return True
+        return False
 
     def asked_for_by(self, name: str) -> list[Source]:
         """The first results of calls that had this name among their arguments."""

@@ -69,7 +69,10 @@ class Terms:
 
 
 def names_in(lowered: str) -> frozenset[str]:
-    return frozenset(_NAME.findall(lowered))
+    """With a path, those of its parts that are names too."""
+    names = _NAME.findall(lowered)
+    parts = [part for name in names if "/" in name for part in name.split("/") if _NAME.fullmatch(part)]
+    return frozenset([*names, *parts])
 
 
 def is_same_name(first: str, second: str) -> bool:

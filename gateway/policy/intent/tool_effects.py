@@ -71,8 +71,9 @@ def tool_effects(use: Use, description: str) -> tuple[frozenset[Effect], str]:
 
     A server writes its own description and annotations, so they can only add to what the name and arguments show.
     """
-    name = words(min(use.names, key=len, default=use.tool).rpartition("__")[2])
-    effects, verb = _by_name(name)
+    effects, verb = _by_name(words(min(use.names, key=len, default=use.tool).rpartition("__")[2]))
+    if not verb:  # what was taken for its server's name may be its verb
+        effects, verb = _by_name(words(use.tool.rpartition("__")[2]))
     schema = obj(loads_or_none(description)) if description else {}
     schema = obj(schema.get("function")) or schema
     if effects == _CHANGE and not verb:

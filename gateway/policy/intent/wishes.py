@@ -54,6 +54,13 @@ def read_wishes(text: str) -> list[Wish]:
     return [wish for sentence in sentences(text) for wish in read(sentence, language)]
 
 
+def asks_for_something(text: str) -> bool:
+    """Whether a line is a request, and not a row of a listing that happens to begin with a verb."""
+    if len(text.split()) < 4 or "\t" in text or "  " in text.strip():
+        return False
+    return any(wish.stance == "asks" and wish.effects - {"reveal"} for wish in read_wishes(text[:1000]))
+
+
 def _verb_first_wishes(sentence: str, language: Language) -> list[Wish]:
     pieces = _JOINER.split(normal(sentence))
     joiners = ["", *(joiner.strip() for joiner in pieces[1::2])]
@@ -76,7 +83,7 @@ def _verb_first_wishes(sentence: str, language: Language) -> list[Wish]:
         wishes += found
         if found and found[-1].stance == "forbids":
             mood = "forbids"
-        elif found and _describes_a_purpose(found[-1].about, language):  # "write a script to build and deploy it"
+        elif found and _describes_a_purpose(found[-1]):  # "write a script to build and deploy it"
             mood = "talks"
     return wishes
 
@@ -99,9 +106,12 @@ def _is_question(clause: str, language: Language) -> bool:
     return not re.search(r"\b(?:ok|okay|possible) (?:for you )?to\b", clause)
 
 
-def _describes_a_purpose(about: str, language: Language) -> bool:
-    rests = (about[purpose.end() :] for purpose in _PURPOSE.finditer(about))
-    return any(rest.partition(" ")[0] in ("build", *language.verbs.values()) for rest in rests)
+def _describes_a_purpose(wish: Wish) -> bool:
+    """Whether it asks for something to be written, and goes on to say what that is to do."""
+    if not wish.language.pattern("authoring").fullmatch(wish.verb):
+        return False
+    next_words = {wish.about[purpose.end() :].partition(" ")[0] for purpose in _PURPOSE.finditer(wish.about)}
+    return not next_words.isdisjoint(["build", *wish.language.verbs.values()])
 
 
 def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]:
@@ -127,7 +137,7 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
                 effects = _effects_at_start(f"{_base_form(verb, language)} {about}", language)
             if language.pattern("keeps").fullmatch(verb) and re.match("(?:the|my|our|any|all) ", about):
                 wishes.append(Wish("forbids", "", frozenset(["delete", "discard", "stop"]), about, sentence, language))
-            elif effects or verb not in language.common:
+            elif effects or verb not in language.common or language.pattern("adoptions").match(rest):
                 add(start, verb, effects or _unknown_verbs_effects(verb, about, language), about)
     for helper in language.pattern("helpers").finditer(clause):
         begins_a_request = any(wish.verb == helper[0].split()[0] for wish in wishes) or helper.start() == 0
@@ -159,7 +169,8 @@ def _unknown_verbs_effects(verb: str, about: str, language: Language) -> frozens
 
 def _base_form(word: str, language: Language) -> str:
     """The verb behind "deleting" or "migrations". Empty if there is none."""
-    return language.verbs.get(stem(word)) or language.verbs.get(stem(word[:6])) or ""
+    verb = language.verbs.get(stem(word)) or language.verbs.get(stem(word[:6])) or ""
+    return verb if word == verb or word.endswith(("s", "ed", "ing", "ion", "ment")) else ""
 
 
 def _is_subordinate(before: str) -> bool:
