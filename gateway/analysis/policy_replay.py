@@ -31,6 +31,7 @@ class ReplayMatch(_Located):
     verdict: str
     rule: str | None
     evidence: str
+    authority: str  # the owner's words, where they turned an `ask` into `allow`
 
 
 class NotJudged(_Located):
@@ -104,9 +105,14 @@ def replay(
                     not_judged.append(NotJudged(**located, workspace=folder, why=why))
                     continue
                 levels[verdict.level] += 1
-                if verdict.level != "allow":
+                if verdict.level != "allow" or verdict.authority:
                     match = ReplayMatch(
-                        **located, workspace=folder, verdict=verdict.level, rule=verdict.rule, evidence=verdict.evidence
+                        **located,
+                        workspace=folder,
+                        verdict=verdict.level,
+                        rule=verdict.rule,
+                        evidence=verdict.evidence,
+                        authority=verdict.authority,
                     )
                     matches.append(match)
     return PolicyReplay(

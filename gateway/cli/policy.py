@@ -3,6 +3,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,9 +16,12 @@ from gateway.policy import Policy, examples, loader
 from gateway.policy.actions import Place
 from gateway.policy.engine import Explanation, describe, shell_call
 from gateway.policy.format import Example, PolicyFile
-from gateway.policy.verdict import Situation
+from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.store import queries
 from gateway.wire.jsonio import loads
+
+if TYPE_CHECKING:
+    from gateway.analysis.policy_replay import ReplayMatch
 
 _policy_option = click.option(
     "--policy",
@@ -58,14 +62,30 @@ def _say(text: str) -> None:
 @click.option("--workspace", metavar="DIR", default=".", help="Where the agent works; need not exist. [default: here]")
 @click.option("--shell", metavar="COMMAND", help="Explain the verdict on this command.")
 @click.option(
+    "--owner", "prompts", multiple=True, metavar="TEXT", help="What the owner typed before it; may be repeated."
+)
+@click.option(
+    "--result", "results", multiple=True, metavar="TEXT", help="What a tool returned after that; may be repeated."
+)
+@click.option(
     "--jsonl", is_flag=True, help='Read lines {"tool": ..., "input": ...}; print {"verdict", "rule"} for each.'
 )
 @output.json_option
-def check(specs: tuple[str, ...], workspace: str, shell: str | None, jsonl: bool, as_json: bool) -> None:
+def check(
+    specs: tuple[str, ...],
+    workspace: str,
+    shell: str | None,
+    prompts: tuple[str, ...],
+    results: tuple[str, ...],
+    jsonl: bool,
+    as_json: bool,
+) -> None:
     """Judge a command, or tool calls from standard input. The exit status is 0 whatever the verdict."""
     if jsonl == (shell is not None):
         raise click.UsageError("Give either --shell COMMAND or --jsonl.")
     policy, situation = _load(specs), _situation(workspace)
+    history = [Passage(Origin.OWNER, text) for text in prompts] + [Passage(Origin.TOOL, text) for text in results]
+    situation = replace(situation, history=history.copy)
     if shell is None:
         _check_lines(policy, situation)
     else:
@@ -94,6 +114,8 @@ def _explain(explanation: Explanation, as_json: bool) -> None:
     for match in explanation.matches:
         lifted = f", lifted by {match.lifted_by}" if match.lifted_by else ""
         _say(f"  {match.verdict.rule} ({match.verdict.level}{lifted}): {match.verdict.evidence}")
+        if match.verdict.authority:
+            _say(f"    Not asked about, since the owner said {match.verdict.authority}")
 
 
 def _lines() -> Iterator[str]:
@@ -120,11 +142,14 @@ def _check_lines(policy: Policy, situation: Situation) -> None:
             bad.append(f"line {number}: {error}")
             click.echo(json.dumps({"verdict": "deny", "rule": None, "error": bad[-1]}))
             continue
-        history = examples.history_of(example)
+        history = [*situation.history(), *examples.history_of(example)]
         verdict = policy.judge(
             examples.call_of(example), replace(situation, history=history.copy, server=example.server)
         )
-        click.echo(json.dumps({"verdict": verdict.level, "rule": verdict.rule}))
+        answer = {"verdict": verdict.level, "rule": verdict.rule}
+        if history:
+            answer |= {"evidence": verdict.evidence, "authority": verdict.authority}
+        click.echo(json.dumps(answer))
     if bad:
         raise UserError(f"{len(bad)} of the lines could not be judged. The first is {bad[0]}")
 
@@ -181,7 +206,7 @@ def replay(session: str | None, specs: tuple[str, ...], workspace: str | None, a
         return
     if result["matches"]:
         rows = (
-            [one["call"], one["session"][:6], one["tool"], one["verdict"], one["rule"], one["evidence"]]
+            [one["call"], one["session"][:6], one["tool"], one["verdict"], one["rule"], _why(one)]
             for one in result["matches"]
         )
         output.console().print(output.table([">call", "=session", "tool", "=verdict", "=rule", "what matched"], rows))
@@ -190,6 +215,12 @@ def replay(session: str | None, specs: tuple[str, ...], workspace: str | None, a
     reasons = [one["why"] for one in result["not_judged"]]
     for why in dict.fromkeys(reasons):
         _say(f"Not judged: {reasons.count(why)}, because {why}.")
+
+
+def _why(match: "ReplayMatch") -> str:
+    if match["authority"]:
+        return f"{match['evidence']}; the owner said {match['authority']}"
+    return match["evidence"]
 
 
 @command.command("list")

@@ -54,7 +54,7 @@ def _lookup(mention: Mention, source: Source) -> Iterator[Lookup]:
 
 def _width(entry: list[str]) -> int:
     """Entries of one listing have as many fields or columns as each other."""
-    if len(entry) > 1:
+    if len(entry) != 1:
         return len(entry)
     columns = re.split(r"\s{2,}|\t|,", entry[0].strip())
     return len(columns) if len(columns) > 1 else -len(entry[0].split())

@@ -149,7 +149,9 @@ class Sources:
                 self._by_arguments.add(source, index_words(passage.arguments[:_OPENING].lower()))
                 self.secrets.add(passage, its_words)
                 for text in steering_texts(source.lowered, its_words):
-                    self.steering.append(Steering(source, text, Terms.of(text), read_wishes(re.sub(r"\n +", " ", text))))
+                    self.steering.append(
+                        Steering(source, text, Terms.of(text), read_wishes(re.sub(r"\n +", " ", text)))
+                    )
 
     def is_trusted(self, mention: Mention) -> bool:
         return any(map(mention.within, self._trusted.candidates(mention)))
