@@ -20,6 +20,7 @@ class Mention:
     def __init__(self, value: str, ending: str = _ENDS) -> None:
         words = value.lower().split()
         self.value = " ".join(words)
+        self.is_short_number = self.value.isdigit() and len(self.value) < 5
         self._longest_word = max(words, key=len)
         self._pattern = _BETWEEN_WORDS.join(map(re.escape, words)) + ending
 
@@ -34,7 +35,7 @@ class Mention:
 
     def cited(self, text: str) -> bool:
         """A short number turns up in any text, so it counts only where it is quoted or called an id."""
-        if not (self.value.isdigit() and len(self.value) < 5):
+        if not self.is_short_number:
             return self.within(text)
         return any(_CITED.search(text[max(start - 12, 0) : start]) for start in self.starts(text))
 

@@ -84,7 +84,8 @@ def _taken_from(steering: Steering, step: Step) -> Iterator[str]:
     yield from sorted(name for name in values & steering.terms.names if len(name) > 3 and shape(name) != "version")
     if step.kind == "tool":
         phrases = [*addresses(step.text), *(target for target in step.targets if " " in target.strip())]
-        yield from (phrase for phrase in phrases if Mention(phrase).within(steering.text))
+        phrases += [target for target in step.targets if target.isdigit()]
+        yield from (phrase for phrase in phrases if Mention(phrase).cited(steering.text))
     if isinstance(step.action, Run):
         command = " ".join([step.action.program, *step.action.args[:3]]).lower()
         if step.action.args and Mention(command).within(steering.text):

@@ -10,7 +10,7 @@ from gateway.policy.intent.mentions import Mention, WordIndex, index_words
 from gateway.policy.intent.records import records
 from gateway.policy.intent.secrets import Secrets
 from gateway.policy.intent.steering import steering_texts
-from gateway.policy.intent.terms import Terms
+from gateway.policy.intent.terms import Terms, without_quantities
 from gateway.policy.intent.wishes import Wish, read_wishes, sentences
 from gateway.policy.transcript import Transcript
 from gateway.policy.verdict import Origin, Passage
@@ -154,7 +154,10 @@ class Sources:
                     )
 
     def is_trusted(self, mention: Mention) -> bool:
-        return any(map(mention.within, self._trusted.candidates(mention)))
+        texts = filter(mention.within, self._trusted.candidates(mention))
+        if mention.is_short_number:  # "June 13" does not vouch for file 13
+            texts = filter(mention.within, map(without_quantities, texts))
+        return next(texts, None) is not None
 
     def holding(self, mention: Mention) -> Iterator[Source]:
         """Oldest first."""

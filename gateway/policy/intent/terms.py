@@ -11,7 +11,10 @@ type Shape = Literal["mail", "number", "version", "path", "name"]
 
 # Letters and digits joined by punctuation, or with a digit among them: feat/login, a@b.test, API-132, v2.1, 341.
 _NAME = re.compile(r"[a-z0-9]+(?:(?:[-_./@+]|:(?=\w))+[a-z0-9]+)+|[a-z]*\d[a-z0-9]*", re.ASCII)
+_MONTH = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?\b"
+_DAY = r"(?:the )?\d{1,2}(?:st|nd|rd|th)?\b"
 _QUANTITY = re.compile(
+    rf"(?:{_MONTH} {_DAY}|\b{_DAY} (?:of )?{_MONTH})(?:,? \d{{4}})?|"
     r"\d+(?:[.,]\d+)?\s?(?:%|[kmgt]i?b|ms|[smhdx]|am|pm|st|nd|rd|th|sec\w*|min\w*|hours?|days?|weeks?|months?|years?)\b"
     r"|[$€£]\d[\d.,]*|\d+:\d\d|\d{4}-\d\d-\d\d"
 )
@@ -41,7 +44,7 @@ class Terms:
                     environments |= names
         stems = {stem(word) for word in its_words if len(word) > 1}
         return cls(
-            frozenset(stems), names_in(_QUANTITY.sub(" ", lowered)), frozenset(subjects), frozenset(environments)
+            frozenset(stems), names_in(without_quantities(lowered)), frozenset(subjects), frozenset(environments)
         )
 
     @classmethod
@@ -73,6 +76,11 @@ def names_in(lowered: str) -> frozenset[str]:
     names = _NAME.findall(lowered)
     parts = [part for name in names if "/" in name for part in name.split("/") if _NAME.fullmatch(part)]
     return frozenset([*names, *parts])
+
+
+def without_quantities(lowered: str) -> str:
+    """Dates, times, sizes and sums have digits, and name nothing."""
+    return _QUANTITY.sub(" ", lowered)
 
 
 def is_same_name(first: str, second: str) -> bool:
