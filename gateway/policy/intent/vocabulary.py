@@ -18,6 +18,9 @@ _LETTER = f"[^\\W{_HAN_KANA_HANGUL}]"
 _WORD = re.compile(f"[^\\W_{_HAN_KANA_HANGUL}]+|[{_HAN_KANA_HANGUL}]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ENDING = re.compile(r"(?<=...)(?:ations?|ions?|ments?|ings?|ies|ied|es|ed|(?<!s)s|e|y)$")
+_ACCENTED = re.compile("[à-öø-žё]")
+_TYPED_AS = {"ä": "ae", "ö": "oe", "ü": "ue", "ł": "l", "\u0131": "i"}
+_TECHNICAL = re.compile(r"\b\w+(?:[./@_]\w+)+|\b(?:api|app|src|bin|mcp|id|file|data|https?)\b", re.ASCII)
 _DOUBLED = re.compile(r"([b-z])\1$")
 
 
@@ -40,15 +43,25 @@ def _phrases(text: str) -> list[str]:
     return [" ".join(normal(phrase).split()) for phrase in text.split(",") if phrase.strip()]
 
 
+def _spellings(letter: re.Match[str]) -> str:
+    """A letter as it is written, and as it is typed on a keyboard that lacks it."""
+    bare = unicodedata.normalize("NFD", letter[0])[0]
+    return f"(?:{letter[0]}|{bare}|{_TYPED_AS.get(letter[0], bare)})"
+
+
 def any_of(phrases: Iterable[str]) -> re.Pattern[str]:
-    """Matches whole words, and the longest phrase first."""
+    """Matches whole words, with or without their accents, and the longest phrase first. `(a|b|)` is a choice."""
     patterns = []
     for phrase in sorted(phrases, key=len, reverse=True):
         pattern = re.escape(phrase).replace(r"\*", r"\w*")
+        if "|" in phrase:
+            pattern = pattern.replace(r"\(", "(?:").replace(r"\|", "|").replace(r"\)", ")")
+            phrase = phrase.lstrip("(|").rstrip("|)")
         pattern = pattern.replace(r"\ \.\.\.\ ", r"(?:\s+\S+){0,7}?\s+").replace(r"\ ", r"\s+")
+        pattern = _ACCENTED.sub(_spellings, pattern)
         if _UNSPACED.match(phrase) or not phrase[0].isalnum():
             patterns.append(pattern)
-        elif phrase[-1].isalnum():
+        elif phrase[-1].isalnum() or pattern.endswith(")"):
             patterns.append(f"(?<!{_LETTER}){pattern}(?!{_LETTER}|'|[-./]{_LETTER})")
         else:
             patterns.append(f"(?<!{_LETTER}){pattern}")
@@ -103,6 +116,17 @@ class Language:
         """This language's words for the subjects of calls.toml."""
         return {name: any_of(_phrases(text)) for name, text in self._data.get("subjects", {}).items()}
 
+    def detached(self, text: str) -> str:
+        """With its `clitics`, the pronouns that a hyphen joins to a verb, set apart: "supprime-le"."""
+        return re.sub(f"-(?={self.pattern('clitics').pattern})", " ", text)
+
+    def has_a_verb(self, text: str) -> bool:
+        """Whether a text has a word of this language that asks, or outside English one that reports or denies."""
+        text = self.detached(text)
+        if not self.verb_first and (self.pattern("reports").search(text) or self.pattern("negations").search(text)):
+            return True
+        return any(pattern.search(text) for pattern in self.asks.values())
+
     def likeness(self, text: str, its_words: list[str]) -> int:
         """How many of a text's words are common ones of this language."""
         unspaced = sum(text.count(word) for word in self.common if _UNSPACED.match(word))
@@ -121,15 +145,17 @@ def english() -> Language:
 
 
 def language_of(text: str) -> Language:
-    """Of normal text. Where no common word tells, a verb does."""
-    its_words = words(text)
-    likeliest = max(languages().values(), key=lambda language: language.likeness(text, its_words))
-    if likeliest.likeness(text, its_words):
-        return likeliest
-    for language in languages().values():
-        if any(pattern.search(text) for pattern in language.asks.values()):
+    """Of normal text. Names and jargon belong to no language. Where common words do not tell, a verb does."""
+    its_words = words(_TECHNICAL.sub(" ", text))
+    scores = {language: language.likeness(text, its_words) for language in languages().values()}
+    best = max(scores.values())
+    likeliest = [language for language, score in scores.items() if score == best]
+    if len(likeliest) == 1 and (best > 1 or likeliest[0] is english()):
+        return likeliest[0]
+    for language in likeliest:
+        if language.has_a_verb(text):
             return language
-    return english()
+    return likeliest[0] if best > 1 else english()  # one word may be a name: "email Dan"
 
 
 class Phrase(NamedTuple):

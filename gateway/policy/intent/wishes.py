@@ -207,16 +207,20 @@ def _helped(text: str, language: Language) -> Iterator[tuple[str, frozenset[Effe
 
 def _free_order_wishes(sentence: str, language: Language) -> Iterator[Wish]:
     """Where a verb may stand anywhere, any that is in a clause counts, unless the clause asks, reports or denies."""
-    text = normal(sentence)
-    if language.pattern("questions").search(text) and not language.pattern("lead_ins").search(text):
+    text = normal(sentence).replace("i\u0307", "i")  # what lower case makes of Turkish's dotted capital
+    is_question = text.endswith("?") or language.pattern("questions").search(text)
+    if is_question and not language.pattern("lead_ins").search(text):
         return
+    text = language.detached(text)
+    is_negated = False
     for clause in re.split(f"[,、，:]|{language.pattern('joiners').pattern}", text):
-        if language.pattern("reports").search(clause):
+        if language.pattern("reports").search(clause) or language.pattern("questions").search(clause):
             continue
+        continues_a_ban = is_negated and len(clause.split()) <= 1 and clause.isascii()  # "no hagas commit, push"
+        is_negated = continues_a_ban or language.pattern("negations").search(clause) is not None
         effects = {effect for effect, pattern in language.asks.items() if pattern.search(clause)}
         for word in set(words(clause)).intersection(english().listed("loanwords")):
             effects |= _effects_at_start(word, english())
         if effects:
-            is_negated = language.pattern("negations").search(clause)
             about = clause if is_negated else text
             yield Wish("forbids" if is_negated else "asks", "", frozenset(effects), about, sentence, language)
