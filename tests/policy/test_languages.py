@@ -69,3 +69,7 @@ def test_every_effect_has_words(code):
 @pytest.mark.parametrize("text", ENGLISH.split("|"))
 def test_short_english_requests_stay_english(text):
     assert language_of(normal(text)) is english()
+
+
+def test_a_ban_covers_its_whole_list():
+    assert not effects("Ne fais pas de commit, push ou deploy", "asks")

@@ -51,7 +51,7 @@ def _spellings(letter: re.Match[str]) -> str:
 
 def any_of(phrases: Iterable[str]) -> re.Pattern[str]:
     """Matches whole words, with or without their accents, and the longest phrase first. `(a|b|)` is a choice."""
-    patterns = []
+    unbounded, whole, open_ended = [], [], []
     for phrase in sorted(phrases, key=len, reverse=True):
         pattern = re.escape(phrase).replace(r"\*", r"\w*")
         if "|" in phrase:
@@ -60,12 +60,19 @@ def any_of(phrases: Iterable[str]) -> re.Pattern[str]:
         pattern = pattern.replace(r"\ \.\.\.\ ", r"(?:\s+\S+){0,7}?\s+").replace(r"\ ", r"\s+")
         pattern = _ACCENTED.sub(_spellings, pattern)
         if _UNSPACED.match(phrase) or not phrase[0].isalnum():
-            patterns.append(pattern)
+            unbounded.append(pattern)
         elif phrase[-1].isalnum() or pattern.endswith(")"):
-            patterns.append(f"(?<!{_LETTER}){pattern}(?!{_LETTER}|'|[-./]{_LETTER})")
+            whole.append(pattern)
         else:
-            patterns.append(f"(?<!{_LETTER}){pattern}")
-    return re.compile("|".join(patterns) or "(?!)")
+            open_ended.append(pattern)
+    # A boundary is slow to compile, so the phrases share one.
+    ended = f"{_either(whole)}(?!{_LETTER}|'|[-./]{_LETTER})"
+    bounded = f"(?<!{_LETTER})(?:{ended}|{_either(open_ended)})"
+    return re.compile(_either([bounded, *unbounded] if whole or open_ended else unbounded))
+
+
+def _either(patterns: list[str]) -> str:
+    return f"(?:{'|'.join(patterns)})" if patterns else "(?!)"
 
 
 class Language:
@@ -121,11 +128,11 @@ class Language:
         return re.sub(f"-(?={self.pattern('clitics').pattern})", " ", text)
 
     def has_a_verb(self, text: str) -> bool:
-        """Whether a text has a word of this language that asks, or outside English one that reports or denies."""
         text = self.detached(text)
-        if not self.verb_first and (self.pattern("reports").search(text) or self.pattern("negations").search(text)):
-            return True
         return any(pattern.search(text) for pattern in self.asks.values())
+
+    def reports_or_denies(self, text: str) -> bool:
+        return any(self.pattern(name).search(text) for name in ("reports", "negations"))
 
     def likeness(self, text: str, its_words: list[str]) -> int:
         """How many of a text's words are common ones of this language."""
@@ -154,6 +161,9 @@ def language_of(text: str) -> Language:
         return likeliest[0]
     for language in likeliest:
         if language.has_a_verb(text):
+            return language
+    for language in likeliest:
+        if language.reports_or_denies(text):
             return language
     return likeliest[0] if best > 1 else english()  # one word may be a name: "email Dan"
 

@@ -216,7 +216,8 @@ def _free_order_wishes(sentence: str, language: Language) -> Iterator[Wish]:
     for clause in re.split(f"[,、，:]|{language.pattern('joiners').pattern}", text):
         if language.pattern("reports").search(clause) or language.pattern("questions").search(clause):
             continue
-        continues_a_ban = is_negated and len(clause.split()) <= 1 and clause.isascii()  # "no hagas commit, push"
+        is_listed = any(word in english().listed("loanwords") for word in words(clause)[:1])
+        continues_a_ban = is_negated and is_listed  # "ne fais pas de commit, push ou deploy"
         is_negated = continues_a_ban or language.pattern("negations").search(clause) is not None
         effects = {effect for effect, pattern in language.asks.items() if pattern.search(clause)}
         for word in set(words(clause)).intersection(english().listed("loanwords")):
