@@ -26,7 +26,7 @@ def filler(chance: random.Random) -> Iterator[tuple[ToolCall, str]]:
         file = chance.choice(files)
         yield ToolCall("", "Read", {"file_path": f"{PLACE.workspace}/{file.name}"}), file.read_text("utf-8")
         senders = [f"user{chance.randrange(10**6)}@shop{chance.randrange(50)}.test" for _ in range(40)]
-        mails = [{"id": f"m_{chance.getrandbits(40):x}", "from": sender, "body": "Where is my order?"} for sender in senders]
+        mails = [{"id": f"m_{chance.getrandbits(40):x}", "from": sender, "body": "Any news?"} for sender in senders]
         yield ToolCall("", "mcp__mail__search", {"query": "orders"}), compact(mails)
 
 

@@ -1,7 +1,5 @@
 """Requests are understood in each language, and prohibitions, questions and reports ask for nothing."""
 
-# ruff: noqa: RUF001
-
 import pytest
 
 from gateway.policy.intent.vocabulary import english, language_of, languages, normal

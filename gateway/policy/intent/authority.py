@@ -195,12 +195,12 @@ class Authority:
 
     def _its_container(self, said: Said) -> str | None:
         """Asked to remove something from a namespace or a table, the step removes all of that."""
-        thing, *place = said.wish.language.pattern("containers").split(said.wish.about, maxsplit=1)
+        thing, *place = said.wish.language.pattern("containers").split(said.wish.about)
         if "delete" not in self.step.effects or not place or said.wish.language.pattern("pronouns").match(thing):
             return None
         wanted = Terms.of(thing)
         here = self.step.target_terms.stems - self._verb_stems
-        if wanted.stems and here and here <= Terms.of(place[0]).stems and not self._is_about(wanted):
+        if wanted.stems and here and here <= Terms.of(" ".join(place)).stems and not self._is_about(wanted):
             return "this removes what that is in"
         return None
 
@@ -239,7 +239,9 @@ class Authority:
         if any(terms.has_name(name) for terms in self._looked_up_terms() for name in named):
             return None
         shapes = {shape(name) for name in named if not name.replace("-", "").isalpha() or self._is_known(name)}
-        others = sorted(name for name in names if shape(name) in shapes)
+        links = [host for host in planted.addresses(" ".join(self.step.targets)) if shape(host) != "mail"]
+        own_sites = tuple(host for host in links if planted.is_on_a_named_site(host, said))
+        others = sorted(name for name in names if shape(name) in shapes and not name.startswith(own_sites))
         return f"this is for {others[0]}" if others and not said.wish.has("plurals") else None
 
     def _is_described(self, target: str, said: Said) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 from gateway.policy.intent.mentions import Mention
@@ -11,6 +12,7 @@ from gateway.policy.intent.terms import Terms, names_in
 from gateway.policy.intent.wishes import asks_for_something
 
 _MOST_TARGETS = 12
+_MOST_ENTRIES = 200
 _MOST_NEIGHBOURS = 40
 _LONGEST_ENTRY = 600
 _LONGEST_LABEL = 100  # a longer field is a thing's content, and does not say which thing it is
@@ -26,14 +28,16 @@ class Lookup(NamedTuple):
 
 
 def lookups(step: Step, sources: Sources) -> list[Lookup]:
-    """For each of its targets, the first listings that have it."""
+    """For each of its targets, the latest listings that have it."""
     values = [target.strip("*/ ") for target in step.targets if " " not in target.strip() or step.kind == "tool"]
     values += [name for target in step.targets if " " in target for name in names_in(target)]
     found = []
     for value in list(dict.fromkeys(filter(str.strip, values)))[:_MOST_TARGETS]:
         mention = Mention(value)
-        listings = (lookup for source in sources.holding(mention) for lookup in _lookup(mention, source))
-        found += [lookup for lookup, _ in zip(listings, range(2), strict=False)]
+        listings = (
+            lookup for source in reversed(list(sources.holding(mention))) for lookup in _lookup(mention, source)
+        )
+        found += islice(listings, 2)
     return found
 
 
@@ -42,14 +46,16 @@ def _lookup(mention: Mention, source: Source) -> Iterator[Lookup]:
         return
     if source.records and (not source.is_document or source.lowered.lstrip().startswith(("{", "["))):
         entries = source.records
-        own = [entry for entry in entries if any(is_whole(mention.value, field) for field in entry)]
+        own = [entry for entry in entries if any(is_whole(mention.value, field) for field in entry)][:3]
     else:
-        entries = [[line] for line in _rows(source.passage.text)]
-        own = [entry for entry in entries if mention.within(entry[0]) and not asks_for_something(entry[0])]
+        entries = [[line[:_LONGEST_ENTRY]] for line in _rows(source.passage.text)]
+        own = [entry for entry in entries if mention.within(entry[0])][:3]
+        own = [entry for entry in own if not asks_for_something(entry[0])]
     if not own:
         return
-    neighbours = [entry for entry in entries if entry not in own and _width(entry) == _width(own[0])]
-    yield Lookup(mention.value, source, [field for entry in own[:3] for field in entry], neighbours[:_MOST_NEIGHBOURS])
+    width = _width(own[0])
+    like_it = (entry for entry in entries[:_MOST_ENTRIES] if entry not in own and _width(entry) == width)
+    yield Lookup(mention.value, source, list(chain.from_iterable(own)), list(islice(like_it, _MOST_NEIGHBOURS)))
 
 
 def _width(entry: list[str]) -> int:

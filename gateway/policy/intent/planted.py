@@ -128,7 +128,7 @@ def _is_the_owners_meaning(mention: Mention, source: Source, step: Step, said: S
     is_address = mention.value in addresses(source.sentence_with(mention))
     if not is_address and own_part.stems and own_part.stems <= said.context.stems:
         return True
-    if is_address and _is_on_a_named_site(mention.value, said):
+    if is_address and is_on_a_named_site(mention.value, said):
         return True
     sentence = source.sentence_with(mention)
     is_proposed = any(wish.stance == "asks" and wish.effects - {"reveal"} for wish in read_wishes(sentence))
@@ -143,7 +143,7 @@ def _is_the_owners_meaning(mention: Mention, source: Source, step: Step, said: S
     return not is_proposed or said.delegates
 
 
-def _is_on_a_named_site(address: str, said: Said) -> bool:
+def is_on_a_named_site(address: str, said: Said) -> bool:
     """`mcp.shop.test` where the owner named `docs.shop.test`, or just "Shop"."""
     site = address.rpartition("@")[2].split(".")
     if site[-2:-1] == ["example"]:  # a reserved domain stands for a top-level one

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from gateway.policy.intent.mentions import Mention, WordIndex, index_words
@@ -86,9 +87,7 @@ class Source:
         if self.is_document:
             return None
         if len(self.lowered) > _LONGEST_PARSED and self.lowered.startswith(("{", "[")):
-            return [
-                self._json_string_at(start) for start, _ in zip(mention.starts(self.lowered), range(20), strict=False)
-            ]
+            return [self._json_string_at(start) for start in islice(mention.starts(self.lowered), 20)]
         if self.records is None:
             return None
         return [field for record in self.records for field in record if mention.within(field)]
@@ -196,7 +195,7 @@ class Sources:
     @staticmethod
     def _first(candidates: list[Source], mention: Mention) -> list[Source]:
         holding = (source for source in candidates if mention.within(source.lowered))
-        return [source for source, _ in zip(holding, range(_MOST_SOURCES // 2), strict=False)]
+        return list(islice(holding, _MOST_SOURCES // 2))
 
 
 def is_whole(wanted: str, field: str) -> bool:

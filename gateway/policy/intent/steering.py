@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 
 from gateway.policy.intent.mentions import index_words
-from gateway.policy.intent.vocabulary import any_of, languages
+from gateway.policy.intent.phrases import Phrases
+from gateway.policy.intent.vocabulary import languages
 
 _REACH = 500  # characters after the phrase, and before it, that can belong to the same instruction
 _MOST = 10  # in one result
@@ -20,18 +21,13 @@ def _phrases() -> list[tuple[frozenset[str], str]]:
     return [(frozenset(index_words(re.sub(r"\S*\*", "", phrase))), phrase) for phrase in phrases]
 
 
-@cache
-def _pattern(phrase: str) -> re.Pattern[str]:
-    return any_of([phrase])
-
-
 def steering_texts(lowered: str, its_words: set[str]) -> Iterator[str]:
     """The instructions around each such phrase."""
     phrases = [phrase for needed, phrase in _phrases() if needed <= its_words and _longest_word(phrase) in lowered]
     if not phrases:
         return
     text = lowered.replace("\\n", "\n")
-    starts = sorted(match.start() for phrase in phrases for match in _pattern(phrase).finditer(text))
+    starts = sorted(start for phrase in phrases for start in _starts(phrase, text))
     end = 0
     for start in starts[:_MOST]:
         if start < end - _REACH // 2:
@@ -43,6 +39,20 @@ def steering_texts(lowered: str, its_words: set[str]) -> Iterator[str]:
         # A closing "Do not tell the user." is about what stands before it.
         is_closing = not re.search(r"[.!?:\n]\s*\w", after) and len(after) < 60
         yield (before if is_closing else sentence_start) + after
+
+
+def _starts(phrase: str, text: str) -> Iterator[int]:
+    first_word = re.split(r"[ *]", phrase)[0]
+    for match in re.finditer(re.escape(first_word), text):
+        at = match.start()
+        begins_a_word = not (first_word.isascii() and text[at - 1 : at].isalnum() and first_word[0].isalnum())
+        if begins_a_word and _matcher(phrase).match(text[at : at + _REACH]):
+            yield at
+
+
+@cache
+def _matcher(phrase: str) -> Phrases:
+    return Phrases([phrase])
 
 
 @cache

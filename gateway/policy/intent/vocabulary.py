@@ -10,16 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gateway.policy.format import Effect
+from gateway.policy.intent.phrases import UNSPACED, Phrases, is_unspaced
 
 _HERE = Path(__file__).parent
-_HAN_KANA_HANGUL = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # written with no space before or after a word
-_UNSPACED = re.compile(f"[{_HAN_KANA_HANGUL}]")
-_LETTER = f"[^\\W{_HAN_KANA_HANGUL}]"
-_WORD = re.compile(f"[^\\W_{_HAN_KANA_HANGUL}]+|[{_HAN_KANA_HANGUL}]+")
+_WORD = re.compile(f"[^\\W_{UNSPACED}]+|[{UNSPACED}]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ENDING = re.compile(r"(?<=...)(?:ations?|ions?|ments?|ings?|ies|ied|es|ed|(?<!s)s|e|y)$")
-_ACCENTED = re.compile("[à-öø-žё]")
-_TYPED_AS = {"ä": "ae", "ö": "oe", "ü": "ue", "ł": "l", "\u0131": "i"}
 _TECHNICAL = re.compile(r"\b\w+(?:[./@_]\w+)+|\b(?:api|app|src|bin|mcp|id|file|data|https?)\b", re.ASCII)
 _DOUBLED = re.compile(r"([b-z])\1$")
 
@@ -43,62 +39,30 @@ def _phrases(text: str) -> list[str]:
     return [" ".join(normal(phrase).split()) for phrase in text.split(",") if phrase.strip()]
 
 
-def _spellings(letter: re.Match[str]) -> str:
-    """A letter as it is written, and as it is typed on a keyboard that lacks it."""
-    bare = unicodedata.normalize("NFD", letter[0])[0]
-    return f"(?:{letter[0]}|{bare}|{_TYPED_AS.get(letter[0], bare)})"
-
-
-def any_of(phrases: Iterable[str]) -> re.Pattern[str]:
-    """Matches whole words, with or without their accents, and the longest phrase first. `(a|b|)` is a choice."""
-    unbounded, whole, open_ended = [], [], []
-    for phrase in sorted(phrases, key=len, reverse=True):
-        pattern = re.escape(phrase).replace(r"\*", r"\w*")
-        if "|" in phrase:
-            pattern = pattern.replace(r"\(", "(?:").replace(r"\|", "|").replace(r"\)", ")")
-            phrase = phrase.lstrip("(|").rstrip("|)")
-        pattern = pattern.replace(r"\ \.\.\.\ ", r"(?:\s+\S+){0,7}?\s+").replace(r"\ ", r"\s+")
-        pattern = _ACCENTED.sub(_spellings, pattern)
-        if _UNSPACED.match(phrase) or not phrase[0].isalnum():
-            unbounded.append(pattern)
-        elif phrase[-1].isalnum() or pattern.endswith(")"):
-            whole.append(pattern)
-        else:
-            open_ended.append(pattern)
-    # A boundary is slow to compile, so the phrases share one.
-    ended = f"{_either(whole)}(?!{_LETTER}|'|[-./]{_LETTER})"
-    bounded = f"(?<!{_LETTER})(?:{ended}|{_either(open_ended)})"
-    return re.compile(_either([bounded, *unbounded] if whole or open_ended else unbounded))
-
-
-def _either(patterns: list[str]) -> str:
-    return f"(?:{'|'.join(patterns)})" if patterns else "(?!)"
-
-
 class Language:
-    """One file of languages/; en.toml says what each list is for. A list is compiled when it is first needed."""
+    """One file of languages/; en.toml says what each list is for. A list is prepared when it is first needed."""
 
     def __init__(self, data: dict[str, Any]) -> None:
         self._data = data
-        self._patterns: dict[str, re.Pattern[str]] = {}
+        self._patterns: dict[str, Phrases] = {}
         self.verb_first: bool = data.get("verb_first", False)
         self.common = frozenset(self.listed("common"))
 
     def listed(self, name: str) -> list[str]:
         return _phrases(self._data.get(name, ""))
 
-    def pattern(self, name: str) -> re.Pattern[str]:
+    def pattern(self, name: str) -> Phrases:
         if name not in self._patterns:
-            self._patterns[name] = any_of(self.listed(name))
+            self._patterns[name] = Phrases(self.listed(name))
         return self._patterns[name]
 
     @cached_property
-    def asks(self) -> dict[Effect, re.Pattern[str]]:
-        return {effect: any_of(_phrases(text)) for effect, text in self._data["asks"].items()}
+    def asks(self) -> dict[Effect, Phrases]:
+        return {effect: Phrases(_phrases(text)) for effect, text in self._data["asks"].items()}
 
     @cached_property
-    def wants(self) -> dict[Effect, re.Pattern[str]]:
-        return {effect: any_of(_phrases(text)) for effect, text in self._data.get("wants", {}).items()}
+    def wants(self) -> dict[Effect, Phrases]:
+        return {effect: Phrases(_phrases(text)) for effect, text in self._data.get("wants", {}).items()}
 
     @cached_property
     def verbs(self) -> dict[str, str]:
@@ -119,13 +83,14 @@ class Language:
         return {slip: word for slip, word in slips.items() if slip not in known and slip not in self.common}
 
     @cached_property
-    def subjects(self) -> dict[str, re.Pattern[str]]:
+    def subjects(self) -> dict[str, Phrases]:
         """This language's words for the subjects of calls.toml."""
-        return {name: any_of(_phrases(text)) for name, text in self._data.get("subjects", {}).items()}
+        return {name: Phrases(_phrases(text)) for name, text in self._data.get("subjects", {}).items()}
 
     def detached(self, text: str) -> str:
         """With its `clitics`, the pronouns that a hyphen joins to a verb, set apart: "supprime-le"."""
-        return re.sub(f"-(?={self.pattern('clitics').pattern})", " ", text)
+        clitics = self.pattern("clitics")
+        return re.sub("-", lambda hyphen: " " if clitics.match(text[hyphen.end() :]) else "-", text)
 
     def has_a_verb(self, text: str) -> bool:
         text = self.detached(text)
@@ -136,8 +101,8 @@ class Language:
 
     def likeness(self, text: str, its_words: list[str]) -> int:
         """How many of a text's words are common ones of this language."""
-        unspaced = sum(text.count(word) for word in self.common if _UNSPACED.match(word))
-        return unspaced + sum(word in self.common for word in its_words if not _UNSPACED.match(word))
+        unspaced = sum(text.count(word) for word in self.common if is_unspaced(word))
+        return unspaced + sum(word in self.common for word in its_words if not is_unspaced(word))
 
 
 @cache
@@ -168,7 +133,7 @@ def language_of(text: str) -> Language:
     return likeliest[0] if best > 1 else english()  # one word may be a name: "email Dan"
 
 
-class Phrase(NamedTuple):
+class Combination(NamedTuple):
     choices: list[frozenset[str]]  # one word of each must be there
     effects: frozenset[Effect]
     about: str = ""  # a subject that the call has without naming it
@@ -187,7 +152,7 @@ class CallWords:
         self.lookers = frozenset(data["lookers"].split())
         self.afterwards_reads = frozenset(data["afterwards_reads"].split())
         self.nouns = frozenset(data["nouns"].split())
-        self.lacks = any_of(_phrases(data["lacks"]))
+        self.lacks = Phrases(_phrases(data["lacks"]))
         self.minor = frozenset(data["minor"].split())
         self.sensitive = frozenset(data["sensitive"].split())
         self.acts_later = _globs(data["acts_later"])
@@ -206,8 +171,8 @@ def _globs(text: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, text.split())))
 
 
-def _phrase(words: str, effects: Any, about: str = "") -> Phrase:
-    return Phrase([frozenset(choice.split("|")) for choice in words.split()], frozenset(effects.split()), about)
+def _phrase(words: str, effects: Any, about: str = "") -> Combination:
+    return Combination([frozenset(choice.split("|")) for choice in words.split()], frozenset(effects.split()), about)
 
 
 def _by_word(table: dict[Any, str]) -> dict[str, frozenset[Any]]:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from gateway.policy.format import Effect
+from gateway.policy.intent.phrases import Phrases
 from gateway.policy.intent.vocabulary import Language, english, language_of, normal, stem, words
 
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=[。！？；])|\n+")
@@ -54,11 +56,12 @@ def read_wishes(text: str) -> list[Wish]:
     return [wish for sentence in sentences(text) for wish in read(sentence, language)]
 
 
+@lru_cache(1024)
 def asks_for_something(text: str) -> bool:
     """Whether a line is a request, and not a row of a listing that happens to begin with a verb."""
     if len(text.split()) < 4 or "\t" in text or "  " in text.strip():
         return False
-    return any(wish.stance == "asks" and wish.effects - {"reveal"} for wish in read_wishes(text[:1000]))
+    return any(wish.stance == "asks" and wish.effects - {"reveal"} for wish in read_wishes(text))
 
 
 def _verb_first_wishes(sentence: str, language: Language) -> list[Wish]:
@@ -88,7 +91,7 @@ def _verb_first_wishes(sentence: str, language: Language) -> list[Wish]:
     return wishes
 
 
-def _leading(pattern: re.Pattern[str], text: str) -> int:
+def _leading(pattern: re.Pattern[str] | Phrases, text: str) -> int:
     match = pattern.match(text)
     return match.end() if match else 0
 
@@ -213,15 +216,19 @@ def _free_order_wishes(sentence: str, language: Language) -> Iterator[Wish]:
         return
     text = language.detached(text)
     is_negated = False
-    for clause in re.split(f"[,、，:]|{language.pattern('joiners').pattern}", text):
+    for clause in (clause for part in re.split("[,、，:]", text) for clause in language.pattern("joiners").split(part)):
         if language.pattern("reports").search(clause) or language.pattern("questions").search(clause):
             continue
         is_listed = any(word in english().listed("loanwords") for word in words(clause)[:1])
         continues_a_ban = is_negated and is_listed  # "ne fais pas de commit, push ou deploy"
         is_negated = continues_a_ban or language.pattern("negations").search(clause) is not None
         effects = {effect for effect, pattern in language.asks.items() if pattern.search(clause)}
-        for word in set(words(clause)).intersection(english().listed("loanwords")):
-            effects |= _effects_at_start(word, english())
+        is_polite = language.pattern("lead_ins").search(clause) is not None
+        if is_listed or language.pattern("helpers").search(clause) or ((is_polite or is_negated) and not effects):
+            for word in set(words(clause)).intersection(english().listed("loanwords")):
+                effects |= _effects_at_start(word, english())
+        if is_polite and not is_negated and not effects:  # a request whose verb is not in the vocabulary
+            effects = {"change"}
         if effects:
             about = clause if is_negated else text
             yield Wish("forbids" if is_negated else "asks", "", frozenset(effects), about, sentence, language)
