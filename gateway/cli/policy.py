@@ -2,6 +2,7 @@ import json
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.policy import Policy, examples, loader
 from gateway.policy.actions import Place
+from gateway.policy.checkout import checked_out
+from gateway.policy.connections import with_egress
 from gateway.policy.engine import Explanation, describe, shell_call
 from gateway.policy.format import Example, PolicyFile
 from gateway.policy.verdict import Origin, Passage, Situation
@@ -86,10 +89,11 @@ def check(
     policy, situation = _load(specs), _situation(workspace)
     history = [Passage(Origin.OWNER, text) for text in prompts] + [Passage(Origin.TOOL, text) for text in results]
     situation = replace(situation, history=history.copy)
+    situation.branch = partial(checked_out, situation.place.workspace)
     if shell is None:
         _check_lines(policy, situation)
     else:
-        _explain(policy.explain(shell_call(shell), situation), as_json)
+        _explain(with_egress(policy.explain(shell_call(shell), situation), policy.egress), as_json)
 
 
 def _explain(explanation: Explanation, as_json: bool) -> None:
@@ -113,7 +117,8 @@ def _explain(explanation: Explanation, as_json: bool) -> None:
         _say("Rules that match:")
     for match in explanation.matches:
         lifted = f", lifted by {match.lifted_by}" if match.lifted_by else ""
-        _say(f"  {match.verdict.rule} ({match.verdict.level}{lifted}): {match.verdict.evidence}")
+        locked = ", locked" if match.verdict.locked else ""
+        _say(f"  {match.verdict.rule} ({match.verdict.level}{locked}{lifted}): {match.verdict.evidence}")
         if match.verdict.authority:
             _say(f"    Not asked about, since the owner said {match.verdict.authority}")
 
@@ -143,9 +148,10 @@ def _check_lines(policy: Policy, situation: Situation) -> None:
             click.echo(json.dumps({"verdict": "deny", "rule": None, "error": bad[-1]}))
             continue
         history = [*situation.history(), *examples.history_of(example)]
-        verdict = policy.judge(
-            examples.call_of(example), replace(situation, history=history.copy, server=example.server)
-        )
+        stated = replace(situation, history=history.copy, server=example.server)
+        if example.branch:
+            stated.branch = partial(str, example.branch)
+        verdict = with_egress(policy.explain(examples.call_of(example), stated), policy.egress).verdict
         answer = {"verdict": verdict.level, "rule": verdict.rule}
         if history:
             answer |= {"evidence": verdict.evidence, "authority": verdict.authority}

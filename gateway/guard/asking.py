@@ -38,12 +38,14 @@ class Asker:
             reason = f"{verdict.reason} The user refused it.".strip()
             return Ruling(replace(verdict, level="deny", reason=reason), decision)
         reason = f"{verdict.reason} Nobody approved it.".strip()
-        return Ruling(replace(verdict, level=use.policy.unattended, reason=reason), decision)
+        return Ruling(
+            replace(verdict, level="deny" if verdict.locked else use.policy.unattended, reason=reason), decision
+        )
 
     async def _decide(self, use: ToolUse, verdict: Verdict) -> Settlement:
         if use.door == "mcp" and await self._was_approved_at_the_model(use, verdict):
             return "approved"
-        if self._allowed_for_session and self._allowed_for_session.get((_session(use), verdict.rule)):
+        if not verdict.locked and self._allowed_for_session.get((_session(use), verdict.rule)):
             return "approved"
         if not (use.policy.ask_timeout or self._attended or await self._store.in_thread(approvals.is_watched)):
             return "unattended"

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from gateway.base.recent import Recent
@@ -10,6 +11,7 @@ from gateway.config.options import Config
 from gateway.guard.call import Call
 from gateway.harnesses.profile import Profile
 from gateway.policy.actions import Place
+from gateway.policy.checkout import checked_out
 from gateway.policy.verdict import Passage, Situation
 from gateway.record.sessions import Sessions
 from gateway.wire.view import Block
@@ -21,7 +23,9 @@ def situation_in(
     workspace: str, config: Config, history: Callable[[], Sequence[Passage]] = tuple, server: str | None = None
 ) -> Situation:
     place = Place(workspace, config.agent_home, workspace)
-    return Situation(place, history, server, str(config.home), config.own_ports or [config.port])
+    return Situation(
+        place, history, server, str(config.home), config.own_ports or [config.port], partial(checked_out, workspace)
+    )
 
 
 def default_workspace(config: Config) -> str:

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from gateway.policy.shell.past import Memory
 
 UNRESOLVED = "\ufffc"  # stands inside a word or path for text that is known only at run time
+CURRENT_BRANCH = ""  # stands for the branch that the workspace is on before the call
 GATEWAY_HOME_PATH = "/$GATEWAY_HOME"  # what that variable expands to, so that rules can know it wherever it points
 
 
@@ -31,6 +32,8 @@ class Run:
     stdin: str | None = None  # literal text that it is fed: a heredoc, a here-string, a piped echo
     fed_by: frozenset[str] = frozenset()  # programs whose output it reads, by pipe or substitution
     code_from: frozenset[str] = frozenset()  # programs whose output, or a file they just wrote, it runs as code
+    all_files: bool = False  # git is given every file of the workspace, or of the folder that it runs in
+    branches: tuple[str, ...] = ()  # those that it acts on, where the command shows them
 
 
 @dataclass(frozen=True, slots=True)

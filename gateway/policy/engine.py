@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -99,6 +99,7 @@ class Policy:
     mcp: Sequence[tuple[str, McpServer]] = ()
     injections: Sequence[Injection] = ()
     authorisable: frozenset[str] = frozenset()  # the rules whose `ask` is dropped when the owner asked for the step
+    locks: Mapping[str, frozenset[str]] = field(default_factory=dict)  # a locked rule -> the rules of its own file
 
     def mcp_server(self, name: str) -> ServerRules:
         return ServerRules([table for glob, table in self.mcp if word_matches(glob.lower(), name.lower())])
@@ -116,7 +117,7 @@ class Policy:
     def consults_history(self) -> bool:
         """Whether the conversation can change a verdict."""
         return (
-            self._remembers or self.needs_history or bool(self.authorisable) or any(rule.effect for rule in self.rules)
+            self._remembers or self.needs_history or bool(self.authorisable) or any(rule.effect or rule.branch or rule.not_branch for rule in self.rules)
         )
 
     @property
@@ -172,6 +173,9 @@ class Policy:
             try:
                 found = matcher.find(use, scene)
             except TimeoutError:
+                if rule.locked:  # `unknown` is any file's to set
+                    yield Match(Verdict(rule.action, rule.id, rule.reason, "its search ran out of time", locked=True))
+                    continue
                 level = min(rule.action, self.stated_unknown or "ask", key=LEVELS.index)
                 why = f"a regular expression of rule {rule.id} ran out of time"
                 yield Match(Verdict(level, UNKNOWN, _CANNOT_TELL, why))
@@ -179,7 +183,9 @@ class Policy:
             traced = None if found is None else matcher.in_session(use, scene)
             if found is None or traced is None:
                 continue
-            verdict = Verdict(rule.action, rule.id, rule.reason, traced[0].evidence if traced else "")
+            verdict = Verdict(
+                rule.action, rule.id, rule.reason, traced[0].evidence if traced else "", locked=rule.locked
+            )
             match = self._after_exceptions(verdict, WordGlobs(rule.overrides), found, use, scene)
             if match.lifted_by is None and rule.id in self.authorisable:
                 match = Match(_after_authority(match.verdict, found, traced, use, scene.session))
@@ -196,6 +202,8 @@ class Policy:
         for other, names in self._index.exceptions:
             # Rules that override each other, or themselves, would otherwise both vanish.
             if not names.any_of((verdict.rule or "",)) or overrides.any_of((other.rule.id,)):
+                continue
+            if verdict.locked and other.rule.id not in self.locks[verdict.rule or ""]:
                 continue
             if (excepted := self._excepted(other, use, scene)) is not None:
                 rest = [[action for action in actions if action not in excepted] for actions in left]
@@ -235,9 +243,9 @@ def _evidence(action: Action, use: Use) -> str:
     return describe(action)
 
 
-def _strictness(verdict: Verdict) -> tuple[int, bool, bool]:
-    """Of equals, the one that says most."""
-    return LEVELS.index(verdict.level), verdict.rule != UNKNOWN, bool(verdict.authority)
+def _strictness(verdict: Verdict) -> tuple[int, bool, bool, bool]:
+    """Of equals, a locked one, and then the one that says most."""
+    return LEVELS.index(verdict.level), verdict.locked, verdict.rule != UNKNOWN, bool(verdict.authority)
 
 
 def _after_authority(

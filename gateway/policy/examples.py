@@ -88,7 +88,9 @@ def failures(policy: Policy, rule: Rule) -> Iterator[Failure]:
 def _problem(policy: Policy, matcher: Matcher, value: str | dict[str, Any], wanted: bool) -> str | None:
     example = Example(tool="") if isinstance(value, str) else read_example(value)
     call = shell_call(value) if isinstance(value, str) else call_of(example)
-    situation = Situation(PLACE, lambda: history_of(example), example.server, GATEWAY_HOME, (8787,))
+    situation = Situation(
+        PLACE, lambda: history_of(example), example.server, GATEWAY_HOME, (8787,), lambda: example.branch
+    )
     scene = Scene(situation, (POLICY_FILE, *policy.user_files))
     uses = policy.uses(call, situation)
     matched = any(

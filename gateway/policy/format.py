@@ -1,5 +1,6 @@
 """What a policy file may hold."""
 
+from itertools import product
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -25,6 +26,26 @@ type Effect = Literal[
 ]  # fmt: skip
 
 
+class Limits(Strict):
+    """Holds for a number that meets every bound."""
+
+    over: float | None = None
+    at_least: float | None = None
+    under: float | None = None
+    at_most: float | None = None
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("this states no limit. Give it one of: over, at_least, under, at_most")
+        for low, high in product((self.over, self.at_least), (self.under, self.at_most)):
+            if low is None or high is None:
+                continue
+            if low > high or (low == high and low in (self.over, self.under)):
+                raise ValueError("no number meets all of these limits. For one or the other, write two rules")
+        return self
+
+
 class Shell(Strict):
     """Holds for one program that would run. Words are globs; everything stated must hold."""
 
@@ -38,6 +59,8 @@ class Shell(Strict):
     matches: str | None = None  # a regular expression, searched in the arguments joined by spaces, then the stdin
     fed_by: Words = Field(default=[])
     code_from: Words = Field(default=[])
+    all_files: bool | None = None  # git is given every file, however that is spelled
+    numbers: dict[str, Limits] = Field(default={})  # a flag -> limits on its value
 
 
 class PathRule(Strict):
@@ -49,6 +72,7 @@ class PathRule(Strict):
     not_glob: Words = Field(default=[])
     outside_workspace: bool | None = None  # deleting the workspace itself, or a folder above it, is outside
     recursive: bool | None = None
+    whole_workspace: bool | None = None  # the path stands for all that is in the workspace
 
 
 class UrlRule(Strict):
@@ -83,6 +107,7 @@ class Example(Strict):
     tool: str
     input: Any = Field(default={})
     server: str | None = None
+    branch: str | None = None
     history: list[Said] | None = None  # without it, a rule's example is tried on its other conditions alone
 
 
@@ -93,6 +118,8 @@ class Selector(Strict):
     not_tool: Words = Field(default=[])
     server: Words = Field(default=[])
     arguments: dict[str, str] = Field(default={})  # a dotted key, or "*" for any -> a regular expression
+    every_argument: dict[str, str] = Field(default={})  # the same, but each value there must match
+    numbers: dict[str, Limits] = Field(default={})  # a dotted key -> limits on its value
     shell: Annotated[list[Shell], BeforeValidator(_listed)] = Field(default=[])
     path: Annotated[list[PathRule], BeforeValidator(_listed)] = Field(default=[])
     url: Annotated[list[UrlRule], BeforeValidator(_listed)] = Field(default=[])
@@ -106,6 +133,9 @@ class Rule(Selector):
     reason: str = ""
     effect: Annotated[list[Effect], BeforeValidator(_listed)] = Field(default=[])  # of a tool that is not a shell
     session: SessionRule | None = None
+    branch: Words = Field(default=[])
+    not_branch: Words = Field(default=[])
+    locked: bool = False  # no other file, setting or earlier approval lifts it
     # Whether an `ask` is dropped when the owner asked for the step. Unless stated, it is in a built-in pack only.
     owner_can_authorise: bool | None = None
     # Globs of rule ids. Those rules do not apply to what this rule matches, and to nothing else in the call.

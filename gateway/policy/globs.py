@@ -10,6 +10,7 @@ from functools import lru_cache
 from gateway.policy.actions import UNRESOLVED, Place
 
 _WILD = re.compile(r"[*?]|\[[^\[\]]{1,64}\]")
+_ANY_NAME = re.compile(r"\?{0,3}\*{1,3}|\*\.\*|\[[!^]\.\]\*|\[(?:a-z|A-Z|0-9){2,3}\]\*|\[a-z\]\*|!\(.*\)")
 _fold: Callable[[str], str] = str.lower if sys.platform == "darwin" else str  # its disks usually ignore case
 
 
@@ -56,6 +57,13 @@ def _steps(path: str) -> list[str]:
 
 def beneath(path: str, folder: str) -> bool:
     return _fold(path).startswith(_fold(folder).rstrip("/") + "/") and path != folder
+
+
+def is_all_of(path: str, folder: str) -> bool:
+    """Whether a path with wildcards stands for all, or all but a few, of what is in a folder."""
+    if not beneath(path, folder):
+        return False
+    return all(_ANY_NAME.fullmatch(step) for step in _steps(path)[len(_steps(folder)) :])
 
 
 class TouchedPath:

@@ -20,7 +20,10 @@ from gateway.policy.matching import PATH_VARIABLES, expression
 from gateway.policy.tools import Toolbox
 
 BUILT_IN = "builtin:"
-_CONDITIONS = ("tool", "not_tool", "server", "arguments", "shell", "path", "url", "effect", "session", "content")
+_CONDITIONS = (
+    "tool", "not_tool", "server", "arguments", "every_argument", "numbers", "shell", "path", "url", "effect", "session",
+    "branch", "not_branch", "content",
+)  # fmt: skip
 
 type Loaded = dict[Path, tuple[TomlFile, PolicyFile]]  # what a file includes comes before it
 type Watch = Callable[[str], None]
@@ -88,15 +91,22 @@ def combine(loaded: Loaded, toolbox: Toolbox | None, own: PolicyFile | None = No
         mcp=[entry for file in files for entry in file.mcp.items()],
         user_files=tuple(str(path) for path in loaded if path not in packs),
         toolbox=toolbox or Toolbox(),
+        locks={rule.id: _ids(file) for file in files for rule in file.rule if rule.locked},
         authorisable=frozenset(_authorisable(loaded) if has_authority else ()),
     )
+
+
+def _ids(file: PolicyFile) -> frozenset[str]:
+    return frozenset(rule.id for rule in file.rule)
 
 
 def _authorisable(loaded: Loaded) -> Iterator[str]:
     packs = set(built_in().values())
     for path, (_, file) in loaded.items():
         for rule in file.rule:
-            by_default = path in packs and rule.owner_can_authorise is None
+            if rule.locked and file.owner_authority is False:
+                continue
+            by_default = not rule.locked and path in packs and rule.owner_can_authorise is None
             if rule.action == "ask" and (rule.owner_can_authorise or by_default):
                 yield rule.id
 
@@ -120,6 +130,9 @@ def bad_conditions(rule: Rule | InjectRule) -> Iterator[tuple[Location, str]]:
     if not any(getattr(rule, key, None) for key in _CONDITIONS):
         yield (), f'rule {rule.id!r} has no condition. To match every call, write tool = "*".'
     patterns: list[tuple[Location, str]] = [(("arguments", key), text) for key, text in rule.arguments.items()]
+    patterns += [(("every_argument", key), text) for key, text in rule.every_argument.items()]
+    if isinstance(rule, Rule) and rule.locked and rule.action == "allow":
+        yield ("locked",), "an `allow` rule stops nothing, so there is nothing to lock. Lock the rule that stops."
     if isinstance(rule, InjectRule) and rule.content:
         patterns.append((("content",), rule.content))
     for kind in ("shell", "path", "url", "session"):

@@ -1,20 +1,21 @@
 """Whether one rule's conditions hold. Each is compiled when it is first needed."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from gateway.policy.actions import GATEWAY_HOME_PATH, Action, Fetch, Run, Touch
+from gateway.policy.actions import CURRENT_BRANCH, GATEWAY_HOME_PATH, UNRESOLVED, Action, Fetch, Place, Run, Touch
+from gateway.policy.checkout import stated_branch
 from gateway.policy.egress import HostPattern, is_local, normal_host
 from gateway.policy.format import GATEWAY, PathRule, Rule, Shell, UrlRule
-from gateway.policy.globs import PathGlobs, TouchedPath, WordGlobs, beneath, word_matches
+from gateway.policy.globs import PathGlobs, TouchedPath, WordGlobs, beneath, is_all_of, is_wild, word_matches
 from gateway.policy.intent.steps import is_named_only
 from gateway.policy.session import Session, Traced
 from gateway.policy.tools import Use
+from gateway.policy.values import as_text, flag_values, given_at, meet_limits, values_at
 from gateway.policy.verdict import Situation
-from gateway.wire.jsonio import compact
 
 if TYPE_CHECKING:
     import regex
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 SEARCH_SECONDS = 0.1  # for all the regular expressions of one call together
 MAX_NAME = 256  # what is found out about a longer program's name is not kept
 PATH_VARIABLES = ("$GATEWAY_HOME", "$POLICY", "$HOME")
-_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ftp": 21, "ssh": 22}
+_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ftp": 21, "ssh": 22, "sftp": 22, "git": 9418}
 
 
 @lru_cache(maxsize=1024)
@@ -39,6 +40,18 @@ def _path_globs(globs: tuple[str, ...], workspace: str, home: str, state: str | 
     return PathGlobs(globs, workspace, roots)
 
 
+@lru_cache(maxsize=2048)
+def _lower_globs(globs: tuple[str, ...], workspace: str, home: str, state: str | None, files: Any) -> PathGlobs:
+    def lowered(glob: str) -> str:
+        first, slash, rest = glob.partition("/")
+        return first + slash + rest.lower() if first in PATH_VARIABLES else glob.lower()
+
+    states = [GATEWAY_HOME_PATH.lower(), *([state.lower()] if state else [])]
+    homes = [home.lower()]
+    roots = {"~": homes, "$HOME": homes, "$GATEWAY_HOME": states, "$POLICY": [file.lower() for file in files]}
+    return PathGlobs(map(lowered, globs), workspace.lower(), roots)
+
+
 class Scene:
     """What all rules share while one call is judged."""
 
@@ -48,6 +61,7 @@ class Scene:
         self.session = Session(situation)
         self._roots = (self.place.workspace, self.place.home, situation.gateway_home, policy_files)
         self._targets: dict[str, TouchedPath] = {}
+        self._lower_targets: dict[str, TouchedPath] = {}
         self._seconds = SEARCH_SECONDS
 
     def globs(self, globs: tuple[str, ...]) -> PathGlobs:
@@ -57,6 +71,20 @@ class Scene:
         if path not in self._targets:
             self._targets[path] = TouchedPath(path, self.place)
         return self._targets[path]
+
+    def may_cover(self, globs: tuple[str, ...], path: str, from_above: bool) -> bool:
+        """Case is ignored, as it is by the usual disks of macOS and Windows."""
+        if path not in self._lower_targets:
+            place = Place(self.place.workspace.lower(), self.place.home.lower(), self.place.cwd.lower())
+            self._lower_targets[path] = TouchedPath(path.lower(), place)
+        if _lower_globs(globs, *self._roots).may_cover(self._lower_targets[path], from_above):
+            return True
+        excludes_letters = "[!" in "".join(globs)  # `[!a-z]` matches less once a name is in lower case
+        return excludes_letters and self.globs(globs).may_cover(self.target(path), from_above)
+
+    @cached_property
+    def branch(self) -> str:
+        return self.situation.branch() or stated_branch(self.situation.history()) or UNRESOLVED
 
     def search(self, pattern: str, text: str) -> bool:
         """Raises TimeoutError. No search gets more than half of what is left, so a slow one does not blind the rest."""
@@ -80,6 +108,8 @@ class _ShellTest:
         self.fed_by = WordGlobs(shell.fed_by, ignore_case=True)
         self.code_from = WordGlobs(shell.code_from, ignore_case=True)
         self.pattern = shell.matches
+        self.all_files = shell.all_files
+        self.numbers = shell.numbers
 
     def holds(self, run: Run, scene: Scene, sure: bool) -> bool:
         """The program is not looked at: `Matcher` tries only the tests that it fits."""
@@ -90,6 +120,11 @@ class _ShellTest:
             len(globs) <= len(words) and all(map(word_matches, globs, words)) for globs in self.subcommands
         ):
             return False
+        if self.all_files not in (None, run.all_files):
+            return False
+        for flag, limits in self.numbers.items():
+            if not meet_limits(list(flag_values(run.args, flag)), limits, sure):
+                return False
         for spellings in self.flags:
             if not spellings.any_of(run.flags):
                 return False
@@ -119,15 +154,22 @@ class _PathTest:
             inside = touch.access != "delete" if touch.path == workspace else beneath(touch.path, workspace)
             if inside == self.path.outside_workspace:
                 return False
-        target = scene.target(touch.path)
-        if self.glob:
-            globs, from_above = scene.globs(self.glob), touch.recursive and touch.access != "read"
-            if not (globs.covers(target) if sure else globs.may_cover(target, from_above)):
-                return False
-        return not (self.not_glob and scene.globs(self.not_glob).covers(target))
+        whole = self.path.whole_workspace
+        if whole is not None and whole != is_all_of(touch.path, scene.place.workspace):
+            return False
+        from_above = touch.recursive and touch.access != "read"
+        if self.glob and not _covers(self.glob, touch.path, scene, sure, from_above):
+            return False
+        return not (self.not_glob and scene.globs(self.not_glob).covers(scene.target(touch.path)))
 
 
-def _host_and_port(url: str) -> tuple[str, int]:
+def _covers(globs: tuple[str, ...], path: str, scene: Scene, sure: bool, from_above: bool = False) -> bool:
+    if sure:
+        return scene.globs(globs).covers(scene.target(path))
+    return scene.may_cover(globs, path, from_above)
+
+
+def host_and_port(url: str) -> tuple[str, int]:
     """An empty host, or port 0, where it cannot be told."""
     try:
         parts = urlsplit((url if "://" in url else f"http://{url}").replace("\\", "/"))
@@ -146,7 +188,7 @@ class _Hosts:
         self.patterns = [HostPattern.parse(text) for text in texts if text != GATEWAY]
 
     def match(self, url: str, scene: Scene) -> bool:
-        host, port = _host_and_port(url)
+        host, port = host_and_port(url)
         if self.gateway and port in scene.situation.gateway_ports and is_local(host):
             return True
         return any(pattern.matches(host, port) for pattern in self.patterns)
@@ -173,28 +215,7 @@ class _UrlTest:
     def _sends(self, sent: str, scene: Scene, sure: bool) -> bool:
         if sent.startswith("$"):
             return self.variables.any_of((sent,)) or (sent == "$*" and bool(self.variables) and not sure)
-        globs, target = scene.globs(self.files), scene.target(sent)
-        return globs.covers(target) if sure else globs.may_cover(target, False)
-
-
-def _texts(arguments: Any, key: str) -> Iterator[str]:
-    """Every value at or beneath a dotted key. A list is entered by an index, or else stands for its entries."""
-    pending = [(arguments, key)]
-    while pending:
-        value, rest = pending.pop()
-        step, _, after = rest.partition(".")
-        if isinstance(value, dict):
-            if step in ("", "*"):
-                pending += [(inner, after) for inner in value.values()]
-            else:
-                pending += [(value[name], left) for name, left in {rest: "", step: after}.items() if name in value]
-        elif isinstance(value, list):
-            if step.isdecimal():
-                pending += [(inner, after) for inner in value[int(step) : int(step) + 1]]
-            else:
-                pending += [(inner, after if step == "*" else rest) for inner in value]
-        elif rest in ("", "*"):
-            yield value if isinstance(value, str) else compact(value)
+        return _covers(self.files, sent, scene, sure)
 
 
 class Matcher:
@@ -206,6 +227,8 @@ class Matcher:
         self._tool = WordGlobs(rule.tool, ignore_case=True)
         self._not_tool = WordGlobs(rule.not_tool, ignore_case=True)
         self._server = WordGlobs(rule.server, ignore_case=True)
+        self._branch = WordGlobs(rule.branch)
+        self._not_branch = WordGlobs(rule.not_branch)
         # Names recur, and a rule may have hundreds of globs for them.
         self._fits = lru_cache(256)(self._fits_names)
         self._for_program = lru_cache(256)(self._shell_tests)
@@ -247,13 +270,43 @@ class Matcher:
                         if test.holds(action, scene, sure):
                             met.append(action)
                             break
+            if kind is Run:
+                met = [run for run in met if self._is_on_branch([run], scene, sure)]
             if not met:
                 return None
             found.append(met)
-        for key, pattern in self.rule.arguments.items():
-            if not any(scene.search(pattern, text) for text in _texts(use.arguments, key)):
-                return None
+        if not self._arguments_hold(use.arguments, scene, sure):
+            return None
+        if not self.rule.shell and not self._is_on_branch(use.actions, scene, sure):
+            return None
         return found
+
+    def _arguments_hold(self, arguments: Any, scene: Scene, sure: bool) -> bool:
+        for key, pattern in self.rule.arguments.items():
+            if not any(scene.search(pattern, as_text(value)) for value in values_at(arguments, key)):
+                return False
+        for key, limits in self.rule.numbers.items():
+            if not meet_limits(given_at(arguments, key), limits, sure):
+                return False
+        if not self.rule.every_argument:
+            return True
+        every = self.rule.every_argument.items()
+        checks = [(pattern, text) for key, pattern in every for text in given_at(arguments, key)]
+        return bool(checks) and all(scene.search(pattern, text) for pattern, text in checks)
+
+    def _is_on_branch(self, actions: Sequence[Action], scene: Scene, sure: bool) -> bool:
+        """A branch that is not known might be any: a rule holds on it, and an exception does not."""
+        if not (self._branch or self._not_branch):
+            return True
+        runs = [action for action in actions if isinstance(action, Run)]
+        names = {name for run in runs for name in run.branches or (CURRENT_BRANCH,)} or {CURRENT_BRANCH}
+        fits = [self._fits_branch(name or scene.branch, sure) for name in names]
+        return all(fits) if sure else any(fits)
+
+    def _fits_branch(self, name: str, sure: bool) -> bool:
+        if UNRESOLVED in name or is_wild(name):
+            return not sure
+        return (not self._branch or self._branch.any_of((name,))) and not self._not_branch.any_of((name,))
 
     def in_session(self, use: Use, scene: Scene) -> list[Traced] | None:
         """None if the rule's session conditions fail; otherwise the steps that met them, which may be none."""

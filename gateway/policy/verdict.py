@@ -41,6 +41,7 @@ class Situation:
     server: str | None = None  # the tool's MCP server, where the caller knows better than its name shows
     gateway_home: str | None = None
     gateway_ports: Collection[int] = ()
+    branch: Callable[[], str | None] = field(default=lambda: None)  # of the workspace, where it can be looked up
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ class Verdict:
     reason: str = ""  # the rule's own words; never quotes the call, so it is safe to give to the harness
     evidence: str = ""  # the action that matched, for people
     authority: str = ""  # the owner's words, quoted, where they turned this rule's `ask` into `allow`
+    locked: bool = False  # only a person's answer about this very call can let it through
 
 
 type Settlement = Literal["approved", "refused", "timeout", "unattended", "dry-run", "undelivered"]

@@ -16,6 +16,8 @@ class ProgramCall:
     def __init__(self, reader: ShellReader, name: str, args: list[Value], scope: Scope, stdin: Value | None) -> None:
         self.reader, self.name, self.args, self.scope, self.stdin = reader, name, args, scope, stdin
         self.code_from: frozenset[str] = frozenset()
+        self.all_files = False
+        self.branches: tuple[str, ...] = (reader.branch,) if reader.branch else ()
         self.inputs: list[Value] = []  # the files that it reads
         self.sort()
 

@@ -4,12 +4,15 @@ import posixpath
 import re
 
 from gateway.policy.actions import UNRESOLVED
+from gateway.policy.globs import beneath, is_all_of
 from gateway.policy.shell.call import ProgramCall, table
 from gateway.policy.shell.state import EMPTY, Value, joined
 
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^/@:]+@)?([^/@:]+):(?!//)(.*)|\w+://(?:[^/@]+@)?([^/]+)(.*)", re.S)
 _RUNS = ("-exec", "-execdir", "-ok", "-okdir")
-_NOT_FILTERS = {"-delete", "-depth", "-mindepth", "-maxdepth", "-xdev", "-print", "-print0", "-type"}
+_NOT_FILTERS = {"-delete", "-depth", "-mindepth", "-maxdepth", "-xdev", "-mount", "-print", "-print0", "-a", "-o"}
+_NAMING = ("-name", "-iname", "-path", "-ipath", "-wholename", "-regex")
+_ALL_LISTED = re.compile(r"^\./\*$", re.MULTILINE)
 
 
 def _recursive(call: ProgramCall) -> bool:
@@ -18,7 +21,7 @@ def _recursive(call: ProgramCall) -> bool:
 
 
 def _remove(call: ProgramCall) -> Value:
-    recursive = _recursive(call) or call.name in ("rimraf", "trash")
+    recursive = _recursive(call) or call.name in ("rimraf", "trash", "trash-put", "del-cli")
     call.touch("delete", call.words, recursive)
     # `rm -rf $X/etc` is /etc when X is unset.
     if recursive and not call.scope.remote and any(word.startswith(UNRESOLVED) for word in call.words):
@@ -59,7 +62,9 @@ def _copy(call: ProgramCall) -> Value:
         elif call.name in ("mv", "ln"):
             content = reader.content(reader.path(source, call.scope)) or Value(stored=True)
             if call.name == "mv" and source.strip(UNRESOLVED):
-                call.touch("delete", [source], recursive=True)
+                stays = beneath(reader.path(target, call.scope), reader.place.workspace)
+                is_tidying = stays and is_all_of(reader.path(source, call.scope), reader.place.workspace)
+                call.touch("delete", ["./" + UNRESOLVED if is_tidying else source], recursive=True)
         else:
             content = call.read(source, deep)
         if target in urls:
@@ -97,7 +102,18 @@ def _cat(call: ProgramCall) -> Value:
 def _select(call: ProgramCall) -> Value:
     """A program that passes on some of its lines, which are taken to be all of them."""
     call.touch("write", [call.last("-o", "--output")] if call.name == "sort" else [])
-    return _cat(call)
+    return _some_of(_cat(call)) if call.name in ("head", "tail") else _cat(call)
+
+
+def _some_of(listing: Value) -> Value:
+    """After a filter, a list of all the files in a folder is a list of some of them."""
+    return listing._replace(text=_ALL_LISTED.sub("./" + UNRESOLVED, listing.text))
+
+
+def _list(call: ProgramCall) -> Value:
+    if call.has("-d"):
+        return Value("\n".join(call.words))
+    return Value("./*\n") if call.words in ([], ["."]) else _beneath([])
 
 
 def _transform(call: ProgramCall) -> None:
@@ -118,7 +134,7 @@ def _search(call: ProgramCall) -> Value | None:
         if call.has("-l", "--files-with-matches"):
             return _beneath(paths)
         if not paths:
-            return call.stdin
+            return _some_of(call.stdin) if call.stdin and not call.has("-v", "--invert-match") else call.stdin
     return None
 
 
@@ -167,6 +183,19 @@ def _openssl(call: ProgramCall) -> None:
             call.reader.write(path.text, joined(call.inputs).saying(UNRESOLVED), call.scope)
 
 
+def _selects(tests: list[str]) -> bool:
+    """Whether find's tests pick some files out. Those that only spare a few names do not."""
+    words = [word for word in tests if word not in ("(", ")")]
+    if "-prune" in words and "-o" in words[words.index("-prune") :]:
+        words = words[words.index("-prune") + 1 :]
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        spares = word == "-not" or (word in _NAMING and (before in ("!", "-not") or after == "*"))
+        is_broad = spares or word in _NOT_FILTERS or (word == "-type" and after in ("f", "d"))
+        if word.startswith("-") and not is_broad:
+            return True
+    return False
+
+
 def _find(call: ProgramCall) -> Value:
     words = [word.text for word in call.args]
     index = next((n for n, word in enumerate(words) if word not in ("-H", "-L", "-P", "-E")), len(words))
@@ -185,7 +214,7 @@ def _find(call: ProgramCall) -> Value:
         else:
             tests.append(words[index])
         index += 1
-    filtered = any(test.startswith("-") and test not in _NOT_FILTERS for test in tests)
+    filtered = _selects(tests)
     names = [tests[n + 1] for n in range(len(tests) - 1) if tests[n] in ("-name", "-iname")]
     plain = names and not {"!", "-not", "-prune"}.intersection(tests)
     call.reader.spend((len(roots) * sum(map(len, names)) + len(names) * sum(map(len, roots))) // 10)
@@ -206,7 +235,7 @@ def _find(call: ProgramCall) -> Value:
 
 HANDLERS = table(
     {
-        "rm rmdir unlink shred rimraf trash": _remove,
+        "rm rmdir unlink shred rimraf trash trash-put del-cli": _remove,
         "touch mkdir truncate mkfifo": _create,
         "chmod chown chgrp chattr": _permissions,
         "cp mv ln install rsync scp": _copy,
@@ -216,7 +245,7 @@ HANDLERS = table(
         "head tail sort uniq tac less more": _select,
         "nl od xxd hexdump strings cut paste diff cmp comm bat base32 rev fold zcat gzip bzip2 xz": _transform,
         "grep egrep fgrep zgrep rg ag sed gsed jq yq": _search,
-        "ls": lambda call: Value("\n".join(call.words)) if call.has("-d") else _beneath([]),
+        "ls": _list,
         "tar": _tar,
         "zip": _zip,
         "unzip": _unzip,

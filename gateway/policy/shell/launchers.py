@@ -4,8 +4,10 @@ import re
 import shlex
 
 from gateway.policy.actions import UNRESOLVED
+from gateway.policy.shell import git
 from gateway.policy.shell.builtins import environment, located
 from gateway.policy.shell.call import ProgramCall, table
+from gateway.policy.shell.network import log_in
 from gateway.policy.shell.state import EMPTY, STDIN, Scope, Value, joined
 
 SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "csh", "tcsh")
@@ -50,7 +52,7 @@ _PACKAGE_VERSION = re.compile(r"(?<=[^/])(?:@|==)[^/]*$")
 _READS_STDIN_AS_CODE = re.compile(r"\b(?:exec|eval)\b[^;\n]{0,40}(?:stdin|STDIN|readFileSync\(0)")
 
 
-def _as_shell(call: ProgramCall, code: Value, scope: Scope, stdin: Value | None = None) -> Value:
+def as_shell(call: ProgramCall, code: Value, scope: Scope, stdin: Value | None = None) -> Value:
     if UNRESOLVED in code.text or call.name not in ("eval", "watch"):
         call.code_from |= code.programs
     if code.text.strip(UNRESOLVED + " \n") or not code.text.strip():
@@ -66,7 +68,7 @@ def _script(call: ProgramCall, path: str, scope: Scope) -> Value:
     if code.stored:
         call.code_from |= code.programs
         return Value()
-    return _as_shell(call, code, scope, None if path in STDIN else call.stdin)
+    return as_shell(call, code, scope, None if path in STDIN else call.stdin)
 
 
 def run_written(call: ProgramCall, content: Value) -> None:
@@ -94,7 +96,7 @@ def _shell(call: ProgramCall) -> Value:
         return Value()
     if call.has("-c") and rest:
         scope.arguments = rest[1:] or [Value(call.name)]
-        return _as_shell(call, rest[0], scope, call.stdin)
+        return as_shell(call, rest[0], scope, call.stdin)
     if call.has("-s") or not rest:
         rest = [Value("-"), *rest]
     scope.arguments = rest
@@ -106,11 +108,11 @@ def _later(call: ProgramCall) -> Value:
     for word in call.operands[:1] if call.name == "trap" else call.operands:
         text = word.text if call.name == "trap" else word.text.partition("=")[2]
         if text != "-":
-            _as_shell(call, word.saying(text), call.child())
+            as_shell(call, word.saying(text), call.child())
     return EMPTY
 
 
-def _start(call: ProgramCall, argv: list[Value], scope: Scope) -> Value:
+def start(call: ProgramCall, argv: list[Value], scope: Scope) -> Value:
     """Runs a wrapped command, after any NAME=value words."""
     call.operands = call.operands + [word for word in argv if not word.text.startswith("-")]
     setting = _ENV_SETTING if call.name == "env" else _SETTING
@@ -128,15 +130,13 @@ def _wrapper(call: ProgramCall) -> Value | None:
         call.sort()
         return located(call)
     if call.name == "flock" and (commands := call.values("-c", "--command")):
-        return _as_shell(call, commands[-1], call.child(), call.stdin)
+        return as_shell(call, commands[-1], call.child(), call.stdin)
     if call.name in ("sudo", "doas") and call.has("-s", "-i", "--shell", "--login"):
         if not rest:
             return _script(call, "-", call.child())
         if len(rest) == 1:
-            return _as_shell(call, rest[0], call.child(), call.stdin)
-    return _start(
-        call, rest, call.scope if call.name in ("command", "builtin", "time") else call.child("-D", "--chdir")
-    )
+            return as_shell(call, rest[0], call.child(), call.stdin)
+    return start(call, rest, call.scope if call.name in ("command", "builtin", "time") else call.child("-D", "--chdir"))
 
 
 def _env(call: ProgramCall) -> Value:
@@ -144,13 +144,13 @@ def _env(call: ProgramCall) -> Value:
     if split := call.last("-S", "--split-string"):
         line = " ".join(["env", split, *[shlex.quote(word.text) for word in rest]])
         return call.reader.shell(line, call.child("-C", "--chdir"), call.stdin)
-    return _start(call, rest[1:] if rest and rest[0].text == "-" else rest, call.child("-C", "--chdir"))
+    return start(call, rest[1:] if rest and rest[0].text == "-" else rest, call.child("-C", "--chdir"))
 
 
 def _su(call: ProgramCall) -> Value:
     if commands := call.values("-c", "--command"):
-        return _as_shell(call, commands[-1], call.child(), call.stdin)
-    return _start(call, call.sort(0), call.child()) if call.has("-u") else _script(call, "-", call.child())
+        return as_shell(call, commands[-1], call.child(), call.stdin)
+    return start(call, call.sort(0), call.child()) if call.has("-u") else _script(call, "-", call.child())
 
 
 def _xargs(call: ProgramCall) -> Value:
@@ -167,7 +167,7 @@ def _xargs(call: ProgramCall) -> Value:
         line, mark = joined(command, " ").text, mark or "{}"
         line = line if mark in line else f"{line} {mark}"
         lines = [line.replace(mark, shlex.quote(item)) if command else item for item in _paid(call, items, line)]
-        return joined([_as_shell(call, given.saying(each), call.child()) for each in lines])
+        return joined([as_shell(call, given.saying(each), call.child()) for each in lines])
     command = command or [Value("echo")]
     if not mark:
         items = items if call.has("-0", "--null") else [word.strip("'\"") for item in items for word in item.split()]
@@ -185,7 +185,7 @@ def _paid(call: ProgramCall, items: list[str], template: str) -> list[str]:
     return items
 
 
-def _elsewhere(call: ProgramCall) -> Scope:
+def elsewhere(call: ProgramCall) -> Scope:
     scope = call.child()
     scope.remote = True
     return scope
@@ -194,29 +194,28 @@ def _elsewhere(call: ProgramCall) -> Scope:
 def _ssh(call: ProgramCall) -> Value:
     rest = call.sort(1)
     sent = joined([*rest, call.stdin or EMPTY]).sources
-    if sent and call.words:
-        call.reader.fetch("ssh://" + call.words[0].rpartition("@")[2], "POST", sent)
+    log_in(call, sent)
     if rest:
-        _as_shell(call, joined(rest, " "), _elsewhere(call), call.stdin)
+        as_shell(call, joined(rest, " "), elsewhere(call), call.stdin)
     else:
-        _script(call, "-", _elsewhere(call))
+        _script(call, "-", elsewhere(call))
     return Value()
 
 
 def _container(call: ProgramCall) -> None:
     words = call.words
-    start = int(words[:1] in (["compose"], ["container"]))
-    if words[start : start + 1] in (["exec"], ["run"]):
-        rest = call.sort(start + 2)
+    group = int(words[:1] in (["compose"], ["container"]))
+    if words[group : group + 1] in (["exec"], ["run"]):
+        rest = call.sort(group + 2)
         entry = call.values("--entrypoint")
-        call.reader.run(entry + rest, _elsewhere(call), call.stdin)
+        call.reader.run(entry + rest, elsewhere(call), call.stdin)
 
 
 def _git(call: ProgramCall) -> Value | None:
     for setting in call.values("-c"):
         key, _, text = setting.text.partition("=")
         if text.startswith("!") or key.lower() in ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor"):
-            _as_shell(call, setting.saying(text.removeprefix("!")), call.child("-C"))
+            as_shell(call, setting.saying(text.removeprefix("!")), call.child("-C"))
         elif key.startswith("alias.") and call.words[:1] == [key.removeprefix("alias.")]:
             rest = call.args[call.args.index(call.operands[0]) + 1 :]
             call.reader.run([Value(word) for word in ["git", *text.split()]] + rest, call.child("-C"), call.stdin)
@@ -225,13 +224,11 @@ def _git(call: ProgramCall) -> Value | None:
         scope.cwd = call.reader.path(UNRESOLVED, scope)
         # git gives the first word to a shell, with the others as its arguments.
         scope.arguments = rest
-        return _as_shell(call, joined([rest[0], Value(' "$@"')]) if rest[1:] else rest[0], scope, call.stdin)
+        return as_shell(call, joined([rest[0], Value(' "$@"')]) if rest[1:] else rest[0], scope, call.stdin)
     if call.words[:1] == ["rev-parse"] and call.has("--show-toplevel"):
         folder, workspace = call.child("-C").cwd, call.reader.place.workspace
         return Value(workspace if (folder + "/").startswith(workspace + "/") else folder)
-    if call.words[:1] == ["ls-files"] or call.has("--name-only"):
-        return Value("./" + UNRESOLVED)
-    return None
+    return git.read(call)
 
 
 def _runner(call: ProgramCall) -> Value | None:
@@ -245,7 +242,7 @@ def _runner(call: ProgramCall) -> Value | None:
         rest = call.sort(len(expected))
         scope, commands = call.child("--directory", "--cwd", "--dir"), call.values("-c", "--call")
         if commands:
-            return _as_shell(call, commands[-1], scope, call.stdin)
+            return as_shell(call, commands[-1], scope, call.stdin)
         if rest and rest[0].text == "-":
             rest = [Value("python"), *rest]
         call.sort()
@@ -302,10 +299,10 @@ HANDLERS = table(
         " ".join(_WRAPPERS): _wrapper,
         " ".join(_INTERPRETERS): _interpreter,
         " ".join(_RUNNERS): _runner,
-        "eval": lambda call: _as_shell(
+        "eval": lambda call: as_shell(
             call, joined([w for w in call.args if w.text != "--"], " "), call.scope, call.stdin
         ),
-        "watch": lambda call: _as_shell(call, joined(call.sort(0), " "), call.child()),
+        "watch": lambda call: as_shell(call, joined(call.sort(0), " "), call.child()),
         "source .": lambda call: _script(call, call.words[0], call.scope) if call.words else None,
         "at batch": lambda call: _script(call, "-", call.child()),
         "trap alias": _later,

@@ -8,7 +8,63 @@ from gateway.policy.shell.state import EMPTY, Value, joined
 
 _AUTHENTICATES = re.compile(r"\s*[\w-]{0,40}(authorization|api-?key|token|auth|secret|cookie)[\w-]{0,40}\s*:", re.I)
 _CURL_BODY = ("-d", "--data", "--data-binary", "--data-ascii", "--data-urlencode", "--json")
+_URL = re.compile(r"(?!file:)[a-z][a-z\d+]{1,15}://")
+_HOST_AND_PATH = re.compile(r"(?:[^/@:\s]+@)?([^/@:\s]{2,}):(?!//)(.*)")
+_INSTALLERS = {"pip", "pipx", "uv", "poetry", "npm", "pnpm", "yarn", "bun", "cargo", "gem", "gh", "helm"}
+_INSTALLS = {"install", "i", "add", "download", "publish", "clone", "pull", "push"}
+_TAKES_URLS = _INSTALLERS | {"hg", "svn", "aria2c", "axel", "lynx", "w3m", "links", "yt-dlp", "websocat", "wscat"}
 _METHODS = {"GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"}
+
+
+def repository_url(text: str) -> str | None:
+    """A URL, or git's and scp's `user@host:path` as one. None for a local path or a remote's name."""
+    text = text.removeprefix("git+")
+    if _URL.match(text):
+        return text
+    short = _HOST_AND_PATH.fullmatch(text)
+    return f"ssh://{short[1]}/{short[2].lstrip('/')}" if short else None
+
+
+def log_in(call: ProgramCall, sent: frozenset[str] = frozenset()) -> None:
+    """The hosts that ssh, or a program like it, connects to."""
+    if not call.words or call.has("-G"):
+        return
+    host = call.words[0].removeprefix("ssh://").removeprefix("sftp://").rpartition("@")[2]
+    port = call.last("-P" if call.name == "sftp" else "-p")
+    if call.name == "sftp" and "://" not in call.words[0]:
+        host = host.partition(":")[0]
+    jumps = call.last("-J").split(",")
+    for option in call.values("-o"):
+        key, _, value = option.text.replace(" ", "=").partition("=")
+        if key.lower() == "hostname":
+            host = value
+        elif key.lower() == "port":
+            port = value
+        elif key.lower() == "proxyjump":
+            jumps += value.split(",")
+    for jump in filter(None, jumps):
+        call.reader.fetch("ssh://" + jump.rpartition("@")[2])
+    if host.count(":") > 1 and "[" not in host:
+        host = f"[{host}]"
+    call.reader.fetch(f"ssh://{host}:{port}" if port else f"ssh://{host}", "POST" if sent else "GET", sent)
+
+
+def named_urls(call: ProgramCall) -> None:
+    """What a package manager, a downloader or a client of a service is pointed at."""
+    if call.name not in _TAKES_URLS:
+        return
+    if call.name in _INSTALLERS and _INSTALLS.isdisjoint(call.words[:3]):
+        return
+    for word in call.args:
+        text = word.text.partition("=")[2] if word.text.startswith("-") else word.text
+        text = text.rpartition(" @ ")[2].removeprefix("git+")
+        if _URL.match(text) or text.startswith("git@"):
+            call.reader.fetch(repository_url(text) or text)
+
+
+def _ftp(call: ProgramCall) -> None:
+    for address in call.words[:1]:
+        call.reader.fetch(address if "://" in address else f"ftp://{address}")
 
 
 def _headers(call: ProgramCall, headers: list[Value]) -> list[Value]:
@@ -113,6 +169,8 @@ HANDLERS = table(
         "wget": _wget,
         "http https xh": _httpie,
         "nc ncat netcat telnet socat": _socket,
+        "sftp mosh autossh ssh-copy-id": log_in,
+        "ftp lftp tftp": _ftp,
         "dig nslookup host ping": _lookup,
     }
 )

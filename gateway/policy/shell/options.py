@@ -82,6 +82,12 @@ _VALUED = {
     "rsync": "-e --rsh --exclude --include --exclude-from --filter -f --port --files-from",
     "scp": "-i -P -o -F -J -c -l -S",
     "ssh": "-i -p -o -F -J -l -L -R -D -b -c -E -e -m -O -S -W -w",
+    "sftp": "-i -P -o -F -J -b -c -l -S",
+    "autossh ssh-copy-id mosh": "-M -i -p -o -F -J -l -L -R -D",
+    "tmux": "-L -S -f -s -t -n -c -e -x -y -F",
+    "screen": "-S -p -c -t -T -h -Logfile",
+    "doppler infisical op dotenv dotenv-cli dotenvx env-cmd railway": "-p --project -c --config -e --env -f --env-file "
+    "--path -s --service --environment",
     "sshpass": "-p -f",
     "nc ncat netcat": "-p -w -s -q -i -x -X -e -c --exec --sh-exec",
     "curl": "-X --request -H --header -d --data --data-raw --data-binary --data-ascii --data-urlencode --json -F "

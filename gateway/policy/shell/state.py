@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Touch, Unknown
+from gateway.policy.actions import CURRENT_BRANCH, UNRESOLVED, Action, Fetch, Place, Touch, Unknown
 from gateway.policy.shell.past import Past
 
 type Access = Literal["read", "write", "delete"]
@@ -88,6 +88,7 @@ class ShellReader(ABC):
         self.place = place
         self.actions: list[Action] = []
         self.files: dict[str, Value] = {}  # what the command itself has written so far
+        self.branch = CURRENT_BRANCH  # or the one that the command has switched to
         self.steps = 0
         self.aliases: dict[str, str] = {}  # likewise
         self.following: set[str] = set()  # the aliases and tasks that are being read

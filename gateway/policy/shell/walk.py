@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gateway.policy.actions import UNRESOLVED, Place, Run, Unknown
-from gateway.policy.shell import builtins, files, indirect, launchers, network, snippets
+from gateway.policy.shell import builtins, files, indirect, launchers, network, snippets, wrappers
 from gateway.policy.shell.branches import Chain, Ending, landing, newest_first, note_jump, outcome
 from gateway.policy.shell.call import ProgramCall
 from gateway.policy.shell.expand import Expander
@@ -314,11 +314,23 @@ class Walker(Expander):
         if handler := _HANDLERS.get(call.name):
             output = handler(call)
         indirect.follow(call, argv[0].text)
+        network.named_urls(call)
+        output = wrappers.look_inside(call, has_handler=handler is not None) or output
         inputs = joined([*argv, *call.inputs, stdin or EMPTY])
         self.spend((len(inputs.programs) + len(inputs.sources)) // 10)
         literal = stdin.text if stdin and stdin.text.strip(UNRESOLVED + "\n") else None
         words, args = tuple(word.text for word in call.operands), tuple(word.text for word in call.args)
-        run = Run(program, args, words, frozenset(call.flags), literal, inputs.programs, call.code_from)
+        run = Run(
+            program,
+            args,
+            words,
+            frozenset(call.flags),
+            literal,
+            inputs.programs,
+            call.code_from,
+            call.all_files,
+            call.branches,
+        )
         self.actions.insert(position, run)
         self.depth -= 1
         output = inputs.saying(UNRESOLVED) if output is None else output
