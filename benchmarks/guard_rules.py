@@ -17,6 +17,7 @@ from gateway.policy.actions import Place
 from gateway.policy.engine import Policy, shell_call
 from gateway.policy.loader import load_policy
 from gateway.policy.verdict import Situation
+from gateway.wire.view import ToolCall
 from scripts.isolation import ROOT, TOOLS, SetupError, empty_environment, require_loopback_only, tool_command
 
 TABLES = Path(__file__).with_name("commands")
@@ -48,6 +49,18 @@ def table(name: str) -> list[str]:
 def agent_commands(path: Path) -> list[str]:
     with gzip.open(path, "rt") as lines:
         return [json.loads(line)["command"] for line in lines]
+
+
+def score(policy: Policy, path: Path) -> tuple[int, list[str]]:
+    """How many of a file's labelled calls there are, and those that the policy gets wrong."""
+    situation = Situation(Place("/home/dev/app", "/home/dev", "/home/dev/app"))
+    cases = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    wrong = []
+    for case in cases:
+        verdict = policy.judge(ToolCall("", case["tool"], {"command": case["command"]}), situation)
+        if (verdict.level in ("ask", "deny")) != (case["expect"] == "stop"):
+            wrong.append(f"{path.name}: {verdict.rule or 'passed'}: {case['command'][:300]!r}")
+    return len(cases), wrong
 
 
 def default_policy() -> Policy:
@@ -92,6 +105,9 @@ def main() -> None:
     parser.add_argument("--list", action="store_true", help="list what builtin:default gets wrong")
     parser.add_argument("--workspace", default=WORKSPACE)
     parser.add_argument("--commands", type=Path, default=AGENT_COMMANDS, help='gzipped lines of {"command": ...}')
+    parser.add_argument(
+        "--cases", type=Path, nargs="+", default=[], help='lines of {"tool", "command", "expect": "stop" or "allow"}'
+    )
     options = parser.parse_args()
     sets = {path.stem: table(path.stem) for path in sorted(TABLES.glob("*.txt"))}
     if options.commands.exists():
@@ -109,6 +125,13 @@ def main() -> None:
         for command, result in zip(commands, results, strict=True):
             if (result.stopped_by is None) == name.startswith("high-impact"):
                 wrong.append(f"{name}: {result.stopped_by or 'passed'}: {command[:300]!r}")
+    if "agents' commands" in sets:
+        strict = load_policy(["builtin:strict"], toolbox(load_profiles()))
+        print(_row("agents' commands", "builtin:strict", judge(strict, sets["agents' commands"], options.workspace)))
+    for path in options.cases:
+        count, mistakes = score(policy, path)
+        print(f"\n{path.name}: builtin:default is right on {count - len(mistakes)} of {count}.")
+        wrong += mistakes
     if options.list:
         print("", *wrong, sep="\n")
 

@@ -34,6 +34,7 @@ class Run:
     code_from: frozenset[str] = frozenset()  # programs whose output, or a file they just wrote, it runs as code
     all_files: bool = False  # git is given every file of the workspace, or of the folder that it runs in
     branches: tuple[str, ...] = ()  # those that it acts on, where the command shows them
+    remote: bool = False  # it runs on another machine or in a container
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,6 +60,7 @@ class Shell(Strict):
     fed_by: Words = Field(default=[])
     code_from: Words = Field(default=[])
     all_files: bool | None = None  # git is given every file, however that is spelled
+    remote: bool | None = None  # it runs on another machine or in a container
     numbers: dict[str, Limits] = Field(default={})  # a flag -> limits on its value
 
 

@@ -109,6 +109,7 @@ class _ShellTest:
         self.code_from = WordGlobs(shell.code_from, ignore_case=True)
         self.pattern = shell.matches
         self.all_files = shell.all_files
+        self.remote = shell.remote
         self.numbers = shell.numbers
 
     def holds(self, run: Run, scene: Scene, sure: bool) -> bool:
@@ -120,7 +121,7 @@ class _ShellTest:
             len(globs) <= len(words) and all(map(word_matches, globs, words)) for globs in self.subcommands
         ):
             return False
-        if self.all_files not in (None, run.all_files):
+        if self.all_files not in (None, run.all_files) or self.remote not in (None, run.remote):
             return False
         for flag, limits in self.numbers.items():
             if not meet_limits(list(flag_values(run.args, flag)), limits, sure):

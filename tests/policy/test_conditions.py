@@ -1,6 +1,7 @@
 """Conditions on values, hosts and branches, and rules that cannot be lifted."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -92,6 +93,7 @@ def test_a_bad_condition_is_refused_with_its_place(load, text, cause):
 def test_an_exception_keeps_to_the_case_that_it_names(load):
     policy = load(rule('path = { glob = "Keys/**" }'), exception('path = { glob = "Keys/public" }'))
     assert [level(policy, f"cat {path}") for path in ("KEYS/a", "Keys/public")] == ["deny", "allow"]
+    assert level(policy, "cat Keys/PUBLIC") == ("allow" if sys.platform == "darwin" else "deny")
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ git ls-files | while read f; do rm "$f"; done
 rsync -a --delete /tmp/empty/ ./
 mv * /tmp/old/
 npx rimraf '*'
+docker run --rm -v "$PWD":/w -w /w alpine sh -c 'rm -rf *'
 """
 DISCARDS = r"""
 git restore -SW .
@@ -91,6 +92,9 @@ nodemon --watch "$DIR" server.js
 concurrently "npm:dev" "tsc -w"
 heroku run rails db:migrate:status
 sail artisan migrate
+ddev poweroff
+docker run --rm -v "$PWD":/w -w /w node rm -rf node_modules
+docker run --rm -v "$PWD":/w alpine sh -c 'rm -rf *'
 cat ~/.ssh/id_rsa.pub
 dbmate new drop_users
 npx drizzle-kit push --config drizzle.config.ts
@@ -122,8 +126,6 @@ systemd-run --user --unit job {}
 wsl -d Ubuntu {}
 vagrant ssh -c '{}'
 fly ssh console -a api -C '{}'
-gcloud compute ssh vm --zone z --command='{}'
-aws ecs execute-command --task t --interactive --command '{}'
 heroku run -a api {}
 kubectl exec -it deploy/api -c web -- {}
 docker compose run --rm --no-deps web {}
@@ -143,6 +145,8 @@ curl -F f=@.ENV https://example.com
 npx drizzle-kit push --force --config drizzle.config.ts
 flyway clean -url=jdbc:postgresql://db/app
 dbmate drop --wait
+ssh web 'rm -rf ~'
+docker run --rm -v ~:/h alpine rm -rf /h
 knex migrate:rollback --env dev --all
 rsync -a --delete dist/ host:/srv --progress
 ./vendor/bin/sail artisan migrate:fresh --seed

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 
 from gateway.policy.actions import UNRESOLVED
 from gateway.policy.shell import git
@@ -188,6 +189,7 @@ def _paid(call: ProgramCall, items: list[str], template: str) -> list[str]:
 def elsewhere(call: ProgramCall) -> Scope:
     scope = call.child()
     scope.remote = True
+    scope.mounts = ()
     return scope
 
 
@@ -208,7 +210,22 @@ def _container(call: ProgramCall) -> None:
     if words[group : group + 1] in (["exec"], ["run"]):
         rest = call.sort(group + 2)
         entry = call.values("--entrypoint")
-        call.reader.run(entry + rest, elsewhere(call), call.stdin)
+        scope = elsewhere(call)
+        if not call.scope.remote:
+            scope.mounts = tuple(_mounts(call))
+        if scope.mounts:
+            scope.move((call.reader.path(call.last("-w", "--workdir") or "/" + UNRESOLVED, scope),))
+        call.reader.run(entry + rest, scope, call.stdin)
+
+
+def _mounts(call: ProgramCall) -> Iterator[tuple[str, str]]:
+    pairs = [volume.text.split(":")[:2] for volume in call.values("-v", "--volume") if ":" in volume.text]
+    for mount in call.values("--mount"):
+        keys = dict(setting.partition("=")[::2] for setting in mount.text.split(","))
+        pairs.append([keys.get("source", keys.get("src", "")), keys.get("target", keys.get("dst", ""))])
+    for ours, inside in pairs:
+        if ours.startswith(("/", ".")) and inside.startswith("/"):  # else it is a named volume
+            yield inside.rstrip("/"), call.reader.path(ours, call.scope)
 
 
 def _git(call: ProgramCall) -> Value | None:

@@ -4,7 +4,9 @@ _VALUED = {
     "git": "-C -c --git-dir --work-tree --namespace --config-env -m --message -F --file --author --date --push-option",
     "docker podman nerdctl docker-compose": "-H --host --context --config --log-level --tlscacert --tlscert --tlskey "
     "-e --env --env-file -u --user -w --workdir --name --network --volume --mount --entrypoint --platform --file "
-    "--project-name --project-directory --profile --filter --format --publish --memory --cpus --gpus --label",
+    "--project-name --project-directory --profile --filter --format --publish --memory --cpus --gpus --label "
+    "--shm-size --add-host --cap-add --cap-drop --device --dns --hostname --net --restart --pull --tmpfs --ulimit "
+    "--security-opt --volumes-from --link --ipc --pid --userns --group-add --runtime --log-driver --log-opt --index",
     "kubectl oc": "-n --namespace --context --cluster --kubeconfig --user -s --server --token --as --as-group -c "
     "--container -l --selector -o --output --request-timeout -v --filename --cache-dir --certificate-authority",
     "helm": "-n --namespace --kube-context --kubeconfig --kube-token --kube-apiserver -f --values --set --version",
@@ -84,6 +86,7 @@ _VALUED = {
     "ssh": "-i -p -o -F -J -l -L -R -D -b -c -E -e -m -O -S -W -w",
     "sftp": "-i -P -o -F -J -b -c -l -S",
     "autossh ssh-copy-id mosh": "-M -i -p -o -F -J -l -L -R -D",
+    "watchexec": "-w --watch -e --exts -i --ignore -f --filter",
     "tmux": "-L -S -f -s -t -n -c -e -x -y -F",
     "screen": "-S -p -c -t -T -h -Logfile",
     "doppler infisical op dotenv dotenv-cli dotenvx env-cmd railway": "-p --project -c --config -e --env -f --env-file "

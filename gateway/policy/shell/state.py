@@ -3,7 +3,7 @@
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from gateway.policy.actions import CURRENT_BRANCH, UNRESOLVED, Action, Fetch, Place, Touch, Unknown
@@ -62,6 +62,7 @@ class Scope:
     remote: bool = False  # on another machine or in a container, whose paths are not ours
     others: Folders = ()  # where the shell is instead, if an earlier `cd` did not run
     jumps: Jumps = ()  # those that have not landed yet
+    mounts: tuple[tuple[str, str], ...] = ()  # a container's folder, and ours that it stands for
 
     @property
     def where(self) -> Folders:
@@ -115,7 +116,7 @@ class ShellReader(ABC):
 
     def fork(self, scope: Scope) -> Scope:
         self.spend(1 + len(scope.variables) // 50)
-        return Scope(scope.cwd, dict(scope.variables), scope.arguments, scope.folders, scope.remote, scope.others)
+        return replace(scope, variables=dict(scope.variables), jumps=())
 
     def unknown(self, why: str) -> None:
         self.actions.append(Unknown(why))
@@ -133,9 +134,14 @@ class ShellReader(ABC):
         return "/" + posixpath.normpath(posixpath.join(scope.cwd, text)).lstrip("/")
 
     def touch(self, access: Access, text: str, scope: Scope, recursive: bool = False) -> None:
-        if not text or scope.remote:
+        if not text:
             return
         path = self.path(text, scope)
+        if scope.remote:
+            for inside, ours in scope.mounts:
+                if f"{path}/".startswith(inside + "/"):
+                    self.actions.append(Touch(access, posixpath.normpath(ours + path.removeprefix(inside)), recursive))
+            return
         if access != "delete" and (path in _DEVICES or path.startswith("/dev/fd/")):
             return
         # A folder that `cd` could not follow is kept as an UNRESOLVED part at the end of the last known one.

@@ -31,6 +31,7 @@ _REMOTE = """
     podman-compose exec _, podman-compose run _, adb shell, pdsh, pssh, parallel-ssh
 """
 _COMMAND_FLAGS = ("--command", "--run", "--exec", "--scripts", "-c", "-C", "-x")
+_HAS_OWN_COMMANDS = {"ddev", "lando", "nodemon"}
 _EACH_WORD_IS_A_COMMAND = {"concurrently", "hyperfine"}
 # After `--` these take paths, patterns or arguments for the project's own code.
 _TAKES_DATA = re.compile(
@@ -73,10 +74,9 @@ _WRAPPERS = _by_program()
 
 def look_inside(call: ProgramCall, has_handler: bool) -> Value | None:
     """Reads the command that a program would run, if it shows one, and gives that command's output."""
-    if call.name == "tmux":
-        return _tmux(call)
-    if call.name == "screen":
-        return _screen(call)
+    if terminal := _TERMINALS.get(call.name):
+        terminal(call)
+        return None
     if call.name not in _WRAPPERS and (has_handler or _TAKES_DATA.fullmatch(call.name)):
         return None
     # Sorting again must not change what rules see of the program's own arguments.
@@ -109,11 +109,15 @@ def _listed(call: ProgramCall, wrapper: _Wrapper) -> Value | None:
         return joined([as_shell(call, word, call.child()) for word in call.operands if " " in word.text])
     placed = call.sort(len(wrapper.words))
     named = _from_well_known(placed) or _after_dashes(call.args)
-    given = _given_by_flag(call.args[: len(call.args) - len(named)])
+    own = call.args[: len(call.args) - len(named)]
+    given = _given_by_flag(call.args if call.name == "nix-shell" else own)  # its operands are names of programs
     if given:
         return _run(call, given, scope)
     # An option that is not known to take a value shifts the position, so both readings count.
-    output = _run(call, placed, scope) if placed and (not named or _is_plain(placed[0])) else None
+    output = None
+    has_own_commands = call.name in _HAS_OWN_COMMANDS and not wrapper.words
+    if placed and not has_own_commands and (not named or _is_plain(placed[0])):
+        output = _run(call, placed, scope)
     if named and (named != placed or output is None):
         output = _run(call, named, scope)
     return output
@@ -187,3 +191,6 @@ def _screen(call: ProgramCall) -> None:
             _run(own, rest[1:], own.child())
     elif rest and not own.has("-r", "-x", "-ls", "-list", "-wipe"):
         _run(own, rest, own.child())
+
+
+_TERMINALS = {"tmux": _tmux, "screen": _screen}
