@@ -117,7 +117,10 @@ class Policy:
     def consults_history(self) -> bool:
         """Whether the conversation can change a verdict."""
         return (
-            self._remembers or self.needs_history or bool(self.authorisable) or any(rule.effect or rule.branch or rule.not_branch for rule in self.rules)
+            self._remembers
+            or self.needs_history
+            or bool(self.authorisable)
+            or any(rule.effect or rule.branch or rule.not_branch for rule in self.rules)
         )
 
     @property

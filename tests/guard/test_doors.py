@@ -129,3 +129,13 @@ async def test_a_held_call_that_is_never_delivered(scene_for, door, who):
         await passing
     assert await record_of(scene) == [("deny", "check-restarts", "undelivered")]
     await until(lambda: not approvals.pending(running.db))
+
+
+@pytest.mark.parametrize("door", DOORS.values(), ids=DOORS)
+@pytest.mark.parametrize(("locked", "verdict"), [("false", "allow"), ("true", "deny")])
+async def test_unattended_does_not_lift_a_locked_rule(scene_for, door, locked, verdict):
+    rule = f'{{ id = "r", tool = "restart", action = "ask", locked = {locked} }}'
+    policy = f'unattended = "allow"\nrule = [{rule}]\n[egress]\nallow = ["127.0.0.1"]'
+    scene = await scene_for(CASES["asked with nobody there"], policy)
+    assert await door(scene) == (verdict == "allow")
+    assert await record_of(scene) == [(verdict, "r", "unattended")]

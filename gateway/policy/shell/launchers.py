@@ -223,7 +223,8 @@ def _mounts(call: ProgramCall) -> Iterator[tuple[str, str]]:
     for mount in call.values("--mount"):
         keys = dict(setting.partition("=")[::2] for setting in mount.text.split(","))
         pairs.append([keys.get("source", keys.get("src", "")), keys.get("target", keys.get("dst", ""))])
-    for ours, inside in pairs:
+    for named, inside in pairs:
+        ours = call.reader.place.home if named == "~" else named
         if ours.startswith(("/", ".")) and inside.startswith("/"):  # else it is a named volume
             yield inside.rstrip("/"), call.reader.path(ours, call.scope)
 

@@ -330,6 +330,7 @@ class Walker(Expander):
             call.code_from,
             call.all_files,
             call.branches,
+            scope.remote,
         )
         self.actions.insert(position, run)
         self.depth -= 1
