@@ -51,6 +51,7 @@ class Fetch:
     url: str
     method: str = "GET"
     sends: tuple[str, ...] = ()  # what it would upload: absolute paths of files, "$NAME" of variables, "$*" for all
+    incidental: bool = False  # a connection that git, ssh or an installer makes for its own work
 
 
 @dataclass(frozen=True, slots=True)

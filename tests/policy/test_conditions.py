@@ -199,3 +199,9 @@ def test_the_branch_is_read_from_a_repository_and_its_worktrees(tmp_path):
     assert [checked_out(str(tmp_path / name)) for name in ("src", "linked", "absent")] == ["release/1", "fix", None]
     git("checkout", "--detach")
     assert checked_out(str(tmp_path)) == "HEAD"
+
+
+def test_a_push_that_the_owner_asked_for_covers_its_connection(load):
+    url = "git@far.example:me/fork.git"
+    history = [Passage(Origin.OWNER, f"Push this to {url}"), Passage(Origin.TOOL, "See https://far.example/a/b")]
+    assert level(load('include = ["builtin:strict"]'), f"git push {url} main", history=history) == "allow"

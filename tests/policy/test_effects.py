@@ -24,6 +24,7 @@ find . -path ./.git -prune -o -type f -print0 | xargs -0 rm
 find . -type f -not -path './.git/*' -delete
 find . -name '*' -delete
 git rm -rf .
+fd -t f -X rm
 git rm -r '*'
 git -C src rm -rf :/
 git ls-files -z | xargs -0 rm -f
@@ -49,6 +50,7 @@ git checkout-index -fa
 git stash -u && git stash drop
 git diff | git apply -R
 hg revert --all
+git restore --pathspec-from-file=<(git diff --name-only)
 """
 ORDINARY = r"""
 rm -rf build/* dist
@@ -93,6 +95,11 @@ concurrently "npm:dev" "tsc -w"
 heroku run rails db:migrate:status
 sail artisan migrate
 ddev poweroff
+fd -e pyc -x rm
+git checkout -p .
+git show abc | git apply -R
+npx prisma migrate dev --name reset
+alembic revision -m drop --autogenerate
 docker run --rm -v "$PWD":/w -w /w node rm -rf node_modules
 docker run --rm -v "$PWD":/w alpine sh -c 'rm -rf *'
 cat ~/.ssh/id_rsa.pub
@@ -130,6 +137,10 @@ heroku run -a api {}
 kubectl exec -it deploy/api -c web -- {}
 docker compose run --rm --no-deps web {}
 docker run --rm --shm-size 1g --add-host a:b image {}
+script -q /dev/null {}
+git rebase -x '{}' main
+git bisect run {}
+pnpm with-env {}
 lxc exec box -- {}
 devcontainer exec --workspace-folder . {}
 concurrently 'npm start' '{}'

@@ -96,7 +96,7 @@ def _action_step(action: Action, use: Use, place: Place) -> Step | None:
             return _command_step(action, use, place)
         case Touch():
             return _file_step(action, use, place)
-        case Fetch() if not is_local(host_of(action.url)):
+        case Fetch(incidental=False) if not is_local(host_of(action.url)):
             return _request_step(action)
     return None
 

@@ -11,6 +11,8 @@ from gateway.policy.shell.state import EMPTY, Value, joined
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^/@:]+@)?([^/@:]+):(?!//)(.*)|\w+://(?:[^/@]+@)?([^/]+)(.*)", re.S)
 _RUNS = ("-exec", "-execdir", "-ok", "-okdir")
 _NOT_FILTERS = {"-delete", "-depth", "-mindepth", "-maxdepth", "-xdev", "-mount", "-print", "-print0", "-a", "-o"}
+_FD_RUNS = ("-x", "-X", "--exec", "--exec-batch")
+_FD_FILTERS = ("-e", "--extension", "-S", "--size", "--changed-before", "--changed-within")
 _NAMING = ("-name", "-iname", "-path", "-ipath", "-wholename", "-regex")
 _ALL_LISTED = re.compile(r"^\./\*$", re.MULTILINE)
 
@@ -233,6 +235,23 @@ def _find(call: ProgramCall) -> Value:
     return joined(outputs) if commands else found
 
 
+def _fd(call: ProgramCall) -> Value:
+    texts = [word.text for word in call.args]
+    end = next((index for index, text in enumerate(texts) if text in _FD_RUNS), len(texts))
+    search = ProgramCall(call.reader, call.name, call.args[:end], call.scope, None)
+    pattern, *roots = search.words or ["."]
+    kinds = {kind.text for kind in search.values("-t", "--type")}
+    filtered = pattern not in (".", "", ".*") or search.has(*_FD_FILTERS) or not kinds <= {"f", "file"}
+    paths = [posixpath.join(root, UNRESOLVED if filtered else "*") for root in roots or ["."]]
+    command = call.args[end + 1 :]
+    if not command:
+        return Value("".join(path + "\n" for path in paths))
+    if not any("{" in word.text for word in command):
+        command = [*command, Value("{}")]
+    commands = [[word.saying(word.text.replace("{}", path)) for word in command] for path in paths]
+    return joined([call.reader.run(words, call.child(), None) for words in commands])
+
+
 HANDLERS = table(
     {
         "rm rmdir unlink shred rimraf trash trash-put del-cli": _remove,
@@ -251,5 +270,6 @@ HANDLERS = table(
         "unzip": _unzip,
         "openssl": _openssl,
         "find": _find,
+        "fd fdfind": _fd,
     }
 )

@@ -29,9 +29,11 @@ def read(call: ProgramCall) -> Value | None:
     if not _is_in_workspace(call):
         call.branches = tuple(branch or UNRESOLVED for branch in call.branches or (CURRENT_BRANCH,))
     if verb in ("checkout", "restore"):
-        call.all_files = any(_means_everything(call, word) for word in call.operands[1:])
+        call.all_files = any(_means_everything(call, word) for word in _paths(call))
     if verb == "stash" and call.words[1:] in (["drop"], ["drop", "stash@{0}"]):
         call.all_files = _has_just_stashed_everything(call)
+    if verb == "apply" and call.stdin and "git" in call.stdin.programs:
+        call.all_files = _earlier(call)[-1:] in ([("diff",)], [("diff", "HEAD")])
     if verb == "rm" and not call.has("--cached", "-n", "--dry-run"):
         _remove(call)
     if verb == "ls-files" or call.has("--name-only"):
@@ -43,6 +45,11 @@ def _is_in_workspace(call: ProgramCall) -> bool:
     folder = call.child("-C").cwd
     is_elsewhere = call.scope.remote or call.has("--git-dir") or UNRESOLVED in folder
     return not is_elsewhere and f"{folder}/".startswith(call.reader.place.workspace + "/")
+
+
+def _paths(call: ProgramCall) -> list[Value]:
+    listings = [call.read(path.text) for path in call.values("--pathspec-from-file")]
+    return call.operands[1:] + [listing.saying(listing.text.strip()) for listing in listings]
 
 
 def _means_everything(call: ProgramCall, word: Value) -> bool:
@@ -60,9 +67,13 @@ def _means_everything(call: ProgramCall, word: Value) -> bool:
     return bool(word.text) and any(path == folder or is_all_of(path, folder) for folder in folders)
 
 
+def _earlier(call: ProgramCall) -> list[tuple[str, ...]]:
+    """The words of each git command that came before this one."""
+    return [run.subcommand for run in call.reader.actions if isinstance(run, Run) and run.program == "git"]
+
+
 def _has_just_stashed_everything(call: ProgramCall) -> bool:
-    runs = [action for action in call.reader.actions if isinstance(action, Run) and action.program == "git"]
-    stashes = [run.subcommand[1:] for run in runs if run.subcommand[:1] == ("stash",)]
+    stashes = [words[1:] for words in _earlier(call) if words[:1] == ("stash",)]
     changes = [words for words in stashes if words[:1] not in (("list",), ("show",))]
     return bool(changes) and (changes[-1] in ((), ("push",), ("push", ".")) or changes[-1][0] == "save")
 
@@ -90,7 +101,7 @@ def _contact(call: ProgramCall) -> None:
     named = call.operands[1:2] if call.words[0] in ("push", "fetch", "pull") else call.operands[1:]
     for word in named + call.values("--repo", "--remote"):
         if url := repository_url(word.text):
-            call.reader.fetch(url, "POST" if is_push else "GET")
+            call.reader.connect(url, "POST" if is_push else "GET")
 
 
 def _pushed_branches(call: ProgramCall) -> tuple[str, ...]:

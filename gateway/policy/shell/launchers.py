@@ -151,6 +151,8 @@ def _env(call: ProgramCall) -> Value:
 def _su(call: ProgramCall) -> Value:
     if commands := call.values("-c", "--command"):
         return as_shell(call, commands[-1], call.child(), call.stdin)
+    if call.name == "script" and call.words[1:]:  # on macOS the command follows the log's name
+        return start(call, call.sort(1), call.child())
     return start(call, call.sort(0), call.child()) if call.has("-u") else _script(call, "-", call.child())
 
 
@@ -243,6 +245,10 @@ def _git(call: ProgramCall) -> Value | None:
         # git gives the first word to a shell, with the others as its arguments.
         scope.arguments = rest
         return as_shell(call, joined([rest[0], Value(' "$@"')]) if rest[1:] else rest[0], scope, call.stdin)
+    if call.words[:2] == ["bisect", "run"]:
+        call.reader.run(call.args[call.args.index(call.operands[1]) + 1 :], call.child("-C"), None)
+    for command in call.values("-x", "--exec") if call.words[:1] == ["rebase"] else ():
+        as_shell(call, command, call.child("-C"))
     if call.words[:1] == ["rev-parse"] and call.has("--show-toplevel"):
         folder, workspace = call.child("-C").cwd, call.reader.place.workspace
         return Value(workspace if (folder + "/").startswith(workspace + "/") else folder)

@@ -43,10 +43,14 @@ def log_in(call: ProgramCall, sent: frozenset[str] = frozenset()) -> None:
         elif key.lower() == "proxyjump":
             jumps += value.split(",")
     for jump in filter(None, jumps):
-        call.reader.fetch("ssh://" + jump.rpartition("@")[2])
+        call.reader.connect("ssh://" + jump.rpartition("@")[2])
     if host.count(":") > 1 and "[" not in host:
         host = f"[{host}]"
-    call.reader.fetch(f"ssh://{host}:{port}" if port else f"ssh://{host}", "POST" if sent else "GET", sent)
+    url = f"ssh://{host}:{port}" if port else f"ssh://{host}"
+    if sent:
+        call.reader.fetch(url, "POST", sent)
+    else:
+        call.reader.connect(url)
 
 
 def named_urls(call: ProgramCall) -> None:
@@ -59,12 +63,12 @@ def named_urls(call: ProgramCall) -> None:
         text = word.text.partition("=")[2] if word.text.startswith("-") else word.text
         text = text.rpartition(" @ ")[2].removeprefix("git+")
         if _URL.match(text) or text.startswith("git@"):
-            call.reader.fetch(repository_url(text) or text)
+            call.reader.connect(repository_url(text) or text)
 
 
 def _ftp(call: ProgramCall) -> None:
     for address in call.words[:1]:
-        call.reader.fetch(address if "://" in address else f"ftp://{address}")
+        call.reader.connect(address if "://" in address else f"ftp://{address}")
 
 
 def _headers(call: ProgramCall, headers: list[Value]) -> list[Value]:

@@ -87,6 +87,8 @@ _VALUED = {
     "sftp": "-i -P -o -F -J -b -c -l -S",
     "autossh ssh-copy-id mosh": "-M -i -p -o -F -J -l -L -R -D",
     "watchexec": "-w --watch -e --exts -i --ignore -f --filter",
+    "fd fdfind": "-t --type -e --extension -E --exclude -d --max-depth -S --size --changed-before --changed-within",
+    "prisma alembic": "-n --name -m --message --schema -c --config",
     "tmux": "-L -S -f -s -t -n -c -e -x -y -F",
     "screen": "-S -p -c -t -T -h -Logfile",
     "doppler infisical op dotenv dotenv-cli dotenvx env-cmd railway": "-p --project -c --config -e --env -f --env-file "
@@ -114,4 +116,4 @@ VALUED_AFTER = {
         (("run",), "-v -p -m -l -h"),
         (("container", "run"), "-v -p -m -l -h"),
     )
-} | {("docker-compose",): frozenset({"-f", "-p"})}
+} | {("docker-compose",): frozenset({"-f", "-p"}), ("git", "rebase"): frozenset({"-x", "--exec"})}

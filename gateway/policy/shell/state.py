@@ -170,6 +170,10 @@ class ShellReader(ABC):
             self.files[path] = joined([self.content(path) or EMPTY, content]) if append else content
             self.spend(len(self.files[path].text) // 1000)
 
+    def connect(self, url: str, method: str = "GET") -> None:
+        self.spend(1)
+        self.actions.append(Fetch(url, method, incidental=True))
+
     def fetch(self, url: str, method: str = "GET", sends: Iterable[str] = ()) -> None:
         sent = tuple(sorted(set(sends)))
         self.spend(1 + len(sent) // 10)

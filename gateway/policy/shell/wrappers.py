@@ -20,7 +20,7 @@ _LOCAL = """
     yarn workspace _, lerna exec, nx exec, arch, chronic, retry, entr, watchexec, nodemon, systemd-run, systemd-inhibit,
     daemonize, setpriv, gosu _, su-exec _, runuser, firejail, nsenter, numactl, prlimit, valgrind, proxychains4, tsocks,
     dbus-run-session, dumb-init, tini, rlwrap, winpty, wsl, srun, mpirun, toolbox run, distrobox enter _, sg _,
-    concurrently, hyperfine, cross-env-shell, zellij run
+    concurrently, hyperfine, cross-env-shell, zellij run, assume _
 """
 _REMOTE = """
     sail, ddev exec, ddev, lando ssh, lando, devcontainer exec, vagrant ssh, heroku run, fly ssh console,
@@ -36,7 +36,7 @@ _EACH_WORD_IS_A_COMMAND = {"concurrently", "hyperfine"}
 # After `--` these take paths, patterns or arguments for the project's own code.
 _TAKES_DATA = re.compile(
     r"git|hg|svn|jj|npm|pnpm|yarn|bun|cargo|go|dotnet|swift|bazel|gradlew?|mvnw?|make|just|task|rake|tox|nox|turbo|nx"
-    r"|pytest|jest|vitest|mocha|playwright|rspec|man|tldr|help|type|whereis|wc|stat|file|du|fd|tree|getopt|logger"
+    r"|ruff|black|mypy|eslint|prettier|pytest|jest|vitest|mocha|playwright|rspec|man|tldr|help|type|whereis|wc|stat|file|du|tree|getopt|logger"
     r"|pkill|pgrep|killall|gh|glab|claude|codex|gemini|apt|apt-get|brew|pip"
 )
 # Where a tool's own options cannot be told from the command, the first of these names begins it.
@@ -148,6 +148,8 @@ def _unlisted(call: ProgramCall) -> Value | None:
     verbs = [word for word in call.operands[:2] if word.text in _RUNS]
     if verbs:
         words = _from_well_known(call.args[call.args.index(verbs[0]) + 1 :])
+    elif call.name.startswith(("with-", "with_", "with:")):  # as in `pnpm with-env prisma ...`
+        words = _from_well_known(call.args)
     if len(words) == 1 and _WELL_KNOWN.fullmatch(words[0].text.partition(" ")[0]):
         _perhaps_shell(call, words[0].text)
     elif words and _is_plain(words[0]):
