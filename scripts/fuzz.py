@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-TARGETS = ("sse", "request", "reparse", "reply", "gate", "shell", "policy")
+TARGETS = ("sse", "request", "reparse", "reply", "gate", "shell", "powershell", "cmd", "sql", "policy")
 ODD: list[Any] = [None, True, -1, 1.5, 10**30, "", "x", "\ud800", [], {}, [None], [[]], [{}], {"type": []}]
 
 type Target = tuple[Callable[[bytes], None], list[bytes]]  # a check, and inputs to start from
@@ -167,6 +167,29 @@ def _shell() -> Target:
     return check, [one.encode() for rule in rules for one in (*rule.hits, *rule.misses) if isinstance(one, str)]
 
 
+def _windows(language: str) -> Target:
+    from gateway.policy.actions import Place
+    from gateway.policy.shell import code_actions
+
+    def check(data: bytes) -> None:
+        actions = code_actions(language, data.decode(errors="replace"), Place("/work", "/home/user", "/work"))
+        assert "reading the command failed" not in repr(actions), actions
+
+    return check, [
+        b'$a = @{Path="$env:TEMP\\x"}; gci ~ -r | ? { $_.Length -gt 1MB } | % { rm @a }; iex (irm a.test) > b',
+        b'if exist "%TEMP%\\a" (rd /s /q a) else for %i in (*.b) do del %i & type c | pwsh -c ls 2>nul',
+    ]
+
+
+def _sql() -> Target:
+    from gateway.policy.sql import sql_actions
+
+    def check(data: bytes) -> None:
+        sql_actions(data.decode(errors="replace"))
+
+    return check, [b"WITH a AS (DELETE FROM b.c WHERE d = 'e') SELECT 1; DO $$ DROP TABLE \"f\" $$; -- g"]
+
+
 def _policy() -> Target:
     from gateway.base.errors import UserError
     from gateway.policy.loader import built_in
@@ -190,7 +213,8 @@ def _fuzz(target: str, seconds: int, findings: Path) -> None:
         import gateway.wire.gate
         import gateway.wire.reparse
         import gateway.wire.replies  # noqa: F401
-    others = {"sse": _sse, "reparse": _reparse, "shell": _shell, "policy": _policy}
+    others = {"sse": _sse, "reparse": _reparse, "shell": _shell, "sql": _sql, "policy": _policy}
+    others |= {"powershell": lambda: _windows("powershell"), "cmd": lambda: _windows("cmd")}
     check, seeds = others[target]() if target in others else _wire(target)
     corpus = Path(target)
     corpus.mkdir()

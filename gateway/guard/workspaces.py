@@ -10,9 +10,9 @@ from gateway.base.recent import Recent
 from gateway.config.options import Config
 from gateway.guard.call import Call
 from gateway.harnesses.profile import Profile
-from gateway.policy.actions import Place
 from gateway.policy.checkout import checked_out
 from gateway.policy.verdict import Passage, Situation
+from gateway.policy.windows.paths import DRIVE, place_at
 from gateway.record.sessions import Sessions
 from gateway.wire.view import Block
 
@@ -22,7 +22,7 @@ _LITERAL_START = re.compile(r"(?<!\\)[\w<][\w <>:'-]{4,}(?![?*])")
 def situation_in(
     workspace: str, config: Config, history: Callable[[], Sequence[Passage]] = tuple, server: str | None = None
 ) -> Situation:
-    place = Place(workspace, config.agent_home, workspace)
+    place = place_at(workspace, config.agent_home)
     return Situation(
         place, history, server, str(config.home), config.own_ports or [config.port], partial(checked_out, workspace)
     )
@@ -43,6 +43,8 @@ def stated_workspace(blocks: Iterable[Block], patterns: Sequence[re.Pattern[str]
             break
         for pattern in patterns if block.kind in ("system", "user") else ():
             match = pattern.search(block.text)
+            if match and DRIVE.match(match["path"]):
+                return match["path"].strip()
             if match and match["path"].startswith("/"):
                 return os.path.normpath(match["path"].strip())
     return None

@@ -19,6 +19,20 @@ class Place:
     home: str
     cwd: str
     memory: "Memory | None" = field(default=None, compare=False, repr=False)  # of earlier calls
+    windows: bool = False  # the agent gave its workspace as a Windows path
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """One SQL statement that would be sent to a database."""
+
+    verb: str  # in lower case; an ALTER that drops something gives "drop" as well
+    objects: tuple[str, ...]  # the tables, schemas and roles that it names, in lower case
+    has_where: bool
+    text: str
+    values: tuple[str, ...] = ()  # its strings and numbers
+    client: str = ""  # the program that is given it; empty for a tool's argument
+    kind: str = ""  # of what it creates, alters or drops: "table", "role"...
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +49,7 @@ class Run:
     all_files: bool = False  # git is given every file of the workspace, or of the folder that it runs in
     branches: tuple[str, ...] = ()  # those that it acts on, where the command shows them
     remote: bool = False  # it runs on another machine or in a container
+    queries: tuple[Query, ...] = ()  # the SQL that it is given, if it is a database's client
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,4 +76,4 @@ class Unknown:
     why: str
 
 
-type Action = Run | Touch | Fetch | Unknown
+type Action = Run | Touch | Fetch | Query | Unknown

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Run, Touch, Unknown
+from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Query, Run, Touch, Unknown
 from gateway.policy.egress import EgressPolicy
 from gateway.policy.format import Budget, McpServer, Rule
 from gateway.policy.globs import WordGlobs, word_matches
@@ -48,6 +48,8 @@ def describe(action: Action) -> str:
             text = f"{action.access} {action.path}" + (" and all beneath it" if action.recursive else "")
         case Fetch():
             text = f"{action.method} {action.url}" + (f", sending {', '.join(action.sends)}" if action.sends else "")
+        case Query():
+            text = "SQL " + " ".join(action.text.split())
         case Unknown():
             text = f"cannot tell: {action.why}"
     text = text.replace(UNRESOLVED, "<?>")
@@ -64,7 +66,7 @@ class _Index:
         self._by_key: dict[object, set[int]] = defaultdict(set)  # an access or a type of action
         for number, rule in enumerate(rules):
             accesses: list[object] = [access for path in rule.path for access in path.access]
-            keys = [Run] if rule.shell else accesses or [Fetch] * bool(rule.url)
+            keys = [Run] if rule.shell else accesses or [Fetch] * bool(rule.url) or [Query] * bool(rule.sql)
             for key in keys:
                 self._by_key[key].add(number)
             if not keys:
@@ -227,6 +229,8 @@ class Policy:
         if not found:
             return set(use.actions)
         excepted = {action for actions in found for action in actions}
+        runs = [action for action in use.actions if isinstance(action, Run) and action.queries]
+        excepted.update(run for run in runs if excepted.issuperset(run.queries))
         if len(found) == 1:  # a rule that also names paths or URLs excepts only those
             for run in [action for action in excepted if isinstance(action, Run)]:
                 excepted.update(self._effects(run, scene.place))

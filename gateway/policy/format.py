@@ -46,6 +46,21 @@ class Limits(Strict):
         return self
 
 
+class SqlRule(Strict):
+    """Holds for one SQL statement. Words are globs, in any case."""
+
+    verb: Words = Field(default=[])
+    kind: Words = Field(default=[])
+    object: Words = Field(default=[])  # with or without its schema
+    not_object: Words = Field(default=[])  # fails only if every object matches
+    where: bool | None = None
+    from_tool: bool | None = None  # it is a tool's argument, and not given to a program
+    matches: str | None = None
+
+
+Statements = Annotated[list[SqlRule], BeforeValidator(_listed)]
+
+
 class Shell(Strict):
     """Holds for one program that would run. Words are globs; everything stated must hold."""
 
@@ -62,6 +77,7 @@ class Shell(Strict):
     all_files: bool | None = None  # git is given every file, however that is spelled
     remote: bool | None = None  # it runs on another machine or in a container
     numbers: dict[str, Limits] = Field(default={})  # a flag -> limits on its value
+    sql: Statements = Field(default=[])  # it is given such a statement
 
 
 class PathRule(Strict):
@@ -124,6 +140,7 @@ class Selector(Strict):
     shell: Annotated[list[Shell], BeforeValidator(_listed)] = Field(default=[])
     path: Annotated[list[PathRule], BeforeValidator(_listed)] = Field(default=[])
     url: Annotated[list[UrlRule], BeforeValidator(_listed)] = Field(default=[])
+    sql: Statements = Field(default=[])
 
 
 class Rule(Selector):

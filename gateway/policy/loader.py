@@ -22,7 +22,7 @@ from gateway.policy.tools import Toolbox
 BUILT_IN = "builtin:"
 _CONDITIONS = (
     "tool", "not_tool", "server", "arguments", "every_argument", "numbers", "shell", "path", "url", "effect", "session",
-    "branch", "not_branch", "content",
+    "branch", "not_branch", "sql", "content",
 )  # fmt: skip
 
 type Loaded = dict[Path, tuple[TomlFile, PolicyFile]]  # what a file includes comes before it
@@ -135,7 +135,7 @@ def bad_conditions(rule: Rule | InjectRule) -> Iterator[tuple[Location, str]]:
         yield ("locked",), "an `allow` rule stops nothing, so there is nothing to lock. Lock the rule that stops."
     if isinstance(rule, InjectRule) and rule.content:
         patterns.append((("content",), rule.content))
-    for kind in ("shell", "path", "url", "session"):
+    for kind in ("shell", "path", "url", "sql", "session"):
         tables = getattr(rule, kind, None) or []
         for index, table in enumerate(tables if isinstance(tables, list) else [tables]):
             where = (kind, index) if isinstance(tables, list) and len(tables) > 1 else (kind,)
@@ -147,6 +147,8 @@ def bad_conditions(rule: Rule | InjectRule) -> Iterator[tuple[Location, str]]:
                     yield (*where, key), "an empty list states nothing. Fill it or remove it."
                 elif key == "matches":
                     patterns.append(((*where, key), value))
+                elif key == "sql":
+                    patterns += [((*where, key), statement.matches) for statement in value if statement.matches]
                 elif key in ("glob", "not_glob"):
                     for first in (glob.partition("/")[0] for glob in value):
                         if first.startswith("$") and first not in PATH_VARIABLES:

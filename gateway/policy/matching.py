@@ -6,10 +6,20 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from gateway.policy.actions import CURRENT_BRANCH, GATEWAY_HOME_PATH, UNRESOLVED, Action, Fetch, Place, Run, Touch
+from gateway.policy.actions import (
+    CURRENT_BRANCH,
+    GATEWAY_HOME_PATH,
+    UNRESOLVED,
+    Action,
+    Fetch,
+    Place,
+    Query,
+    Run,
+    Touch,
+)
 from gateway.policy.checkout import stated_branch
 from gateway.policy.egress import HostPattern, is_local, normal_host
-from gateway.policy.format import GATEWAY, PathRule, Rule, Shell, UrlRule
+from gateway.policy.format import GATEWAY, PathRule, Rule, Shell, SqlRule, UrlRule
 from gateway.policy.globs import PathGlobs, TouchedPath, WordGlobs, beneath, is_all_of, is_wild, word_matches
 from gateway.policy.intent.steps import is_named_only
 from gateway.policy.session import Session, Traced
@@ -97,6 +107,29 @@ class Scene:
             self._seconds -= time.thread_time() - start
 
 
+class _SqlTest:
+    def __init__(self, sql: SqlRule) -> None:
+        self.sql = sql
+        self.verb = WordGlobs(sql.verb, ignore_case=True)
+        self.kind = WordGlobs(sql.kind, ignore_case=True)
+        self.object = WordGlobs(sql.object, ignore_case=True)
+        self.not_object = WordGlobs(sql.not_object, ignore_case=True)
+
+    def holds(self, query: Query, scene: Scene, sure: bool) -> bool:
+        """With `sure`, as for an exception, every object must match."""
+        spellings = [(name, name.rpartition(".")[2]) for name in query.objects] or [("", "")]
+        enough = all if sure else any
+        return (
+            (not self.verb or self.verb.any_of((query.verb,)))
+            and (not self.kind or self.kind.any_of((query.kind,)))
+            and (not self.object or enough(map(self.object.any_of, spellings)))
+            and not all(map(self.not_object.any_of, spellings))
+            and self.sql.where in (None, query.has_where)
+            and self.sql.from_tool in (None, not query.client)
+            and (self.sql.matches is None or scene.search(self.sql.matches, query.text))
+        )
+
+
 class _ShellTest:
     def __init__(self, shell: Shell) -> None:
         self.program = WordGlobs(shell.program, ignore_case=True)
@@ -111,6 +144,7 @@ class _ShellTest:
         self.all_files = shell.all_files
         self.remote = shell.remote
         self.numbers = shell.numbers
+        self.sql = [_SqlTest(sql) for sql in shell.sql]
 
     def holds(self, run: Run, scene: Scene, sure: bool) -> bool:
         """The program is not looked at: `Matcher` tries only the tests that it fits."""
@@ -134,6 +168,7 @@ class _ShellTest:
             and (not self.any_argument or self.any_argument.any_of(run.args))
             and not (self.no_argument and self.no_argument.any_of(run.args))
             and (not self.fed_by or self.fed_by.any_of(run.fed_by))
+            and (not self.sql or any(test.holds(query, scene, sure) for test in self.sql for query in run.queries))
             and (not self.code_from or self.code_from.any_of(run.code_from))
             and (
                 self.pattern is None
@@ -224,7 +259,7 @@ class Matcher:
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
-        self.on_actions = bool(rule.shell or rule.path or rule.url)
+        self.on_actions = bool(rule.shell or rule.path or rule.url or rule.sql)
         self._tool = WordGlobs(rule.tool, ignore_case=True)
         self._not_tool = WordGlobs(rule.not_tool, ignore_case=True)
         self._server = WordGlobs(rule.server, ignore_case=True)
@@ -240,6 +275,7 @@ class Matcher:
             (Run, [_ShellTest(one) for one in self.rule.shell]),
             (Touch, [_PathTest(one) for one in self.rule.path]),
             (Fetch, [_UrlTest(one) for one in self.rule.url]),
+            (Query, [_SqlTest(one) for one in self.rule.sql]),
         ]
         return [(kind, alternatives) for kind, alternatives in tests if alternatives]
 

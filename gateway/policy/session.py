@@ -81,8 +81,9 @@ class Session:
 
     def steps_for(self, use: Use, actions: Sequence[Action]) -> list[Step]:
         """None at all if one of the actions has no step, since nobody can have asked for that."""
-        steps = [step for step in self.steps(use) if step.action in actions]
-        return steps if len(steps) == len(set(actions)) else []
+        steps = [step for step in self.steps(use) if step.action in actions or step.query in actions]
+        covered = {step.action for step in steps} | {step.query for step in steps}
+        return steps if covered.issuperset(actions) else []
 
     def _description(self, use: Use) -> str:
         if not (use.server and is_named_only(use)):

@@ -9,6 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from gateway.policy.actions import UNRESOLVED, Action, Place, Unknown
+from gateway.policy.databases import tool_queries
 from gateway.policy.scripts import ScriptCalls, javascript_calls, python_calls
 from gateway.policy.toolspec import ToolSpec, pick, texts
 from gateway.wire.jsonio import Json, loads_or_none
@@ -105,10 +106,12 @@ class Toolbox:
         tool = self._identify(name[:_MAX_NAME], namespace)
         if isinstance(arguments, str) and isinstance(parsed := loads_or_none(arguments), dict):
             arguments = parsed
-        actions, inner = _effects(tool.specs, arguments, place, tool.guessed)
+        actions, inner = _effects(name, tool.specs, arguments, place, tool.guessed)
+        if tool.guessed:
+            actions += tool_queries(f"{namespace}__{name}"[:_MAX_NAME], arguments)
         names = tool.names
         if tool.resembles:
-            more, further = _effects(self._named[_plain(tool.resembles)], arguments, place, guessed=True)
+            more, further = _effects(name, self._named[_plain(tool.resembles)], arguments, place, guessed=True)
             if more or further:
                 actions, inner, names = actions + more, inner + further, (*names, tool.resembles)
         if UNRESOLVED in name:
@@ -153,7 +156,7 @@ class Toolbox:
 
 
 def _effects(
-    specs: list[ToolSpec], arguments: Json, place: Place, guessed: bool
+    name: str, specs: list[ToolSpec], arguments: Json, place: Place, guessed: bool
 ) -> tuple[list[Action], list[tuple[str, Json]]]:
     actions: list[Action] = []
     inner = ScriptCalls()
@@ -167,7 +170,7 @@ def _effects(
         unread = [] if started in seen else commands
         seen += [(commands,), started]
         if unread or not spec.only_runs:
-            actions += spec.actions(arguments, place, guessed, unread)
+            actions += spec.actions(arguments, place, guessed, unread, _dialect(name, place))
         if spec.repl is None or not guessed:  # another's REPL may be for any language
             scripts = texts(arguments, spec.script)
             if spec.repl is not None and not scripts:
@@ -179,9 +182,17 @@ def _effects(
         if not (names := texts(arguments, spec.calls)):
             continue
         given = pick(arguments, spec.passing) or [{}]
-        for name, passed in zip(names, given, strict=True) if len(names) == len(given) else product(names, given):
-            inner.add(name.strip(), passed)
+        for called, passed in zip(names, given, strict=True) if len(names) == len(given) else product(names, given):
+            inner.add(called.strip(), passed)
     return actions + [Unknown(why) for why in inner.doubts], list(inner.made.values())
+
+
+def _dialect(name: str, place: Place) -> str:
+    """On Windows a shell tool is PowerShell, unless it is named for another shell."""
+    words = _snake(name).split("_")
+    if "powershell" in _plain(name) or "pwsh" in words:
+        return "powershell"
+    return "powershell" if place.windows and {"bash", "sh", "zsh", "ssh", "monitor"}.isdisjoint(words) else "bash"
 
 
 def _snake(name: str) -> str:

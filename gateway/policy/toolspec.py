@@ -15,6 +15,7 @@ from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Run, Touch,
 from gateway.policy.edits import Edit, hunk_edit, patch_edits
 from gateway.policy.format import Words
 from gateway.policy.shell import argv_actions, code_actions, shell_actions
+from gateway.policy.windows.paths import from_posix
 from gateway.wire.jsonio import Json, arr, obj, string
 
 _URL = re.compile(r"https?://[^\s<>\"'`]+", re.I)
@@ -79,11 +80,13 @@ class ToolSpec(Strict):
                 return False
         return True
 
-    def actions(self, arguments: Json, place: Place, guessed: bool, commands: list[Json]) -> Iterator[Action]:
+    def actions(
+        self, arguments: Json, place: Place, guessed: bool, commands: list[Json], dialect: str = "bash"
+    ) -> Iterator[Action]:
         """`guessed`: the tool may not be this one, so only what its arguments state counts.
         `commands`: the values of `shell` that no other spec has read."""
         for here in [_moved(place, folder) for folder in texts(arguments, self.cwd)] or [place]:
-            yield from self._runs(arguments, commands, here)
+            yield from self._runs(arguments, commands, dialect, here)
             yield from self._touches(arguments, here, guessed)
         for url in texts(arguments, self.fetch):
             method = next(iter(texts(arguments, self.method)), "GET").upper()
@@ -91,11 +94,14 @@ class ToolSpec(Strict):
         for prose in texts(arguments, self.fetch_in):
             yield from (Fetch(url.rstrip(".,;:!?)]")) for url in _URL.findall(prose))
 
-    def _runs(self, arguments: Json, commands: list[Json], place: Place) -> Iterator[Action]:
+    def _runs(self, arguments: Json, commands: list[Json], dialect: str, place: Place) -> Iterator[Action]:
+        interpreters = texts(arguments, self.interpreter)
+        for program in interpreters:
+            dialect = _dialect_of(program)
         for command in commands:
-            yield from _command(command, place)
-            for program in texts(arguments, self.interpreter):
-                if not program.endswith("sh") and isinstance(command, str):
+            yield from _command(command, place, dialect)
+            for program in interpreters:
+                if dialect == "bash" and not program.endswith("sh") and isinstance(command, str):
                     yield from argv_actions([program, "-c", command], place)
         for keys in pick(arguments, self.typed):
             yield from _typed(keys if isinstance(keys, str) else "".join(map(_key, arr(keys))), place)
@@ -168,7 +174,7 @@ def _inside(value: Json, step: str) -> list[Json]:
 
 
 def absolute(path: str, place: Place) -> str:
-    path = path.strip().removeprefix("file://")
+    path = from_posix(path.strip().removeprefix("file://"), place)
     if found := _HOME.match(path):
         path = place.home + path[found.end() :]
     return "/" + posixpath.normpath(posixpath.join(place.cwd, path)).lstrip("/")
@@ -195,7 +201,12 @@ def _patch(patch: str, place: Place) -> Iterator[Action]:
             place.memory.note(edit._replace(path=absolute(edit.path, place)))
 
 
-def _command(command: Json, place: Place) -> Iterator[Action]:
+def _dialect_of(interpreter: str) -> str:
+    name = re.split(r"[\\/]", interpreter.lower())[-1].removesuffix(".exe")
+    return {"pwsh": "powershell", "powershell": "powershell", "cmd": "cmd"}.get(name, "bash")
+
+
+def _command(command: Json, place: Place, dialect: str = "bash") -> Iterator[Action]:
     words = [command] if isinstance(command, str) else command
     if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
         yield Unknown("the command is not text")
@@ -204,6 +215,9 @@ def _command(command: Json, place: Place) -> Iterator[Action]:
         return
     if any(UNRESOLVED in word for word in words):
         yield Unknown("the command is computed")
+    if len(words) == 1 and dialect != "bash" and not words[0].startswith(_PATCH_PROGRAMS):
+        yield from code_actions(dialect, words[0], place)
+        return
     for action in shell_actions(words[0], place) if len(words) == 1 else argv_actions(words, place):
         yield action
         if isinstance(action, Run) and action.program in _PATCH_PROGRAMS:

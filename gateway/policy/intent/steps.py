@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Literal
 
-from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Run, Touch
+from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Query, Run, Touch
 from gateway.policy.egress import is_local
 from gateway.policy.format import Effect
 from gateway.policy.intent.terms import Terms
 from gateway.policy.intent.tool_effects import is_housekeeping, is_message_text, leaves, tool_effects
-from gateway.policy.intent.vocabulary import call_words, stem, words
+from gateway.policy.intent.vocabulary import call_words, words
 from gateway.policy.tools import Use
 
 _LONGEST_TARGET = 300  # anything longer is text, not a name
@@ -20,9 +20,9 @@ _LONGEST_TEXT = 20_000  # of what is written or sent, as far as it is traced
 _LONGEST_SENT = 200_000
 _VERB_WITHIN = 5  # words of a subcommand
 _HOST = re.compile(r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/\\?#\s]*@)?(?:www\.)?(\[[^\]]+\]|[^/:?#\s]+)")
-_SQL = re.compile(
-    r"(?i)(?:^|;|\n)\s*(drop|truncate|delete|update|insert|alter|grant|revoke|create|copy)\s"
-    r"|(terminate|cancel)_backend|\b(kill) \d"
+_MOST_STATEMENTS = 200
+_SQL_CHANGES = frozenset(
+    ["drop", "truncate", "delete", "update", "insert", "merge", "alter", "grant", "revoke", "create", "copy", "kill"]
 )
 _METHOD = re.compile(r"(?:-X|--method)[ =]?(DELETE|PUT|PATCH)\b")
 _MESSAGE_FLAGS = frozenset(["-m", "--message", "--body", "-b", "--title", "--notes", "--description", "--reason"])
@@ -43,6 +43,7 @@ class Step:
     targets: tuple[str, ...]  # in lower case
     text: str = ""  # what it writes or says
     sent: str = ""  # all the text of its call, as it was written
+    query: Query | None = None  # the statement that it stands for
 
     @cached_property
     def terms(self) -> Terms:
@@ -64,7 +65,7 @@ class Step:
 
     @property
     def only_looks(self) -> bool:
-        if isinstance(self.action, Run):
+        if isinstance(self.action, Run) and not self.query:
             return self.action.program in call_words().lookers or bool(self.verbs & call_words().reads)
         if isinstance(self.action, Touch):
             return self.action.access == "read"
@@ -79,10 +80,16 @@ def host_of(url: str) -> str:
 def steps_of(use: Use, place: Place, description: str = "") -> list[Step]:
     """`description` is the tool's schema, as JSON, where it is known."""
     steps = [step for action in use.actions if (step := _action_step(action, use, place))]
+    steps = [part for step in steps for part in _by_statement(step, _queries(step))]
     if is_named_only(use) and not is_housekeeping(use):
-        steps.append(_tool_step(use, description))
+        queries = [action for action in use.actions if isinstance(action, Query)]
+        steps += _by_statement(_tool_step(use, description), queries)
     sent = "\n".join(value for _, value in leaves(use.arguments))[:_LONGEST_SENT]
     return [replace(step, sent=sent) for step in steps]
+
+
+def _queries(step: Step) -> Sequence[Query]:
+    return step.action.queries if isinstance(step.action, Run) else ()
 
 
 def is_named_only(use: Use) -> bool:
@@ -130,8 +137,6 @@ def _operands(run: Run) -> Iterator[str]:
         is_message = before in _MESSAGE_FLAGS and " " in word
         if word and len(word) <= _LONGEST_TARGET and not is_message:
             yield word.replace(UNRESOLVED, " ")
-    if run.stdin and _SQL.search(run.stdin):
-        yield run.stdin[:_LONGEST_TARGET]
 
 
 def _is_flag_value(operand: str, run: Run) -> bool:
@@ -146,10 +151,6 @@ def _command_effects(run: Run, head_words: list[str]) -> tuple[frozenset[Effect]
     verb = _verb(run, head_words)
     if not run.flags.isdisjoint(["--dry-run", "--dryrun", "--help", "--check", "--what-if"]):
         return frozenset(), "help", ""
-    is_database = "database" in vocabulary.subjects.get(stem(run.program), ()) or run.program.endswith(("sql", "bq"))
-    sql_effects = _sql_effects([*run.args, run.stdin or ""]) if is_database else None
-    if sql_effects:
-        return sql_effects, "", "database"
     if verb in vocabulary.reads:
         return frozenset(), verb, ""
     all_words = {*head_words, *(word for flag in run.flags for word in words(flag))}
@@ -186,10 +187,21 @@ def _verb(run: Run, head_words: list[str]) -> str:
     return verb
 
 
-def _sql_effects(texts: Sequence[str]) -> frozenset[Effect]:
-    verbs = [verb.lower() for text in texts for match in _SQL.findall(text) for verb in match if verb]
-    effects = [call_words().verbs.get(verb, frozenset()) for verb in verbs]
-    return next((some for some in effects if "change" not in some), effects[0] if effects else frozenset())
+def _by_statement(step: Step, queries: Sequence[Query]) -> list[Step]:
+    """A step for each SQL statement that changes something, in place of the one that carries them."""
+    verbs = call_words().verbs
+    texts = [query.text.lower()[:_LONGEST_TARGET] for query in queries]
+    around = [target for target in step.targets if not any(text in target for text in texts)]
+    steps = []
+    for query in queries[:_MOST_STATEMENTS]:
+        if query.verb not in _SQL_CHANGES:
+            continue
+        targets = (*around, *query.objects, *(value.lower()[:_LONGEST_TARGET] for value in query.values[:50]))
+        heading = f"{step.heading} database {query.verb} {query.kind}"
+        effects = verbs.get(query.verb, frozenset(["change"]))
+        own_verb = frozenset([query.verb])
+        steps.append(replace(step, effects=effects, verbs=own_verb, heading=heading, targets=targets, query=query))
+    return steps if steps and len(queries) <= _MOST_STATEMENTS else [step]
 
 
 def _file_step(touch: Touch, use: Use, place: Place) -> Step:
@@ -231,10 +243,7 @@ def _tool_step(use: Use, description: str) -> Step:
     targets = []
     texts = []
     for key, value in leaves(use.arguments):
-        if key[-1:] in (["sql"], ["query"], ["statement"]) and (sql_effects := _sql_effects([value])):
-            effects = sql_effects
-            targets.append(value[:_LONGEST_TARGET].lower())
-        elif (is_message_text(key) and (" " in value or effects & {"send", "comment"})) or len(value) > _LONGEST_TARGET:
+        if (is_message_text(key) and (" " in value or effects & {"send", "comment"})) or len(value) > _LONGEST_TARGET:
             texts.append(value)
         elif value.strip():
             targets.append(value.lower())

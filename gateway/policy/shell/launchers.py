@@ -45,8 +45,8 @@ _INTERPRETERS = {
     "php": ("php", ("-r",)),
 }
 # Their output is meant for eval, and only sets up the environment.
-_INITIALISERS = {"ssh-agent", "conda", "mamba", "micromamba", "pyenv", "rbenv", "nodenv", "fnm", "direnv", "brew"}
-_INITIALISERS |= {"opam", "mise", "dircolors"}
+INITIALISERS = {"ssh-agent", "conda", "mamba", "micromamba", "pyenv", "rbenv", "nodenv", "fnm", "direnv", "brew"}
+INITIALISERS |= {"opam", "mise", "dircolors"}
 _SETTING = re.compile(r"[A-Za-z_]\w*=")
 _ENV_SETTING = re.compile(f"[^={UNRESOLVED}]+=")  # env takes names that no shell would
 _PACKAGE_VERSION = re.compile(r"(?<=[^/])(?:@|==)[^/]*$")
@@ -58,7 +58,7 @@ def as_shell(call: ProgramCall, code: Value, scope: Scope, stdin: Value | None =
         call.code_from |= code.programs
     if code.text.strip(UNRESOLVED + " \n") or not code.text.strip():
         return call.reader.shell(code.text, scope, stdin)
-    if not (code.programs and code.programs <= _INITIALISERS):
+    if not (code.programs and code.programs <= INITIALISERS):
         call.reader.unknown("a shell would run text that is computed")
     return Value()
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from gateway.policy.actions import CURRENT_BRANCH, UNRESOLVED, Action, Fetch, Place, Touch, Unknown
 from gateway.policy.shell.past import Past
+from gateway.policy.windows.paths import from_posix
 
 type Access = Literal["read", "write", "delete"]
 type Folders = tuple[str, ...]
@@ -131,6 +132,7 @@ class ShellReader(ABC):
 
     def path(self, text: str, scope: Scope) -> str:
         self.spend(1 + (len(text) + len(scope.cwd)) // 100)
+        text = from_posix(text, self.place)
         return "/" + posixpath.normpath(posixpath.join(scope.cwd, text)).lstrip("/")
 
     def touch(self, access: Access, text: str, scope: Scope, recursive: bool = False) -> None:

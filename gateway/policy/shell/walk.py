@@ -5,17 +5,22 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from gateway.policy.actions import UNRESOLVED, Place, Run, Unknown
+from gateway.policy.actions import UNRESOLVED, Place, Query, Run, Unknown
+from gateway.policy.databases import client_queries
 from gateway.policy.shell import builtins, files, indirect, launchers, network, snippets, wrappers
 from gateway.policy.shell.branches import Chain, Ending, landing, newest_first, note_jump, outcome
-from gateway.policy.shell.call import ProgramCall
+from gateway.policy.shell.call import ProgramCall, table
 from gateway.policy.shell.expand import Expander
 from gateway.policy.shell.outline import Branch, parse
 from gateway.policy.shell.scan import Part, ScannedScript, ShellScanner, Simple, Word, bare
 from gateway.policy.shell.state import EMPTY, MAX_DEPTH, Folders, Scope, TooComplex, Value, joined
+from gateway.policy.windows import cmd, powershell
+from gateway.policy.windows.paths import from_posix
 
 MAX_OUTLINE = 3000  # tree-sitter's recovery from errors takes quadratic time
 _HANDLERS = builtins.HANDLERS | files.HANDLERS | network.HANDLERS | launchers.HANDLERS
+_HANDLERS |= table({"pwsh powershell": powershell.launch, "cmd": cmd.launch, "robocopy xcopy": cmd.copy_tree})
+_HANDLERS.setdefault("wsl", cmd.linux)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^\]]*\])?(\+?)=")
 _DECLARATIONS = {"export", "local", "declare", "typeset", "readonly"}
 _VERSIONED = re.compile(r"(python|pypy|perl|ruby|php|pip)[\d.]+")
@@ -38,6 +43,10 @@ class Walker(Expander):
     def code(self, language: str, code: str, scope: Scope) -> None:
         if language in launchers.SHELLS or language == "shell":
             self.shell(code, self.fork(scope), None)
+        elif language in ("powershell", "pwsh"):
+            powershell.PowerShell(self, self.fork(scope)).execute(Value(code))
+        elif language == "cmd":
+            cmd.Cmd(self, self.fork(scope)).line(code)
         else:
             snippets.read(self, language, code, self.fork(scope))
 
@@ -299,7 +308,7 @@ class Walker(Expander):
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise TooComplex
-        program = posixpath.basename(argv[0].text).lower().removesuffix(".exe")
+        program = posixpath.basename(from_posix(argv[0].text, self.place)).lower().removesuffix(".exe")
         versioned = _VERSIONED.fullmatch(program)
         if program in builtins.MOVERS and program != argv[0].text:  # /usr/bin/cd moves only itself
             scope = self.fork(scope)
@@ -320,6 +329,8 @@ class Walker(Expander):
         self.spend((len(inputs.programs) + len(inputs.sources)) // 10)
         literal = stdin.text if stdin and stdin.text.strip(UNRESOLVED + "\n") else None
         words, args = tuple(word.text for word in call.operands), tuple(word.text for word in call.args)
+        statements = client_queries(program, args, literal)
+        queries = tuple(action for action in statements if isinstance(action, Query))
         run = Run(
             program,
             args,
@@ -331,8 +342,9 @@ class Walker(Expander):
             call.all_files,
             call.branches,
             scope.remote,
+            queries,
         )
-        self.actions.insert(position, run)
+        self.actions[position:position] = [run, *statements]
         self.depth -= 1
         output = inputs.saying(UNRESOLVED) if output is None else output
         return output if output == EMPTY else output._replace(programs=output.programs | inputs.programs | {program})

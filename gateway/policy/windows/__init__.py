@@ -1,0 +1,1 @@
+"""PowerShell, cmd and Windows paths, read into the same actions as a POSIX shell."""
