@@ -88,7 +88,8 @@ def test_a_users_rule_and_exception(tmp_path):
     file.write_text(
         'include = ["builtin:default"]\n'
         '[[rule]]\nid = "salaries"\naction = "deny"\nsql = { object = "salaries" }\n'
-        '[[rule]]\nid = "scratch"\naction = "allow"\noverrides = "infrastructure.*"\nsql = { object = "tmp_*" }\n'
+        '[[rule]]\nid = "scratch"\naction = "allow"\noverrides = ["infrastructure.*", "outgoing.tools"]\n'
+        'sql = { object = "tmp_*" }\n'
     )
     policy = load_policy([str(file)], TOOLS)
     levels = {"SELECT * FROM hr.Salaries": "deny", "DROP TABLE tmp_a": "allow", "DROP TABLE tmp_a, users": "ask"}
