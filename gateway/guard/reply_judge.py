@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -81,11 +82,12 @@ class ReplyJudge:
         def on_hold(verdict: Verdict) -> None:
             self._rulings[pending] = Ruling(verdict)  # in case the client leaves meanwhile
 
+        passed = [earlier.tool for earlier, ruling in self._rulings.items() if not ruling.is_denied]
         use = ToolUse(
             pending.tool,
             self._call.label,
             self._policy,
-            self._situation,
+            replace(self._situation, just_passed=passed),
             find_session=lambda: self._call.session,
             credentials=self.exchange.credentials,
             call=self._call,

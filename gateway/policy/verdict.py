@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from gateway.policy.actions import Place
+from gateway.wire.view import ToolCall
 
 type Level = Literal["allow", "warn", "ask", "deny"]
 LEVELS: tuple[Level, ...] = ("allow", "warn", "ask", "deny")  # the strictest match wins
@@ -42,6 +43,7 @@ class Situation:
     gateway_home: str | None = None
     gateway_ports: Collection[int] = ()
     branch: Callable[[], str | None] = field(default=lambda: None)  # of the workspace, where it can be looked up
+    just_passed: Sequence[ToolCall] = ()  # the same reply's earlier calls, which are not in the history yet
 
 
 @dataclass(frozen=True, slots=True)

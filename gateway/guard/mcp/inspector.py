@@ -138,6 +138,8 @@ class Inspector:
             log.warning("%s: %s of %s (rule %s)", verdict.level, use.name, self.server.name, verdict.rule)
         if exchange.session is None:  # or the model's own history has this call
             self._remember(origins.call_passage(use.tool))
+            if ruling.is_denied:
+                self._remember(Passage(Origin.GATEWAY, ruling.verdict.reason, use.tool.name, use.tool.id))
 
     def _tool_use(self, exchange: McpExchange) -> ToolUse:
         context = self._context

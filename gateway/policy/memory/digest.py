@@ -46,11 +46,11 @@ class _Lesson:
 class Leftovers:
     """A digest of the transcript. When it is full, what was set longest ago is forgotten."""
 
-    def __init__(self, toolbox: Toolbox, place: Place) -> None:
+    def __init__(self, toolbox: Toolbox, place: Place, past: Past | None = None) -> None:
         self._toolbox = toolbox
         self._place = place
-        self._past = Past()
-        self._characters = 0
+        self._past = past or Past()
+        self._characters = sum(len(content.text) for content in self._past.files.values())
         self._unanswered: list[Passage] = []  # calls that may yet turn out to have been refused
         self._lock = threading.Lock()
 
@@ -65,7 +65,7 @@ class Leftovers:
         """A copy. A call that has no result by now is taken to have run."""
         with self._lock:
             while self._unanswered:
-                self._learn(self._unanswered.pop(0), "")
+                self.learn(_call_of(self._unanswered.pop(0)))
             return Past(*(copy(getattr(self._past, part.name)) for part in fields(Past)))
 
     def _answer(self, result: Passage) -> None:
@@ -73,13 +73,14 @@ class Leftovers:
             if (call.call_id or call.tool) == (result.call_id or result.tool):
                 self._unanswered.remove(call)
                 if result.origin is Origin.TOOL:
-                    self._learn(call, result.text)
+                    self.learn(_call_of(call), result.text)
                 return
 
-    def _learn(self, call: Passage, result: str) -> None:
-        shell = self._toolbox.lasting_shell(call.tool)
+    def learn(self, call: ToolCall, result: str = "") -> None:
+        """Takes in a call that ran."""
+        shell = self._toolbox.lasting_shell(call.name)
         lesson = _Lesson(self._past if shell else replace(self._past, folder=""))
-        uses = self._toolbox.read(ToolCall("", call.tool, call.text), replace(self._place, memory=lesson))
+        uses = self._toolbox.read(call, replace(self._place, memory=lesson))
         for action in (action for use in uses for action in use.actions):
             if isinstance(action, Touch) and action.access == "delete" and not lesson.readings:
                 self._forget(action.path)
@@ -122,6 +123,10 @@ class Leftovers:
     def _forget(self, path: str) -> None:
         if content := self._past.files.pop(path, None):
             self._characters -= len(content.text)
+
+
+def _call_of(passage: Passage) -> ToolCall:
+    return ToolCall(passage.call_id, passage.tool, passage.text)
 
 
 def _applies_a_diff(run: Run) -> bool:

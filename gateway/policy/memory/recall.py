@@ -7,11 +7,17 @@ from gateway.policy.actions import Action, Place, Run, Unknown
 from gateway.policy.edits import Edit
 from gateway.policy.memory.digest import Leftovers
 from gateway.policy.shell.past import Past, Read
+from gateway.policy.shell.snippets import RUNS_A_DOWNLOAD
 from gateway.policy.tools import Toolbox
 from gateway.policy.transcript import Transcript
 from gateway.policy.verdict import Situation, UnknownHistory
 
 _MAX_NAMED = 3
+
+
+def _counts(action: Action) -> bool:
+    """What cannot be told of a remembered script is no more suspect than any script on the disk."""
+    return not isinstance(action, Unknown) or action.why == RUNS_A_DOWNLOAD
 
 
 class Recall:
@@ -36,8 +42,7 @@ class Recall:
         if not via:
             via = "an earlier cd" if self._past.folder else "an earlier call"
         known = set(plain.actions)
-        # What cannot be told of a remembered script is no more suspect than any script on the disk.
-        added = [action for action in informed.actions if action not in known and not isinstance(action, Unknown)]
+        added = [action for action in informed.actions if action not in known and _counts(action)]
         if any(isinstance(action, Run) and action.code_from for action in added):  # as if it were fetched just now
             added += [fetch for name in informed.recalled for fetch in self._past.downloads.get(name, ())]
         self.via |= dict.fromkeys(added, via)
@@ -48,12 +53,19 @@ class Recall:
 
     @cached_property
     def _past(self) -> Past:
+        place = self._situation.place
+        leftovers = Leftovers(self._toolbox, place, self._from_history())
+        for call in self._situation.just_passed:
+            leftovers.learn(call)
+        past = leftovers.past()
+        if past.folder == place.cwd or not self._toolbox.lasting_shell(self._tool):
+            return replace(past, folder="")
+        return past
+
+    def _from_history(self) -> Past:
         try:
             history = Transcript.of(self._situation.history())
         except UnknownHistory:
             return Past()
         place = self._situation.place
-        past = history.digest((Leftovers, place), partial(Leftovers, self._toolbox, place)).past()
-        if past.folder == place.cwd or not self._toolbox.lasting_shell(self._tool):
-            return replace(past, folder="")
-        return past
+        return history.digest((Leftovers, place), partial(Leftovers, self._toolbox, place)).past()

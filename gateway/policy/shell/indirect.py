@@ -1,6 +1,7 @@
 """Names that stand for commands kept elsewhere: aliases, Make targets, package scripts, modules and scripts on PATH."""
 
 import json
+import posixpath
 import re
 import shlex
 from itertools import pairwise
@@ -10,7 +11,7 @@ from gateway.policy.edits import Edit
 from gateway.policy.shell import launchers
 from gateway.policy.shell.call import ProgramCall, table
 from gateway.policy.shell.state import Scope, Value
-from gateway.policy.shell.tasks import Recipes, package_scripts, settings_in
+from gateway.policy.shell.tasks import Recipes, package_scripts, settings_in, task_commands
 
 # These are taken to be what they say, so that the history is not read for them.
 _EVERYDAY = re.compile(
@@ -23,6 +24,16 @@ _GIT_COMMANDS = re.compile(
 )
 _GIT_ALIAS_SECTION = re.compile(r"^\s*\[alias\]([^\[]*)", re.M)
 _SUBSTITUTION = re.compile(r"s([/|#])(.+?)\1(.*)\1g?")
+_GIT_HOOKS = {
+    "commit": ["pre-commit", "prepare-commit-msg", "commit-msg", "post-commit"],
+    "push": ["pre-push"],
+    "merge": ["post-merge"],
+    "pull": ["post-merge"],
+    "checkout": ["post-checkout"],
+    "switch": ["post-checkout"],
+}
+_PUSH_SETTING = re.compile(r"remote\..+\.push")
+_IMPORTED = re.compile(r"\b(?:import|from) +([\w.]+)")
 _INSTALL_SCRIPTS = ["preinstall", "install", "postinstall", "prepare"]
 _MANIFESTS = {"composer": "composer.json", "deno": "deno.json"}
 
@@ -33,19 +44,43 @@ def follow(call: ProgramCall, word: str) -> None:
         return
     if handler := _HANDLERS.get(call.name):
         handler(call)
-    if _EVERYDAY.fullmatch(word) or "/" in word:
+    if _EVERYDAY.fullmatch(word):
         return
     reader = call.reader
+    if "/" in word:
+        if target := _alias(call, reader.path(word, call.scope)):
+            _run(call, word, _with_arguments(shlex.quote(target), call.args), call.scope)
+        return
     reader.depends_on_past = True
     if word in reader.past.functions:
         reader.recalled.append(f"the function {word}")
     if text := _alias(call, word):
         _run(call, word, _with_arguments(text, call.args), call.scope)
     for path in [*reader.past.files, *reader.files]:
-        if path.endswith(f"/bin/{word}") and (script := reader.content(path)) and path not in reader.following:
-            reader.following.add(path)
-            launchers.run_written(call, script)
-            reader.following.discard(path)
+        if path.endswith(f"/bin/{word}"):
+            _run_file(call, path)
+
+
+def _run_file(call: ProgramCall, path: str) -> None:
+    reader = call.reader
+    if path not in reader.following and (script := reader.content(path)):
+        reader.following.add(path)
+        launchers.run_written(call, script)
+        reader.following.discard(path)
+
+
+def _link(call: ProgramCall) -> None:
+    """A copy of an installed program is another name for it too."""
+    if len(call.words) != 2 or (call.name == "cp" and "/bin/" not in call.words[0]):
+        return
+    target, name = call.words
+    if name == "." or name.endswith("/"):
+        name = posixpath.join(name, posixpath.basename(target))
+    link = call.reader.path(name, call.scope)
+    if call.name == "ln" and call.has("-s", "--symbolic"):
+        target = posixpath.join(posixpath.dirname(link), target)
+    if link not in (call.scope.cwd, call.reader.place.home, call.reader.place.workspace, "/tmp"):
+        call.reader.aliases[link] = call.reader.path(target, call.scope)
 
 
 def _alias(call: ProgramCall, name: str) -> str:
@@ -87,6 +122,13 @@ def _git(call: ProgramCall) -> None:
         for key, text in pairwise(words):
             if key.startswith("alias."):
                 call.reader.aliases["git " + key.removeprefix("alias.")] = text
+            elif _PUSH_SETTING.fullmatch(key):  # a refspec for each push that names none
+                call.reader.aliases["git push"] = text
+    if words[:1] == ["push"] and len(words) < 3 and (refspec := _alias(call, "git push")):
+        _run(call, "git push", _with_arguments("git", [*call.args, Value(refspec)]), call.scope)
+    for hook in _GIT_HOOKS.get(words[0], []) if words else []:
+        for folder in (".git/hooks", ".githooks", ".husky"):
+            _run_file(call, f"{call.reader.place.workspace}/{folder}/{hook}")
     if not words or _GIT_COMMANDS.fullmatch(words[0]):
         return
     name = f"git {words[0]}"
@@ -117,6 +159,12 @@ def _recipes(call: ProgramCall) -> None:
         text = call.stdin.text if path == "-" and call.stdin else _text(call, path, scope)
         for command in Recipes(text, is_just).commands(goals):
             _run(call, f"{scope.cwd} {command}", command, call.reader.fork(scope))
+
+
+def _task(call: ProgramCall) -> None:
+    for path in ("Taskfile.yml", "Taskfile.yaml"):
+        for command in task_commands(_text(call, path, call.scope), call.words or ["default"]):
+            _run(call, f"{call.scope.cwd} {command}", command, call.child())
 
 
 def _package(call: ProgramCall) -> None:
@@ -154,8 +202,10 @@ def _source_file(call: ProgramCall, path: str, language: str) -> None:
 
 
 def _python(call: ProgramCall) -> None:
-    module = call.last("-m")
-    if module and not _EVERYDAY.fullmatch(module):
+    modules = [call.last("-m"), *_IMPORTED.findall(call.last("-c"))]
+    for module in modules:
+        if not module or _EVERYDAY.fullmatch(module):
+            continue
         for ending in (".py", "/__main__.py"):
             _source_file(call, module.replace(".", "/") + ending, "python")
 
@@ -182,6 +232,8 @@ _HANDLERS = table(
     {
         "alias": _define,
         "git": _git,
+        "ln cp": _link,
+        "task": _task,
         "make gmake just": _recipes,
         "npm pnpm yarn bun composer deno": _package,
         "python": _python,

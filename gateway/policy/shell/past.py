@@ -18,7 +18,7 @@ class Past:
     files: "dict[str, Value]" = field(default_factory=dict)
     variables: "dict[str, list[Value]]" = field(default_factory=dict)
     functions: "dict[str, tuple[Branch, ScannedScript]]" = field(default_factory=dict)
-    aliases: dict[str, str] = field(default_factory=dict)  # git's are under "git NAME"
+    aliases: dict[str, str] = field(default_factory=dict)  # git's are under "git NAME", and a link is under its path
     folder: str = ""  # where the shell was left, if it stays there
     downloads: dict[str, list[Fetch]] = field(default_factory=dict)  # by the file that holds what was fetched
 

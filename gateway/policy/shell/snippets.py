@@ -69,6 +69,7 @@ _WORTH_READING = re.compile(
     r"system|open|subprocess|exec|spawn|eval|rm|remove|unlink|delete|write|read|File|file_|shutil|rename|replace|ch[mo]"
     r"|truncate|request|http|axios|fetch|url|rimraf|Sync|passthru|`|qx|%x"
 )
+RUNS_A_DOWNLOAD = "downloaded text would be run as code"
 _CLOSER = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -223,6 +224,8 @@ class Snippet:
     def _call(self, callee: Term, arguments: list[Term]) -> Term:
         reader, scope = self.reader, self.scope
         everything = joined([callee.value, *[argument.value for argument in arguments]]).saying(UNRESOLVED)
+        if callee.name == "file.write" and arguments:
+            reader.write(callee.value.text, arguments[0].value, scope)
         match = _EFFECT.search(callee.name)
         if not match:
             return Term(everything)
@@ -247,7 +250,7 @@ class Snippet:
             case "read":
                 return Term(reader.read(first.text, scope).saying(UNRESOLVED))
             case "open":
-                return Term(self._open(values, named))
+                return self._open(values, named)
             case "copy" | "move":
                 reader.touch("read" if effect == "copy" else "delete", first.text, scope)
                 reader.touch("write", second.text, scope)
@@ -262,7 +265,7 @@ class Snippet:
                     reader.fetch(first.text, method, joined([term.value for term in sent]).sources)
                 return Term(Value(programs=frozenset({"fetch"})))
             case "evaluate" if "fetch" in first.programs:
-                reader.unknown("downloaded text would be run as code")
+                reader.unknown(RUNS_A_DOWNLOAD)
             case "evaluate" if first.text != UNRESOLVED:
                 read(reader, self.language, first.text, scope)
             case "enter":
@@ -296,7 +299,7 @@ class Snippet:
             return self.reader.shell(words[0].text, scope, None)
         return self.reader.run(words, scope, None)
 
-    def _open(self, values: list[Value], named: dict[str, Term]) -> Value:
+    def _open(self, values: list[Value], named: dict[str, Term]) -> Term:
         texts = [value.text for value in values]
         if self.language == "perl":  # open(F, ">", path) or open(F, ">path")
             target = "".join(texts[-2:] if texts[-2:-1] in (["<"], [">"], [">>"]) else texts[-1:])
@@ -306,5 +309,5 @@ class Snippet:
             mode = named["mode"].value.text if "mode" in named else mode
         if set(mode) & set("wax+"):
             self.reader.touch("write", path, self.scope)
-            return Value()
-        return self.reader.read(path, self.scope).saying(UNRESOLVED)
+            return Term(Value(path), "file")
+        return Term(self.reader.read(path, self.scope).saying(UNRESOLVED))

@@ -154,6 +154,11 @@ class ShellReader(ABC):
             return
         self.depends_on_past |= text[0] != "/" or path.startswith(self.place.cwd)  # the shell may be elsewhere
         self.actions.append(Touch(access, path, recursive))
+        is_the_link_itself = access == "delete" and not text.endswith("/")
+        for link, target in (self.past.aliases | self.aliases).items():
+            if path.startswith(link + "/") or (path == link and not is_the_link_itself):
+                self.recalled.append(link)
+                self.actions.append(Touch(access, target + path.removeprefix(link), recursive))
 
     def read(self, text: str, scope: Scope, recursive: bool = False) -> Value:
         self.touch("read", text, scope, recursive)

@@ -1,4 +1,4 @@
-"""The commands behind a Make target, a just recipe or a package script. A fragment of a file is read like a whole."""
+"""The commands behind a Make target, a just recipe, a task or a package script. A fragment is read like a whole."""
 
 import json
 import re
@@ -15,6 +15,7 @@ _MAKE_REFERENCE = re.compile(r"\$(?:\$|@|\(([^()]*)\)|\{([^{}]*)\})")
 _JUST_REFERENCE = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _PAIR = re.compile(rf"({_STRING})\s*:\s*({_STRING})")
+_TASK_LINE = re.compile(r"(?:- +)?(?:(cmd|task): +)?(.*)")
 _ANY_TARGET = ""  # holds the recipe lines that an edit gave without their target
 
 
@@ -102,6 +103,21 @@ class Recipes:
             return reference.re.sub(lambda inner: value(inner, depth + 1), self._variables[name])
 
         return (_JUST_REFERENCE if self._is_just else _MAKE_REFERENCE).sub(value, text)
+
+
+def task_commands(text: str, names: list[str]) -> Iterator[str]:
+    """Of a Taskfile: the items listed under these tasks. One that names another task is given as `task NAME`."""
+    depth = None  # of the wanted task's name, while its lines are read
+    for line in filter(str.strip, text.splitlines()):
+        item = line.strip()
+        indent = len(line) - len(line.lstrip())
+        if depth is None or indent <= depth:
+            depth = indent if item.removesuffix(":") in names else None
+        elif item.startswith(("- ", "cmd: ")) and (listed := _TASK_LINE.fullmatch(item)):
+            command = listed[2]
+            if command.startswith(("'", '"')):
+                command = command[1:-1]
+            yield f"task {command}" if listed[1] == "task" else command
 
 
 def settings_in(words: list[str]) -> dict[str, str]:
