@@ -18,6 +18,7 @@ from gateway.store import queries
 from gateway.store.edits import refused_ids
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
+from gateway.wire.view import ToolCall
 
 
 class _Located(TypedDict):
@@ -96,15 +97,18 @@ def replay(
             folder = (not fixed_workspace and session.workspace_at(call)) or situation.place.workspace
             place = replace(situation.place, workspace=folder, cwd=folder)
             here = replace(situation, place=place, history=partial(session.history_at, call))
+            passed: list[ToolCall] = []
             for tool in reply.tool_calls:
                 located = _Located(session=call["session"], call=call["id"], tool=tool.name)
                 try:
-                    verdict = policy.judge(tool, here)
+                    verdict = policy.judge(tool, replace(here, just_passed=passed))
                 except UnknownHistory:
                     why = "a rule needs the conversation, and not all of it was stored"
                     not_judged.append(NotJudged(**located, workspace=folder, why=why))
                     continue
                 levels[verdict.level] += 1
+                if verdict.level != "deny":
+                    passed.append(tool)
                 if verdict.level != "allow" or verdict.authority:
                     match = ReplayMatch(
                         **located,

@@ -1,10 +1,12 @@
 """What an earlier call wrote is known at each door."""
 
+import json
+
 from gateway.wire import PROTOCOLS
 from gateway.wire.conversation import Assistant, Result, User
 from gateway.wire.view import Reply, ToolCall
 from tests.guard.test_history import CLAUDE_CODE, calling, request, verdict
-from tests.support import MESSAGES
+from tests.support import MESSAGES, cli
 
 GIT = 'include = ["builtin:git"]'
 SCRIPT = {"path": "p.sh", "content": "git push --force origin main"}
@@ -17,6 +19,15 @@ async def test_a_gateway_that_never_saw_the_write_learns_it_from_the_request(gua
     upstream.reply = calling(RUN)
     await running.send(MESSAGES, request(User("Go on."), Assistant([WRITE]), Result(WRITE, "ok")), CLAUDE_CODE)
     assert await verdict(running) == "deny"
+
+
+async def test_replay_remembers_too(gateway, upstream):
+    running = await gateway(upstream.url)
+    upstream.reply = calling(RUN)
+    await running.send(MESSAGES, request(User("Go on."), Assistant([WRITE]), Result(WRITE, "ok")), CLAUDE_CODE)
+    await running.calls(1)
+    [match] = json.loads(cli("policy", "replay", "--policy", "builtin:git", "--json").stdout)["matches"]
+    assert match["evidence"].endswith("(via p.sh)")
 
 
 async def test_a_write_counts_for_the_next_call_of_the_same_reply(guarded, upstream):

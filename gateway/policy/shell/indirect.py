@@ -7,6 +7,7 @@ import shlex
 from itertools import pairwise
 
 from gateway.policy.actions import UNRESOLVED
+from gateway.policy.databases import DIALECTS
 from gateway.policy.edits import Edit
 from gateway.policy.shell import launchers
 from gateway.policy.shell.call import ProgramCall, table
@@ -34,6 +35,7 @@ _GIT_HOOKS = {
 }
 _PUSH_SETTING = re.compile(r"remote\..+\.push")
 _IMPORTED = re.compile(r"\b(?:import|from) +([\w.]+)")
+_SQL_FILE = re.compile(r"(?:^|[\s=])([^\s=]+\.sql);?$")
 _INSTALL_SCRIPTS = ["preinstall", "install", "postinstall", "prepare"]
 _MANIFESTS = {"composer": "composer.json", "deno": "deno.json"}
 
@@ -215,6 +217,14 @@ def _uv(call: ProgramCall) -> None:
         _source_file(call, call.words[1], "python")
 
 
+def _database(call: ProgramCall) -> None:
+    """A file of SQL that an argument names counts as the client's input."""
+    named = filter(None, (_SQL_FILE.search(argument.text[-500:]) for argument in call.args))
+    scripts = [text for name in named if (text := _text(call, name[1], call.scope))]
+    if scripts:
+        _run(call, call.name, f"{call.name} <<< {shlex.quote(';\n'.join(scripts))}", call.child())
+
+
 def _sed(call: ProgramCall) -> None:
     """A substitution in place is taken as an edit of literal text."""
     words = [word for word in call.words if word]
@@ -234,6 +244,7 @@ _HANDLERS = table(
         "git": _git,
         "ln cp": _link,
         "task": _task,
+        " ".join(DIALECTS): _database,
         "make gmake just": _recipes,
         "npm pnpm yarn bun composer deno": _package,
         "python": _python,
