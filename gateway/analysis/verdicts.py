@@ -9,6 +9,7 @@ from gateway.store.mcp_links import LinkedCall
 from gateway.store.rows import ToolCallRecord, ToolCallRow
 
 _ORDER: dict[str | None, int] = {"deny": 0, "ask": 1, "warn": 2}
+_ANSWERED = ("requested", "approved", "session-grant", "project-grant", "confirmed", "reviewer-approved")
 
 
 class Judged(TypedDict):
@@ -43,7 +44,7 @@ def was_denied(judged: Judged | ToolCallRecord) -> bool:
 
 def is_notable(judged: Judged | ToolCallRecord) -> bool:
     """Whether the guard did more than let the call pass."""
-    return judged["verdict"] not in (None, "allow") or judged.get("decision") == "approved"
+    return judged["verdict"] not in (None, "allow") or judged.get("decision") in _ANSWERED
 
 
 def by_rule(

@@ -31,6 +31,7 @@ COMMANDS = {
     "import": "Merge another store or an export into this one.",
     "policy": "Check, test, replay and list policies.",
     "approve": "Answer a tool call that a policy is holding.",
+    "grants": "List and withdraw approvals that were kept.",
     "mcp": "Run a stdio MCP server, recorded and guarded.",
     "pins": "Review and accept changes in MCP servers.",
     "audit": "Check harness and MCP settings for risks.",

@@ -16,7 +16,16 @@ from gateway.store.database import open_store
 from gateway.store.library import Database
 
 # Whole words, since "stop" and "skip" must not allow anything.
-_CHOICES = {"y": "once", "yes": "once", "s": "session", "session": "session", "n": "deny", "no": "deny"}
+_CHOICES = {
+    "y": "once",
+    "yes": "once",
+    "s": "session",
+    "session": "session",
+    "p": "project",
+    "project": "project",
+    "n": "deny",
+    "no": "deny",
+}
 
 
 @click.command()
@@ -24,20 +33,22 @@ _CHOICES = {"y": "once", "yes": "once", "s": "session", "session": "session", "n
 @click.option(
     "--session", "for_session", is_flag=True, help="Also allow what the same rule asks about in that session."
 )
+@click.option("--project", "for_project", is_flag=True, help="Also allow this same call in that project from now on.")
 @click.option("--deny", is_flag=True, help="Refuse the call.")
 @click.option("--watch", is_flag=True, help="Stay, and ask about each call as it is held.")
 @output.json_option
-def command(id_: str | None, for_session: bool, deny: bool, watch: bool, as_json: bool) -> None:
+def command(id_: str | None, for_session: bool, for_project: bool, deny: bool, watch: bool, as_json: bool) -> None:
     """Answer a tool call that a policy is holding. With no ID, list those that are waiting."""
-    if (for_session or deny) and (not id_ or (for_session and deny)):
-        raise click.UsageError("Give an ID, with at most one of --session and --deny.")
+    flags = {"session": for_session, "project": for_project, "deny": deny}
+    chosen = [answer for answer, is_given in flags.items() if is_given]
+    if chosen and (not id_ or len(chosen) > 1):
+        raise click.UsageError("Give an ID, with at most one of --session, --project and --deny.")
     with output.reading() as db:
         waiting = approvals.pending(db)
         if id_ or watch:
             _refuse_the_agent(waiting)
         if id_:
-            allowance = "session" if for_session else "once"
-            approvals.answer(db, id_, "deny" if deny else allowance)
+            approvals.answer(db, id_, chosen[0] if chosen else "once")
             for question in waiting:
                 if question["id"] == id_:
                     _show(question)
@@ -50,7 +61,11 @@ def command(id_: str | None, for_session: bool, deny: bool, watch: bool, as_json
         else:
             for question in waiting:
                 _show(question)
-            click.echo("Answer with `gateway approve ID [--session | --deny]`." if waiting else "No call is waiting.")
+            click.echo(
+                "Answer with `gateway approve ID [--session | --project | --deny]`."
+                if waiting
+                else "No call is waiting."
+            )
 
 
 def _refuse_the_agent(waiting: list[ApprovalRow]) -> None:
@@ -75,6 +90,8 @@ def _show(question: ApprovalRow) -> None:
         bold=True,
     )
     click.echo(printable(f"  rule {question['rule']}: {question['reason']}"))
+    if question["project"]:
+        click.echo(printable(f"  project: {question['project']}"))
     if question["evidence"]:
         click.echo(printable(f"  matched: {question['evidence']}"))
     click.echo("  " + printable(question["arguments"], one_line=False).replace("\n", "\n  "))
@@ -88,7 +105,8 @@ def _watch(db: Database) -> None:
         question = next(iter(approvals.pending(db)), None)
         if question and question["id"] != shown:
             _show(question)
-            click.echo("Allow? y: once, s: for the session, n: no > ", nl=False)
+            lasting = "" if question["locked"] else "s: for the session, p: this call in this project, "
+            click.echo(f"Allow? y: once, {lasting}n: no > ", nl=False)
         elif shown and not question:
             click.echo("\nIt is no longer waiting.")
         shown = question["id"] if question else None

@@ -53,6 +53,7 @@ def _print_figures(console: Console, call: CallDetail) -> None:
         "from": ", ".join(filter(None, (call["harness"] or call["user_agent"], call["label"]))),
         "to": f"{call['model'] or 'an unknown model'} at {call['url']}",
         "outcome": ", ".join([f"status {call['status']}", f"stop {call['stop_reason']}", *wording.flags(call)]),
+        "owner said": " ".join(tool["authority"] for tool in call["tool_calls"] if "authority" in tool),
         "cache": call["cache_break"] and wording.cache_break(call["cache_break"]),
         "error": call["error"],
         "note": call["note"],

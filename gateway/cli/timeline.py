@@ -89,19 +89,21 @@ def _model_call(call: ModelCallEvent, depth: int) -> Iterator[_Line]:
     for tool in call["tool_calls"]:
         summary = " ".join((tool["summary"] or "").split())
         yield depth + 1, _words(tool["name"], "(run by the provider)" if tool["hosted"] else None, summary), "cyan"
-        yield from _verdict(tool, depth + 2)
+        yield from _verdict(tool, depth + 2, tool["authority"])
         for mcp_call in tool["mcp_calls"]:
             yield from _mcp_call(mcp_call, depth + 2, nested=True)
         for connection in tool["egress"]:
             yield from _egress(connection, depth + 2)
 
 
-def _verdict(judged: Judged, depth: int) -> Iterator[_Line]:
+def _verdict(judged: Judged, depth: int, authority: str | None = None) -> Iterator[_Line]:
     if was_undelivered(judged):
         yield depth, "NEVER DELIVERED", "yellow"
     elif is_notable(judged):
         text = _words(str(judged["verdict"]).upper(), judged["rule"], judged["decision"] and f"({judged['decision']})")
         yield depth, text, "red" if was_denied(judged) else "yellow"
+    if authority:
+        yield depth, f"the owner said {authority}", "yellow"
 
 
 def _mcp_call(call: McpCallEvent, depth: int, nested: bool = False) -> Iterator[_Line]:
@@ -115,7 +117,7 @@ def _mcp_call(call: McpCallEvent, depth: int, nested: bool = False) -> Iterator[
     shown_above = nested and asker and asker["direct"]
     if call["arguments"] and call["arguments"] != "{}" and not shown_above:
         yield depth + 1, call["arguments"], None
-    yield from _verdict(call, depth + 1)
+    yield from _verdict(call, depth + 1, call["authority"])
     if call["capped_from"]:
         yield depth + 1, f"CAPPED from {units.tokens(call['capped_from'])} tokens", "yellow"
     if call["error"]:

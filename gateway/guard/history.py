@@ -69,10 +69,13 @@ class History:
     def add_blocks(self, reading: Reading, prompted_by: Origin, start: int = 0) -> None:
         repeats = Counter(reading.fingerprints[:start])
         ids = Counter(block.call_id for block in reading.request.blocks[:start] if block.kind == "tool_call")
+        attached = origins.attached(reading.request.blocks, reading.profile.prompt)
         for block, fingerprint in zip(reading.request.blocks[start:], reading.fingerprints[start:], strict=True):
             repeats[fingerprint] += 1  # the same words said again are another passage
             key = _key(block, prompted_by, ids, (fingerprint, repeats[fingerprint], reading.request.previous_id))
-            if key not in self._seen:
+            if block.path in attached:
+                self._add(key, [Passage(Origin.TOOL, block.text)])
+            elif key not in self._seen:
                 self._add(key, list(origins.passages(block, reading.profile.prompt, prompted_by, self._refused_ids)))
 
     def add_reply(self, reply: Reply, thread: str) -> None:

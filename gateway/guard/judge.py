@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gateway.base.redact import redact_text
+from gateway.config.options import Config
 from gateway.guard.asking import Asker
 from gateway.guard.events import Door, ToolUse
 from gateway.guard.hooks import Addon, Hooks, built_in
+from gateway.guard.reviewing import Reviewer
 from gateway.guard.rules import Rules, ServerLimits
 from gateway.policy import Policy
 from gateway.policy.verdict import Ruling, Verdict
@@ -21,9 +23,16 @@ _FAULT = Verdict("deny", "guard-fault", "The gateway could not judge this call."
 
 
 class Judge:
-    def __init__(self, addons: Sequence[Addon], store: SideStore, attended: bool, faults: Faults) -> None:
+    def __init__(
+        self,
+        addons: Sequence[Addon],
+        store: SideStore,
+        config: Config,
+        faults: Faults,
+        reviewer: Reviewer | None = None,
+    ) -> None:
         self.hooks = Hooks([built_in(ServerLimits(store)), built_in(Rules()), *addons], faults)
-        self._asker = Asker(store, attended)
+        self._asker = Asker(store, config, reviewer)
         self._faults = faults
 
     def may_stop_calls(self, policy: Policy, door: Door) -> bool:
@@ -38,7 +47,7 @@ class Judge:
         """Never raises. `on_hold` is called if the ruling has to wait for a person."""
         try:
             verdict = await self.hooks.tool_use(use)
-            ruling = Ruling(verdict)
+            ruling = Ruling(verdict, "requested" if verdict.authority else None)
             if verdict.level == "ask" and not dry_run:
                 on_hold(verdict)
                 ruling = await self._asker.settle(use, verdict)
@@ -52,7 +61,9 @@ class Judge:
             reason = redact_text(ruling.verdict.reason, use.credentials())
             ruling = ruling._replace(verdict=replace(ruling.verdict, reason=reason))
         if log.isEnabledFor(logging.DEBUG):
-            log.debug("%s at the %s door: %s", use.tool.name, use.door, _in_words(ruling))
+            log.debug(
+                "%s at the %s door: %s", use.tool.name, use.door, redact_text(_in_words(ruling), use.credentials())
+            )
         return ruling
 
     def _addon_judges(self, door: Door) -> bool:
@@ -61,5 +72,6 @@ class Judge:
 
 def _in_words(ruling: Ruling) -> str:
     verdict = ruling.verdict
-    details = [verdict.rule and f"rule {verdict.rule}", ruling.decision, verdict.evidence]
+    authority = verdict.authority and f"the owner said {verdict.authority}"
+    details = [verdict.rule and f"rule {verdict.rule}", ruling.decision, verdict.evidence, authority]
     return "; ".join(filter(None, [verdict.level, *details]))

@@ -1,6 +1,7 @@
 """Who wrote each part of a request. A role does not say: a sub-agent's task and a summary travel as the user's text."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, product
 
 from gateway.guard.stand_ins import same_id
 from gateway.meter import counting
@@ -8,7 +9,7 @@ from gateway.meter.dialect import Dialect
 from gateway.policy.verdict import Origin, Passage
 from gateway.store.edits import REFUSAL_PREFIX
 from gateway.wire import results
-from gateway.wire.jsonio import compact, dig
+from gateway.wire.jsonio import Path, compact, dig
 from gateway.wire.view import Block, ToolCall
 
 type RefusedIds = Callable[[str], list[str]]  # a text -> the ids of the calls that the gateway refused with it
@@ -33,6 +34,25 @@ def passages(block: Block, dialect: Dialect, prompted_by: Origin, refused_ids: R
         yield from result_passages(block, refused_ids)
     elif block.kind in ("system", "user"):
         yield from _text_passages(block, dialect, prompted_by)
+
+
+def attached(blocks: Sequence[Block], dialect: Dialect) -> set[Path]:
+    """The parts of user messages that are attached files, or announce them."""
+    paths: set[Path] = set()
+    if not dialect.attachments:
+        return paths
+    for _, message in groupby((block for block in blocks if block.kind == "user"), key=_message_of):
+        parts = list(message)
+        for (position, part), attachment in product(enumerate(parts), dialect.attachments):
+            if part.path not in paths and attachment.start.match(part.text):
+                end = position + 1 + (attachment.parts or len(parts))
+                paths.update(following.path for following in parts[position:end])
+    return paths
+
+
+def _message_of(block: Block) -> Path:
+    first_index = next((depth for depth, step in enumerate(block.path) if isinstance(step, int)), 0)
+    return block.path[: first_index + 1]
 
 
 def call_passage(call: ToolCall) -> Passage:

@@ -22,6 +22,7 @@ from gateway.guard.mcp.history import McpHistory
 from gateway.guard.mcp.server import McpContext
 from gateway.guard.reply_judge import ReplyJudge
 from gateway.guard.restore import Restore
+from gateway.guard.reviewing import Reviewer
 from gateway.guard.workspaces import Workspaces
 from gateway.harnesses.profile import Profile, script_shells
 from gateway.policy import Policy
@@ -48,6 +49,7 @@ class Guard:
         addons: Sequence[Addon],
         recorder: Recorder,
         faults: Faults,
+        reviewer: Reviewer | None = None,
     ) -> None:
         self.config = config
         self.policy = policy
@@ -55,7 +57,7 @@ class Guard:
         self._sessions = recorder.sessions
         self._store = SideStore(config.home, faults.report)
         self.edits = Edits(config.home, config.bodies)
-        self.judge = Judge(addons, self._store, config.attended, faults)
+        self.judge = Judge(addons, self._store, config, faults, reviewer)
         self.workspaces = Workspaces(config, profiles, self._sessions)
         self.histories = ActiveSessions(self._sessions, self.edits.reader, profiles)
         self.mcp_history = McpHistory(self.histories, one_client=config.run is not None)

@@ -30,6 +30,13 @@ class Span(Strict):
             yield opening.start(), position, (opening.groupdict().get("label") or self.label)[:200]
 
 
+class Attachment(Strict):
+    """A part of a user message that begins with `start` announces attached files, which are parts of their own."""
+
+    start: Pattern
+    parts: int | None = Field(default=None, ge=1)  # how many follow; without it, the rest of the message
+
+
 class Dialect(Strict):
     wrapper_tags: list[str] = Field(default=[])  # <tag>...</tag> in a user message is the harness's text
     wrappers: list[Span] = Field(default=[])  # the same, for text with no tags around it
@@ -37,6 +44,7 @@ class Dialect(Strict):
     server_notes: list[Span] = Field(default=[])  # an MCP server's own instructions; the label is its name
     model_text: list[Span] = Field(default=[])  # what a model wrote and the harness passes on, such as a summary
     tool_text: list[Span] = Field(default=[])  # a file or a program's output that it passes on outside a result
+    attachments: list[Attachment] = Field(default=[])
     mcp_tools: list[Pattern] = Field(default=[])  # a tool's name, with a group named `server`
     user_hint: Pattern | None = None  # where the client labels its text, the labels that mean "typed by the user"
 

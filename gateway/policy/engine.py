@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Query, Run, Touch, Unknown
 from gateway.policy.egress import EgressPolicy
-from gateway.policy.format import Budget, McpServer, Rule
+from gateway.policy.format import Budget, McpServer, Review, Rule
 from gateway.policy.globs import WordGlobs, word_matches
 from gateway.policy.injection import Injection
 from gateway.policy.matching import MAX_NAME, Matcher, Scene
@@ -95,6 +95,7 @@ class Policy:
     budget: Budget = field(default_factory=Budget)
     unattended: Level = "deny"
     ask_timeout: float | None = None
+    review: Review | None = None
     stated_unknown: Level | None = None
     user_files: tuple[str, ...] = ()  # `files` without the built-in packs
     toolbox: Toolbox = field(default_factory=Toolbox)
@@ -117,12 +118,11 @@ class Policy:
 
     @cached_property
     def consults_history(self) -> bool:
-        """Whether the conversation can change a verdict."""
+        """Whether the conversation can change a verdict. Any question can be answered in it."""
         return (
             self._remembers
             or self.needs_history
-            or bool(self.authorisable)
-            or any(rule.effect or rule.branch or rule.not_branch for rule in self.rules)
+            or any(rule.action == "ask" or rule.effect or rule.branch or rule.not_branch for rule in self.rules)
         )
 
     @property

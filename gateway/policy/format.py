@@ -216,6 +216,16 @@ class McpServer(Strict):
     pass_env: Words | None = None  # implies clean_env
 
 
+class Review(Strict):
+    """A model that settles what would otherwise be asked."""
+
+    url: str = Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")  # a base URL, as for --upstream
+    protocol: Literal["anthropic", "openai-chat", "openai-responses", "gemini"]
+    model: str = Field(min_length=1)
+    key_variable: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$")  # its name, never the key
+    timeout: float = Field(default=8, gt=0, le=300)
+
+
 class PolicyFile(Strict):
     version: Literal[1] = 1
     include: list[str] = Field(default=[])
@@ -227,4 +237,5 @@ class PolicyFile(Strict):
     inject: list[InjectRule] = Field(default=[])
     egress: Egress = Egress()
     budget: Budget = Budget()
+    review: Review | None = None
     mcp: dict[str, McpServer] = Field(default={})  # by a glob on the server's name

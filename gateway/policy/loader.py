@@ -86,6 +86,7 @@ def combine(loaded: Loaded, toolbox: Toolbox | None, own: PolicyFile | None = No
         budget=Budget(**{key: min(stated(budgets, key), default=None) for key in Budget.model_fields}),
         unattended=next(iter(stated(files, "unattended")), "deny"),
         ask_timeout=next(iter(stated(files, "ask_timeout")), None),
+        review=next(iter(stated(files, "review")), None),
         stated_unknown=next(iter(stated(files, "unknown")), None),
         injections=[Injection(rule) for file in files for rule in file.inject],
         mcp=[entry for file in files for entry in file.mcp.items()],

@@ -56,7 +56,10 @@ class Verdict:
     locked: bool = False  # only a person's answer about this very call can let it through
 
 
-type Settlement = Literal["approved", "refused", "timeout", "unattended", "dry-run", "undelivered"]
+type Settlement = Literal[
+    "requested", "approved", "session-grant", "project-grant", "confirmed", "reviewer-approved",
+    "refused", "reviewer-refused", "timeout", "unattended", "dry-run", "undelivered",
+]  # fmt: skip
 
 
 class Ruling(NamedTuple):

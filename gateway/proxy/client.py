@@ -15,6 +15,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from gateway.base.errors import UserError
+from gateway.record.exchange import Exchange
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _HOP_BY_HOP = (
@@ -104,6 +105,19 @@ class UpstreamClient:
         """For WebSockets, which may rightly stay silent between calls."""
         self._sockets = self._sockets or self._session(None, middleware)
         return self._sockets
+
+    async def complete(self, exchange: Exchange) -> None:
+        """Make a call of the gateway's own, and fill in its reply. A redirect would take the key elsewhere."""
+        url = URL(exchange.url, encoded=True)
+        proxy = self._cached_proxy(url.scheme, url.host or "", url.port)
+        async with self.session.post(
+            url, data=exchange.request, headers=exchange.headers, proxy=proxy, allow_redirects=False
+        ) as response:
+            exchange.status = response.status
+            exchange.reply_headers = response.headers
+            async for chunk in response.content.iter_any():
+                exchange.received(chunk)
+        exchange.ending = "complete"
 
     async def close(self) -> None:
         await self._connector.close()

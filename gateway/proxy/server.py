@@ -23,6 +23,7 @@ from gateway.config.options import Config
 from gateway.config.upstreams import parse_target
 from gateway.guard.addons import load_addons
 from gateway.guard.hooks import Addon, Hooks
+from gateway.guard.reviewing import Reviewer
 from gateway.guard.service import Guard
 from gateway.harnesses.profile import ca_variables, load_profiles, toolbox
 from gateway.policy import EgressPolicy, Policy
@@ -148,7 +149,9 @@ class Gateway:
     async def _start_pipeline(self, stack: AsyncExitStack, tls: ssl.SSLContext) -> None:
         client = UpstreamClient(tls, self.config.timeout)
         stack.push_async_callback(client.close)
-        guard = Guard(self.config, self._policies.current, self.profiles, self.addons, self.recorder, self.faults)
+        reviewer = None if self._replay else Reviewer(client.complete, self.recorder, self.faults)
+        policy = self._policies.current
+        guard = Guard(self.config, policy, self.profiles, self.addons, self.recorder, self.faults, reviewer)
         stack.push_async_callback(asyncio.to_thread, guard.close)
         self.pipeline = Pipeline(self.config, client, guard, self.recorder, self.faults)
         if self._replay:

@@ -49,8 +49,10 @@ def mcp_call_row(exchange: McpExchange, config: Config, counter: Counter, creden
     if answer and (failure := mcp.failure(answer)):
         error = redact_text(failure[:4000], credentials)[:500] if config.bodies else "error"
     arguments = None
+    authority = None
     if config.bodies:
         arguments = redact_text(compact(request.arguments), credentials)[:_KEPT_ARGUMENTS]
+        authority = (ruling and ruling.verdict.authority) or None
     meta = list(request.meta.items())[:_KEPT_META_KEYS]
     return McpCallRow(
         run=config.run,
@@ -68,4 +70,5 @@ def mcp_call_row(exchange: McpExchange, config: Config, counter: Counter, creden
         verdict=ruling and ruling.verdict.level,
         rule=ruling and ruling.verdict.rule,
         decision=ruling and ruling.decision,
+        authority=authority,
     )

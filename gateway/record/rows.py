@@ -137,6 +137,7 @@ def tool_call_rows(calls: Sequence[JudgedCall], dialect: Dialect, credentials: S
             verdict=ruling and ruling.verdict.level,
             rule=ruling and ruling.verdict.rule,
             decision=ruling and ruling.decision,
+            authority=(ruling and ruling.verdict.authority) or None,
             result_block=None,
             result_call=None,
         )

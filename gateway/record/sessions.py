@@ -84,6 +84,12 @@ class Sessions:
             reading = self.reader.describe(exchange, editable) if editable else self._read(exchange)
             return exchange.thread or self._place(exchange, reading)
 
+    def place_aside(self, exchange: Exchange, purpose: str, session: str | None) -> None:
+        """Make a call of the gateway's own a side call of a session."""
+        with self.lock:
+            client = Client(None, exchange.target.label, self._run)
+            exchange.thread = self._tracker.place_aside(client, purpose, session)
+
     def read(self, exchange: Exchange) -> Reading:
         """For a call under way, once its hooks have run."""
         with self.lock:

@@ -12,7 +12,7 @@ from gateway.store.library import Database
 from gateway.store.writer import scrubbed
 
 INSIDE_A_RUN = "GATEWAY_RUN"  # set for a harness, which may not answer its own questions
-ANSWERS = ("once", "session", "deny")
+ANSWERS = ("once", "session", "project", "deny")
 _GRANT_SECONDS = 300
 _WATCH_SECONDS = 6  # an approver that has not looked for this long has gone
 
@@ -22,11 +22,13 @@ class Question(TypedDict):
 
     session: str
     label: str | None
+    project: str
     tool: str
     arguments: str
     rule: str | None
     reason: str | None
     evidence: str | None
+    locked: bool  # an approval cannot be kept
     pid: int  # of the process that asks, whose descendants may not answer
 
 
@@ -63,6 +65,8 @@ def pending(db: Database) -> list[ApprovalRow]:
 
 
 def answer(db: Database, id_: str, choice: str) -> None:
+    if choice in ("session", "project") and scalar(db, "SELECT locked FROM approvals WHERE id = ?", id_):
+        raise UserError("A locked rule asks about this call, so it can be allowed only once.")
     sql = "UPDATE approvals SET answer = ? WHERE id = ? AND answer IS NULL AND expires_at > ?"
     if choice not in ANSWERS or not db.execute(sql, [choice, id_, time.time()]).rowcount:
         raise UserError(f"No call {id_!r} is waiting. It may have timed out; `gateway approve` lists those that are.")
@@ -85,15 +89,16 @@ def is_watched(db: Database) -> bool:
     return time.time() - watched_at < _WATCH_SECONDS
 
 
-def grant(db: Database, arguments_hash: str, rule: str | None) -> None:
+def grant(db: Database, arguments_hash: str, rule: str | None, decision: str | None = None) -> None:
     """An approved model call may arrive at a wrapped MCP server, whose policy would ask the same again."""
     db.execute("DELETE FROM grants WHERE at < ?", [time.time() - _GRANT_SECONDS])
-    insert(db, "grants", {"arguments_hash": arguments_hash, "rule": rule, "at": time.time()})
+    insert(db, "grants", {"arguments_hash": arguments_hash, "rule": rule, "decision": decision, "at": time.time()})
 
 
-def take_grant(db: Database, arguments_hash: str, rule: str | None) -> bool:
-    """Use up an approval that `grant` left for this call, if there is one."""
-    sql = (
-        "DELETE FROM grants WHERE rowid = (SELECT rowid FROM grants WHERE arguments_hash = ? AND rule IS ? AND at > ?)"
-    )
-    return bool(db.execute(sql, [arguments_hash, rule, time.time() - _GRANT_SECONDS]).rowcount)
+def take_grant(db: Database, arguments_hash: str, rule: str | None) -> str | None:
+    """Use up an approval that `grant` left for this call, if there is one. Returns its decision."""
+    sql = "SELECT rowid, decision FROM grants WHERE arguments_hash = ? AND rule IS ? AND at > ?"
+    for rowid, decision in db.execute(sql, [arguments_hash, rule, time.time() - _GRANT_SECONDS]).fetchall():
+        if db.execute("DELETE FROM grants WHERE rowid = ?", [rowid]).rowcount:
+            return decision or "approved"
+    return None

@@ -26,6 +26,7 @@ class McpOutcome(TypedDict):
     verdict: str | None
     rule: str | None
     decision: str | None
+    authority: str | None
 
 
 class McpCallRow(McpOutcome):

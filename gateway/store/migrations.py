@@ -181,4 +181,30 @@ def _denials_by_session(db: Database) -> None:
     )
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_calls, _egress, _guard, _mcp, _experiments, _denials_by_session]
+def _answers(db: Database) -> None:
+    _run(
+        db,
+        """
+        ALTER TABLE tool_calls ADD COLUMN authority TEXT;
+        ALTER TABLE mcp_calls ADD COLUMN authority TEXT;
+        ALTER TABLE approvals ADD COLUMN project TEXT;
+        ALTER TABLE approvals ADD COLUMN locked INTEGER;
+        ALTER TABLE grants ADD COLUMN decision TEXT;
+        CREATE TABLE kept_grants (
+            id TEXT PRIMARY KEY, granted_at REAL NOT NULL, scope TEXT NOT NULL, rule TEXT, session TEXT NOT NULL,
+            project TEXT NOT NULL, tool TEXT NOT NULL, arguments TEXT, project_call TEXT, holder TEXT, pid INTEGER
+        );
+        CREATE TABLE confirmation_codes (code TEXT NOT NULL, effect TEXT NOT NULL, session TEXT, at REAL NOT NULL)
+        """,
+    )
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [
+    _calls,
+    _egress,
+    _guard,
+    _mcp,
+    _experiments,
+    _denials_by_session,
+    _answers,
+]

@@ -77,6 +77,8 @@ def _tool_call_json(row: ToolCallRow) -> ToolCallRecord:
     record = ToolCallRecord(id=row["id"], name=row["name"], verdict=row["verdict"], rule=row["rule"])
     if row["decision"]:
         record["decision"] = row["decision"]
+    if row["authority"]:
+        record["authority"] = row["authority"]
     return record
 
 

@@ -91,6 +91,7 @@ class ToolCallRow(TypedDict):
     result_block: int | None
     result_call: int | None
     decision: str | None
+    authority: str | None
     arguments_hash: str | None
 
 
@@ -100,6 +101,7 @@ class ToolCallRecord(TypedDict):
     verdict: str | None
     rule: str | None
     decision: NotRequired[str]
+    authority: NotRequired[str]
 
 
 class CacheBreak(TypedDict):

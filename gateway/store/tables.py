@@ -55,6 +55,12 @@ def _prune_mcp_calls(db: Database, pruning: Pruning) -> None:
     db.execute(f"DELETE FROM mcp_calls WHERE {where}", {**pruning, "strays": compact(strays)})
 
 
+def _prune_kept_grants(db: Database, pruning: Pruning) -> None:
+    """A project's grant outlives the session in which it was given, without the call's text."""
+    db.execute(f"DELETE FROM kept_grants WHERE scope = 'session' AND session IN {_PRUNED}", dict(pruning))
+    db.execute(f"UPDATE kept_grants SET arguments = NULL WHERE session IN {_PRUNED}", dict(pruning))
+
+
 def _without_anchor(injection: Row) -> Row:
     """For this position alone, the anchor quotes the tool's result. It cannot be null."""
     if injection["position"] == "after":
@@ -105,7 +111,7 @@ TABLES = (
             key=("call", "position"),
             calls=("result_call",),
             blocks=("result_block",),
-            text=("summary",),
+            text=("summary", "authority"),
         ),
         Cascades("calls"),
     ),
@@ -130,7 +136,7 @@ TABLES = (
             sessions_of=_mcp_calls_by_session,
             time="started_at",
             local=("id",),
-            text=("arguments", "meta"),
+            text=("arguments", "meta", "authority"),
             shortened=lambda call: {"error": call["error"] and "error"},
             merge={"error": "coalesce(nullif({here}, 'error'), {imported}, {here})"},
         ),
@@ -208,6 +214,16 @@ TABLES = (
             f"""at < :before OR arguments_hash IN (SELECT t.arguments_hash FROM tool_calls t
                 JOIN calls ON calls.id = t.call WHERE session IN {_PRUNED})"""
         ),
+    ),
+    Table(
+        "kept_grants",
+        Stays("A file must not approve a call on this machine."),
+        _prune_kept_grants,
+    ),
+    Table(
+        "confirmation_codes",
+        Stays("A file must not approve a call on this machine."),
+        Deleted(f"at < :before OR session IN {_PRUNED}"),
     ),
     Table(
         "pins",

@@ -41,6 +41,7 @@ class TimelineToolCall(TypedDict):
     verdict: str | None
     rule: str | None
     decision: str | None
+    authority: str | None
     result_call: int | None
     result_tokens: int | None
 
@@ -63,7 +64,7 @@ def model_calls(db: Database, sessions: list[str]) -> list[TimelineCall]:
 def tool_calls(db: Database, call_ids: list[int]) -> list[tuple[int, TimelineToolCall]]:
     """In order, each after the id of its model call."""
     sql = """
-        SELECT call, position, id, name, server, hosted, summary, verdict, rule, decision, result_call,
+        SELECT call, position, id, name, server, hosted, summary, verdict, rule, decision, authority, result_call,
             (SELECT tokens FROM blocks WHERE id = t.result_block) AS result_tokens
         FROM tool_calls t WHERE call IN (SELECT value FROM json_each(?)) ORDER BY call, position
     """

@@ -125,7 +125,7 @@ class Writer:
         self._write_thread(entry, call)
         self._write_contents(entry, call, previous)
         for tool_call in entry.tool_calls:
-            self._write_detail("tool_calls", {**tool_call, "call": call}, ["summary"], entry)
+            self._write_detail("tool_calls", {**tool_call, "call": call}, ["summary", "authority"], entry)
         for url in entry.urls:
             self._write_detail("tool_urls", {**url, "call": call}, ["url", "query"], entry)
         if entry.results:

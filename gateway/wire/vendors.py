@@ -59,3 +59,17 @@ def key_issuer(headers: Mapping[str, str]) -> str | None:
 
 def is_model_host(host: str) -> bool:
     return any(vendor.url.split("/")[2] == host for vendor in VENDORS.values()) or bool(_CLOUD_HOST.search(host))
+
+
+def request_headers(vendor: str, key: str) -> dict[str, str]:
+    """For a request of the gateway's own, in the protocol that this vendor defines. The key may be empty."""
+    headers = {"content-type": "application/json"}
+    if vendor == "anthropic":
+        headers["anthropic-version"] = "2023-06-01"
+    if not key:
+        return headers
+    if vendor == "anthropic":
+        return headers | {"x-api-key": key}
+    if vendor == "gemini":
+        return headers | {"x-goog-api-key": key}
+    return headers | {"authorization": f"Bearer {key}"}

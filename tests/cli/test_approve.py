@@ -12,7 +12,16 @@ QUESTION = {"pid": 0, "session": "s", "tool": "Bash", "arguments": "{}"}
 
 @pytest.mark.parametrize(
     ("typed", "answer"),
-    [("y", "once"), (" Yes", "once"), ("s", "session"), ("no", "deny"), ("stop", None), ("skip", None), ("", None)],
+    [
+        ("y", "once"),
+        (" Yes", "once"),
+        ("s", "session"),
+        ("p", "project"),
+        ("no", "deny"),
+        ("stop", None),
+        ("skip", None),
+        ("", None),
+    ],
 )
 def test_only_a_word_on_offer_answers_a_held_call(home, typed, answer):
     with closing(open_store(home)) as db:

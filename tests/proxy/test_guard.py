@@ -202,7 +202,11 @@ async def test_an_addon_can_deny_and_one_that_fails_denies(gateway, upstream):
 
 @pytest.mark.parametrize(
     ("flags", "outcomes"),
-    [([], ["approved", "timeout"]), (["--session"], ["approved", "approved"]), (["--deny"], ["refused", "timeout"])],
+    [
+        ([], ["approved", "timeout"]),
+        (["--session"], ["approved", "session-grant"]),
+        (["--deny"], ["refused", "timeout"]),
+    ],
 )
 async def test_a_person_answers_a_held_call(guarded, upstream, tmp_path, flags, outcomes):
     upstream.answers(OPENING + use() + CLOSING, content_type="text/event-stream")

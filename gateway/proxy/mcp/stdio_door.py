@@ -82,7 +82,7 @@ class _Link:
             config.policies = []  # each wrapper names its own
             faults = Faults()
             with closing(SideStore(config.home, faults.report)) as store:
-                judge = Judge([], store, attended=False, faults=faults)
+                judge = Judge([], store, config, faults)
                 # The estimator: the vocabulary would cost each wrapped server 80 MB.
                 context = McpContext(config, cache(Policy), judge, McpHistory(), store, Counter(), faults)
                 await self._serve(context, None)
