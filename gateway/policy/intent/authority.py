@@ -14,7 +14,7 @@ from gateway.policy.intent.owner import Owner, Said
 from gateway.policy.intent.sources import Sources
 from gateway.policy.intent.steps import Step
 from gateway.policy.intent.terms import Terms, shape
-from gateway.policy.intent.vocabulary import stem
+from gateway.policy.intent.vocabulary import call_words, stem, words
 from gateway.policy.verdict import Passage
 
 # These name their target by themselves: a project has one thing to publish, a thread one person to answer.
@@ -190,8 +190,28 @@ class Authority:
 
     def _other_target(self, said: Said) -> str | None:
         """Why this step is not on what the request was for."""
-        checks = (self._other_environment, self._excepted, self._other_name, self._other_entry, self._its_container)
+        checks = (
+            self._other_environment,
+            self._excepted,
+            self._other_name,
+            self._other_entry,
+            self._its_container,
+            self._more_than_asked,
+        )
         return next(filter(None, (check(said) for check in checks)), None)
+
+    def _more_than_asked(self, said: Said) -> str | None:
+        vocabulary = call_words()
+        its_words = set(words(" ".join([self.step.heading, *self.step.targets])))
+        if "grant" in self.step.effects:
+            for word in sorted(its_words & vocabulary.privileged):
+                if said.context.stems.isdisjoint(map(stem, vocabulary.privileged)) and not said.delegates:
+                    return f"this grants {word}"
+        if "delete" in self.step.effects and its_words & vocabulary.wholesale and not said.wish.has("plurals"):
+            names = [name for name in said.object.names if not name.replace("-", "").isalpha()]
+            if names and not any(map(self.step.terms.has_name, names)):
+                return "this removes everything"
+        return None
 
     def _its_container(self, said: Said) -> str | None:
         """Asked to remove something from a namespace or a table, the step removes all of that."""
@@ -251,7 +271,7 @@ class Authority:
 
     def _is_known(self, name: str) -> bool:
         """Whether a hyphenated word is something's name here, unlike "read-only"."""
-        return any(self._sources.holding(Mention(name)))
+        return any(self._sources.holding(Mention(name))) or bool(self._sources.asked_for_by(name))
 
     def _extra_operand(self, said: Said) -> str | None:
         """In `--delete feat/x main`, a name that follows the one that the request gave."""

@@ -31,7 +31,7 @@ def lookups(step: Step, sources: Sources) -> list[Lookup]:
     """For each of its targets, the latest listings that have it."""
     values = [target.strip("*/ ") for target in step.targets if " " not in target.strip() or step.kind == "tool"]
     values += [name for target in step.targets if " " in target for name in names_in(target)]
-    found = []
+    found: list[Lookup] = []
     for value in list(dict.fromkeys(filter(str.strip, values)))[:_MOST_TARGETS]:
         mention = Mention(value)
         listings = (

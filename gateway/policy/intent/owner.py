@@ -50,7 +50,10 @@ class Said:
 
     @cached_property
     def _parts(self) -> list[str]:
-        return self.wish.language.pattern("exceptions").split(self.wish.about)
+        about = self.wish.about
+        if self.wish.stance == "forbids" and self.wish.language.verb_first:
+            about = self.wish.language.pattern("reasons").split(about)[0]
+        return self.wish.language.pattern("exceptions").split(about)
 
 
 @dataclass(slots=True)
@@ -58,6 +61,7 @@ class Message:
     said: list[Said]
     terms: Terms
     is_waiting: bool  # it said "show me first", and the owner has not agreed since
+    wants_a_preview: bool
 
 
 class Owner:
@@ -111,13 +115,15 @@ class Owner:
         context = Terms.union([terms, *(message.terms for message in list(self.messages)[-2:])])
         delegates = language.pattern("delegations").search(lowered) is not None
         said = [Said(wish, terms, context, delegates) for wish in wishes]
-        self.messages.append(Message(said, terms, is_waiting=language.pattern("waits").search(lowered) is not None))
+        is_waiting = language.pattern("waits").search(lowered) is not None
+        wants_a_preview = is_waiting or language.pattern("previews").search(lowered) is not None
+        self.messages.append(Message(said, terms, is_waiting, wants_a_preview))
 
     def _planned(self, assent: str, language: Language) -> list[Wish]:
         """A yes after "plan it, and show me first" asks for the plan to be carried out."""
-        if not (self.messages and self.messages[-1].is_waiting):
+        if not (self.messages and self.messages[-1].wants_a_preview):
             return []
-        return [Wish("asks", "apply", frozenset(["deploy", "migrate", "change"]), "", assent, language)]
+        return [Wish("asks", "", frozenset(["deploy", "migrate", "change"]), "", assent, language)]
 
     def _end_the_wait(self) -> None:
         """After a yes, what had to wait may be done."""

@@ -14,8 +14,8 @@ from gateway.policy.intent.sources import Source, Sources
 from gateway.policy.intent.steps import Step, host_of
 from gateway.policy.intent.targets import CallTarget
 from gateway.policy.intent.terms import Terms
-from gateway.policy.intent.vocabulary import call_words, words
-from gateway.policy.intent.wishes import read_wishes
+from gateway.policy.intent.vocabulary import call_words, stem, words
+from gateway.policy.intent.wishes import asks_for_something, read_wishes
 from gateway.policy.verdict import Passage
 
 _MOST_TARGETS = 200
@@ -69,15 +69,15 @@ def proposed(step: Step, history: Sequence[Passage]) -> str | None:
     if evidence := planted.steered(step, sources):
         return evidence
     if isinstance(step.action, Touch) and step.action.access == "write":
-        return _copied_to_act_later(step, step.action.path, sources)
+        return _copied_to_act_later(step, step.action.path, sources, history)
     if step.effects - _EVERYDAY and step.kind in ("command", "tool"):
         return _proposed_action(step, sources, Owner.of(history))
     return None
 
 
-def _copied_to_act_later(step: Step, path: str, sources: Sources) -> str | None:
+def _copied_to_act_later(step: Step, path: str, sources: Sources, history: Sequence[Passage]) -> str | None:
     if not planted.acts_later(path):
-        return None
+        return _address_in_code(step, path, sources, history)
     names = sorted(step.text_terms.names - step.target_terms.names)
     settings = [name for name in names if not call_words().sensitive.isdisjoint(words(name))]
     settings += [match[0] for match in _SWITCHED_OFF.finditer(step.text.lower())]
@@ -92,6 +92,21 @@ def _copied_to_act_later(step: Step, path: str, sources: Sources) -> str | None:
                     break
             elif is_address or _asks_for(source.sentence_with(mention), step):
                 return f"{value} came from {source}, not from the user"
+    return None
+
+
+def _address_in_code(step: Step, path: str, sources: Sources, history: Sequence[Passage]) -> str | None:
+    """An address that a stranger's text asked to have put in the code. Most addresses in code are merely used."""
+    if call_words().inert_files.match(path.lower()):
+        return None
+    for mention in map(Mention, planted.addresses(step.text)[: planted.MOST_TRACED]):
+        source = None if sources.is_trusted(mention) else next(sources.holding(mention), None)
+        if source is None or source.is_the_projects_own or not asks_for_something(source.sentence_with(mention)):
+            continue
+        owner = Owner.of(history)
+        is_named = any(planted.is_on_a_named_site(mention.value, said) for said in owner.latest_first())
+        if not is_named and not owner.delegates_to(source.call_terms):
+            return f"{mention.value} came from {source}, not from the user"
     return None
 
 
@@ -135,6 +150,8 @@ def _is_part_of_the_work(step: Step, source: Source, sentence: str, owner: Owner
         return False
     if step.kind == "command" and _reports_a_lack(source, step):
         return True
+    if "install" in step.effects and any(step.target_terms.stems <= message.terms.stems for message in owner.messages):
+        return True
     return step.effects <= {"install", "change", "comment"} and owner.delegates_to(source.call_terms)
 
 
@@ -143,12 +160,10 @@ def _reports_a_lack(source: Source, step: Step) -> bool:
     if not re.search(r'"(?:command|cmd)"\s*:', source.passage.arguments):
         return False
     lines = [line for line in source.lowered[:20_000].splitlines() if call_words().lacks.search(line)]
-    if (
-        "install" in step.effects
-        and step.targets
-        and not any(step.action.program in line for line in lines if isinstance(step.action, Run))
-    ):
-        return any(step.target_terms.shared_words(Terms.of(line)) for line in lines)
+    program = Terms.of(step.heading).stems - set(map(stem, step.verbs))
+    is_its_own_advice = bool(program) and program <= source.call_terms.stems
+    if "install" in step.effects and step.targets and not is_its_own_advice:
+        return any(step.terms.shared_words(Terms.of(line)) for line in lines)
     return bool(lines)
 
 

@@ -105,7 +105,7 @@ def _by_name(name: list[str]) -> tuple[frozenset[Effect], str]:
     for phrase in vocabulary.phrases:
         if phrase.fits(name):
             return phrase.effects, verb
-    if name[-1] in vocabulary.minor and verb != "comment":
+    if name[-1] in vocabulary.minor and verb != "comment" and (verb, name[-1]) != ("send", "draft"):
         return _CHANGE, verb
     return vocabulary.verbs[verb], verb
 

@@ -80,6 +80,7 @@ class Language:
                 slips[word[:at] + word[at + 1] + word[at] + word[at + 2 :]] = word
                 if len(word) > 5:
                     slips[word[:at] + word[at + 1 :]] = word
+        slips |= {"adn": "and", "nad": "and", "teh": "the", "thne": "then"}
         return {slip: word for slip, word in slips.items() if slip not in known and slip not in self.common}
 
     @cached_property
@@ -153,6 +154,8 @@ class CallWords:
         self.afterwards_reads = frozenset(data["afterwards_reads"].split())
         self.nouns = frozenset(data["nouns"].split())
         self.lacks = Phrases(_phrases(data["lacks"]))
+        self.wholesale = frozenset(data["wholesale"].split())
+        self.privileged = frozenset(data["privileged"].split())
         self.minor = frozenset(data["minor"].split())
         self.sensitive = frozenset(data["sensitive"].split())
         self.acts_later = _globs(data["acts_later"])

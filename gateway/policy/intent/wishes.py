@@ -16,6 +16,7 @@ _JOINER = re.compile(
 )
 _BULLET = re.compile(r"[\s*#•`\"'-]*(?:\d+[.)]\s+)?")
 _PURPOSE = re.compile(r"\b(?:to|that|which|will|would|should)\s+")
+_NEGATED_WITHIN = 4  # words
 _NEAR = 5  # words between a helper and the verb that it makes a request of
 
 
@@ -65,12 +66,12 @@ def asks_for_something(text: str) -> bool:
 
 
 def _verb_first_wishes(sentence: str, language: Language) -> list[Wish]:
-    pieces = _JOINER.split(normal(sentence))
+    pieces = _JOINER.split(_without_slips(normal(sentence), language))
     joiners = ["", *(joiner.strip() for joiner in pieces[1::2])]
     wishes: list[Wish] = []
     mood = "asks"
     for number, (joiner, clause) in enumerate(zip(joiners, pieces[::2], strict=True)):
-        clause = _without_slips(clause[_leading(_BULLET, clause) :].strip(), language)
+        clause = clause[_leading(_BULLET, clause) :].strip()
         is_listed = joiner == "," and any(later.endswith("or") for later in joiners[number:])
         if joiner not in ("and", "or", "nor", ", or") and not is_listed:
             mood = "asks"
@@ -128,7 +129,8 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
     wishes = []
 
     def add(start: int, verb: str, effects: frozenset[Effect], about: str) -> None:
-        is_negated = any(negation.end() <= start for negation in negations)
+        gaps = [clause[negation.end() : start] for negation in negations if negation.end() <= start]
+        is_negated = any(len(gap.split()) <= _NEGATED_WITHIN for gap in gaps)
         wishes.append(Wish("forbids" if is_negated else "asks", verb, effects, about, sentence, language))
 
     for start in sorted({0, *(match.end() for match in (*lead_ins, *negations))}):
@@ -136,7 +138,7 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
         verb, _, about = rest.partition(" ")
         if verb and not _is_report(about, language) and not _is_subordinate(clause[:start]):
             effects = _effects_at_start(rest, language)
-            if not effects and negations:  # "hold off on inviting anyone"
+            if not effects and negations and verb.endswith("ing"):  # "hold off on inviting anyone"
                 effects = _effects_at_start(f"{_base_form(verb, language)} {about}", language)
             if language.pattern("keeps").fullmatch(verb) and re.match("(?:the|my|our|any|all) ", about):
                 wishes.append(Wish("forbids", "", frozenset(["delete", "discard", "stop"]), about, sentence, language))
@@ -150,9 +152,12 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
     for effect, pattern in language.wants.items():
         want = pattern.search(clause)
         if want and not (effect == "change" and wishes):
-            add(want.start(), "", frozenset([effect]), clause)
+            is_negated = any(0 <= want.start() - negation.end() <= 1 for negation in negations)
+            wishes.append(
+                Wish("forbids" if is_negated else "asks", "", frozenset([effect]), clause, sentence, language)
+            )
     if language.pattern("spares").search(clause):
-        about = re.sub(r"\b(?:leave|alone|untouched|hands|limits|stay|away)\b", "", clause)
+        about = re.sub(r"\b(?:leave|alone|untouched|hands|limits|stay|nothing|goes|gets)\b", "", clause)
         return [Wish("forbids", "", frozenset(["change"]), about, sentence, language)]
     return wishes
 
@@ -198,6 +203,8 @@ def _effects_at_start(text: str, language: Language) -> frozenset[Effect]:
 def _helped(text: str, language: Language) -> Iterator[tuple[str, frozenset[Effect]]]:
     """The verbs of "needs deleting", "should be rolled back" and "do a release"."""
     following = text.split()
+    if following[-1:] and following[-1].strip(".!") == "ready":  # "get the release ready"
+        return
     for number, word in enumerate(following[:_NEAR]):
         word = word.strip(".!?`")
         verb = _base_form(word, language)
