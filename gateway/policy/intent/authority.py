@@ -144,19 +144,18 @@ class Authority:
     def _is_tied(self, said: Said) -> bool:
         """Whether the request is about this step's target, and not merely of its kind."""
         wish = said.wish
-        is_bare = not said.object.stems or wish.has("pronouns")
         if wish.effects & self.step.effects & _SELF_EVIDENT and wish.is_plain:
             return True
         if self._spells_it_out(said) and not self.step.targets:
             return True
         if (
-            is_bare
+            said.is_bare
             and self._lookups
             and not self.step.effects & _FINAL
             and wish.effects & self.step.effects - {"change"}
         ):
             return True
-        if is_bare:
+        if said.is_bare:
             scope = said.context
         elif self.step.effects & _FINAL:
             scope = said.sentence
@@ -226,7 +225,7 @@ class Authority:
 
     def _other_environment(self, said: Said) -> str | None:
         wanted = said.object.environments or said.sentence.environments
-        if not wanted and (not said.object.stems or said.wish.has("pronouns")):
+        if not wanted and said.is_bare:
             wanted = said.message.environments
         wanted -= said.excepted.environments
         here = self.step.terms.environments
@@ -253,8 +252,10 @@ class Authority:
             for address in sorted(name for name in names if shape(name) == "mail"):
                 if not self._sources.is_trusted(Mention(address)) and not self._is_described(address, said):
                     return f"this is for {address}"
-        named = {name for name in said.object.names if not Terms.of(name).stems <= self.step.terms.stems}
-        if named != said.object.names or any(map(self.step.target_terms.has_name, named)):
+        given = (said.sentence if said.is_bare else said.object).names - said.excepted.names
+        named = {name for name in given if not Terms.of(name).stems <= Terms.of(self.step.heading).stems}
+        target_stems = self.step.target_terms.stems
+        if any(self.step.target_terms.has_name(name) or Terms.of(name).stems <= target_stems for name in named):
             return self._extra_operand(said)
         if any(terms.has_name(name) for terms in self._looked_up_terms() for name in named):
             return None

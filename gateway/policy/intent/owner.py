@@ -36,6 +36,11 @@ class Said:
     def quote(self) -> str:
         return f"“{textwrap.shorten(self.wish.sentence, _LONGEST_QUOTE, placeholder='…')}”"
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it leaves its object to be understood: "deploy", "delete those"."""
+        return not self.object.stems or self.wish.has("pronouns")
+
     @cached_property
     def object(self) -> Terms:
         return Terms.of(self._parts[0], self.wish.language)

@@ -24,6 +24,7 @@ _MOST_STATEMENTS = 200
 _SQL_CHANGES = frozenset(
     ["drop", "truncate", "delete", "update", "insert", "merge", "alter", "grant", "revoke", "create", "copy", "kill"]
 )
+_NEVER_LOCAL = frozenset(["install", "publish", "push", "upload", "deploy", "release", "migrate"])
 _METHOD = re.compile(r"(?:-X|--method)[ =]?(DELETE|PUT|PATCH)\b")
 _MESSAGE_FLAGS = frozenset(["-m", "--message", "--body", "-b", "--title", "--notes", "--description", "--reason"])
 _TOUCH_EFFECTS: dict[str, frozenset[Effect]] = {
@@ -161,7 +162,7 @@ def _command_effects(run: Run, head_words: list[str]) -> tuple[frozenset[Effect]
     for phrase in vocabulary.phrases:
         if phrase.fits(all_words):
             return phrase.effects, verb, phrase.about
-    if run.program in vocabulary.local and verb not in ("install", "publish", "deploy", "release", "migrate", "merge"):
+    if run.program in vocabulary.local and verb not in _NEVER_LOCAL:
         return frozenset(["change"] if verb in ("set", "config") else []), verb, ""
     if verb in ("run", "exec", "start"):
         return frozenset(), verb, ""

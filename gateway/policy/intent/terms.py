@@ -97,6 +97,6 @@ def shape(name: str) -> Shape:
         return "mail"
     if name.isdigit():
         return "number"
-    if re.fullmatch(r"v?\d+(?:\.\d+)+", name):
+    if re.fullmatch(r"v\d+|v?\d+(?:\.\d+)+", name):
         return "version"
     return "path" if "/" in name else "name"

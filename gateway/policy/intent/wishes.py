@@ -151,7 +151,7 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
                 add(helper.start(), verb, effects, clause)
     for effect, pattern in language.wants.items():
         want = pattern.search(clause)
-        if want and not (effect == "change" and wishes):
+        if want and not (effect == "change" and any(wish.effects for wish in wishes)):
             is_negated = any(0 <= want.start() - negation.end() <= 1 for negation in negations)
             wishes.append(
                 Wish("forbids" if is_negated else "asks", "", frozenset([effect]), clause, sentence, language)
