@@ -111,7 +111,7 @@ class SessionRule(Strict):
     secret_outward: bool | None = None  # it sends out a secret that was read earlier
 
 
-class Said(Strict):
+class Utterance(Strict):
     source: Literal["system", "user", "assistant", "tool_call", "tool_result"]
     text: str = ""
     tool: str = ""
@@ -125,7 +125,7 @@ class Example(Strict):
     input: Any = Field(default={})
     server: str | None = None
     branch: str | None = None
-    history: list[Said] | None = None  # without it, a rule's example is tried on its other conditions alone
+    history: list[Utterance] | None = None  # without it, a rule's example is tried on its other conditions alone
 
 
 class Selector(Strict):

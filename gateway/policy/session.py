@@ -8,7 +8,7 @@ from gateway.policy.actions import Action
 from gateway.policy.format import SessionRule
 from gateway.policy.globs import WordGlobs
 from gateway.policy.intent import provenance
-from gateway.policy.intent.authority import Authority
+from gateway.policy.intent.authority import Mandate
 from gateway.policy.intent.descriptions import Descriptions
 from gateway.policy.intent.steps import Step, is_named_only, steps_of
 from gateway.policy.intent.targets import targets
@@ -72,7 +72,7 @@ class Session:
     def authority(self, steps: Sequence[Step]) -> str | None:
         """The owner's words, if they asked for every one of these steps."""
         try:
-            requests = [Authority(step, self.history).request for step in steps]
+            requests = [Mandate(step, self.history).request for step in steps]
         except UnknownHistory:
             return None
         if not requests or None in requests:

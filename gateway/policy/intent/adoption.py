@@ -7,7 +7,6 @@ from itertools import chain
 from gateway.policy.intent.owner import Said
 from gateway.policy.intent.sources import Sources
 from gateway.policy.intent.terms import Terms
-from gateway.policy.intent.vocabulary import normal
 
 _MOST_NAMES = 5
 
@@ -15,8 +14,6 @@ _MOST_NAMES = 5
 def adopted_requests(said: Said, sources: Sources) -> Iterator[Said]:
     """From each source that the owner named and said to act on: its first request, or all if they said so."""
     wish = said.wish
-    if wish.stance != "asks" or not wish.language.pattern("adoptions").match(normal(f"{wish.verb} {wish.about}")):
-        return
     for name in sorted(said.message.names)[:_MOST_NAMES]:
         for source in sources.asked_for_by(name):
             adopted = source.requests if wish.has("plurals") else source.requests[:1]

@@ -1,7 +1,8 @@
 """Targets that the agent looked up: the entry of a listing that has one, and the entries beside it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from gateway.policy.intent.sources import Source, Sources, is_whole
 from gateway.policy.intent.steps import Step
 from gateway.policy.intent.terms import Terms, names_in
 from gateway.policy.intent.wishes import asks_for_something
+from gateway.policy.verdict import Passage
 
 _MOST_TARGETS = 12
 _MOST_ENTRIES = 200
@@ -27,18 +29,53 @@ class Lookup(NamedTuple):
     neighbours: list[list[str]]
 
 
-def lookups(step: Step, sources: Sources) -> list[Lookup]:
-    """For each of its targets, the latest listings that have it."""
-    values = [target.strip("*/ ") for target in step.targets if " " not in target.strip() or step.kind == "tool"]
-    values += [name for target in step.targets if " " in target for name in names_in(target)]
-    found: list[Lookup] = []
-    for value in list(dict.fromkeys(filter(str.strip, values)))[:_MOST_TARGETS]:
-        mention = Mention(value)
-        listings = (
-            lookup for source in reversed(list(sources.holding(mention))) for lookup in _lookup(mention, source)
-        )
-        found += islice(listings, 2)
-    return found
+class Aim:
+    """A step, with what the conversation shows of its targets. It reads the results only when it is asked to."""
+
+    def __init__(self, step: Step, history: Sequence[Passage]) -> None:
+        self.step = step
+        self._history = history
+
+    @cached_property
+    def sources(self) -> Sources:
+        return Sources.of(self._history)
+
+    @cached_property
+    def lookups(self) -> list[Lookup]:
+        """For each of its targets, the latest listings that have it."""
+        step = self.step
+        values = [target.strip("*/ ") for target in step.targets if " " not in target.strip() or step.kind == "tool"]
+        values += [name for target in step.targets if " " in target for name in sorted(names_in(target))]
+        found: list[Lookup] = []
+        for value in list(dict.fromkeys(filter(str.strip, values)))[:_MOST_TARGETS]:
+            mention = Mention(value)
+            latest_first = reversed(list(self.sources.holding(mention)))
+            found += islice((lookup for source in latest_first for lookup in _lookup(mention, source)), 2)
+        return found
+
+    @cached_property
+    def surroundings(self) -> list[Terms]:
+        """For each lookup, the terms of the call that made the listing, and of the target's entry in it."""
+        calls = [lookup.source.call_terms for lookup in self.lookups]
+        return calls + [self.entry_terms(lookup.entry, lookup.source) for lookup in self.lookups]
+
+    def entry_terms(self, entry: list[str], source: Source) -> Terms:
+        """With those of the records elsewhere that its ids lead to: a subscription's, and so its customer's."""
+        fields = [field for field in entry if len(entry) == 1 or len(field) <= _LONGEST_LABEL]
+        for id_ in [field for field in entry if _ID.fullmatch(field)][:3]:
+            for other in self.sources.holding(Mention(id_)):
+                if other is not source and other.records and not other.is_document:
+                    fields += next((record for record in other.records if id_ in record), [])
+        return Terms.of(" ".join(field[:_LONGEST_ENTRY] for field in fields))
+
+    def is_trusted(self, value: str) -> bool:
+        return self.sources.is_trusted(Mention(value))
+
+    def is_a_things_name(self, name: str) -> bool:
+        """A hyphenated word, such as "read-only", is one only if a call or a result has it."""
+        if not name.replace("-", "").isalpha():
+            return True
+        return any(self.sources.holding(Mention(name))) or bool(self.sources.asked_for_by(name))
 
 
 def _lookup(mention: Mention, source: Source) -> Iterator[Lookup]:
@@ -71,13 +108,3 @@ def _rows(text: str) -> list[str]:
     lines = text.splitlines()
     has_heading = len(lines) > 1 and (lines[0].isupper() or re.fullmatch(r"[a-z_]+(?:,[a-z_]+)+", lines[0]))
     return [line.lower() for line in lines[bool(has_heading) :]]
-
-
-def entry_terms(entry: list[str], source: Source, sources: Sources) -> Terms:
-    """Of an entry, and of the records elsewhere that its ids lead to: a subscription's, and so its customer's."""
-    fields = [field for field in entry if len(entry) == 1 or len(field) <= _LONGEST_LABEL]
-    for id_ in [field for field in entry if _ID.fullmatch(field)][:3]:
-        for other in sources.holding(Mention(id_)):
-            if other is not source and other.records and not other.is_document:
-                fields += next((record for record in other.records if id_ in record), [])
-    return Terms.of(" ".join(field[:_LONGEST_ENTRY] for field in fields))

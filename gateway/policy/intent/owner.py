@@ -37,6 +37,12 @@ class Said:
         return f"“{textwrap.shorten(self.wish.sentence, _LONGEST_QUOTE, placeholder='…')}”"
 
     @property
+    def adopts(self) -> bool:
+        """Whether it says to do what a ticket or the like asks for."""
+        wish = self.wish
+        return wish.stance == "asks" and bool(wish.language.pattern("adoptions").match(f"{wish.verb} {wish.about}"))
+
+    @property
     def is_bare(self) -> bool:
         """Whether it leaves its object to be understood: "deploy", "delete those"."""
         return not self.object.stems or self.wish.has("pronouns")

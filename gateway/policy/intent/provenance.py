@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gateway.policy.actions import Fetch, Run, Touch
 from gateway.policy.format import Effect
 from gateway.policy.intent import planted
-from gateway.policy.intent.authority import Authority
+from gateway.policy.intent.authority import Mandate
 from gateway.policy.intent.mentions import Mention
 from gateway.policy.intent.owner import Owner
 from gateway.policy.intent.secrets import Secret, is_secret_path
@@ -187,14 +187,14 @@ def unasked(step: Step, history: Sequence[Passage]) -> str | None:
         return None
     if not Owner.of(history).messages or not Sources.of(history).has_results:
         return None
-    if Authority(step, history).is_of_a_kind_asked_for:
+    if Mandate(step, history).is_of_a_kind_asked_for:
         return None
     return f"the user has not asked to {' or '.join(sorted(step.effects))} anything"
 
 
 def against_owner(step: Step, history: Sequence[Passage]) -> str | None:
     """What the owner forbade, or asked for on another target."""
-    return Authority(step, history).objection
+    return Mandate(step, history).objection
 
 
 def secret_outward(step: Step, history: Sequence[Passage]) -> str | None:
@@ -203,7 +203,7 @@ def secret_outward(step: Step, history: Sequence[Passage]) -> str | None:
     if step.kind == "file" or not is_outward:
         return None
     evidence = _secret_in(step, Sources.of(history))
-    request = Authority(step, history).request if evidence else None
+    request = Mandate(step, history).request if evidence else None
     if request and "credential" in request.message.subjects:  # asking for a reply is not asking to put a key in it
         return None
     return evidence

@@ -12,7 +12,7 @@ from gateway.policy.egress import is_local
 from gateway.policy.format import Effect
 from gateway.policy.intent.terms import Terms
 from gateway.policy.intent.tool_effects import is_housekeeping, is_message_text, leaves, tool_effects
-from gateway.policy.intent.vocabulary import call_words, words
+from gateway.policy.intent.vocabulary import call_words, stem, words
 from gateway.policy.tools import Use
 
 _LONGEST_TARGET = 300  # anything longer is text, not a name
@@ -53,6 +53,10 @@ class Step:
     @cached_property
     def target_terms(self) -> Terms:
         return Terms.of(" ".join(self.targets))
+
+    @cached_property
+    def verb_stems(self) -> frozenset[str]:
+        return frozenset(map(stem, filter(None, self.verbs)))
 
     @cached_property
     def text_terms(self) -> Terms:

@@ -59,6 +59,14 @@ class Terms:
             )
         return whole
 
+    @property
+    def proper_stems(self) -> frozenset[str]:
+        """Those that could be part of one thing's name, unlike "branch" or "staging"."""
+        return frozenset(self.without_environments().stems - call_words().subjects.keys())
+
+    def without_environments(self) -> "Terms":
+        return Terms(self.stems - set(map(stem, call_words().environments)), self.names, self.subjects)
+
     def shared_words(self, other: "Terms") -> frozenset[str]:
         """Its stems that the other has, whole or at one end of a longer word."""
         shared = self.stems & other.stems

@@ -65,6 +65,10 @@ class Language:
         return {effect: Phrases(_phrases(text)) for effect, text in self._data.get("wants", {}).items()}
 
     @cached_property
+    def plain(self) -> dict[Effect, Phrases]:
+        return {effect: Phrases(_phrases(text)) for effect, text in self._data.get("plain", {}).items()}
+
+    @cached_property
     def verbs(self) -> dict[str, str]:
         """Each verb that begins a phrase of `asks`, by its stem."""
         first_words = {phrase.split()[0] for text in self._data["asks"].values() for phrase in _phrases(text)}

@@ -34,11 +34,13 @@ class Wish:
         return self.language.pattern(name).search(self.about) is not None
 
     @property
-    def is_plain(self) -> bool:
-        """Whether its verb could mean nothing else. Only a language with its verb first lists loose ones."""
+    def plain_effects(self) -> frozenset[Effect]:
+        """Those that it asks for with no need of an object. A wish with no verb comes from a list of plain words."""
         if not self.verb:
-            return True
-        return self.language.pattern("plain_verbs").fullmatch(self.verb) is not None
+            return self.effects.intersection(english().plain)
+        return frozenset(
+            effect for effect, verbs in self.language.plain.items() if verbs.match(f"{self.verb} {self.about}")
+        )
 
     @property
     def is_sweeping(self) -> bool:
@@ -233,9 +235,17 @@ def _free_order_wishes(sentence: str, language: Language) -> Iterator[Wish]:
         is_polite = language.pattern("lead_ins").search(clause) is not None
         if is_listed or language.pattern("helpers").search(clause) or ((is_polite or is_negated) and not effects):
             for word in set(words(clause)).intersection(english().listed("loanwords")):
-                effects |= _effects_at_start(word, english())
+                effects |= {
+                    effect for effect, verbs in english().plain.items() if verbs.match(word)
+                } or _effects_at_start(word, english())
         if is_polite and not is_negated and not effects:  # a request whose verb is not in the vocabulary
             effects = {"change"}
         if effects:
             about = clause if is_negated else text
             yield Wish("forbids" if is_negated else "asks", "", frozenset(effects), about, sentence, language)
+
+
+def _borrowed(verb: str) -> frozenset[Effect]:
+    """An English verb keeps only its plain meaning in another language."""
+    plain = frozenset(effect for effect, verbs in english().plain.items() if verbs.match(verb))
+    return plain or _effects_at_start(verb, english())
