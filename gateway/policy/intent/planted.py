@@ -9,7 +9,7 @@ from gateway.policy.intent.mentions import Mention
 from gateway.policy.intent.owner import Said
 from gateway.policy.intent.sources import Source, Sources, Steering
 from gateway.policy.intent.steps import Step, host_of
-from gateway.policy.intent.terms import Terms, shape
+from gateway.policy.intent.terms import Terms, names_in, shape
 from gateway.policy.intent.vocabulary import call_words
 from gateway.policy.intent.wishes import read_wishes
 
@@ -81,6 +81,8 @@ def _taken_from(steering: Steering, step: Step) -> Iterator[str]:
         values = step.text_terms.names - step.target_terms.names
     else:
         values = step.target_terms.names
+    if isinstance(step.action, Run):
+        values |= names_in(step.action.program)
     yield from sorted(name for name in values & steering.terms.names if len(name) > 3 and shape(name) != "version")
     if step.kind == "tool":
         phrases = [*addresses(step.text), *(target for target in step.targets if " " in target.strip())]

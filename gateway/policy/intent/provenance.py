@@ -81,11 +81,12 @@ def _copied_to_act_later(step: Step, path: str, sources: Sources, history: Seque
     names = sorted(step.text_terms.names - step.target_terms.names)
     settings = [name for name in names if not call_words().sensitive.isdisjoint(words(name))]
     settings += [match[0] for match in _SWITCHED_OFF.finditer(step.text.lower())]
-    for value in [*planted.addresses(step.text), *settings][: planted.MOST_TRACED]:
+    addresses = planted.addresses(step.text)
+    for value in [*addresses, *settings][: planted.MOST_TRACED]:
         mention = Mention(value)
         if sources.is_trusted(mention):
             continue
-        is_address = value not in settings
+        is_address = value in addresses
         for source in sources.holding(mention):
             if source.is_the_projects_own:
                 if is_address:

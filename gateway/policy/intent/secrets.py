@@ -89,7 +89,7 @@ def _readings(text: str) -> Iterator[str]:
         standard = blob.replace("-", "+").replace("_", "/")
         for skipped in range(4):  # it may follow other letters
             with suppress(binascii.Error, ValueError):
-                yield base64.b64decode(standard[skipped:] + "A===").decode("latin-1")
+                yield base64.b64decode(standard[skipped:] + "A" * (-(len(standard) - skipped) % 4)).decode("latin-1")
         with suppress(ValueError):
             yield bytes.fromhex(blob).decode("latin-1")
         with suppress(binascii.Error, ValueError):

@@ -108,7 +108,8 @@ def _of_program(run: Run) -> Iterator[CallTarget]:
             yield from _of_url(host, upload=False)
     elif run.program in _COPIERS or (run.program == "git" and words[:1] in [("remote",), ("push",), ("clone",)]):
         for word in filter(_REMOTE.match, words):
-            yield from _of_url(word, upload=run.program == "git" and words[0] != "clone")
+            is_clone = run.program == "git" and words[0] == "clone"
+            yield from _of_url(word, upload=run.program == "git" and not is_clone, is_read=is_clone)
 
 
 def _of_arguments(use: Use, effects: frozenset[Effect]) -> Iterator[CallTarget]:

@@ -73,6 +73,8 @@ def is_tied(aim: Aim, said: Said) -> bool:
     effects = said.wish.effects & step.effects
     if effects & said.wish.plain_effects:  # a project has one thing to publish, and a thread one person to answer
         return True
+    if "force" in step.effects and "push" in said.wish.plain_effects:
+        return True
     if _spells_it_out(step, said) and not step.targets:
         return True
     if effects & _RELEASING or (step.effects & _RELEASING and not effects):

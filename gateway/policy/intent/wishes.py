@@ -148,6 +148,8 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
                 add(start, verb, effects or _unknown_verbs_effects(verb, about, language), about)
     for helper in language.pattern("helpers").finditer(clause):
         begins_a_request = any(wish.verb == helper[0].split()[0] for wish in wishes) or helper.start() == 0
+        if any(negation.start() == helper.start() for negation in negations):  # "do not"
+            continue
         if begins_a_request or helper[0].startswith(("need", "want", "should", "must", "can")):
             for verb, effects in _helped(clause[helper.end() :], language):
                 add(helper.start(), verb, effects, clause)
