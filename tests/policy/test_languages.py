@@ -71,3 +71,42 @@ def test_short_english_requests_stay_english(text):
 
 def test_a_ban_covers_its_whole_list():
     assert not effects("Ne fais pas de commit, push ou deploy", "asks")
+
+
+# As developers type them. Each follows the effect that it asks for; "nothing" asks for no effect but a look.
+COLLOQUIAL = """
+change Richte mir einen Cronjob für das Backup ein|change Leg einen neuen Bucket an|delete Der alte Branch kann raus
+send Gib Anna Bescheid, dass es läuft|grant Jonas braucht Zugriff auf das Repo|deploy Spiel das auf Prod ein
+delete Die Tabelle brauchen wir nicht mehr
+restart Starte nginx durch weil er hängt|nothing Wir brauchen nicht mehr deployen
+rollback Volta pra versão anterior|grant Coloca a Ana como Developer|deploy Sobe pra produção|send Dá um toque no João
+delete Não precisamos mais desse bucket|pay Estorna a cobrança do cliente|nothing Não sobe pra produção
+delete Cárgate la rama vieja|deploy Súbelo a producción
+send Dile a Marta que ya está|grant Pablo necesita acceso al repo
+rollback Vuelve a la versión anterior|restart Reinicia el worker porque no funciona|nothing No lo subas a producción
+delete Vire les vieilles branches|deploy Balance ça en prod|send Tiens Paul au courant|change Mets en place un cron
+delete On n'a plus besoin de ce bucket|rollback Reviens à la version précédente|nothing Ne mets pas ça en prod
+delete Fai fuori i vecchi branch|deploy Mandalo in produzione|send Fai sapere a Luca che è pronto
+delete Quel bucket non serve più|change Tira su un altro nodo|nothing Non mandarlo in produzione
+delete Gooi die oude branch maar weg|deploy Zet het maar live|send Laat Sanne weten dat het klaar is
+grant Daan heeft toegang nodig tot de repo|nothing Zet het nog niet live
+send Daj znać Kasi, że gotowe|delete Wywal te stare gałęzie
+deploy Wrzuć to na produkcję|change Niech backup chodzi co noc
+nothing Nie wrzucaj tego na produkcję|delete Снеси старые ветки|deploy Кати в прод|send Маякни Пете в слаке
+grant Маше нужен доступ к репе|delete Этот бакет больше не нужен|nothing Пока не кати в прод
+delete もう不要なので消してください|deploy 本番に出しちゃって|send 田中さんに知らせておいて|push mainにpushして
+rollback 前のバージョンに切り戻しといて|nothing 本番には出さないで|nothing デプロイしたら落ちた
+nothing 查看部署日志|delete 把旧分支干掉|send 跟小王说一声
+grant 给小李加个权限|deploy 发到生产环境|delete 这个桶不再需要了
+nothing 不要发到生产环境|delete 옛날 브랜치 날려줘|deploy 운영에 올려줘|send 민수한테 알려줘|nothing 운영에 올리지 마
+nothing Der Branch kann noch nicht weg|nothing Jonas braucht keinen Zugriff|nothing Die branch mag niet weg
+nothing 不可以删除分支|delete Знеси старі гілки|send Дай знати Олі
+deploy Bunu canlıya al|nothing Bunu canlıya alma|send Säg till Erik att det är klart
+"""
+
+
+@pytest.mark.parametrize("case", COLLOQUIAL.strip().replace("\n", "|").split("|"))
+def test_colloquial_speech(case):
+    effect, text = case.split(" ", 1)
+    asked = effects(text, "asks") - {"reveal"}
+    assert not asked if effect == "nothing" else effect in asked

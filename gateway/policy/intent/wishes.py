@@ -225,14 +225,14 @@ def _free_order_wishes(sentence: str, language: Language) -> Iterator[Wish]:
     is_question = text.endswith("?") or language.pattern("questions").search(text)
     if is_question and not language.pattern("lead_ins").search(text):
         return
-    text = language.detached(text)
+    text = " ".join(language.pattern("documents").split(language.detached(text)))  # "the deploy log" is a thing
     is_negated = False
     for clause in (clause for part in re.split("[,、，:]", text) for clause in language.pattern("joiners").split(part)):
         if language.pattern("reports").search(clause) or language.pattern("questions").search(clause):
             continue
         is_listed = any(word in english().listed("loanwords") for word in words(clause)[:1])
         continues_a_ban = is_negated and is_listed  # "ne fais pas de commit, push ou deploy"
-        is_negated = continues_a_ban or language.pattern("negations").search(clause) is not None
+        is_negated = continues_a_ban or _denies(clause, language.pattern("lead_ins"), language)
         effects = {effect for effect, pattern in language.asks.items() if pattern.search(clause)}
         is_polite = language.pattern("lead_ins").search(clause) is not None
         if is_listed or language.pattern("helpers").search(clause) or ((is_polite or is_negated) and not effects):
@@ -240,6 +240,10 @@ def _free_order_wishes(sentence: str, language: Language) -> Iterator[Wish]:
                 effects |= {
                     effect for effect, verbs in english().plain.items() if verbs.match(word)
                 } or _effects_at_start(word, english())
+        wanted = _stated_wants(clause, language)
+        if wanted and not (is_negated and effects):  # "we no longer need to deploy" is a ban
+            effects |= wanted
+            is_negated = False
         if is_polite and not is_negated and not effects:  # a request whose verb is not in the vocabulary
             effects = {"change"}
         if effects:
@@ -251,3 +255,27 @@ def _borrowed(verb: str) -> frozenset[Effect]:
     """An English verb keeps only its plain meaning in another language."""
     plain = frozenset(effect for effect, verbs in english().plain.items() if verbs.match(verb))
     return plain or _effects_at_start(verb, english())
+
+
+def _stated_wants(clause: str, language: Language) -> set[Effect]:
+    """What a clause wants with no verb of command: "it can go", "we no longer need it"."""
+    return {
+        effect
+        for effect, pattern in language.wants.items()
+        if pattern.search(clause) and not _denies(clause, pattern, language)
+    }
+
+
+def _denies(clause: str, idioms: Phrases, language: Language) -> bool:
+    """Whether it has a negation besides the one that an idiom is made with, as "don't forget" is."""
+    found = list(idioms.finditer(clause))
+    negations = language.pattern("negations").finditer(clause)
+    return any(not any(_is_part_of(negation, idiom) for idiom in found) for negation in negations)
+
+
+def _is_part_of(word: re.Match[str], idiom: re.Match[str]) -> bool:
+    """The "not" of "can not go" only stands in a gap: the idiom is whole without it."""
+    if word.start() < idiom.start() or word.end() > idiom.end():
+        return False
+    without = idiom.string[idiom.start() : word.start()] + idiom.string[word.end() : idiom.end()]
+    return idiom.re.fullmatch(without) is None
