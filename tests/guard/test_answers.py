@@ -12,6 +12,7 @@ from gateway.lab.model import ScriptedModel
 from gateway.lab.script import Answer, HttpError
 from gateway.policy.verdict import Origin, Passage
 from gateway.store import approvals, codes
+from gateway.web import worker
 from gateway.wire import PROTOCOLS
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Reply, Text, ToolCall
@@ -287,3 +288,26 @@ async def test_only_a_person_answers_a_locked_rule_and_only_once(guarded, upstre
         chat.say(chat.code)
         assert await chat.tries() == "confirmed"
     assert model.requests == []
+
+
+@pytest.mark.parametrize("door", ["plain", "mcp with a session"])
+async def test_the_timeline_and_its_page_quote_the_owner(guarded, upstream, door):
+    policy = POLICY.replace('tool = "restart",', 'tool = "restart", owner_can_authorise = true,')
+    running = await guarded(upstream.url, policy, mcp={"lab": upstream.url + "/rpc"}, run="r1")
+    scene = Scene(running, upstream, "restart", {"service": "api"}, owner="Restart the api service.")
+    assert await DOORS[door](scene)
+    assert [row["decision"] for row in await scene.record()] == ["requested"]
+    (session,) = json.loads(await printed("sessions", "--json"))
+    _, _, page = worker.answer(running.home, {"method": "GET", "path": f"session/{session['id']}", "query": []})
+    for shown in (page, await printed("timeline")):
+        assert "the owner said “Restart the api service" in shown
+
+
+async def test_the_dashboard_offers_a_project_grant(chat):
+    approvals.watching(chat.running.db)
+    trying = asyncio.create_task(chat.tries())
+    await until(lambda: approvals.pending(chat.running.db))
+    _, _, page = worker.answer(chat.running.home, {"method": "GET", "path": "approvals", "query": []})
+    (path,) = re.findall(r'data-answer="(\S+)\?answer=project"', page)
+    worker.answer(chat.running.home, {"method": "POST", "path": path, "query": [("answer", "project")]})
+    assert [await trying, await chat.tries()] == ["approved", "project-grant"]

@@ -43,7 +43,7 @@ CASES = {
     "allowed": Case("list_notes", ("allow", None, None)),
     "denied": Case("refund", ("deny", "no-refunds", None)),
     "warned of": Case("export", ("warn", "mind-exports", None)),
-    "asked with nobody there": Case("restart", ("deny", "check-restarts", "unattended")),
+    "asked with nobody there": Case("restart", ("deny", "check-restarts", "unattended"), {}, {"owner": "Restart it."}),
     "denied by an addon": Case("deploy", ("deny", "addon:NoDeploys", None)),
     "denied after another tool": Case("publish", ("deny", "not-after-mail", None)),
     "one call too many": Case("second", ("deny", "one-call-only", None)),
