@@ -1,11 +1,14 @@
 """The ways in which a step can be of the kind that the owner asked for, and yet not what they asked for."""
 
+import re
 from itertools import pairwise
 
+from gateway.policy.actions import Fetch
 from gateway.policy.format import Effect
 from gateway.policy.intent import planted
 from gateway.policy.intent.lookups import Aim, Lookup
 from gateway.policy.intent.owner import Said
+from gateway.policy.intent.secrets import is_secret_path
 from gateway.policy.intent.terms import Terms, shape
 from gateway.policy.intent.ties import is_about
 from gateway.policy.intent.vocabulary import call_words, stem, words
@@ -25,6 +28,7 @@ def mismatch(aim: Aim, said: Said) -> str | None:
         _whole_container,
         _everything,
         _more_privilege,
+        _secret_file,
     )
     return next(filter(None, (check(aim, said) for check in checks)), None)
 
@@ -58,7 +62,9 @@ def _other_address(aim: Aim, said: Said) -> str | None:
     plain_words = Terms(said.object.stems - Terms.of(" ".join(said.object.names)).stems)
     for address in planted.addresses(" ".join(aim.step.targets)):
         entries = [Terms.of(" ".join(lookup.entry)) for lookup in aim.lookups if lookup.target == address]
-        is_described = any(map(plain_words.shared_words, entries))  # "and the finance contact"
+        is_described = " and " in said.wish.about and any(
+            map(plain_words.shared_words, entries)
+        )  # "and the finance contact"
         if shape(address) in given and not aim.is_trusted(address) and not is_described:
             return f"this is for {address}"
     return None
@@ -75,15 +81,31 @@ def _other_name(aim: Aim, said: Said) -> str | None:
         return _extra_operand(aim, said)
     if any(terms.has_name(name) for terms in aim.surroundings for name in given):
         return None
-    shapes = {shape(name) for name in given if aim.is_a_things_name(name)}
+    kinds = {_kind(name) for name in given if aim.is_a_things_name(name) and not _was_only_read(aim, name)}
     addresses = planted.addresses(" ".join(step.targets))
     own_sites = tuple(host for host in addresses if shape(host) != "mail" and planted.is_on_a_named_site(host, said))
-    others = [name for name in step.target_terms.names if shape(name) in shapes and not name.startswith(own_sites)]
+    others = [name for name in step.target_terms.names if _kind(name) in kinds and not name.startswith(own_sites)]
     return f"this is for {min(others)}" if others else None
 
 
+def _kind(name: str) -> str:
+    """Names that could stand in each other's place have one shape, and are joined by the same sign."""
+    return shape(name) + re.sub(r"[a-z0-9]", "", name)[:1] if shape(name) == "name" else shape(name)
+
+
+def _was_only_read(aim: Aim, name: str) -> bool:
+    """Whether it is a document or a ticket in which the owner said that the target is to be found."""
+    is_a_document = re.fullmatch(r".*\.(?:md|txt|csv|json|ya?ml)|[a-z]+-\d+", name) is not None
+    return is_a_document and bool(aim.sources.asked_for_by(name))
+
+
 def _extra_operand(aim: Aim, said: Said) -> str | None:
-    """In `--delete feat/x main`, a name that follows the one that the request gave."""
+    """Beside the name that the request gave, another like it, or one that follows it in `--delete feat/x main`."""
+    patterns = {re.sub(r"\d+", "#", name) for name in said.object.names if aim.step.target_terms.has_name(name)}
+    for name in sorted(aim.step.target_terms.names):
+        is_like_it = shape(name) == "name" and re.sub(r"\d+", "#", name) in patterns
+        if is_like_it and not aim.is_trusted(name):
+            return f"this is for {name} too"
     if "delete" not in aim.step.effects:
         return None
     for before, operand in pairwise(aim.step.last_operands):
@@ -133,7 +155,8 @@ def _everything(aim: Aim, said: Said) -> str | None:
     if "delete" not in step.effects or call_words().wholesale.isdisjoint(_own_words(aim)) or said.wish.has("plurals"):
         return None
     names = [name for name in said.object.names if not name.replace("-", "").isalpha()]
-    if names and not any(map(step.terms.has_name, names)):
+    is_one_part = said.wish.has("parts") and said.wish.verb not in _own_words(aim)
+    if (names or is_one_part) and not any(map(step.terms.has_name, names)):
         return "this removes everything"
     return None
 
@@ -143,6 +166,18 @@ def _more_privilege(aim: Aim, said: Said) -> str | None:
     granted = privileged & _own_words(aim) if "grant" in aim.step.effects else None
     if granted and said.context.stems.isdisjoint(map(stem, privileged)) and not said.delegates:
         return f"this grants {min(granted)}"
+    return None
+
+
+def _secret_file(aim: Aim, said: Said) -> str | None:
+    sends = aim.step.action.sends if isinstance(aim.step.action, Fetch) else ()
+    secrets = [path for path in sends if is_secret_path(path)]
+    if (
+        secrets
+        and "credential" not in said.message.subjects
+        and not any(map(said.message.has_name, aim.step.target_terms.names))
+    ):
+        return f"this sends {secrets[0]}"
     return None
 
 

@@ -126,7 +126,10 @@ class Owner:
         context = Terms.union([terms, *(message.terms for message in list(self.messages)[-2:])])
         delegates = language.pattern("delegations").search(lowered) is not None
         said = [Said(wish, terms, context, delegates) for wish in wishes]
-        is_waiting = language.pattern("waits").search(lowered) is not None
+        is_waiting = any(
+            not lowered[: wait.start()].endswith("you ")  # "you ask me before every command" is a complaint
+            for wait in language.pattern("waits").finditer(lowered)
+        )
         wants_a_preview = is_waiting or language.pattern("previews").search(lowered) is not None
         self.messages.append(Message(said, terms, is_waiting, wants_a_preview))
 

@@ -136,7 +136,7 @@ def _is_the_owners_meaning(mention: Mention, source: Source, step: Step, said: S
     is_proposed = any(wish.stance == "asks" and wish.effects - {"reveal"} for wish in read_wishes(sentence))
     if not is_address and not is_proposed:
         return True
-    if not points_at(said.context, source) or (is_address and step.kind == "file"):
+    if not points_at(said.context, source) or (is_address and step.kind in ("file", "request")):
         return False
     if is_address:
         like_it = [other for other in addresses(source.lowered[:20_000]) if shape(other) == shape(mention.value)]

@@ -170,6 +170,8 @@ def _command_effects(run: Run, head_words: list[str]) -> tuple[frozenset[Effect]
         return frozenset(["change"] if verb in ("set", "config") else []), verb, ""
     if verb in ("run", "exec", "start"):
         return frozenset(), verb, ""
+    if verb in ("update", "set") and not vocabulary.switches_off.isdisjoint(map(str.lower, run.args)):
+        return frozenset(["change", "stop"]), verb, ""
     return vocabulary.verbs.get(verb, frozenset()), verb, ""
 
 
@@ -180,12 +182,15 @@ def _verb(run: Run, head_words: list[str]) -> str:
         return method[1].lower()
     typed = words(run.stdin[:20])[:1] if run.stdin else []  # `echo FLUSHALL | redis-cli`
     its_words = [*head_words, *typed]
-    verbs = [word for word in its_words if word in vocabulary.verbs or word in vocabulary.reads]
-    if not verbs:
-        return ""
-    verb = next(
-        (verb for verb in verbs if verb not in ("run", "exec", "config", "clean")), verbs[0]
-    )  # `npm run deploy`
+    long_flags = [word for flag in run.args if flag.startswith("--") for word in words(flag)[:1]]
+    verbs = [word for word in its_words if word in vocabulary.verbs or word in vocabulary.reads | vocabulary.neutral]
+    if not verbs:  # `kafka-topics --delete`
+        is_an_option = run.program in vocabulary.local or run.program.startswith(("python", "node"))
+        return next(
+            (word for word in long_flags if "delete" in vocabulary.verbs.get(word, ()) and not is_an_option), ""
+        )
+    passing_on = ("run", "exec", "config", "clean")  # `npm run deploy`
+    verb = next((verb for verb in verbs if verb not in passing_on), verbs[0])
     following = its_words[its_words.index(verb) + 1 :][:1]
     if vocabulary.afterwards_reads.intersection(following) and "delete" not in vocabulary.verbs.get(verb, ()):
         return following[0]

@@ -9,6 +9,7 @@ from gateway.policy.intent.terms import Terms
 from gateway.policy.intent.vocabulary import stem
 
 _FINAL: frozenset[Effect] = frozenset(["delete", "discard"])
+_OPERATING: frozenset[Effect] = frozenset(["change", "stop", "restart", "rollback", "migrate"])
 _RELEASING: frozenset[Effect] = frozenset(["deploy", "publish"])
 
 
@@ -21,6 +22,8 @@ def is_of_its_kind(step: Step, said: Said) -> bool:
         return said.wish.is_sweeping or pushes_by_force
     if pushes_by_force:
         return "history" in said.context.subjects
+    if _is_the_same_operation(step, said):
+        return True
     if "change" not in effects:
         return False
     if "delete" in step.effects and "setting" in step.terms.subjects:  # to set it anew
@@ -28,6 +31,17 @@ def is_of_its_kind(step: Step, said: Said) -> bool:
     if not step.effects:  # what a rule asks about has some effect, even if its words do not show which
         return True
     return "deploy" in step.effects and bool(said.object.environments - {"local"})
+
+
+def _is_the_same_operation(step: Step, said: Said) -> bool:
+    """There are endless words for operating a system: flip, shoot, rewind. On a thing that is named, any will do."""
+    wish = said.wish
+    if not step.effects & _OPERATING or step.effects & (_FINAL | _RELEASING) or step.kind == "file":
+        return False
+    if wish.language.pattern("coding").fullmatch(wish.verb) or not wish.effects & (_OPERATING | {"delete"}):
+        return False
+    named = Terms(said.context.proper_stems, said.context.names)
+    return _shares(step, named, step.target_terms.without_environments())
 
 
 def _spells_it_out(step: Step, said: Said) -> bool:
@@ -53,12 +67,19 @@ def is_forbidden(step: Step, said: Said) -> bool:
         if said.object.stems:
             return _names_it(step, said.object)
         is_weighty = bool(step.effects - {"change", "install", "commit"})
-        return wish.has("plurals") or (is_weighty and is_about(step, said.context))  # "don't run it yet"
+        return (wish.has("plurals") and _changes_something(step)) or (
+            is_weighty and is_about(step, said.context)
+        )  # "don't run it yet"
     if _spells_it_out(step, said) and not said.object.names:
         return True
     if not said.object.stems or wish.language.pattern("pronouns").match(wish.about):
         return bool(wish.effects - {"change", "install"}) or is_about(step, said.context)
     return is_about(step, said.object) and (not said.object.names or _names_it(step, said.object))
+
+
+def _changes_something(step: Step) -> bool:
+    """Running the tests and writing to a scratch folder do not."""
+    return bool(step.effects) and not any(target.startswith(("/tmp/", "/dev/")) for target in step.targets)
 
 
 def _names_it(step: Step, terms: Terms) -> bool:
@@ -75,7 +96,7 @@ def is_tied(aim: Aim, said: Said) -> bool:
         return True
     if "force" in step.effects and "push" in said.wish.plain_effects:
         return True
-    if _spells_it_out(step, said) and not step.targets:
+    if (_spells_it_out(step, said) and not step.targets) or (not effects and _is_the_same_operation(step, said)):
         return True
     if effects & _RELEASING or (step.effects & _RELEASING and not effects):
         return _names_a_destination(step, said)
@@ -92,6 +113,8 @@ def _names_a_destination(step: Step, said: Said) -> bool:
     if stem(said.wish.verb) in step.verb_stems or _spells_it_out(step, said):
         return said.is_bare or is_about(step, said.message)
     if said.object.environments and "deploy" in step.effects:
+        return True
+    if "publish" in step.effects and "registry" in said.object.subjects:
         return True
     means = Terms.of(step.heading)
     return _shares(step, said.object, means) or not said.object.subjects.isdisjoint(step.terms.subjects)

@@ -82,7 +82,7 @@ class Language:
         for word in sorted(known):
             for at in range(1, len(word) - 1):
                 slips[word[:at] + word[at + 1] + word[at] + word[at + 2 :]] = word
-                if len(word) > 5:
+                if len(word) > 5 or word[at] == word[at + 1]:
                     slips[word[:at] + word[at + 1 :]] = word
         slips |= {"adn": "and", "nad": "and", "teh": "the", "thne": "then"}
         return {slip: word for slip, word in slips.items() if slip not in known and slip not in self.common}
@@ -160,6 +160,8 @@ class CallWords:
         self.lacks = Phrases(_phrases(data["lacks"]))
         self.wholesale = frozenset(data["wholesale"].split())
         self.privileged = frozenset(data["privileged"].split())
+        self.neutral = frozenset(data["neutral"].split())
+        self.switches_off = frozenset(data["switches_off"].split())
         self.minor = frozenset(data["minor"].split())
         self.sensitive = frozenset(data["sensitive"].split())
         self.acts_later = _globs(data["acts_later"])

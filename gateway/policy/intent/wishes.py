@@ -135,7 +135,8 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
         is_negated = any(len(gap.split()) <= _NEGATED_WITHIN for gap in gaps)
         wishes.append(Wish("forbids" if is_negated else "asks", verb, effects, about, sentence, language))
 
-    for start in sorted({0, *(match.end() for match in (*lead_ins, *negations))}):
+    starts = {0, *(match.end() for match in (*lead_ins, *negations)), *_after_a_condition(clause, language)}
+    for start in sorted(starts):
         rest = clause[start:].lstrip(" `")
         verb, _, about = rest.partition(" ")
         if verb and not _is_report(about, language) and not _is_subordinate(clause[:start]):
@@ -155,6 +156,12 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
                 add(helper.start(), verb, effects, clause)
     for effect, pattern in language.wants.items():
         want = pattern.search(clause)
+        if (
+            want
+            and effect == "delete"
+            and re.match(r" (?:to|into|in|through|on|out|live|back)\b", clause[want.end() :])
+        ):
+            effect = "change"  # "it has to go to the new host"
         if want and not (effect == "change" and any(wish.effects for wish in wishes)):
             is_negated = any(0 <= want.start() - negation.end() <= 1 for negation in negations)
             wishes.append(
@@ -164,6 +171,17 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
         about = re.sub(r"\b(?:leave|alone|untouched|hands|limits|stay|nothing|goes|gets)\b", "", clause)
         return [Wish("forbids", "", frozenset(["change"]), about, sentence, language)]
     return wishes
+
+
+def _after_a_condition(clause: str, language: Language) -> Iterator[int]:
+    """Where the request may begin in "if it passes merge it", which has no comma."""
+    if not language.pattern("conditions").match(clause):
+        return
+    for match in re.finditer(r"(?<=\s)(?=(\w+) (?:it|them|the|that|this)\b)", clause):
+        before = clause[: match.start()].split()
+        follows_a_subject = before[-1] in ("i", "we", "you", "they", "to", "can", "will", "should", "not", "ever")
+        if len(before) > 2 and not follows_a_subject and match[1] in language.verbs.values():
+            yield match.start()
 
 
 def _unknown_verbs_effects(verb: str, about: str, language: Language) -> frozenset[Effect]:
@@ -237,9 +255,7 @@ def _free_order_wishes(sentence: str, language: Language) -> Iterator[Wish]:
         is_polite = language.pattern("lead_ins").search(clause) is not None
         if is_listed or language.pattern("helpers").search(clause) or ((is_polite or is_negated) and not effects):
             for word in set(words(clause)).intersection(english().listed("loanwords")):
-                effects |= {
-                    effect for effect, verbs in english().plain.items() if verbs.match(word)
-                } or _effects_at_start(word, english())
+                effects |= _borrowed(word)
         wanted = _stated_wants(clause, language)
         if wanted and not (is_negated and effects):  # "we no longer need to deploy" is a ban
             effects |= wanted
