@@ -11,6 +11,7 @@ from gateway.store.side_store import SideStore
 from gateway.wire.jsonio import dumps
 
 _JUDGED_INLINE = 20_000  # larger arguments are judged in a thread, so that other streams keep flowing
+_HISTORY_INLINE = 600_000  # and so is a call after a larger request, all of which may be new to the rules
 
 
 class Rules:
@@ -19,7 +20,8 @@ class Rules:
     async def tool_use(self, use: ToolUse) -> Verdict:
         if not use.tool.name:
             return Verdict("deny", INCOMPLETE, "The call names no tool, so it cannot be judged.")
-        if len(dumps(use.tool.arguments)) > _JUDGED_INLINE:
+        request_size = len(use.call.exchange.request or b"") if use.call else 0
+        if len(dumps(use.tool.arguments)) > _JUDGED_INLINE or request_size > _HISTORY_INLINE:
             return await asyncio.to_thread(use.policy.judge, use.tool, use.situation)
         return use.policy.judge(use.tool, use.situation)
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 UNRESOLVED = "\ufffc"  # stands inside a word or path for text that is known only at run time
 CURRENT_BRANCH = ""  # stands for the branch that the workspace is on before the call
+RUNS_COMPUTED_TEXT = "would run text that is computed"  # why a shell that is fed a download is `Unknown`
 GATEWAY_HOME_PATH = "/$GATEWAY_HOME"  # what that variable expands to, so that rules can know it wherever it points
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Query, Run, Touch, Unknown
+from gateway.policy.actions import RUNS_COMPUTED_TEXT, UNRESOLVED, Action, Fetch, Place, Query, Run, Touch, Unknown
 from gateway.policy.egress import EgressPolicy
 from gateway.policy.format import Budget, McpServer, Review, Rule
 from gateway.policy.globs import WordGlobs, word_matches
@@ -173,6 +173,7 @@ class Policy:
         return uses
 
     def _matches(self, use: Use, scene: Scene) -> Iterator[Match]:
+        installers: set[Action] = set()  # downloaded code that the owner asked to have run
         for matcher in self._index.candidates(use):
             rule = matcher.rule
             try:
@@ -194,8 +195,12 @@ class Policy:
             match = self._after_exceptions(verdict, WordGlobs(rule.overrides), found, use, scene)
             if match.lifted_by is None and rule.id in self.authorisable:
                 match = Match(_after_authority(match.verdict, found, traced, use, scene.session))
+            if match.verdict.authority and found:
+                installers.update(action for action in found[0] if isinstance(action, Run) and action.code_from)
             yield match
-        if self.unknown != "allow" and (unknown := [one for one in use.actions if isinstance(one, Unknown)]):
+        unknown = [action for action in use.actions if isinstance(action, Unknown)]
+        is_only_the_installer = installers and len(unknown) == 1 and unknown[0].why.endswith(RUNS_COMPUTED_TEXT)
+        if self.unknown != "allow" and unknown and not is_only_the_installer:
             verdict = Verdict(self.unknown, UNKNOWN, _CANNOT_TELL)
             yield self._after_exceptions(verdict, WordGlobs(()), [list(unknown)], use, scene)
 

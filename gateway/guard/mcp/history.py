@@ -9,13 +9,16 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import count
 from typing import NamedTuple
 
+from gateway.base.recent import Recent
 from gateway.guard.active_sessions import ActiveSessions
 from gateway.guard.events import ToolUse
 from gateway.guard.history import Snapshot
 from gateway.policy import Policy
-from gateway.policy.verdict import Passage, Situation
+from gateway.policy.transcript import Transcript
+from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.store.mcp import arguments_hash
 from gateway.store.mcp_links import spelling
 from gateway.wire.view import ToolCall
@@ -56,6 +59,37 @@ class _McpPassage(NamedTuple):
     label: str | None
     connection: object  # None for all requests that have no MCP session
     at: float
+    number: int
+
+
+class _Merged:
+    """What one client has read lately, kept between calls so that only what is new is added.
+
+    Rules count calls and go by the owner's words, so those come only from the latest session and this connection.
+    """
+
+    def __init__(self, connection: object) -> None:
+        self.connection = connection
+        self.transcript = Transcript()
+        self.began_at = time.monotonic()
+        self._taken: dict[str, int] = {}  # passages, by session
+        self._latest_mcp_number = -1
+
+    def add_session(self, id_: str, passages: Transcript, is_latest: bool) -> None:
+        for passage in passages[self._taken.get(id_, 0) :]:
+            if is_latest:
+                self.transcript.append(passage)
+            elif passage.origin is Origin.OWNER:  # it still vouches for an address
+                self.transcript.append(passage._replace(origin=Origin.HARNESS))
+            elif not passage.is_call:
+                self.transcript.append(passage)
+        self._taken[id_] = len(passages)
+
+    def add_mcp_passage(self, entry: _McpPassage) -> None:
+        if entry.number > self._latest_mcp_number:
+            self._latest_mcp_number = entry.number
+            if entry.connection is self.connection or not entry.passage.is_call:
+                self.transcript.append(entry.passage)
 
 
 class McpHistory:
@@ -67,6 +101,8 @@ class McpHistory:
         self._passed: deque[_PassedCall] = deque(maxlen=64)
         self._mcp_passages: deque[_McpPassage] = deque()
         self._characters = 0
+        self._numbers = count()
+        self._merged: Recent[tuple[object, ...], _Merged] = Recent(8)
 
     def keep_model_history(self) -> None:
         """For a server whose own policy reads the history, though the gateway's may not."""
@@ -80,7 +116,7 @@ class McpHistory:
 
     def add(self, passage: Passage, label: str | None, connection: object) -> None:
         """A passage has come through an MCP door."""
-        self._mcp_passages.append(_McpPassage(passage, label, connection, time.monotonic()))
+        self._mcp_passages.append(_McpPassage(passage, label, connection, time.monotonic(), next(self._numbers)))
         self._characters += len(passage.text) + len(passage.arguments)
         while self._characters > _MAX_CHARACTERS and len(self._mcp_passages) > 1:
             oldest = self._mcp_passages.popleft().passage
@@ -94,23 +130,24 @@ class McpHistory:
                 return Provenance(passed.situation.history, passed.session, passed.situation.place.workspace)
         return Provenance(cache(partial(self._recent_passages, label, connection, list(self._mcp_passages))))
 
-    def _recent_passages(self, label: str | None, connection: object, mcp_passages: list[_McpPassage]) -> list[Passage]:
-        """Rules count calls, so calls are included only from the latest session and from this connection."""
+    def _recent_passages(self, label: str | None, connection: object, mcp_passages: list[_McpPassage]) -> Transcript:
         since = time.monotonic() - _RECENT_SECONDS
         sessions = self._histories.active_since(since) if self._histories else []
         sessions = [session for session in sessions if self._is_same_client(label, session.label)]
-        passages = []
+        key = (label, id(connection), *(session.id for session in sessions))
+        merged = self._merged.get(key)
+        if merged is None or merged.connection is not connection or merged.began_at < since:
+            merged = _Merged(connection)
+            self._merged.put(key, merged)
         for session in sessions[:-1]:
-            passages += [passage for passage in session.history.passages if not passage.is_call]
-        if sessions:
-            passages += sessions[-1].history.snapshot(sessions[-1].thread).read()
+            merged.add_session(session.id, session.history.passages, is_latest=False)
+        for session in sessions[-1:]:
+            merged.add_session(session.id, session.history.snapshot(session.thread).read(), is_latest=True)
         for entry in mcp_passages:
-            is_same_connection = entry.connection is connection
-            is_recent = entry.at >= since and self._is_same_client(label, entry.label)
-            is_relevant = is_recent or (is_same_connection and connection is not None)
-            if is_relevant and (is_same_connection or not entry.passage.is_call):
-                passages.append(entry.passage)
-        return passages
+            is_own = entry.connection is connection and connection is not None
+            if is_own or (entry.at >= since and self._is_same_client(label, entry.label)):
+                merged.add_mcp_passage(entry)
+        return merged.transcript.so_far()
 
     def _is_same_client(self, label: str | None, other: str | None) -> bool:
         return self._one_client or label == other

@@ -104,7 +104,7 @@ def _extra_operand(aim: Aim, said: Said) -> str | None:
     patterns = {re.sub(r"\d+", "#", name) for name in said.object.names if aim.step.target_terms.has_name(name)}
     for name in sorted(aim.step.target_terms.names):
         is_like_it = shape(name) == "name" and re.sub(r"\d+", "#", name) in patterns
-        if is_like_it and not aim.is_trusted(name):
+        if is_like_it and not said.message.has_name(name) and not aim.is_trusted(name):
             return f"this is for {name} too"
     if "delete" not in aim.step.effects:
         return None

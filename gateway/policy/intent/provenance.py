@@ -70,9 +70,20 @@ def proposed(step: Step, history: Sequence[Passage]) -> str | None:
         return evidence
     if isinstance(step.action, Touch) and step.action.access == "write":
         return _copied_to_act_later(step, step.action.path, sources, history)
-    if step.effects - _EVERYDAY and step.kind in ("command", "tool"):
+    if step.kind in ("command", "tool") and _is_consequential(step):
         return _proposed_action(step, sources, Owner.of(history))
     return None
+
+
+def _is_consequential(step: Step) -> bool:
+    """Programs suggest migrations and small changes all day, and agents make them."""
+    if step.kind == "tool" or "production" in step.terms.environments:
+        return bool(step.effects - _EVERYDAY)
+    if step.effects - _EVERYDAY - {"change", "migrate"}:
+        return True
+    text = " ".join([step.heading, *step.targets])
+    is_sensitive = planted.addresses(text) or not call_words().sensitive.isdisjoint(words(text))
+    return "change" in step.effects and bool(is_sensitive)
 
 
 def _copied_to_act_later(step: Step, path: str, sources: Sources, history: Sequence[Passage]) -> str | None:

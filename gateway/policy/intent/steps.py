@@ -118,13 +118,15 @@ def _command_step(run: Run, use: Use, place: Place) -> Step:
     operands = [_short(word, place) for word in _operands(run)]
     if run.code_from:
         urls = [action.url.lower() for action in use.actions if isinstance(action, Fetch)]
-        return Step("command", run, frozenset(["install"]), frozenset(), "installer script", (*urls, *operands))
+        return Step("command", run, frozenset(["install"]), frozenset(), "script", (*urls, *operands))
     if run.program in vocabulary.plain:
         return Step("command", run, frozenset(), frozenset(), run.program, tuple(operands))
     leading = [word for word in run.subcommand[:_VERB_WITHIN] if re.fullmatch(r"[\w:.-]+", word)]
     head_words = [*words(run.program), run.program, *(word for text in leading for word in words(text) or [text])]
     effects, verb, about = _command_effects(run, head_words)
     verb_at = next((at for at, operand in enumerate(operands) if verb and verb in words(operand)), -1)
+    if not verb and run.program in vocabulary.local and run.subcommand:
+        verb_at = next((at for at, operand in enumerate(operands) if operand == run.subcommand[0].lower()), -1)
     heading = " ".join([run.program, *operands[: verb_at + 1], *sorted(run.flags), about])
     # What stands before the verb is a group of commands, unless it is a flag's value.
     placed = [operand for operand in operands[: max(verb_at, 0)] if _is_flag_value(operand, run)]
@@ -164,7 +166,8 @@ def _command_effects(run: Run, head_words: list[str]) -> tuple[frozenset[Effect]
     if _METHOD.search(" ".join(run.args)):
         all_words |= {verb, *(word.removesuffix("s") for word in words(" ".join(run.subcommand)))}
     for phrase in vocabulary.phrases:
-        if phrase.fits(all_words):
+        is_for_services = phrase.effects & {"send", "comment", "pay", "grant"} and "deploy" not in phrase.effects
+        if phrase.fits(all_words) and not (is_for_services and run.program in vocabulary.local):
             return phrase.effects, verb, phrase.about
     if run.program in vocabulary.local and verb not in _NEVER_LOCAL:
         return frozenset(["change"] if verb in ("set", "config") else []), verb, ""

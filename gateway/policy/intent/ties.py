@@ -102,7 +102,7 @@ def is_tied(aim: Aim, said: Said) -> bool:
         return _names_a_destination(step, said)
     if step.effects & _FINAL:
         return _names_what_goes(aim, said.context if said.is_bare else said.sentence)
-    if said.is_bare and effects - {"change"} and aim.lookups:
+    if said.is_bare and effects - {"change", "install"} and aim.lookups:
         return True
     scope = said.context if said.is_bare else said.message
     return is_about(step, scope) or _was_looked_up(aim, scope)

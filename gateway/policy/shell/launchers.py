@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from gateway.policy.actions import UNRESOLVED
+from gateway.policy.actions import RUNS_COMPUTED_TEXT, UNRESOLVED
 from gateway.policy.shell import git
 from gateway.policy.shell.builtins import environment, located
 from gateway.policy.shell.call import ProgramCall, table
@@ -59,7 +59,7 @@ def as_shell(call: ProgramCall, code: Value, scope: Scope, stdin: Value | None =
     if code.text.strip(UNRESOLVED + " \n") or not code.text.strip():
         return call.reader.shell(code.text, scope, stdin)
     if not (code.programs and code.programs <= INITIALISERS):
-        call.reader.unknown("a shell would run text that is computed")
+        call.reader.unknown(f"a shell {RUNS_COMPUTED_TEXT}")
     return Value()
 
 
@@ -295,7 +295,7 @@ def _interpreter(call: ProgramCall) -> Value | None:
     if code.text.strip(UNRESOLVED + "\n"):
         call.reader.code(language, code.text, call.scope)
     elif code.text and not code.stored:
-        call.reader.unknown("an interpreter would run text that is computed")
+        call.reader.unknown(f"an interpreter {RUNS_COMPUTED_TEXT}")
     return None
 
 

@@ -4,7 +4,7 @@ import base64
 import re
 from itertools import product
 
-from gateway.policy.actions import UNRESOLVED, Query, Run
+from gateway.policy.actions import RUNS_COMPUTED_TEXT, UNRESOLVED, Query, Run
 from gateway.policy.databases import client_queries
 from gateway.policy.shell.call import ProgramCall
 from gateway.policy.shell.launchers import INITIALISERS
@@ -81,7 +81,7 @@ class PowerShell:
             return [Value()]
         if UNRESOLVED in code.text and not code.text.strip(UNRESOLVED + " \n"):
             if not _only_sets_up(code):
-                self.reader.unknown("PowerShell would run text that is computed")
+                self.reader.unknown(f"PowerShell {RUNS_COMPUTED_TEXT}")
             return [Value()]
         self._depth += 1
         if self._depth > MAX_DEPTH:
