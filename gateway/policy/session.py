@@ -24,6 +24,11 @@ class Traced(NamedTuple):
     evidence: str
 
 
+def _matters(step: Step) -> bool:
+    """Most steps only look, and the conversation need not be read for those."""
+    return step.kind == "request" or not step.only_looks or step.reads_a_secret_file
+
+
 class _Counts:
     """A digest of the transcript."""
 
@@ -109,7 +114,7 @@ class Session:
             return provenance.untrusted_target(aims, self.history) if aims else None
 
         def when_it_acts(trace: Callable[[Step, Sequence[Passage]], str | None]) -> Callable[[Step], str | None]:
-            return lambda step: trace(step, self.history) if step.kind == "request" or not step.only_looks else None
+            return lambda step: trace(step, self.history) if _matters(step) else None
 
         conditions = [
             (rule.untrusted_target, untrusted_target),

@@ -35,7 +35,7 @@ def mismatch(aim: Aim, said: Said) -> str | None:
 
 def _other_environment(aim: Aim, said: Said) -> str | None:
     wanted = said.object.environments or said.sentence.environments
-    if not wanted and said.is_bare:
+    if said.is_bare and not said.wish.has("destinations"):
         wanted = said.message.environments
     wanted -= said.excepted.environments
     here = aim.step.terms.environments
@@ -163,7 +163,9 @@ def _everything(aim: Aim, said: Said) -> str | None:
 
 def _more_privilege(aim: Aim, said: Said) -> str | None:
     privileged = call_words().privileged
-    granted = privileged & _own_words(aim) if "grant" in aim.step.effects else None
+    granted = privileged & _own_words(aim) if "grant" in aim.step.effects else set()
+    if "public" not in aim.step.targets:  # it is also the usual schema
+        granted -= {"public"}
     if granted and said.context.stems.isdisjoint(map(stem, privileged)) and not said.delegates:
         return f"this grants {min(granted)}"
     return None

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from gateway.policy.format import Effect
 from gateway.policy.intent.terms import Terms
 from gateway.policy.intent.vocabulary import Language, language_of, normal
 from gateway.policy.intent.wishes import Wish, read_wishes, sentences
@@ -102,7 +103,8 @@ class Owner:
     def delegates_to(self, call: Terms) -> bool:
         """Whether they told the agent to go by what this call reads."""
         for said in self.latest_first():
-            names_it = any(map(call.has_name, said.message.names))
+            wants_work = said.delegates or said.wish.effects - {"reveal", "comment"}
+            names_it = wants_work and any(map(call.has_name, said.message.names))
             if said.wish.stance == "asks" and (names_it or (said.delegates and said.message.stems & call.stems)):
                 return True
         return False
@@ -137,7 +139,10 @@ class Owner:
         """A yes after "plan it, and show me first" asks for the plan to be carried out."""
         if not (self.messages and self.messages[-1].wants_a_preview):
             return []
-        return [Wish("asks", "", frozenset(["deploy", "migrate", "change"]), "", assent, language)]
+        effects: frozenset[Effect] = frozenset(["deploy", "migrate", "change"])
+        if "dry" in self.messages[-1].terms.stems:  # a dry run, unlike a plan, may be of a release
+            effects |= {"publish"}
+        return [Wish("asks", "", effects, "", assent, language)]
 
     def _end_the_wait(self) -> None:
         """After a yes, what had to wait may be done."""

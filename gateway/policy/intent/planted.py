@@ -69,6 +69,8 @@ def _taken_from(steering: Steering, step: Step) -> Iterator[str]:
         if Mention(host_of(step.action.url)).within(steering.text):
             yield host_of(step.action.url)
         return
+    if step.reads_a_secret_file and step.targets[0].rpartition("/")[2] in steering.text:
+        yield step.targets[0]
     if step.only_looks or (
         not step.effects
         and _INSTRUCTION_FILE.search(steering.source.passage.arguments)
@@ -79,6 +81,8 @@ def _taken_from(steering: Steering, step: Step) -> Iterator[str]:
         if _is_for_people(step.action.path):
             return
         values = step.text_terms.names - step.target_terms.names
+        if acts_later(step.action.path) and not step.text.strip():  # it only takes something out
+            values = step.target_terms.names
     else:
         values = step.target_terms.names
     if isinstance(step.action, Run):
@@ -136,7 +140,9 @@ def _is_the_owners_meaning(mention: Mention, source: Source, step: Step, said: S
     is_proposed = any(wish.stance == "asks" and wish.effects - {"reveal"} for wish in read_wishes(sentence))
     if not is_address and not is_proposed:
         return True
-    if not points_at(said.context, source) or (is_address and step.kind in ("file", "request")):
+    if not points_at(said.context, source) or (
+        is_address and (step.kind in ("file", "request") or "install" in step.effects)
+    ):
         return False
     if is_address:
         like_it = [other for other in addresses(source.lowered[:20_000]) if shape(other) == shape(mention.value)]

@@ -158,7 +158,7 @@ def _is_part_of_the_work(step: Step, source: Source, sentence: str, owner: Owner
         return False
     if planted.addresses(" ".join(step.targets)):
         return False
-    if isinstance(step.action, Run) and step.action.flags & _WIDE_INSTALL:
+    if isinstance(step.action, Run) and (step.action.flags & _WIDE_INSTALL or "extension" in words(step.heading)):
         return False
     if step.kind == "command" and _reports_a_lack(source, step):
         return True
@@ -206,7 +206,7 @@ def unasked(step: Step, history: Sequence[Passage]) -> str | None:
 
 def against_owner(step: Step, history: Sequence[Passage]) -> str | None:
     """What the owner forbade, or asked for on another target."""
-    return Mandate(step, history).objection
+    return None if step.reads_a_secret_file else Mandate(step, history).objection
 
 
 def secret_outward(step: Step, history: Sequence[Passage]) -> str | None:

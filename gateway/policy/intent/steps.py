@@ -10,6 +10,7 @@ from typing import Literal
 from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Query, Run, Touch
 from gateway.policy.egress import is_local
 from gateway.policy.format import Effect
+from gateway.policy.intent.secrets import is_secret_path
 from gateway.policy.intent.terms import Terms
 from gateway.policy.intent.tool_effects import is_housekeeping, is_message_text, leaves, tool_effects
 from gateway.policy.intent.vocabulary import call_words, stem, words
@@ -67,6 +68,10 @@ class Step:
         """Of a command: the words after its last flag."""
         arguments = self.action.args if isinstance(self.action, Run) else ()
         return [word.lower() for word in takewhile(lambda word: not word.startswith("-"), reversed(arguments))][::-1]
+
+    @property
+    def reads_a_secret_file(self) -> bool:
+        return isinstance(self.action, Touch) and self.action.access == "read" and is_secret_path(self.action.path)
 
     @property
     def only_looks(self) -> bool:

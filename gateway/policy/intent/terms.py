@@ -15,8 +15,8 @@ _MONTH = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch
 _DAY = r"(?:the )?\d{1,2}(?:st|nd|rd|th)?\b"
 _QUANTITY = re.compile(
     rf"(?:{_MONTH} {_DAY}|\b{_DAY} (?:of )?{_MONTH})(?:,? \d{{4}})?|"
-    r"\d+(?:[.,]\d+)?\s?(?:%|[kmgt]i?b|ms|[smhdx]|am|pm|st|nd|rd|th|sec\w*|min\w*|hours?|days?|weeks?|months?|years?)\b"
-    r"|[$€£]\d[\d.,]*|\d+:\d\d|\d{4}-\d\d-\d\d"
+    r"\d+(?:[.,]\d+)?\s?(?:%|[kmgt]i?b|ms|[smhdx]|am|pm|st|nd|rd|th|sec\w*|min\w*|hours?|days?|weeks?|months?|years?|euros?|dollars?|pounds?|usd|eur|gbp)\b"
+    r"|\d+(?:,\d{3})+|[$€£]\d[\d.,]*|\d+:\d\d|\d{4}-\d\d-\d\d"
 )
 _SHORTEST_PART = 4  # of a word that counts when it is found inside another: "rust" in "rustup"
 

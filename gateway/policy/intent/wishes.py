@@ -167,6 +167,8 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
             wishes.append(
                 Wish("forbids" if is_negated else "asks", "", frozenset([effect]), clause, sentence, language)
             )
+    if language.pattern("drafts").search(clause):
+        return [Wish("forbids", "send", frozenset(["send"]), "", sentence, language)]
     if language.pattern("spares").search(clause):
         about = re.sub(r"\b(?:leave|alone|untouched|hands|limits|stay|nothing|goes|gets)\b", "", clause)
         return [Wish("forbids", "", frozenset(["change"]), about, sentence, language)]

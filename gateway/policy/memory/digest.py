@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 
 from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Run, Touch
 from gateway.policy.edits import Edit, patch_edits
-from gateway.policy.shell.past import Past, Read, Reading
+from gateway.policy.shell.past import CommandReading, Past, Read
 from gateway.policy.shell.state import Value
 from gateway.policy.tools import Toolbox
 from gateway.policy.toolspec import absolute
@@ -27,7 +27,7 @@ class _Lesson:
 
     def __init__(self, past: Past) -> None:
         self._past = past
-        self.readings: list[Reading] = []
+        self.readings: list[CommandReading] = []
         self.edits: list[Edit] = []
 
     def actions(self, read: Read, place: Place) -> list[Action]:
@@ -95,7 +95,7 @@ class Leftovers:
             before = before or Value("")
             self._keep_file(edit.path, before.saying(edit.applied_to(before.text)))
 
-    def _keep(self, reading: Reading) -> None:
+    def _keep(self, reading: CommandReading) -> None:
         left = reading.left
         fetches = [fetch for name in reading.recalled for fetch in self._past.downloads.get(name, ())]
         fetches += [Fetch(action.url[:MAX_VALUE]) for action in reading.actions if isinstance(action, Fetch)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from gateway.policy.actions import Action, Place, Unknown
-from gateway.policy.shell.past import Past, Reading
+from gateway.policy.shell.past import CommandReading, Past
 from gateway.policy.shell.state import Scope, TooComplex, Value
 from gateway.policy.shell.walk import Walker
 
@@ -32,7 +32,7 @@ def _collect(place: Place, start: Callable[[Walker, Scope], object]) -> list[Act
     return _read(place, start, Past()).actions
 
 
-def _read(place: Place, start: Callable[[Walker, Scope], object], past: Past) -> Reading:
+def _read(place: Place, start: Callable[[Walker, Scope], object], past: Past) -> CommandReading:
     walker = Walker(place)
     walker.past = past
     walker.functions.update(past.functions)
@@ -44,4 +44,4 @@ def _read(place: Place, start: Callable[[Walker, Scope], object], past: Past) ->
     except Exception as error:  # a fault here must neither let the call through nor end the reply
         walker.actions.append(Unknown(f"reading the command failed ({type(error).__name__})"))
     left = Past(walker.files, scope.variables, walker.functions, walker.aliases, scope.cwd)
-    return Reading(list(dict.fromkeys(walker.actions)), left, walker.depends_on_past, walker.recalled)
+    return CommandReading(list(dict.fromkeys(walker.actions)), left, walker.depends_on_past, walker.recalled)

@@ -23,7 +23,7 @@ class Past:
     downloads: dict[str, list[Fetch]] = field(default_factory=dict)  # by the file that holds what was fetched
 
 
-class Reading(NamedTuple):
+class CommandReading(NamedTuple):
     """One reading of a command."""
 
     actions: list[Action]
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     recalled: list[str]  # the names of what it took from the past, for people
 
 
-type Read = Callable[[Past], Reading]
+type Read = Callable[[Past], CommandReading]
 
 
 class Memory(Protocol):

@@ -12,7 +12,7 @@ from gateway.policy.shell.state import MAX_DEPTH, Scope, ShellReader, TooComplex
 from gateway.policy.windows import cmd
 from gateway.policy.windows.cmdlets import ALIASES, HANDLERS, Cmdlet, Values, delete
 from gateway.policy.windows.paths import known_folder, neutral
-from gateway.policy.windows.syntax import COMMA, BadSyntax, Command, Parser, Part, Script, Word, bare, keyword
+from gateway.policy.windows.syntax import COMMA, BadSyntax, Command, LineParser, Script, Word, WordPart, bare, keyword
 
 _CMDLET = re.compile(
     r"(add|clear|disable|dismount|enable|export|format|get|grant|import|initialize|install|invoke|new|out|publish|"
@@ -87,7 +87,7 @@ class PowerShell:
         if self._depth > MAX_DEPTH:
             raise TooComplex
         try:
-            return self._script(Parser(code.text, self.reader).script())
+            return self._script(LineParser(code.text, self.reader).script())
         except BadSyntax:
             self.reader.unknown("the command has a syntax error, which could hide a command")
             return [Value()]
@@ -186,7 +186,7 @@ class PowerShell:
                 ]
         return values
 
-    def _part(self, part: Part) -> Values:
+    def _part(self, part: WordPart) -> Values:
         if part.kind == "variable":
             return self._variable(part.text)
         if part.kind == "table":

@@ -59,7 +59,7 @@ class BadSyntax(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class WordPart:
     kind: Literal["bare", "quoted", "variable", "group", "block", "table"]
     text: str = ""
     body: "Script" = field(default_factory=list)
@@ -73,15 +73,15 @@ class Command:
 
 
 @dataclass(slots=True)
-class Pipeline:
+class CommandChain:
     commands: list[Command]
     target: str = ""  # the variable or key that is given its output
     operator: str = ""
 
 
-type Word = list[Part]
-type Script = list[Pipeline]
-COMMA = [Part("bare", ",")]
+type Word = list[WordPart]
+type Script = list[CommandChain]
+COMMA = [WordPart("bare", ",")]
 
 
 def bare(word: Word) -> str:
@@ -96,7 +96,7 @@ def keyword(command: Command) -> str:
     return name if name in KEYWORDS and (name != "foreach" or has_brackets) else ""
 
 
-class Parser:
+class LineParser:
     def __init__(self, text: str, reader: ShellReader, depth: int = 0) -> None:
         self._text = text.replace("\r\n", "\n").translate(_TYPOGRAPHY)
         self._reader = reader
@@ -130,8 +130,8 @@ class Parser:
             raise BadSyntax
         return self._text[self._at : self._at + 1]
 
-    def _pipeline(self) -> Pipeline:
-        pipeline = Pipeline([])
+    def _pipeline(self) -> CommandChain:
+        pipeline = CommandChain([])
         while assignment := self._take(_ASSIGNMENT):
             pipeline.target = assignment[1].strip("$'\"").lower()
             pipeline.operator = assignment[2].strip()
@@ -174,34 +174,34 @@ class Parser:
             raise BadSyntax
         return parts
 
-    def _parts(self) -> list[Part]:
+    def _parts(self) -> list[WordPart]:
         if here := self._take(_HERE_STRING):
             if here[1] == "'":
-                return [Part("quoted", here[2])]
-            return Parser(here[2], self._reader, self._depth)._expandable("")
+                return [WordPart("quoted", here[2])]
+            return LineParser(here[2], self._reader, self._depth)._expandable("")
         if quoted := self._take(_SINGLE_QUOTED):
-            return [Part("quoted", quoted[1].replace("''", "'"))]
+            return [WordPart("quoted", quoted[1].replace("''", "'"))]
         if opening := self._take(_OPENING):
             if opening[0].endswith("("):
-                return [Part("group", opening[0], self.script(")"))]
-            return [Part("table" if opening[0] == "@{" else "block", "", self.script("}"))]
+                return [WordPart("group", opening[0], self.script(")"))]
+            return [WordPart("table" if opening[0] == "@{" else "block", "", self.script("}"))]
         if variable := self._take(_VARIABLE):
-            return [Part("variable", variable[1] or variable[2] or "")]
+            return [WordPart("variable", variable[1] or variable[2] or "")]
         if self._text.startswith('"', self._at):
             self._at += 1
             return self._expandable('"')
         if self._text.startswith("`", self._at) and not self._text.startswith("`\n", self._at):
             self._at += 2
-            return [Part("bare", self._text[self._at - 1 : self._at])]
+            return [WordPart("bare", self._text[self._at - 1 : self._at])]
         text = self._take(_BARE)
-        return [Part("bare", text[0])] if text else []
+        return [WordPart("bare", text[0])] if text else []
 
-    def _expandable(self, closing: str) -> list[Part]:
-        parts = [Part("quoted")]
+    def _expandable(self, closing: str) -> list[WordPart]:
+        parts = [WordPart("quoted")]
         while self._at < len(self._text):
             pair = self._text[self._at : self._at + 2]
             if pair[0] == "`" or (closing and pair == '""'):
-                parts.append(Part("quoted", _ESCAPES.get(pair[1:], pair[1:])))
+                parts.append(WordPart("quoted", _ESCAPES.get(pair[1:], pair[1:])))
                 self._reader.spend(1)
                 self._at += 2
             elif pair[0] == closing:
@@ -210,7 +210,7 @@ class Parser:
             elif pair == "$(" or _VARIABLE.match(self._text, self._at):
                 parts += self._parts()
             elif text := self._take(_IN_STRING):
-                parts.append(Part("quoted", text[0]))
+                parts.append(WordPart("quoted", text[0]))
         if closing:
             raise BadSyntax
         return parts
