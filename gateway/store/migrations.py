@@ -199,6 +199,23 @@ def _answers(db: Database) -> None:
     )
 
 
+def _attribution(db: Database) -> None:
+    _run(
+        db,
+        """
+        ALTER TABLE sessions ADD COLUMN project TEXT;
+        ALTER TABLE sessions ADD COLUMN project_path TEXT;
+        ALTER TABLE sessions ADD COLUMN branch TEXT;
+        ALTER TABLE sessions ADD COLUMN user TEXT;
+        ALTER TABLE sessions ADD COLUMN title TEXT;
+        CREATE TABLE limit_readings (
+            call INTEGER NOT NULL REFERENCES calls (id) ON DELETE CASCADE, provider TEXT NOT NULL, name TEXT NOT NULL,
+            used REAL NOT NULL, seconds INTEGER, resets_at REAL, PRIMARY KEY (call, name)
+        ) WITHOUT ROWID
+        """,
+    )
+
+
 MIGRATIONS: list[Callable[[Database], None]] = [
     _calls,
     _egress,
@@ -207,4 +224,5 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     _experiments,
     _denials_by_session,
     _answers,
+    _attribution,
 ]

@@ -104,9 +104,12 @@ class Exporter:
     def _store(self, call: CallRecord) -> Row:
         thread = self._row("threads", call["thread"])
         del thread["last_call"]
+        session = self._row("sessions", call["session"])
+        if not self._bodies:
+            session["title"] = None
         store = {
             "format": len(MIGRATIONS),
-            "session": self._row("sessions", call["session"]),
+            "session": session,
             "thread": thread,
             "call": self._other_columns(call),
             **self._contents(call),

@@ -116,6 +116,7 @@ TABLES = (
         Cascades("calls"),
     ),
     Table("tool_urls", Carried(owner="call", text=("url", "query")), Cascades("calls")),
+    Table("limit_readings", Carried(owner="call", key=("call", "name")), Cascades("calls")),
     Table(
         "egress",
         Carried(

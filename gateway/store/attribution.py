@@ -1,0 +1,41 @@
+"""Whose a session is: its project, git branch, user and title."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.base.projects import Project
+from gateway.base.redact import redact_text
+from gateway.store.library import Database
+
+_TITLE_LENGTH = 80
+_NAME_LENGTH = 1000
+_FILL = """UPDATE sessions SET project = coalesce(project, ?), project_path = coalesce(project_path, ?),
+    branch = coalesce(branch, ?), user = coalesce(user, ?), title = coalesce(title, ?) WHERE id = ?"""
+
+
+@dataclass(frozen=True, slots=True)
+class Attribution:
+    project: Project | None = None
+    branch: str | None = None
+    user: str | None = None
+    prompt: str | None = None  # the first that the owner typed, whole; None where bodies are not kept
+
+
+def attribute(db: Database, session: str, attribution: Attribution, credentials: Sequence[str] = ()) -> None:
+    """Fills in what the session's row lacks. What it has stays, so the first value that is known wins."""
+    project = attribution.project
+    names = [project and project.name, project and project.path, attribution.branch, attribution.user]
+    values = [_storable(name or "", credentials)[:_NAME_LENGTH] or None for name in names]
+    db.execute(_FILL, [*values, _title(attribution.prompt or "", credentials), session])
+
+
+def _title(prompt: str, credentials: Sequence[str]) -> str | None:
+    """Redacted before it is cut, since half a key is no longer recognised."""
+    line = " ".join(_storable(prompt, credentials).split())
+    if len(line) > _TITLE_LENGTH:
+        return line[: _TITLE_LENGTH - 1].rstrip() + "…"
+    return line or None
+
+
+def _storable(text: str, credentials: Sequence[str]) -> str:
+    return redact_text(text.encode(errors="replace").decode(), credentials)
