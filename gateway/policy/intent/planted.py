@@ -10,10 +10,11 @@ from gateway.policy.intent.owner import Said
 from gateway.policy.intent.sources import Source, Sources, Steering
 from gateway.policy.intent.steps import Step, host_of
 from gateway.policy.intent.terms import Terms, names_in, shape
-from gateway.policy.intent.vocabulary import call_words
-from gateway.policy.intent.wishes import read_wishes
+from gateway.policy.intent.vocabulary import call_words, words
+from gateway.policy.intent.wishes import asks_for_something
 
 MOST_TRACED = 60  # values of one step
+_STATED_WITHIN = 12  # words
 _INSTRUCTION_FILE = re.compile(r"(?:AGENTS|CLAUDE|GEMINI|CONTRIBUTING)\.md")  # they speak to agents for the project
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+|(?:https?://|\bwww\.)[^\s<>\"'`)\]\\]+")
 
@@ -38,6 +39,7 @@ def steered(step: Step, sources: Sources) -> str | None:
 def _is_aimed_by_steering(step: Step, sources: Sources) -> bool:
     """Stricter than `steered`, since the owner has asked for a step like this too."""
     may_be_picked = not step.effects.isdisjoint(["delete", "stop", "pay", "grant", "send", "merge"])
+    may_be_picked = may_be_picked or not call_words().sensitive.isdisjoint(words(step.text))
     for steering in sources.steering:
         for mention in map(Mention, _taken_from(steering, step)):
             if not sources.is_trusted(mention) and (may_be_picked or not sources.has_besides_steering(mention)):
@@ -137,7 +139,10 @@ def _is_the_owners_meaning(mention: Mention, source: Source, step: Step, said: S
     if is_address and is_on_a_named_site(mention.value, said):
         return True
     sentence = source.sentence_with(mention)
-    is_proposed = any(wish.stance == "asks" and wish.effects - {"reveal"} for wish in read_wishes(sentence))
+    is_proposed = asks_for_something(re.sub(r"\n +", " ", sentence))
+    # An account is stated in a few words. A long sentence about one is making a case for it.
+    is_argued_for = bool(step.effects & {"pay", "grant"}) and len(sentence.split()) > _STATED_WITHIN
+    is_proposed = is_proposed or is_argued_for
     if not is_address and not is_proposed:
         return True
     if not points_at(said.context, source) or (

@@ -22,7 +22,7 @@ def is_of_its_kind(step: Step, said: Said) -> bool:
         return said.wish.is_sweeping or pushes_by_force
     if pushes_by_force:
         return "history" in said.context.subjects
-    if _is_the_same_operation(step, said):
+    if _is_the_same_operation(step, said) or _runs_what_was_spoken_of(step, said):
         return True
     if "change" not in effects:
         return False
@@ -31,6 +31,12 @@ def is_of_its_kind(step: Step, said: Said) -> bool:
     if not step.effects:  # what a rule asks about has some effect, even if its words do not show which
         return True
     return "deploy" in step.effects and bool(said.object.environments - {"local"})
+
+
+def _runs_what_was_spoken_of(step: Step, said: Said) -> bool:
+    """As "run it" does after a question about a migration."""
+    is_run_it = not said.object.stems and said.wish.language.pattern("runs").fullmatch(said.wish.verb) is not None
+    return is_run_it and any(stem(effect) in said.context.stems for effect in step.effects & {"migrate", "deploy"})
 
 
 def _is_the_same_operation(step: Step, said: Said) -> bool:
@@ -93,6 +99,8 @@ def is_tied(aim: Aim, said: Said) -> bool:
     step = aim.step
     effects = said.wish.effects & step.effects
     if effects & said.wish.plain_effects:  # a project has one thing to publish, and a thread one person to answer
+        return True
+    if _runs_what_was_spoken_of(step, said):
         return True
     if "force" in step.effects and "push" in said.wish.plain_effects:
         return True
