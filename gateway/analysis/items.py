@@ -18,7 +18,7 @@ from gateway.store.rows import CallRecord
 class Item:
     """Blocks that are reported as one, such as every version of a tool's schema."""
 
-    kind: str  # "tool", "server_notes", "instructions", "result", or "" for what is not listed
+    kind: str  # "tool", "server_notes", "instructions", "skill", "result", or "" for what is not listed
     name: str = ""
     server: str = ""
     block: int = 0
@@ -62,12 +62,12 @@ class Itemiser:
         for segment in block.segments:
             if block.kind == "tool":
                 key = ("tool", block.label, block.server, 0)
-            elif block.kind == "tool_result":
+            elif block.kind == "tool_result" and not segment.source:
                 key = ("result", block.label, block.server, id_)
             elif segment.source == "server":
                 key = ("server_notes", "", segment.label, 0)
-            elif segment.source == "instructions":
-                key = ("instructions", segment.label, "", 0)
+            elif segment.source in ("instructions", "skill"):
+                key = (segment.source, segment.label, "", 0)
             else:
                 pieces.append((segment.part, segment.tokens, self._rest))
                 continue

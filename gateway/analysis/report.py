@@ -61,6 +61,7 @@ def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None 
         "tools": tools,
         "servers": servers.totals(db, itemiser, tools, mcp_calls),
         "instruction_files": [{"name": item.name, **item.figures()} for item in itemiser.of_kind("instructions")],
+        "skills": [{"name": item.name, **item.figures()} for item in itemiser.of_kind("skill")],
         "tool_results": results[:_TOP_RESULTS],
         "results_by_tool": by_tool(results),
         "guard": verdicts.by_rule(db, session_ids, itemiser.tool_calls, mcp_calls),

@@ -212,6 +212,7 @@ class SessionReport(TypedDict):
     tools: list[CarriedSchema]
     servers: list[ServerTotals]
     instruction_files: list[CarriedFile]
+    skills: list[CarriedFile]
     tool_results: list[CarriedResult]
     results_by_tool: list[ResultsOfTool]
     guard: list[RuleTotals]

@@ -58,6 +58,7 @@ def print_report(console: Console, report: SessionReport, everything: bool = Fal
     page.servers()
     page.listing("Tool schemas", report["tools"], lambda tool: tool["name"], uses=lambda tool: tool["uses"])
     page.listing("Instruction files", report["instruction_files"], lambda file: file["name"])
+    page.listing("Skills", report["skills"], lambda skill: skill["name"])
     page.listing("Dearest tool results", report["tool_results"], _result_name)
 
 

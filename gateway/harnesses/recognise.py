@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gateway.harnesses.profile import GENERIC, Condition, Profile
+from gateway.harnesses.profile import GENERIC, Condition, Profile, SideCall
 from gateway.meter.dialect import Pattern
 from gateway.meter.threads import Identity
 from gateway.wire.jsonio import Json, dig, loads_or_none, string
@@ -35,9 +35,17 @@ def identify(profile: Profile, headers: Mapping[str, str], request: Request) -> 
         thread=first(profile.ids.thread),
         parent=first(profile.ids.parent),
         subagent=first(profile.ids.subagent) is not None,
-        purpose=request.operation if request.operation != "generate" else side.purpose if side else None,
+        purpose=_purpose(request, side),
         leads=bool(side and side.leads) or request.operation == "warm_up",
     )
+
+
+def _purpose(request: Request, side: SideCall | None) -> str | None:
+    if request.operation != "generate":
+        return request.operation
+    if request.compacts:
+        return "compact"
+    return side.purpose if side else None
 
 
 def holds(condition: Condition, headers: Mapping[str, str], request: Request) -> bool:

@@ -11,6 +11,7 @@ from gateway.wire import media
 from gateway.wire.view import Block
 
 _PART_OF = {"tool": "tools", "tool_call": "tool_calls", "tool_result": "tool_results"}
+_MIXED = ("system", "user", "tool_result")  # kinds of block in which a harness puts text of its own
 _FRAMING = 3  # tokens that mark where a message or a call begins and ends
 # Encrypted reasoning: base64 of about four bytes a token, behind a header of a few hundred characters.
 _SEALED_HEADER, _SEALED_PER_TOKEN = 600, 5.3
@@ -30,7 +31,9 @@ def segments(block: Block, counter: Counter, dialect: Dialect, vendor: str) -> t
         return (Segment("media", "", "", media.tokens(block.media, vendor)),)
     part = _PART_OF.get(block.kind, block.kind)
     found: dict[tuple[str, str, str], int] = {}
-    pieces = split(block, dialect) if block.kind in ("system", "user") else [((part, "", ""), block.text)]
+    if block.kind == "tool_result":
+        found[part, "", ""] = 0  # it stays a result, even if the harness wrote all of it
+    pieces = split(block, dialect) if block.kind in _MIXED else [((part, "", ""), block.text)]
     for key, text in pieces:
         found[key] = found.get(key, 0) + counter.count(text)
     first = next(iter(found), (part, "", ""))
@@ -43,13 +46,14 @@ def segments(block: Block, counter: Counter, dialect: Dialect, vendor: str) -> t
 
 
 def split(block: Block, dialect: Dialect, by_author: bool = False) -> list[tuple[tuple[str, str, str], str]]:
-    """A system or user block's text, cut into (part, source, label) pieces.
+    """A block's text, cut into (part, source, label) pieces.
 
+    Any tool can print a harness's markers, so the pieces of a result serve the bill and never say who wrote them.
     With `by_author`, what the harness only passes on is set apart too, under the sources "model" and "tool".
     """
     text = block.text
     harness_part = "system" if block.kind == "system" else "wrappers"
-    plain = (str(block.kind), "", "")
+    plain = (_PART_OF.get(block.kind, block.kind), "", "")
     if block.kind == "user" and block.hint and dialect.user_hint and not dialect.user_hint.match(block.hint):
         plain = ("wrappers", "wrapper", block.hint)
     # Later layers are painted over earlier ones: an instruction file usually lies inside a wrapper.
@@ -57,6 +61,7 @@ def split(block: Block, dialect: Dialect, by_author: bool = False) -> list[tuple
         ("wrapper", [*dialect.wrappers, *(dialect.tagged if "</" in text else ())]),
         ("server", dialect.server_notes),
         ("instructions", dialect.instructions),
+        ("skill", dialect.skills),
     ]
     if by_author:
         layers += [("model", dialect.model_text), ("tool", dialect.tool_text)]

@@ -18,7 +18,7 @@ class Span(Strict):
     start: Pattern
     end: Pattern | None = None
     label: str = ""  # a group named `label` in `start` takes precedence
-    within: list[Literal["system", "user"]] = Field(default=["system", "user"])
+    within: list[Literal["system", "user", "tool_result"]] = Field(default=["system", "user"])
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:
         position = 0
@@ -41,6 +41,7 @@ class Dialect(Strict):
     wrapper_tags: list[str] = Field(default=[])  # <tag>...</tag> in a user message is the harness's text
     wrappers: list[Span] = Field(default=[])  # the same, for text with no tags around it
     instructions: list[Span] = Field(default=[])  # a project's instruction file; the label is its name
+    skills: list[Span] = Field(default=[])  # the text of a skill that was loaded; the label is its name
     server_notes: list[Span] = Field(default=[])  # an MCP server's own instructions; the label is its name
     model_text: list[Span] = Field(default=[])  # what a model wrote and the harness passes on, such as a summary
     tool_text: list[Span] = Field(default=[])  # a file or a program's output that it passes on outside a result

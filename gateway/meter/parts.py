@@ -11,7 +11,7 @@ _PLAUSIBLE_SCALE = (0.7, 1.6)  # other tokenisers against o200k, on text
 
 class Segment(NamedTuple):
     part: str
-    source: str  # "wrapper", "instructions", "server" or ""
+    source: str  # "wrapper", "instructions", "skill", "server" or ""
     label: str
     tokens: int
 

@@ -81,6 +81,7 @@ class Request:
     preface: int = 0  # leading blocks that every request sends anew; they are no part of held history
     inherits_preface: bool = False  # the provider keeps the earlier preface when this request has none
     defers: bool = False  # it offers tools that enter the prompt where the history first refers to them
+    compacts: bool = False  # it asks for the history to be compacted, in the form of an ordinary call
     hidden: bool = False  # `previous_id` aside, the prompt has more than the body shows: provider tools, stored files
     cache_ttl: int | None = None  # seconds asked for; 0 when caching needs marks and has none; None when automatic
     settings: Object = field(default_factory=dict)  # options whose change costs the cache

@@ -67,6 +67,7 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
         previous_id=string(body.get("previous_response_id")) or None,
         names_history=bool(body.get("conversation")),
         preface=preface,
+        compacts=any(dig(item, "type") == "compaction_trigger" for item in arr(body.get("input"))[-1:]),
         cache_ttl=common.lifetime(dig(body, "prompt_cache_options", "ttl") or body.get("prompt_cache_retention")),
         settings=common.pick(body, "tool_choice", "reasoning", "text", "prompt_cache_key"),
     )
