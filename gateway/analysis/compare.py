@@ -152,7 +152,7 @@ def _group(selection: _Selection, currency: str) -> ComparedGroup:
     mains = [[call for call in session if call["kind"] == "main"] for session in sessions.values()]
     inputs = [[context_size(call) for call in main] for main in mains]
     costs = [bill.amount(call, currency) for call in calls]
-    cost = None if None in costs else units.share(fsum(filter(None, costs)), n)
+    cost = units.share(fsum(filter(None, costs)), n) if _is_mostly_priced(calls, currency) else None
     spent = None if selection.doubts or cost is None else cost * n
     return {
         "name": selection.name,
@@ -174,6 +174,11 @@ def _group(selection: _Selection, currency: str) -> ComparedGroup:
         "estimated_calls": sum(call["usage_source"] == "estimated" for call in calls),
         "outcomes": outcomes.summary(selection.trials, spent) if selection.trials else None,
     }
+
+
+def _is_mostly_priced(calls: list[CallRecord], currency: str) -> bool:
+    unpriced = [call for call in calls if bill.amount(call, currency) is None]
+    return not unpriced or 2 * sum(map(bill.tokens, unpriced)) < sum(map(bill.tokens, calls))
 
 
 def _billed_sessions(db: Database, ids: list[str]) -> dict[str, list[CallRecord]]:
@@ -213,7 +218,7 @@ def _notes(selection: _Selection, unpriced: int, currency: str) -> list[str]:
     if left_out := len(selection.session_ids) - len(selection.sessions):
         notes.append(f"left out {units.plural(left_out, 'session')} with no billed call.")
     if unpriced:
-        notes.append(f"no price in {currency} for {units.plural(unpriced, 'call')}.")
+        notes.append(f"no price in {currency} for {units.plural(unpriced, 'call')}, which its cost leaves out.")
     return [f"{selection.name}: {note}" for note in notes]
 
 

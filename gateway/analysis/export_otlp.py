@@ -3,6 +3,7 @@
 import base64
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from hashlib import sha256
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 
 from gateway import wire
 from gateway.base.errors import UserError
+from gateway.meter import catalogue
 from gateway.store.rows import CallRecord
 from gateway.wire.jsonio import Json, dumps
 
@@ -28,7 +30,24 @@ except ImportError:
 
 _BATCH = 512
 _VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
-_PROVIDERS = {"gemini": "gcp.gemini", "chatgpt": "openai"}  # where the conventions' name is not ours
+_PROVIDERS = {  # where the conventions' name is not that of our upstream, or of genai-prices' provider
+    "aws": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "chatgpt": "openai",
+    "code-assist": "gcp.gen_ai",
+    "gemini": "gcp.gemini",
+    "google": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "moonshotai": "moonshot_ai",
+    "x-ai": "x_ai",
+    "xai": "x_ai",
+}
+_HOSTS = {  # which genai-prices does not tell apart
+    r"aiplatform\.([\w.-]+\.)?googleapis\.com$": "gcp.vertex_ai",
+    r"^cloudcode-pa\.googleapis\.com$": "gcp.gen_ai",
+    r"\.(services|models)\.ai\.azure\.com$": "azure.ai.inference",
+    r"^bedrock-.*\.(aws|amazonaws\.com)$": "aws.bedrock",
+}
 _ATTRIBUTES = {
     "gen_ai.conversation.id": "session",
     "gen_ai.request.model": "model",
@@ -61,17 +80,29 @@ def _id(name: str, size: int) -> int:
     return int.from_bytes(sha256(name.encode()).digest()[:size])
 
 
+def _provider(call: CallRecord, host: str, protocol_vendor: str) -> str:
+    """By the address, else the upstream's name, else the model's maker. A protocol says least: many copy OpenAI's."""
+    for pattern, name in _HOSTS.items():
+        if re.search(pattern, host):
+            return name
+    listed = catalogue.current()
+    if provider := listed.provider_at(call["url"] or ""):
+        name = provider.id
+    else:
+        name = call["upstream"] or listed.maker_of(call["served_model"] or call["model"] or "") or protocol_vendor
+    return _PROVIDERS.get(name, name)
+
+
 def _span(call: CallRecord, resource: Resource) -> ReadableSpan:
     protocol = wire.PROTOCOLS.get(call["protocol"])
     vendor = protocol.vendor if protocol else call["protocol"]
-    provider = call["upstream"] or vendor
     address = urlsplit(call["url"] or "")
     operation = protocol.span_operation if protocol else "chat"
     failed = call["outcome"] in ("error", "blocked")
     error_type = str(call["status"]) if (call["status"] or 0) >= 400 else "_OTHER"
     attributes: dict[str, Json] = {name: call.get(key) for name, key in _ATTRIBUTES.items()} | {
         "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+        "gen_ai.provider.name": _provider(call, address.hostname or "", vendor),
         "gen_ai.response.finish_reasons": [call["stop_reason"]] if call["stop_reason"] else None,
         "server.address": address.hostname,
         "server.port": address.port or {"https": 443, "http": 80}.get(address.scheme),

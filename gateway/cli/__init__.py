@@ -25,6 +25,7 @@ COMMANDS = {
     "timeline": "Show model calls, tool calls, MCP calls and egress in order.",
     "report": "Show where the money went, and what would save it.",
     "compare": "Compare sessions, labels or harnesses, and explain the cost ratio.",
+    "prices": "Show which prices apply and which are missing, or update them.",
     "diff": "Show what changed between two requests.",
     "egress": "List the hosts and URLs that agents contacted.",
     "export": "Write calls as JSONL, CSV, HAR or OTLP.",

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from rich.text import Text
 
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
-from gateway.store.database import FILE_NAME, open_store
+from gateway.record.priced_store import priced_store
+from gateway.store.database import FILE_NAME
 from gateway.store.library import Database
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -34,7 +35,7 @@ def last_option(help_: str) -> Callable[[Any], Any]:
 
 @contextmanager
 def reading() -> Iterator[Database]:
-    with closing(open_store(paths.home(), create=False)) as db:
+    with priced_store(paths.home()) as db:
         yield db
 
 

@@ -148,8 +148,8 @@ class _Page:
             self.say(
                 f"No {self.report['currency']} price for {plural(total['unpriced_calls'], 'call')} "
                 f"({', '.join(models[:4])}), {effect}. "
-                f"For later calls, add prices per million tokens to {paths.home() / 'prices.toml'}; "
-                "for these, pass that file as --prices, or use --as-model NAME.",
+                f"Try `gateway prices update`, or add prices per million tokens to {paths.home() / 'prices.toml'}; "
+                "they apply to these calls too.",
                 style="yellow",
             )
             for line in (f'[models."{models[0]}"]', "input = ...   # also output, cache_read and cache_write"):

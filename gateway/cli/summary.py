@@ -50,7 +50,7 @@ def _session_lines(session: SessionRecord) -> list[str]:
         "  " + ", ".join(figures),
     ]
     if session["unpriced_calls"]:
-        text.append(f"  {units.plural(session['unpriced_calls'], 'call')} with no known price; give one with --prices")
+        text.append(f"  {units.plural(session['unpriced_calls'], 'call')} with no known price; see `gateway prices`")
     return text
 
 

@@ -132,9 +132,13 @@ def _mcp_url(name: str, url: str) -> str:
     return url.strip()
 
 
+def usual_prices(home: Path) -> Path | None:
+    return next((path for path in (home / "prices.toml", home / "prices.csv") if path.exists()), None)
+
+
 def load_config(home: Path) -> Config:
     config = Config(home)
-    config.prices = next((path for path in (home / "prices.toml", home / "prices.csv") if path.exists()), None)
+    config.prices = usual_prices(home)
     if not (home / FILE_NAME).exists():
         return config
     source = TomlFile.read(home / FILE_NAME)

@@ -52,6 +52,8 @@ class Budgets:
         """Why the call may not go, if so. On the recorder's thread, so no two calls take the same last place."""
         if lost := self._recorder.lost:
             return f"the budget cannot be checked, since {units.plural(lost, 'record')} could not be stored"
+        if limits.session_usd is not None or limits.day_usd is not None:
+            self._recorder.price_unpriced()
         under_way = self._recorder.under_way
         spent = spending.in_session(db, session)
         spent.calls += list(under_way.values()).count(session)
@@ -78,6 +80,6 @@ def _exceeded(scope: str, spent: Spent, usd: float | None, tokens: int | None, c
     if spent.unpriced_model and usd is not None and tokens is None and calls is None:
         return (
             f"the budget {scope}_usd cannot be kept, since {spent.unpriced_model} has no known price. "
-            f"Give it one with --prices, and add {scope}_tokens or {scope}_calls to cover the calls so far"
+            f"Give it one (see `gateway prices`), or add {scope}_tokens or {scope}_calls"
         )
     return None

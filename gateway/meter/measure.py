@@ -9,6 +9,7 @@ from gateway.meter.pricelist import PriceList
 from gateway.meter.tokens import Counter
 from gateway.meter.truncation import Truncation
 from gateway.wire.jsonio import compact
+from gateway.wire.vendors import VENDORS
 from gateway.wire.view import Item, Reasoning, Reply, Request, ToolCall, Usage
 
 _CALIBRATION_TOKENS = 2000  # in a shorter prompt, fixed overheads swamp the tokenisers' difference
@@ -38,7 +39,7 @@ class Figures:
 class Meter:
     def __init__(self, counter: Counter, own_prices: PriceList | None = None) -> None:
         self.counter = counter
-        self._own_prices = own_prices
+        self.own_prices = own_prices
         self._scales: dict[str | None, float] = {}  # provider tokens per local token, by model
         self._preambles: Recent[tuple[str, str | None], dict[str, tuple[int, int]]] = Recent(2000)
 
@@ -47,7 +48,8 @@ class Meter:
     ) -> Figures:
         """`rejected`: the provider refused the call or was never reached, so there is no usage to estimate."""
         local = parts.add_up(context.blocks)
-        local["tools"] += request.tools_overhead
+        if request.tools_overhead and _is_claude(purchase):
+            local["tools"] += request.tools_overhead
         figures = Figures(reply.usage, sum(local.values()))
         if rejected and reply.usage.input is None:
             return figures
@@ -89,11 +91,19 @@ class Meter:
                 figures.parts[part] -= tokens
                 figures.parts["unseen"] += tokens
         figures.truncation = truncation.find(request, reply)
-        figures.price = prices.price(usage, purchase, self._own_prices)
+        figures.price = prices.price(usage, purchase, self.own_prices)
         return figures
 
     def _count(self, items: list[Item]) -> int:
         return sum(self.counter.count(item_text(item)) for item in items)
+
+
+def _is_claude(purchase: prices.Purchase) -> bool:
+    """Other servers speak Anthropic's protocol too, without adding its tool-use instructions."""
+    if purchase.url.startswith(VENDORS["anthropic"].url + "/"):
+        return True
+    served = "".join(purchase.models[:1]).lower()
+    return "claude" in served and not prices.is_local(purchase)
 
 
 def item_text(item: Item) -> str:

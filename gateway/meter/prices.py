@@ -1,16 +1,14 @@
-"""What a call cost: by the user's price list, else the provider's own figure, else genai-prices' bundled data."""
+"""What a call cost: by the user's price list, else the provider's own figure, else the list price."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gateway.meter import catalogue, local_models, supplement
+from gateway.meter.catalogue import Listing
 from gateway.meter.pricelist import PriceList
 from gateway.wire.view import Usage
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
 
 _TOKEN_PRICES = frozenset(
     ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "web_searches_kcount")
@@ -32,11 +30,17 @@ class Rates:
         fresh = (total - read - written) * self.input + (written - long) * self.cache_write
         return (fresh + read * self.cache_read + long * self.cache_write_long + (usage.output or 0) * self.output) / 1e6
 
+    def miss_cost(self, tokens: int, written: int | None, long: bool) -> float:
+        """What `tokens` cost beyond a cache read, in a call that wrote `written` tokens to the cache."""
+        write = self.cache_write_long if long else self.cache_write
+        paid = write if written else self.input
+        return tokens * (paid - self.cache_read) / 1e6
+
 
 @dataclass(frozen=True, slots=True)
 class Price:
     amount: float
-    source: str  # "user", "billed", or the provider whose list price this is
+    source: str  # "user", "billed", "local", "supplement", or the provider whose list price this is
     rates: Rates | None = None
     currency: str = "USD"
     usd_rate: float | None = 1.0  # dollars for one unit of the currency
@@ -69,10 +73,13 @@ def nested(usage: Usage) -> tuple[int, int, int, int]:
 
 def price(usage: Usage, purchase: Purchase, own: PriceList | None = None) -> Price | None:
     """None when any part of the call has no known price."""
-    if not usage.passes:
+    if not usage.passes and not usage.fees:
+        return _price_pass(usage, purchase, own)
+    if usage.billed_usd is not None:  # the stated charge covers every pass
         return _price_pass(usage, purchase, own)
     passes = [
-        _price_pass(one, replace(purchase, models=(one.model,)) if one.model else purchase, own) for one in usage.passes
+        _price_pass(one, replace(purchase, models=(one.model,)) if one.model else purchase, own)
+        for one in (usage.passes or [usage]) + usage.fees
     ]
     known = [one for one in passes if one]
     if len(known) < len(passes):
@@ -101,34 +108,51 @@ def _price_pass(usage: Usage, purchase: Purchase, own: PriceList | None) -> Pric
 
 
 def preload() -> None:
-    from genai_prices.data_snapshot import get_snapshot
-
-    get_snapshot()
+    catalogue.current()
 
 
-@lru_cache(maxsize=512)
-def _lookup(model: str, url: str, upstream: str) -> "tuple[Provider, ModelInfo] | None":
-    """The provider is the one at that address, else the one that the upstream is named for, else the model's maker."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    snapshot = get_snapshot()
-    provider = next((one for one in snapshot.providers if re.match(one.api_pattern, url)), None)
-    named = next((one for one in snapshot.providers if one.id == upstream), None)
-    for candidate in [provider] if provider else [named, None]:
-        try:
-            return snapshot.find_provider_model(model.lower(), candidate, None, None)
-        except LookupError:
-            continue
-    return None
+def is_local(purchase: Purchase) -> bool:
+    """Whether open weights ran on a server that no price list knows, so that the maker's price does not apply."""
+    if not local_models.has_signs(purchase.models, purchase.url, purchase.upstream, purchase.tier):
+        return False
+    return catalogue.current().provider_at(purchase.url) is None
 
 
 def _list_price(usage: Usage, purchase: Purchase) -> Price | None:
+    if is_local(purchase):
+        is_free = local_models.is_own_machine(purchase.models, purchase.url)
+        return Price(0.0, "local", Rates(0, 0, 0, 0, 0)) if is_free else None
+    listed = catalogue.current()
+    listings = (listed.find(model, purchase.url, purchase.upstream) for model in purchase.models)
+    listing = next(filter(None, listings), None)
+    if listing is None:
+        return None
+    standard = _listed_cost(usage, purchase, listing)
+    factor = _factor(listing, purchase)
+    if standard is None or standard.rates is None or factor == 1:
+        return standard
+    tokens = _listed_cost(replace(usage, searches=None), purchase, listing) or standard
+    amount = standard.amount + tokens.amount * (factor - 1)
+    rates = Rates(*(round(rate * factor, 12) for rate in astuple(standard.rates)))
+    return Price(round(amount, 12), standard.source, rates)
+
+
+def _factor(listing: Listing, purchase: Purchase) -> float:
+    """What the supplement multiplies token prices by, for tiers that the listing has no price for."""
+    listed_tiers = {tier for variant in listing.model.price_variants or () for tier in variant.when.items()}
+    unlisted_tiers = set(purchase.tier) - listed_tiers
+    factor = 1.0
+    for entry in supplement.load().factors:
+        if tuple(entry.when) in unlisted_tiers and re.search(entry.match, listing.model.id):
+            factor *= entry.factor
+    return factor
+
+
+def _listed_cost(usage: Usage, purchase: Purchase, listing: Listing) -> Price | None:
     import genai_prices
 
-    found = next(filter(None, (_lookup(model, purchase.url, purchase.upstream) for model in purchase.models)), None)
-    if not found:
-        return None
-    provider, model = found
+    provider = listing.provider
+    model = listing.model
     total, read, written, long = nested(usage)
     moment = datetime.fromtimestamp(purchase.at, UTC)
     context: Any = dict(purchase.tier)
@@ -149,6 +173,7 @@ def _list_price(usage: Usage, purchase: Purchase) -> Price | None:
         "input_audio_tokens": usage.audio_input,
         "cache_audio_read_tokens": max(0, usage.audio_input - (total - read)) if usage.audio_input else None,
         "output_audio_tokens": usage.audio_output,
+        "input_image_tokens": usage.image_input,
         "output_image_tokens": usage.image_output,
     }
     for attempt in (counts | modalities, counts):  # the library refuses a split by modality that does not add up

@@ -22,7 +22,7 @@ from gateway.store import contents, queries
 from gateway.store.contents import Layout
 from gateway.store.library import Database
 from gateway.store.writer import Entry, NewResult
-from gateway.wire import jsonio
+from gateway.wire import charges, jsonio
 from gateway.wire.jsonio import Json, compact
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Block, Reply, Text, ToolCall, Usage
@@ -64,6 +64,8 @@ class Accountant:
                 reply.id, _KeptCall(context.blocks, layout, Reply(items=reply.items, usage=reply.usage))
             )
 
+        upstream = exchange.upstream.name if exchange.upstream else ""
+        reply = replace(reply, tier=charges.billed_tier(request, reply, upstream, exchange.headers))
         purchase = _purchase(exchange, reading, reply)
         figures = self._meter.measure(request, context, reply, purchase, _was_rejected(exchange, reading, reply))
         row = rows.call_row(exchange, reading, reply, thread, figures, self._meter.counter.name, self._config)

@@ -8,15 +8,17 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from gateway.base.errors import UserError
-from gateway.config.options import Config
+from gateway.config.options import Config, usual_prices
 from gateway.config.upstreams import without_secrets
 from gateway.harnesses.profile import Profile
-from gateway.meter import pricelist, prices
+from gateway.meter import catalogue, pricelist, prices
 from gateway.meter.measure import Meter
 from gateway.meter.tokens import load_counter
+from gateway.record import repricing
 from gateway.record.accounting import Accountant
 from gateway.record.exchange import Exchange
 from gateway.record.faults import Faults, describe
@@ -46,6 +48,7 @@ class Recorder:
         self._config = config
         self._faults = faults
         self._own_prices = pricelist.load(config.prices) if config.prices else None
+        self._own_prices_stamp = catalogue.stamp(config.prices)
         self.writer = Writer(open_store(config.home), config.bodies)
         try:
             self.sessions = Sessions(config.home, config.run, profiles, faults)
@@ -128,8 +131,8 @@ class Recorder:
         try:
             prices.preload()
             self.counter = load_counter()
-            meter = Meter(self.counter, self._own_prices)
-            self._accountant = Accountant(self.writer.db, meter, self.sessions, self._config, self._faults)
+            self._meter = Meter(self.counter, self._own_prices)
+            self._accountant = Accountant(self.writer.db, self._meter, self.sessions, self._config, self._faults)
         except Exception as error:
             self.ready.set_exception(UserError(f"Cannot start recording: {describe(error)}"))
             return
@@ -146,7 +149,30 @@ class Recorder:
             self._save_faults()
         self._save_faults()
 
+    def price_unpriced(self) -> None:
+        """Applies prices that were added since the calls were made. Only for the recorder's thread."""
+        try:
+            repricing.price_unpriced(self.writer.db, self._own_prices_file())
+        except UserError as error:
+            self._faults.report("prices", f"Your price list was not applied: {error}")
+
+    def _own_prices_file(self) -> Path | None:
+        return self._config.prices or usual_prices(self._config.home)
+
+    def _reload_own_prices(self) -> None:
+        """A list that has gone bad leaves the last good one in force."""
+        file = self._own_prices_file()
+        stamp = catalogue.stamp(file)
+        if stamp == self._own_prices_stamp:
+            return
+        self._own_prices_stamp = stamp
+        try:
+            self._meter.own_prices = pricelist.load(file) if file else None
+        except UserError as error:
+            self._faults.report("prices", f"Your price list was not applied: {error}")
+
     def _record(self, exchange: Exchange) -> None:
+        self._reload_own_prices()
         self.under_way.pop(exchange, None)
         try:
             entry = self._accountant.entry(exchange)

@@ -216,6 +216,10 @@ def _attribution(db: Database) -> None:
     )
 
 
+def _unpriced_calls(db: Database) -> None:
+    db.execute("CREATE INDEX calls_unpriced ON calls (id) WHERE cost_usd IS NULL AND input_tokens IS NOT NULL")
+
+
 MIGRATIONS: list[Callable[[Database], None]] = [
     _calls,
     _egress,
@@ -225,4 +229,5 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     _denials_by_session,
     _answers,
     _attribution,
+    _unpriced_calls,
 ]

@@ -3,15 +3,14 @@
 import json
 import os
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import TypedDict
 
 from multidict import MultiDict
 
 from gateway.base.errors import UserError
+from gateway.record.priced_store import priced_store
 from gateway.store import approvals, browse
-from gateway.store.database import open_store
 from gateway.store.library import Database
 from gateway.web import pages
 from gateway.web.render import render
@@ -35,7 +34,7 @@ def answer(home: Path, asked: PageRequest) -> tuple[int, str, str]:
     name, _, rest = asked["path"].partition("/")
     query = MultiDict[str](asked["query"])
     try:
-        with closing(open_store(home, create=False)) as db:
+        with priced_store(home) as db:
             if asked["method"] == "POST" and name == "approvals":
                 approvals.answer(db, rest, query.get("answer", ""))
                 return 200, "application/json", "{}"

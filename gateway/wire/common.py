@@ -181,9 +181,3 @@ def tidy_openai_tools(body: Object, dropped: list[Block]) -> None:
 
 def is_openai_reasoning_model(model: str | None) -> bool:
     return bool(re.match(r"o\d|gpt-([5-9]|[1-2]\d)", model or ""))
-
-
-def billed(usage: Object) -> float | None:
-    """OpenRouter states its charge. With the user's own provider key that is only its fee."""
-    cost = usage.get("cost")
-    return float(cost) if isinstance(cost, float | int) and 0 <= cost < 1e6 and not usage.get("is_byok") else None

@@ -102,11 +102,13 @@ class Usage:
     context: int | None = None  # input of the last pass, likewise
     audio_input: int | None = None
     audio_output: int | None = None
+    image_input: int | None = None
     image_output: int | None = None
     searches: int | None = None
     billed_usd: float | None = None  # the provider's own figure
     model: str | None = None  # on an entry of `passes`, when another model ran it
     passes: list["Usage"] = field(default_factory=list)  # the totals again, split where they are priced apart
+    fees: list["Usage"] = field(default_factory=list)  # of models that the provider's tools ran; not in the totals
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gateway.wire import common
+from gateway.wire.anthropic import usage as usages
 from gateway.wire.anthropic.request import read_call
 from gateway.wire.jsonio import Json, Object, arr, count, dig, loads, obj, objects, string
 from gateway.wire.view import Reasoning, Reply, Text, Usage
@@ -15,7 +16,6 @@ _DELTA_FIELDS = {
     "compaction_delta": "content",
     "input_json_delta": "partial_json",
 }
-_EXTRA_PASSES = ("compaction", "advisor_message")  # billed, but left out of the top-level counts
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -59,7 +59,7 @@ def assemble(events: Iterable[Object]) -> Object:
                 usage = {key: value for key, value in obj(message.get("usage")).items() if key != "output_tokens"}
             case "message_delta":
                 message |= obj(event.get("delta"))
-                usage |= {key: value for key, value in obj(event.get("usage")).items() if value is not None}
+                usage = usages.updated(usage, obj(event.get("usage")))
                 message |= common.pick(event, "context_management", "diagnostics")
             case "error":
                 message["error"] = event.get("error") or "error"
@@ -90,12 +90,12 @@ def read(body: Object) -> Reply:
         body,
         id=string(body.get("id")) or None,
         model=string(body.get("model")) or None,
-        usage=_usage(usage),
+        usage=usages.read(body),
         stop=stop,
         limit="output" if stop == "max_tokens" else "context" if stop == "model_context_window_exceeded" else None,
         ended=stop is not None,
         error=common.error_message(body["error"]) if body.get("error") else None,
-        tier={key: usage[key] for key in ("service_tier", "speed") if isinstance(usage.get(key), str)},
+        tier=usages.tier(usage),
         diagnosis=dig(body, "diagnostics", "cache_miss_reason"),
     )
     if "input_tokens" in body:  # the answer to count_tokens
@@ -109,43 +109,6 @@ def read(body: Object) -> Reply:
             case "tool_use" | "server_tool_use" | "mcp_tool_use":
                 reply.items.append(read_call(part))
     return reply
-
-
-def _counts(usage: Object) -> Usage:
-    fresh = count(usage.get("input_tokens"))
-    read, written = count(usage.get("cache_read_input_tokens")), count(usage.get("cache_creation_input_tokens"))
-    long = count(dig(usage, "cache_creation", "ephemeral_1h_input_tokens"))
-    return Usage(
-        input=None if fresh is None else fresh + (read or 0) + (written or 0),
-        cache_read=read,
-        cache_write=written,
-        cache_write_long=None if long is None else min(long, written or 0),
-        output=count(usage.get("output_tokens")),
-        reasoning=count(dig(usage, "output_tokens_details", "thinking_tokens")),
-        searches=count(dig(usage, "server_tool_use", "web_search_requests")),
-        billed_usd=common.billed(usage),
-        model=string(usage.get("model")) or None,
-    )
-
-
-def _usage(usage: Object) -> Usage:
-    total = _counts(usage)
-    iterations = [entry for _, entry in objects(usage.get("iterations"))]
-    if len(iterations) < 2 and not any(entry.get("type") in _EXTRA_PASSES for entry in iterations):
-        return total
-    extras = [_counts(entry) for entry in iterations if entry.get("type") in _EXTRA_PASSES]
-    ordinary = [_counts(entry) for entry in iterations if entry.get("type") not in _EXTRA_PASSES]
-    # Each pass is a request of its own, with its own model and price tier, as long as they add up.
-    adds_up = (sum(one.input or 0 for one in ordinary), sum(one.output or 0 for one in ordinary))
-    total.passes = (ordinary if ordinary and adds_up == (total.input, total.output) else [_counts(usage)]) + extras
-    total.passes[0].searches = total.searches
-    total.prompt = _counts(iterations[0]).input
-    total.context = ordinary[-1].input if ordinary else total.input
-    for extra in extras:
-        for name in ("input", "cache_read", "cache_write", "cache_write_long", "output"):
-            if value := getattr(extra, name):
-                setattr(total, name, (getattr(total, name) or 0) + value)
-    return total
 
 
 def error_body(status: int, message: str) -> Json:

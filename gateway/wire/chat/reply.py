@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gateway.wire import common
+from gateway.wire import charges, common
 from gateway.wire.chat.request import calls_in, form_of, read_call
 from gateway.wire.chat.streamed_calls import StreamedCalls
 from gateway.wire.jsonio import Json, Object, arr, count, dig, obj, objects, string
@@ -51,16 +51,23 @@ def assemble(events: Iterable[Object]) -> Object:
     body: Object = {}
     choices: dict[int, Choice] = defaultdict(Choice)
     for event in events:
+        counted = body.get("usage")
         body |= {key: value for key, value in event.items() if value and key not in ("choices", "obfuscation")}
         for _, choice in objects(event.get("choices")):
             choices[count(choice.get("index")) or 0].add(choice)
             body |= {key: choice[key] for key in ("usage", "error") if choice.get(key)}
+        if _total(counted) and not _total(body.get("usage")):  # zeros after the real counts
+            body["usage"] = obj(body.get("usage")) | obj(counted)
     body["object"] = "chat.completion"
     body["choices"] = [
         {"index": index, "message": choice.message(), "finish_reason": choice.finish}
         for index, choice in sorted(choices.items())
     ]
     return body
+
+
+def _total(usage: Json) -> int:
+    return sum(count(dig(usage, key)) or 0 for key in ("prompt_tokens", "completion_tokens"))
 
 
 def read(body: Object) -> Reply:
@@ -82,6 +89,7 @@ def read(body: Object) -> Reply:
         tier={"service_tier": tier} if (tier := string(body.get("service_tier"))) else {},
         diagnosis=body.get("prompt_cache_diagnostics"),
     )
+    charges.read_local_runtime(reply, body)
     if any(stop.lower() in _OUTPUT_LIMITS for stop in stops + native):
         reply.limit = "output"
     elif any(stop in _CONTEXT_LIMITS for stop in stops + native):
@@ -111,7 +119,7 @@ def _parts(content: Json) -> list[Text | Reasoning]:
 def _usage(usage: Object) -> Usage:
     prompt, output = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
     inputs, outputs = obj(usage.get("prompt_tokens_details")), obj(usage.get("completion_tokens_details"))
-    reasoning = _first(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
+    reasoning = charges.first_count(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
     # Gemini and xAI leave reasoning out of completion_tokens; only the total shows it.
     if (
         prompt is not None
@@ -125,23 +133,17 @@ def _usage(usage: Object) -> Usage:
             output, reasoning = output + gap, reasoning or gap
     return Usage(
         input=prompt,
-        cache_read=_first(
+        cache_read=charges.first_count(
             inputs.get("cached_tokens"),
             *map(
                 usage.get, ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
             ),
         ),
-        cache_write=_first(inputs.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")),
-        cache_write_long=count(dig(inputs, "cache_write_tokens_details", "ttl_12h_tokens")),
+        cache_write=charges.cache_writes(usage, inputs),
+        cache_write_long=charges.long_cache_writes(usage, inputs),
         output=output,
         reasoning=reasoning,
         audio_input=count(inputs.get("audio_tokens")),
         audio_output=count(outputs.get("audio_tokens")),
-        billed_usd=common.billed(usage),
+        billed_usd=charges.billed(usage),
     )
-
-
-def _first(*values: Json) -> int | None:
-    """Of several spellings of one count, the first above zero; else zero if any was reported."""
-    counts = [found for value in values if (found := count(value)) is not None]
-    return next(filter(None, counts), 0) if counts else None

@@ -21,6 +21,7 @@ _STATUSES = {
     503: "UNAVAILABLE",
     504: "DEADLINE_EXCEEDED",
 }
+_TRAFFIC_TIERS = {"ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}
 _PATH_STEP = re.compile(r"\[(\d{1,6})\]|\['([^']*)'\]|\.([^.\[]+)")
 
 
@@ -32,12 +33,16 @@ def assemble(events: Iterable[Object]) -> Object:
     body: Object = {}
     candidates: dict[int, Object] = {}
     for event in map(unwrap, events):
+        counted = obj(body.get("usageMetadata"))
         body |= event
+        if counted and not count(dig(event, "usageMetadata", "promptTokenCount")):
+            stated = {key: value for key, value in obj(event.get("usageMetadata")).items() if value}
+            body["usageMetadata"] = counted | stated
         for _, candidate in objects(event.get("candidates")):
             held = candidates.setdefault(
                 count(candidate.get("index")) or 0, {"content": {"role": "model", "parts": []}}
             )
-            held |= {key: value for key, value in candidate.items() if key != "content"}
+            held |= {key: value for key, value in candidate.items() if key != "content" and value != {}}
             for _, part in objects(dig(candidate, "content", "parts")):
                 add_part(held["content"]["parts"], part)
     if not any(candidate.get("finishReason") for candidate in candidates.values()):
@@ -102,8 +107,9 @@ def read(body: Object) -> Reply:
         limit="output" if any(one in _OUTPUT_LIMITS for one in stops) else None,
         ended=stop is not None,
         error=common.error_message(inner["error"]) if inner.get("error") else None,
-        tier={"service_tier": tier} if (tier := string(dig(inner, "usageMetadata", "serviceTier"))) else {},
+        tier=_tier(obj(inner.get("usageMetadata"))),
     )
+    reply.usage.searches = _searches(candidates, reply.model or "")
     if "totalTokens" in inner:  # the answer to countTokens
         reply.usage, reply.ended = Usage(input=count(inner["totalTokens"]), output=0), True
     for candidate in candidates:
@@ -132,6 +138,22 @@ def _usage(usage: Object, ended: bool) -> Usage:
         audio_output=_modality(usage.get("candidatesTokensDetails"), "AUDIO"),
         image_output=_modality(usage.get("candidatesTokensDetails"), "IMAGE"),
     )
+
+
+def _tier(usage: Object) -> dict[str, str]:
+    """The Gemini API says `serviceTier`, and Vertex `trafficType`."""
+    stated = string(usage.get("serviceTier")).lower().removeprefix("service_tier_")
+    tier = _TRAFFIC_TIERS.get(string(usage.get("trafficType")), stated)
+    return {"service_tier": tier} if tier else {}
+
+
+def _searches(candidates: list[Object], model: str) -> int | None:
+    """Gemini 3 and later bill each distinct query; earlier models bill a grounded prompt once."""
+    lists = [arr(dig(candidate, "groundingMetadata", "webSearchQueries")) for candidate in candidates]
+    queries = {query for queries in lists for query in queries if string(query)}
+    if not queries:
+        return None
+    return 1 if model.startswith(("gemini-1.", "gemini-2.")) else len(queries)
 
 
 def _modality(details: Json, name: str) -> int | None:

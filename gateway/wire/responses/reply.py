@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gateway.wire import common
+from gateway.wire import charges, common
 from gateway.wire.jsonio import Json, Object, count, dig, obj, objects, string
+from gateway.wire.responses.images import image_usage
 from gateway.wire.responses.request import read_call
 from gateway.wire.view import Reasoning, Reply, Text, Usage
 
@@ -90,6 +91,8 @@ def read(body: Object) -> Reply:
             reply.items.append(Text(_text(item, "content")))
     searches = [item for _, item in objects(body.get("output")) if item.get("type") == "web_search_call"]
     reply.usage.searches = sum(dig(item, "action", "type") in ("search", None) for item in searches) or None
+    reply.usage.fees = image_usage(body)
+    charges.read_local_runtime(reply, body)
     return reply
 
 
@@ -110,9 +113,9 @@ def _usage(usage: Object) -> Usage:
     return Usage(
         input=count(usage.get("input_tokens")),
         cache_read=count(inputs.get("cached_tokens")),
-        cache_write=count(inputs.get("cache_write_tokens")),
-        cache_write_long=count(dig(inputs, "cache_write_tokens_details", "ttl_12h_tokens")),
+        cache_write=charges.cache_writes(usage, inputs),
+        cache_write_long=charges.long_cache_writes(usage, inputs),
         output=count(usage.get("output_tokens")),
         reasoning=count(dig(usage, "output_tokens_details", "reasoning_tokens")),
-        billed_usd=common.billed(usage),
+        billed_usd=charges.billed(usage),
     )
