@@ -16,9 +16,8 @@ def updated(usage: Object, delta: Object) -> Object:
     zeroed = sum(before[key] for key in _INPUT_KEYS if stated.get(key) == 0)
     gained = sum(max(0, (count(stated.get(key)) or 0) - before[key]) for key in _INPUT_KEYS)
     moved = _INPUT_KEYS if gained * 2 >= zeroed else ()  # the opening count may have been an estimate
-    return usage | {
-        key: value for key, value in stated.items() if key in moved or key not in usage or _is_above_zero(value)
-    }
+    real = {key: value for key, value in stated.items() if key in moved or _is_above_zero(value)}
+    return stated | usage | real
 
 
 def _is_above_zero(value: Json) -> bool:

@@ -79,6 +79,14 @@ def test_the_task_is_finished(recording):
     assert "finished" in recording.model.calls[-1].prompt.of_kind("tool_result")[-1].text
 
 
+def test_the_default_models_have_prices(recording):
+    """Harnesses with no default of their own are given a made-up model."""
+    real = [call for call in recording.calls if call["output_tokens"] and call["model"] != "m1"]
+    if not real:
+        pytest.skip("this harness has no default model")
+    assert all(call["cost_usd"] for call in real), {call["model"]: call["cost_usd"] for call in real}
+
+
 def test_the_expected_transport_is_used(recording):
     methods = {request.method for request in recording.model.requests if request.body}
     assert methods == ({"WS"} if recording.name == "codex-websocket" else {"POST"})
