@@ -1,7 +1,7 @@
 """Sessions side by side, and what makes one group of them cost more than another."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import exp, fsum, log
 from typing import NamedTuple, TypedDict
@@ -58,6 +58,7 @@ class GroupContrast(TypedDict):
     base: str
     other: str
     split: CostSplit | None
+    paired_tasks: int | None  # the shared tasks that `split` is the mean of; null where it is the mean session
     outcomes: PairedOutcomes | None
 
 
@@ -76,6 +77,7 @@ class _Selection(NamedTuple):
     sessions: dict[str, list[CallRecord]]  # the billed calls of those sessions that have any
     trials: list[Trial]
     doubts: list[str]  # why the trials' cost is unknown
+    runs: dict[str, list[list[str]]]  # by task, each run's sessions
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,28 +120,25 @@ def split_ratio(old: MeanSession, new: MeanSession, unit: str = "USD") -> CostSp
     }
 
 
-def shape(sessions: Sequence[Sequence[CallRecord]], currency: str | None) -> MeanSession:
-    """With no currency, every token costs 1."""
-    calls = [call for session in sessions for call in session]
-    steps = len(calls) or 1
-    carried = sum(len(session) * (len(session) + 1) / 2 for session in sessions) or 1
-    read = sum(call["input_tokens"] or 0 for call in calls)
-    written = sum(call["output_tokens"] or 0 for call in calls)
-    preamble = sum(queries.full_preamble(call) or 0 for call in calls)
-    n = len(sessions)
-    sizes = (
-        len(calls) / n,
-        carried / n if calls else 0,
-        preamble / steps,
-        (read - preamble) / carried,
-        written / steps,
-    )
+def shape(sessions: Sequence[Sequence[CallRecord]], currency: str | None, weights: Sequence[float] = ()) -> MeanSession:
+    """With no currency, every token costs 1. `weights` are the sessions' shares of the mean, which are else equal."""
+    weighted = list(zip(sessions, weights or [1 / len(sessions)] * len(sessions), strict=True))
+
+    def mean(figure: Callable[[CallRecord], float | None]) -> float:
+        return fsum(weight * (figure(call) or 0) for session, weight in weighted for call in session)
+
+    steps = mean(lambda call: 1)
+    carried = fsum(weight * len(session) * (len(session) + 1) / 2 for session, weight in weighted)
+    read = mean(lambda call: call["input_tokens"])
+    written = mean(lambda call: call["output_tokens"])
+    preamble = mean(queries.full_preamble)
+    sizes = (steps, carried, preamble / (steps or 1), (read - preamble) / (carried or 1), written / (steps or 1))
     if currency is None:
         return MeanSession(*sizes)
-    output = fsum((bill.split_call(call, currency) or {}).get("output", 0) for call in calls)
-    paid = fsum(bill.amount(call, currency) or 0 for call in calls) - output
+    output = mean(lambda call: (bill.split_call(call, currency) or {}).get("output"))
+    paid = mean(lambda call: bill.amount(call, currency)) - output
     # A charge that came without rates says nothing of what the cache saved.
-    uncached = fsum(bill.uncached(call, currency) or bill.amount(call, currency) or 0 for call in calls) - output
+    uncached = mean(lambda call: bill.uncached(call, currency) or bill.amount(call, currency)) - output
     if uncached <= 0:
         uncached = paid
     return MeanSession(*sizes, paid / uncached if uncached else 1.0, uncached / (read or 1), output / (written or 1))
@@ -192,7 +191,7 @@ def _billed_sessions(db: Database, ids: list[str]) -> dict[str, list[CallRecord]
 def _select(db: Database, name: str, trials: Sequence[Trial]) -> _Selection:
     if not trials:
         ids = queries.find_sessions(db, name)
-        return _Selection(name, ids, _billed_sessions(db, ids), [], [])
+        return _Selection(name, ids, _billed_sessions(db, ids), [], [], {})
     labels = queries.session_labels(db)
     own = [trial for trial in trials if trial.arm == name]
     if not own:
@@ -210,7 +209,8 @@ def _select(db: Database, name: str, trials: Sequence[Trial]) -> _Selection:
         doubts.append(f"no session has the label {min(missing)!r}")
     if shared := recorded & {trial.label for trial in trials if trial.arm != own[0].arm}:
         doubts.append(f"another arm also has the label {min(map(str, shared))!r}")
-    return _Selection(name, ids, _billed_sessions(db, ids), own, doubts)
+    sessions = _billed_sessions(db, ids)
+    return _Selection(name, ids, sessions, own, doubts, _runs(own, labels, sessions))
 
 
 def _notes(selection: _Selection, unpriced: int, currency: str) -> list[str]:
@@ -222,14 +222,58 @@ def _notes(selection: _Selection, unpriced: int, currency: str) -> list[str]:
     return [f"{selection.name}: {note}" for note in notes]
 
 
-def _contrast(base: _Selection, other: _Selection, currency: str | None) -> GroupContrast:
-    split = None
-    if base.sessions and other.sessions:
-        old = shape(list(base.sessions.values()), currency)
-        new = shape(list(other.sessions.values()), currency)
-        split = split_ratio(old, new, currency or "tokens")
+def _contrast(base: _Selection, other: _Selection, currency: str | None, notes: list[str]) -> GroupContrast:
+    """Adds to `notes` what the reader must know of the ratio."""
     judged = outcomes.contrast(base.trials, other.trials) if base.trials else None
-    return {"base": base.name, "other": other.name, "split": split, "outcomes": judged}
+    contrast = GroupContrast(base=base.name, other=other.name, split=None, paired_tasks=None, outcomes=judged)
+    if not base.sessions or not other.sessions:
+        return contrast
+    pair = f"{other.name} against {base.name}"
+    tasks = [{trial.task for trial in arm.trials} for arm in (base, other)]
+    if shared := sorted(base.runs.keys() & other.runs.keys()):
+        old, new = (_mean_task(arm, shared, currency) for arm in (base, other))
+        contrast["paired_tasks"] = len(shared)
+        if left_out := len(tasks[0] | tasks[1]) - len(shared):
+            notes.append(
+                f"{pair}: the ratio leaves out {units.plural(left_out, 'task')} with no usable cost in both arms. "
+                "Each arm's own figures cover all that it ran."
+            )
+    elif tasks[0] == tasks[1]:
+        old, new = (shape(list(arm.sessions.values()), currency) for arm in (base, other))
+    else:
+        notes.append(f"{pair}: no ratio, since the arms ran different tasks and none has its own cost in both.")
+        return contrast
+    contrast["split"] = split_ratio(old, new, currency or "tokens")
+    return contrast
+
+
+def _mean_task(arm: _Selection, tasks: list[str], currency: str | None) -> MeanSession:
+    """Each task weighs the same, however often it was run."""
+    sessions = []
+    weights = []
+    for task in tasks:
+        for run in arm.runs[task]:
+            sessions += [arm.sessions[id_] for id_ in run]
+            weights += [1 / len(tasks) / len(arm.runs[task])] * len(run)
+    return shape(sessions, currency, weights)
+
+
+def _runs(trials: list[Trial], labels: Mapping[str, str | None], billed: Iterable[str]) -> dict[str, list[list[str]]]:
+    """By task, the sessions of each usable run. A label that spans tasks gives no task's cost."""
+    sessions = defaultdict(list)
+    for id_ in billed:
+        for name in {id_, labels[id_]}:
+            sessions[name].append(id_)
+    by_label = defaultdict(list)
+    for trial in trials:
+        by_label[trial.label or trial.arm].append(trial)
+    runs: dict[str, list[list[str]]] = defaultdict(list)
+    for label, sharing in by_label.items():
+        ids = sessions[label]
+        if ids and len({trial.task for trial in sharing}) == 1 and any(trial.passed is not None for trial in sharing):
+            # Reruns under one label are taken to be a session each.
+            runs[sharing[0].task] += [ids] if len(sharing) == 1 else [[id_] for id_ in ids]
+    return dict(runs)
 
 
 def compare(db: Database, names: Sequence[str], trials: Sequence[Trial] = ()) -> Comparison:
@@ -246,5 +290,5 @@ def compare(db: Database, names: Sequence[str], trials: Sequence[Trial] = ()) ->
     contrasts = []
     for selection, group in zip(chosen[1:], groups[1:], strict=True):
         priced = groups[0]["cost"] is not None and group["cost"] is not None
-        contrasts.append(_contrast(chosen[0], selection, currency if priced else None))
+        contrasts.append(_contrast(chosen[0], selection, currency if priced else None, notes))
     return {"currency": currency, "groups": groups, "contrasts": contrasts, "notes": notes}

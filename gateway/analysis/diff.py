@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import NotRequired, TypedDict
 
 from gateway.analysis import detail
+from gateway.meter import resent
 from gateway.meter.parts import PARTS, Counted
 from gateway.store import contents
 from gateway.store.library import Database
@@ -83,6 +84,7 @@ class _Compared:
     block: Counted
     text: str | None
     key: object = None
+    chained: bool = False  # part of a call for which the provider held history
 
 
 def diff(db: Database, old: CallRecord, new: CallRecord) -> RequestDiff:
@@ -96,6 +98,8 @@ def diff(db: Database, old: CallRecord, new: CallRecord) -> RequestDiff:
         was = contents.layout(db, old["id"]).settings
         now = contents.layout(db, new["id"]).settings
     _set_keys(before + after, basis)
+    _match_resent(before, after)
+    _match_resent(after, before)
     first = _sections(before)
     second = _sections(after)
     old_parts = detail.context_parts(old) or {}
@@ -121,6 +125,18 @@ def _set_keys(pieces: list[_Compared], basis: str) -> None:
         piece.text = texts.get(block.hash)
         content = {"text": texts.get(block.hash, block.hash), "hash": block.hash, "size": block.tokens}
         piece.key = (block.kind, block.label, content[basis])
+
+
+def _match_resent(held: list[_Compared], sent: list[_Compared]) -> None:
+    """A turn is unchanged though the provider held it for one call, and the other sent it."""
+    if not any(piece.chained for piece in held):
+        return
+    pairs = resent.twins([piece.block for piece in held], [piece.block for piece in sent])
+    for held_at, sent_at in pairs.items():
+        was = held[held_at]
+        now = sent[sent_at]
+        if was.text is None or now.text is None or was.text == now.text:
+            was.key = now.key
 
 
 def _identity(call: CallRecord) -> DiffedCall:
@@ -150,18 +166,26 @@ def _delta(old: int | None, new: int | None) -> TokenChange:
 
 def _read(db: Database, call: CallRecord, across: bool) -> tuple[list[_Compared], dict[str, str] | None]:
     """A call's blocks, and its options if its body was kept."""
-    pieces = [_Compared(position, block, None) for position, block in enumerate(contents.blocks_of(db, call["id"]))]
+    start, end = contents.layout(db, call["id"]).held
+    blocks = contents.blocks_of(db, call["id"])
+    pieces = [_Compared(position, block, None, chained=end > start) for position, block in enumerate(blocks)]
     request = detail.request_view(db, call)
     resolved = contents.resolve(db, call["id"])
     if request is None or resolved is None or resolved.frame is None:
         return pieces, None
-    start, end = contents.layout(db, call["id"]).held
     if len(sent := pieces[:start] + pieces[end:]) != len(request.blocks):
         return pieces, None
     for piece, block in zip(sent, request.blocks, strict=True):
         piece.text = _text(block, across)
+    for piece in pieces[start:end]:
+        piece.text = _held_text(db, piece.block)
     frame = loads(resolved.frame)[0]
     return pieces, dict(_options(frame, [block.path for block in request.blocks], ""))
+
+
+def _held_text(db: Database, block: Counted) -> str | None:
+    value = contents.block_value(db, block.hash) if block.kind in ("assistant", "tool_result") else None
+    return value if isinstance(value, str) else None
 
 
 def _options(frame: Object, paths: list[tuple[str | int, ...]], prefix: str) -> Iterator[tuple[str, str]]:

@@ -18,11 +18,12 @@ _MIN_CALLS = 3  # in fewer, an unused tool says little
 _LARGE_RESULT, _LARGE_FILE, _CACHEABLE = 5000, 2000, 4096  # tokens
 _NOTABLE = 0.1  # of the bill
 _BREAK_ADVICE = {
+    "context_edit": "Have the provider clear context less often, and more at a time: each edit restarts the cache.",
     "system": "Keep dates, status and other changing text out of the system prompt.",
     "tools": "Keep the tools and their order fixed; connect MCP servers before the first call.",
     "history": "Append to the history; an edit to an earlier message is paid for from there on.",
     "model": "Change models between tasks: each model has its own cache.",
-    "settings": "Keep thinking and tool-choice settings fixed within a conversation.",
+    "settings": "Keep the named setting fixed within a conversation, and a cache mark at the end of each step.",
     "expired": "Ask for a longer cache lifetime, or compact before a long pause.",
 }
 

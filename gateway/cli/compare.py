@@ -56,7 +56,7 @@ def _render(result: Comparison) -> Iterator[RenderableType]:
         pair = f"{contrast['other']} against {contrast['base']}"
         if contrast["split"]:
             yield ""
-            yield from _split(contrast["split"], pair)
+            yield from _split(contrast["split"], pair, contrast["paired_tasks"])
         if contrast["outcomes"]:
             yield ""
             yield from _outcomes(contrast["outcomes"], contrast["base"], contrast["other"])
@@ -109,7 +109,7 @@ def _figures(groups: list[ComparedGroup], currency: str) -> Table:
     return grid
 
 
-def _split(split: CostSplit, pair: str) -> Iterator[RenderableType]:
+def _split(split: CostSplit, pair: str, paired_tasks: int | None) -> Iterator[RenderableType]:
     in_tokens = split["unit"] == "tokens"
 
     def row(name: str, factor: float | None, amount: float) -> list[str]:
@@ -117,7 +117,8 @@ def _split(split: CostSplit, pair: str) -> Iterator[RenderableType]:
         return [name, "-" if factor is None else f"x{factor:.2f}", ("-" if amount < -1e-12 else "+") + size]
 
     title = "Tokens" if in_tokens else "Cost"
-    yield output.plain(f"{title} of {pair}, per session", "bold")
+    basis = f"per task, on {units.plural(paired_tasks, 'shared task')}" if paired_tasks else "per session"
+    yield output.plain(f"{title} of {pair}, {basis}", "bold")
     largest = max(abs(part["amount"]) for part in split["parts"].values())
     rows: list[list[object]] = []
     for cause, part in split["parts"].items():

@@ -1,9 +1,11 @@
 """Why a call read less from the cache than the call before it had left there."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 
+from gateway.meter import resent
 from gateway.meter.parts import Counted, add_up
 from gateway.meter.prices import Rates
 from gateway.wire.jsonio import Path, show_path
@@ -12,7 +14,9 @@ from gateway.wire.jsonio import Path, show_path
 _SLACK_MARKED, _SLACK_AUTOMATIC = 48, 256
 _MIN_AUTOMATIC = 1024  # no provider caches a shorter prompt by itself
 _USUAL_LIFETIME = 300  # of an automatic cache whose request asks for none
-_LOOKBACK = 20  # blocks before a mark in which an earlier entry is still found
+_GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
+_GPT_LIFETIME, _GPT_LIFETIME_SINCE = 1800, (5, 6)
+_LOOKBACK = 20  # positions before a mark in which an earlier entry is still found
 COMPACTION_ABOVE, COMPACTION_SHARE = 20_000, 0.6
 
 
@@ -31,6 +35,9 @@ class CachedPrompt:
     paths: Sequence[Path | None] = ()
     marks: Sequence[int] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
+    chained: bool = False  # the provider held part of the prompt from earlier calls
+    looks_back: bool = False  # an entry is found only a little way before a mark
+    context_edits: Sequence[str] = ()
 
     @property
     def marked(self) -> bool:
@@ -55,6 +62,28 @@ class Break:
 
 def is_compaction(previous_input: int, current_input: int) -> bool:
     return previous_input > COMPACTION_ABOVE and current_input < COMPACTION_SHARE * previous_input
+
+
+def automatic_lifetime(model: str | None) -> int:
+    """Seconds for which an entry is sure to last when the request asks for no lifetime."""
+    version = _GPT_VERSION.search(model or "")
+    if version and (int(version[1]), int(version[2] or 0)) >= _GPT_LIFETIME_SINCE:
+        return _GPT_LIFETIME
+    return _USUAL_LIFETIME
+
+
+def comparable(previous: CachedPrompt, current: CachedPrompt) -> CachedPrompt:
+    """`previous`, with any history that the provider held for it in the form that `current` sends."""
+    if not previous.chained:
+        return previous
+    placed = resent.as_sent(previous.blocks, current.blocks)
+    paths = dict(enumerate(previous.paths))
+    return replace(
+        previous,
+        blocks=[block for _, block in placed],
+        paths=[None if origin is None else paths.get(origin) for origin, _ in placed],
+        marks=[position for position, (origin, _) in enumerate(placed) if origin in previous.marks],
+    )
 
 
 def suspect(previous: CachedPrompt, current: CachedPrompt) -> bool:
@@ -119,6 +148,9 @@ def _cause(previous: CachedPrompt, current: CachedPrompt, exempt: Sequence[str])
             "expired", f"{_duration(idle)} since the previous call; the lifetime asked for is {_duration(previous.ttl)}"
         )
     change = _first_change(previous, current, exempt)
+    lapse = _lapse(previous, idle)
+    if lapse and change and change.cause == "history" and _missed_before(change, previous, current):
+        return lapse
     if change and change.cause != "history":
         return change
     for key in sorted(previous.settings.keys() | current.settings.keys()):
@@ -126,11 +158,30 @@ def _cause(previous: CachedPrompt, current: CachedPrompt, exempt: Sequence[str])
             return Break("settings", f"{key} changed from {was} to {now}")
     if change:
         return change
+    if current.context_edits:
+        return Break("context_edit", f"the provider edited the history ({', '.join(current.context_edits)[:200]})")
     if previous.marks and (misplaced := _misplaced_marks(previous, current)):
         return Break("settings", misplaced)
-    if not previous.ttl and idle > _USUAL_LIFETIME:
-        return Break("expired", f"{_duration(idle)} since the previous call; an automatic cache may last only 5 min")
+    if lapse:
+        return lapse
     return _reshaped(previous, current) or Break("unexplained", "the request repeats the previous one and adds to it")
+
+
+def _lapse(previous: CachedPrompt, idle: float) -> Break | None:
+    lifetime = automatic_lifetime(previous.model)
+    if previous.ttl or idle <= lifetime:
+        return None
+    where = f"{_duration(idle)} since the previous call; an automatic cache may last only {_duration(lifetime)}"
+    return Break("expired", where)
+
+
+def _missed_before(change: Break, previous: CachedPrompt, current: CachedPrompt) -> bool:
+    """Whether the cache stopped serving well before the change, which therefore does not explain the loss."""
+    position = change.after if change.before is None else change.before
+    if not position or is_compaction(previous.input, current.input):
+        return False
+    intact = _offsets(previous)[position - 1]
+    return intact >= _MIN_AUTOMATIC and current.read < intact / 2
 
 
 def _offsets(step: CachedPrompt) -> list[float]:
@@ -189,11 +240,20 @@ def _misplaced_marks(previous: CachedPrompt, current: CachedPrompt) -> str | Non
     last = max(previous.marks)
     if not current.marks:
         return "the request has no cache mark" if current.ttl == 0 else None
-    if current.ttl == 0 or any(0 <= mark - last <= _LOOKBACK for mark in current.marks) or not previous.marked:
+    if current.ttl == 0 or not previous.marked:
         return None
     if max(current.marks) < last:
         return f"the last cache mark moved back, to {_name(current, max(current.marks))}"
+    nearest = min(mark for mark in current.marks if mark >= last)
+    if not current.looks_back or _positions(current.blocks[last : nearest + 1]) <= _LOOKBACK:
+        return None
     return f"no cache mark lies within {_LOOKBACK} blocks after the previous one, at {_name(current, last)}"
+
+
+def _positions(blocks: Sequence[Counted]) -> int:
+    """How far the last block lies from the first. A run of calls, or of results, is one position."""
+    kinds = (block.kind for block in blocks)
+    return sum(kind != before or kind not in ("tool_call", "tool_result") for before, kind in pairwise(kinds))
 
 
 def _reshaped(previous: CachedPrompt, current: CachedPrompt) -> Break | None:

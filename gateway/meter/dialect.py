@@ -1,7 +1,7 @@
 """How a harness lays out its prompts. Profiles state it; the meter only applies it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Literal
 
@@ -49,11 +49,15 @@ class Dialect(Strict):
     mcp_tools: list[Pattern] = Field(default=[])  # a tool's name, with a group named `server`
     user_hint: Pattern | None = None  # where the client labels its text, the labels that mean "typed by the user"
 
-    def server_of(self, name: str, namespace: str = "") -> str:
+    def server_of(self, name: str, namespace: str = "", known: Callable[[], Iterable[str]] = tuple) -> str:
+        """`known` gives the names of real servers, which settle where a name such as team_files_read divides."""
         qualified = f"{namespace}__{name}" if namespace else name
         for pattern in self.mcp_tools:
             if found := pattern.match(qualified) or pattern.match(name):
-                return found["server"]
+                rest = found.string[found.start("server") :]
+                spellings = (re.sub(r"[^\w-]", "_", server, flags=re.ASCII) for server in known())
+                fitting = [spelling for spelling in spellings if rest.startswith(spelling + "_")]
+                return max([found["server"], *fitting], key=len)
         return ""
 
     @cached_property

@@ -21,6 +21,7 @@ from gateway.record.sessions import Sessions
 from gateway.store import contents, queries
 from gateway.store.contents import Layout
 from gateway.store.library import Database
+from gateway.store.usage import routed_servers
 from gateway.store.writer import Entry, NewResult
 from gateway.wire import charges, jsonio
 from gateway.wire.jsonio import Json, compact
@@ -72,13 +73,13 @@ class Accountant:
         entry = Entry(row, thread, context.blocks, layout, bodies, credentials=exchange.credentials())
         entry.relabelled = self._sessions.take_relabelled()
         judged_calls = rows.judged_calls(exchange, reply)
-        entry.tool_calls = rows.tool_call_rows(judged_calls, reading.profile.prompt, entry.credentials)
+        entry.tool_calls = rows.tool_call_rows(judged_calls, reading.profile.prompt, self._servers, entry.credentials)
         entry.urls = rows.url_rows(judged_calls, entry.credentials)
         entry.results = _new_results(request.blocks, own_blocks)
 
         protocol = exchange.protocol
         paths = [block.path for block in request.blocks]
-        if broken := cache_break(self._db, entry, paths, protocol, figures.price, self._config.bodies):
+        if broken := cache_break(self._db, entry, paths, reply, protocol, figures.price, self._config.bodies):
             row["cache_break"] = compact({**broken, "diagnosis": reply.diagnosis})
         if isinstance(reply.body, dict):
             entry.reply = jsonio.dumps({key: value for key, value in reply.body.items() if key not in protocol.echoed})
@@ -86,6 +87,9 @@ class Accountant:
             entry.paths = jsonio.dumps(paths)
             entry.frame = self._sessions.reader.frame_of(request)
         return entry
+
+    def _servers(self) -> set[str]:
+        return routed_servers(self._db)
 
     def _count_request(self, exchange: Exchange, reading: Reading, thread: Thread) -> list[Counted]:
         latest = self._by_thread.get(thread.id) or []
@@ -104,7 +108,7 @@ class Accountant:
         if counted is None:
             dialect = reading.profile.prompt
             segments = counting.segments(block, self._meter.counter, dialect, exchange.protocol.vendor)
-            server = "" if block.kind == "media" else dialect.server_of(block.label, block.namespace)
+            server = "" if block.kind == "media" else dialect.server_of(block.label, block.namespace, self._servers)
             counted = Counted(hash_, block.kind, (block.label or block.namespace)[:200], server[:200], segments)
         self._by_hash.put(hash_, counted)
         return counted

@@ -17,12 +17,19 @@ from gateway.store.writer import Entry
 from gateway.wire.jsonio import Json, Path, compact, dumps, loads
 from gateway.wire.protocol import Protocol
 from gateway.wire.vendors import VENDORS
+from gateway.wire.view import Reply
 
 _EARLIER = 3  # calls among which a call's predecessor is looked for
 
 
 def cache_break(
-    db: Database, entry: Entry, paths: Sequence[Path], protocol: Protocol, price: Price | None, keep_text: bool
+    db: Database,
+    entry: Entry,
+    paths: Sequence[Path],
+    reply: Reply,
+    protocol: Protocol,
+    price: Price | None,
+    keep_text: bool,
 ) -> CacheBreak | None:
     row = entry.row
     thread = entry.thread
@@ -33,7 +40,9 @@ def cache_break(
     if not earlier or not cachebreak.suspect(_step(earlier[0], entry.layout.partial), current):
         return None
     _fill(current, entry.blocks, paths, entry.layout)
-    steps = [_load(db, call) for call in earlier]
+    current.context_edits = reply.context_edits
+    current.looks_back = protocol.vendor == "anthropic" or "claude" in (current.model or "")
+    steps = [cachebreak.comparable(_load(db, call), current) for call in earlier]
     index = cachebreak.predecessor(steps, current)
     previous = steps[index]
     first_party = row["upstream"] == protocol.vendor or current.upstream == VENDORS[protocol.vendor].url.split("/")[2]
@@ -84,6 +93,7 @@ def _fill(step: CachedPrompt, blocks: Sequence[Counted], paths: Sequence[Path], 
     step.blocks = [block for block in blocks if block.kind != "deferred_tool"]
     step.paths = [*paths[:start], *[None] * (end - start), *paths[start:]][: len(step.blocks)] if paths else ()
     step.marks = [position for position, _ in layout.marks]
+    step.chained = end > start
     step.settings = layout.settings
 
 

@@ -1,7 +1,7 @@
 """The rows that describe one model call. The writer gives them their ids."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 
 from gateway.base.redact import redact_text
@@ -121,14 +121,16 @@ def judged_calls(exchange: Exchange, reply: Reply) -> list[JudgedCall]:
     return [*calls, *from_gate]
 
 
-def tool_call_rows(calls: Sequence[JudgedCall], dialect: Dialect, credentials: Sequence[str]) -> list[ToolCallRow]:
+def tool_call_rows(
+    calls: Sequence[JudgedCall], dialect: Dialect, servers: Callable[[], Iterable[str]], credentials: Sequence[str]
+) -> list[ToolCallRow]:
     return [
         ToolCallRow(
             call=0,
             position=position,
             id=tool.id or None,
             name=tool.name,
-            server=dialect.server_of(tool.name, tool.namespace) or None,
+            server=dialect.server_of(tool.name, tool.namespace, servers) or None,
             hosted=tool.hosted,
             complete=tool.complete,
             arguments_hash=arguments_hash(tool.arguments),

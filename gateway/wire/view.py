@@ -138,6 +138,7 @@ class Reply:
     error: str | None = None
     tier: dict[str, str] = field(default_factory=dict)  # service tier and speed, which select a price
     diagnosis: Json = None  # the provider's own account of a cache miss
+    context_edits: list[str] = field(default_factory=list)  # the kinds of edit that the provider made to the prompt
 
     @property
     def tool_calls(self) -> list[ToolCall]:

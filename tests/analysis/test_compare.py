@@ -77,3 +77,27 @@ async def test_arms_take_their_cost_from_labels(recorded, tmp_path):
     assert result["contrasts"][0]["split"]["ratio"] == pytest.approx(3)
     text = cli("compare", "--outcomes", file).stdout
     assert "x3.00" in text and "within noise" in text and max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("rows", "ratio", "tasks", "note"),
+    [
+        ("a1,1,a,1,1 b2,2,a,1,1 a2,1,b,1,1", 3, 1, "leaves out 1 task"),
+        ("a1,1,a,1,1 b2,2,a,1,1 a2,1,b,1,1 small,2,b,1,infra", 3, 1, "leaves out 1 task"),
+        ("a1,1,a,1,1 a2,1,a,2,1 b1,2,a,1,1 b2,1,b,1,1 small,2,b,1,0", 8500 / 6000, 2, ""),
+        ("a1,1,a,1,1 a2,2,b,1,1", None, None, "different tasks"),
+        ("a1,1,a,1,1 a1,2,a,1,1 a2,1,b,1,1", None, None, "different tasks"),
+        ("a1,1,a,1,1 a1,2,a,1,1 a2,1,b,1,1 a2,2,b,1,1", 3, None, ""),
+    ],
+)
+async def test_the_cost_ratio_is_paired_by_task(recorded, upstream, tmp_path, rows, ratio, tasks, note):
+    upstream.reply = answer(input_tokens=500, output_tokens=0)
+    await recorded.send(f"/s/small{MESSAGES}", ask("small", system="Be brief."))
+    await recorded.calls(6)
+    file = tmp_path / "o.csv"
+    file.write_text("\n".join(["label,task,arm,run,passed", *rows.split()]))
+    result = json.loads(cli("compare", "--outcomes", file, "--json").stdout)
+    (contrast,) = result["contrasts"]
+    assert (contrast["split"] and contrast["split"]["ratio"]) == pytest.approx(ratio)
+    assert contrast["paired_tasks"] == tasks
+    assert [note in said for said in result["notes"]] == ([True] if note else [])

@@ -10,6 +10,8 @@ from gateway.lab.cache import PrefixCache
 from gateway.lab.client import ask as converse
 from gateway.lab.demo import MODELS
 from gateway.lab.model import ScriptedModel
+from gateway.meter import cachebreak
+from gateway.meter.parts import Counted, Segment
 from gateway.proxy import server
 from gateway.record.exchange import Exchange
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
@@ -156,3 +158,86 @@ async def test_settings_marks_and_the_providers_own_diagnosis(pair):
     assert (found["cause"], found["diagnosis"]) == ("settings", diagnosis) and "thinking changed" in found["where"]
     found = await pair(changed, ask([{"type": "text", "text": prose("task")}], thinking={"type": "adaptive"}))
     assert (found["cause"], found["where"]) == ("settings", "the request has no cache mark")
+
+
+async def test_a_change_of_effort_is_named(pair):
+    first, second = (marked(prose("task"), output_config={"effort": effort}) for effort in ("high", "low"))
+    found = await pair(first, second)
+    assert (found["cause"], found["where"]) == ("settings", 'output_config.effort changed from "high" to "low"')
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/chat/completions"])
+async def test_a_change_of_tier_is_named(gateway, path):
+    key = "input" if "responses" in path else "messages"
+    async with ScriptedModel() as model:
+        running = await gateway(model.url)
+        for tier in ("default", "priority"):
+            body = {"model": "gpt-5.5", key: [{"role": "user", "content": prose("task", 3000)}], "service_tier": tier}
+            await running.send(path, body, {"x-session-id": "s"})
+        found = (await running.calls(2))[-1]["cache_break"]
+    assert (found["cause"], found["where"]) == ("settings", 'service_tier changed from "default" to "priority"')
+
+
+async def test_the_providers_edit_of_the_context_is_named(pair):
+    edits = {"applied_edits": [{"type": "clear_tool_uses_20250919", "cleared_tool_uses": 8}]}
+    found = await pair(marked(prose("task")), marked(prose("task")), context_management=edits)
+    assert found["cause"] == "context_edit" and "clear_tool_uses" in found["where"]
+
+
+def counted(kind, name, label=""):
+    return Counted(name.encode(), kind, label, "", (Segment("user", "", "", 1000),))
+
+
+def prompt(blocks, at=0, model="m", ttl=None, written=None, read=0, **more):
+    return cachebreak.CachedPrompt(at, model, "", 1000 * len(blocks), read, written, ttl, blocks, **more)
+
+
+OPENING = [counted("system", "rules"), counted("user", "task")]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "looks_back", "cause"),
+    [
+        (["tool_call"] * 12 + ["tool_result"] * 12, True, "unexplained"),
+        (["tool_call", "tool_result"] * 10, True, "unexplained"),
+        (["tool_call", "tool_result"] * 12, True, "settings"),
+        (["tool_call", "tool_result"] * 12, False, "unexplained"),
+    ],
+)
+def test_the_lookback_is_blamed_only_where_it_ran_out(kinds, looks_back, cause):
+    blocks = OPENING + [counted(kind, str(position)) for position, kind in enumerate(kinds)]
+    previous = prompt(OPENING, ttl=300, written=2000, marks=[1])
+    current = prompt(blocks, ttl=300, written=2000, marks=[len(blocks) - 1], looks_back=looks_back)
+    assert cachebreak.find(previous, current).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("model", "minutes", "cause"),
+    [
+        ("gpt-5.5", 10, "expired"),
+        ("gpt-35-turbo", 10, "expired"),
+        ("gpt-5.6", 10, "unexplained"),
+        ("openai/gpt-6-astra", 29, "unexplained"),
+        ("gpt-5.6", 31, "expired"),
+    ],
+)
+def test_an_automatic_cache_lasts_as_long_as_its_model_keeps_it(model, minutes, cause):
+    assert cachebreak.find(prompt(OPENING, 0, model), prompt(OPENING, minutes * 60, model)).cause == cause
+
+
+@pytest.mark.parametrize(("read", "cause"), [(0, "expired"), (2000, "history")])
+def test_after_a_pause_an_edit_is_blamed_only_if_the_cache_was_read_up_to_it(read, cause):
+    previous = prompt([*OPENING, counted("tool_result", "old")])
+    current = prompt([*OPENING, counted("tool_result", "new")], at=86_400, read=read)
+    assert cachebreak.find(previous, current).cause == cause
+
+
+@pytest.mark.parametrize(("held_thoughts", "sent_thoughts"), [(0, 0), (0, 1), (1, 1), (1, 3)])
+def test_held_history_that_is_sent_again_has_not_changed(held_thoughts, sent_thoughts):
+    def history(form, thoughts, result_label):
+        reasoning = [counted("reasoning", f"{form} {number}") for number in range(thoughts)]
+        return [*OPENING, *reasoning, counted("tool_call", form, "run"), counted("tool_result", form, result_label)]
+
+    previous = prompt(history("held", held_thoughts, ""), chained=True)
+    current = prompt(history("sent", sent_thoughts, "run"))
+    assert cachebreak.comparable(previous, current).blocks == current.blocks

@@ -97,6 +97,9 @@ def read(body: Object) -> Reply:
         error=common.error_message(body["error"]) if body.get("error") else None,
         tier=usages.tier(usage),
         diagnosis=dig(body, "diagnostics", "cache_miss_reason"),
+        context_edits=[
+            string(edit.get("type")) for _, edit in objects(dig(body, "context_management", "applied_edits"))
+        ],
     )
     if "input_tokens" in body:  # the answer to count_tokens
         reply.usage, reply.ended = Usage(input=count(body["input_tokens"]), output=0), True

@@ -82,7 +82,7 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
         inherits_preface=True,
         defers=defers,
         cache_ttl=min((block.mark for block in blocks if block.mark), default=0),
-        settings=common.pick(body, "tool_choice", "thinking", "speed"),
+        settings=_settings(body),
         tools_overhead=_TOOLS_OVERHEAD if body.get("tools") else 0,
     )
     # Anthropic-defined tools (bash, text editor, memory) send a type where their schema would be.
@@ -222,3 +222,9 @@ def disable_thinking(request: Request) -> None:
         edits[:] = [edit for edit in edits if not string(dig(edit, "type")).startswith("clear_thinking")]
         if not edits:
             del body["context_management"]
+
+
+def _settings(body: Object) -> Object:
+    output = common.pick(obj(body.get("output_config")), "effort", "format")
+    settings = common.pick(body, "tool_choice", "thinking", "speed")
+    return settings | {f"output_config.{key}": value for key, value in output.items()}

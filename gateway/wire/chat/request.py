@@ -15,6 +15,16 @@ _ROLES: dict[str, Kind] = {
     "tool": "tool_result",
     "function": "tool_result",
 }
+_CACHE_SETTINGS = (
+    "tool_choice",
+    "reasoning_effort",
+    "reasoning",
+    "thinking",
+    "response_format",
+    "verbosity",
+    "prompt_cache_key",
+    "service_tier",
+)
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _OPTIONS = ("model", "tools", "functions", "stream", "temperature", *_LIMITS)
 ARGUMENT_KEYS = {"function": "arguments", "custom": "input"}  # by the kind of call
@@ -51,9 +61,7 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
         blocks=blocks,
         max_output=next((count(body[key]) for key in _LIMITS if body.get(key) is not None), None),
         cache_ttl=common.lifetime(dig(body, "prompt_cache_options", "ttl")) or min(marks, default=None),
-        settings=common.pick(
-            body, "tool_choice", "reasoning_effort", "reasoning", "thinking", "response_format", "prompt_cache_key"
-        ),
+        settings=common.pick(body, *_CACHE_SETTINGS),
     )
     request.hidden = "web_search_options" in body or common.has_hidden_content(request)
     return request

@@ -69,7 +69,7 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
         preface=preface,
         compacts=any(dig(item, "type") == "compaction_trigger" for item in arr(body.get("input"))[-1:]),
         cache_ttl=common.lifetime(dig(body, "prompt_cache_options", "ttl") or body.get("prompt_cache_retention")),
-        settings=common.pick(body, "tool_choice", "reasoning", "text", "prompt_cache_key"),
+        settings=common.pick(body, "tool_choice", "reasoning", "text", "prompt_cache_key", "service_tier"),
     )
     held = body.get("conversation") or body.get("prompt")
     request.hidden = bool(held) or common.has_hidden_content(request)
