@@ -70,6 +70,11 @@ def test_a_closing_zero_counts_only_if_its_tokens_moved(start, delta, expected):
     assert tuple(usage[key] for key in INPUT_KEYS) == expected
 
 
+def test_closing_counts_that_list_their_passes_are_taken_as_they_are():
+    delta = {"cache_read_input_tokens": 0, "iterations": [{"type": "compaction", "cache_read_input_tokens": 900}]}
+    assert updated({"cache_read_input_tokens": 900}, delta) == delta
+
+
 @settings(derandomize=True, max_examples=50)
 @given(st.fixed_dictionaries(dict.fromkeys((*INPUT_KEYS, "output_tokens"), st.integers(0, 10**6))))
 def test_a_closing_event_of_zeros_changes_nothing(usage):

@@ -12,6 +12,8 @@ _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")  # the others
 def updated(usage: Object, delta: Object) -> Object:
     """Some servers fill a `message_delta` with zeros. A zero is real only where its tokens moved to another count."""
     stated = {key: value for key, value in delta.items() if value is not None}
+    if stated.get("iterations"):  # the opening counts were of the first pass, which may be an extra one
+        return usage | stated
     before = {key: count(usage.get(key)) or 0 for key in _INPUT_KEYS}
     zeroed = sum(before[key] for key in _INPUT_KEYS if stated.get(key) == 0)
     gained = sum(max(0, (count(stated.get(key)) or 0) - before[key]) for key in _INPUT_KEYS)
