@@ -1,4 +1,4 @@
-"""How long `gateway --help` and `gateway mcp` take to start, as multiples of a bare interpreter's start."""
+"""How long `gateway --help`, `mcp` and `statusline` take to start, in ms and as multiples of a bare interpreter's."""
 
 import compileall
 import contextlib
@@ -21,6 +21,7 @@ HEAVY = {
 SERVER = [sys.executable, echo_server.__file__]
 WRAPPED = [isolation.GATEWAY, "mcp", "--name", "echo", "--", *SERVER]
 GUARDED = [isolation.GATEWAY, "mcp", "--name", "echo", "--policy", "builtin:default", "--", *SERVER]
+STATUS_SECONDS = 0.15
 
 
 def message(number: int, method: str, **params: object) -> bytes:
@@ -57,6 +58,23 @@ def stdio(command: list[str], home: Path) -> Iterator[Callable[[bytes], bytes]]:
             process.kill()
 
 
+def _status_seconds(home: Path, size: int) -> float:
+    """On a recorded session, with a harness's JSON on stdin."""
+    env = _environment(home)
+    recording = isolation.ROOT / "recordings" / "demo-anthropic.jsonl"
+    subprocess.run([isolation.GATEWAY, "import", str(recording)], env=env, check=True, capture_output=True)
+    session = json.loads(recording.read_bytes().splitlines()[0])["session"]
+    stated = json.dumps({"session_id": session}).encode()
+    timings = []
+    for _ in range(size):
+        start = time.monotonic()
+        done = subprocess.run([isolation.GATEWAY, "statusline"], env=env, input=stated, check=True, capture_output=True)
+        timings.append(time.monotonic() - start)
+        if b"context" not in done.stdout:
+            raise ValueError(f"`gateway statusline` did not find the session: {done.stdout!r}")
+    return median(timings)
+
+
 def measure(folder: Path, upstream: str, size: int) -> report.Part:
     home, bare, help_ = folder / "start", [sys.executable, "-c", "pass"], [isolation.GATEWAY, "--help"]
     env = _environment(home)
@@ -87,6 +105,8 @@ def measure(folder: Path, upstream: str, size: int) -> report.Part:
         ("`gateway mcp --policy builtin:default`", guarded - server, 10),
     ]
     shown = [("bare Python", base, 0), *targets, ("the same, to the answer of a call made at once", judged - server, 0)]
+    status = _status_seconds(home, size)
+    shown.append(("`gateway statusline`", status, 0))
     rows = [[name, f"{took * 1e3:.0f}", f"{took / base:.1f}"] for name, took, _ in shown]
     profile = subprocess.run(help_, env=env | {"PYTHONPROFILEIMPORTTIME": "1"}, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in profile.stderr.splitlines()}
@@ -96,5 +116,6 @@ def measure(folder: Path, upstream: str, size: int) -> report.Part:
             (took <= limit * base, f"{name} starts within {limit} times a bare interpreter's ({took / base:.1f})")
             for name, took, limit in targets
         ),
+        (status < STATUS_SECONDS, f"`gateway statusline` takes under 150 ms ({status * 1e3:.0f})"),
         ("gateway" in imported and not heavy, f"`gateway --help` makes no heavy import ({heavy or 'none'})"),
     ]

@@ -10,7 +10,7 @@ from typing import NotRequired, TypedDict
 from gateway.analysis.detail import reply_view
 from gateway.guard import stored_history
 from gateway.guard.history import History
-from gateway.guard.workspaces import stated_workspace
+from gateway.harnesses.opening import stated_workspace
 from gateway.harnesses.profile import Profile
 from gateway.policy import Policy
 from gateway.policy.verdict import LEVELS, Passage, Situation, UnknownHistory

@@ -11,4 +11,6 @@ def without_quotes(value: Json) -> Json:
     if not isinstance(value, dict):
         return value
     kept = {key: None if key in _QUOTING else without_quotes(item) for key, item in value.items()}
+    if "project_path" in value:  # a session, whose title is a prompt; a finding's title is ours
+        kept["title"] = None
     return kept | ({"error": "error"} if value.get("error") else {})

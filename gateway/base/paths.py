@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from gateway.base.errors import UserError
 
+STORE_NAME = "gateway.db"
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 

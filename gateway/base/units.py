@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import datetime
+from datetime import date, datetime, timedelta
 
 from gateway.base.errors import UserError
 
@@ -60,6 +60,24 @@ def moment(text: str) -> float:
         return datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError):
         raise UserError(f"{text!r} is neither an age (90m, 12h, 30d, 2w) nor a date (2026-12-01).") from None
+
+
+def end_of(text: str) -> float:
+    """As `moment`, but a date with no time means the end of that day."""
+    try:
+        next_day = date.fromisoformat(text.strip()) + timedelta(days=1)
+    except (ValueError, OverflowError):
+        return moment(text)
+    return moment(next_day.isoformat())
+
+
+def span(seconds: float) -> str:
+    """A wait, in its two largest units."""
+    hours, minutes = divmod(max(1, round(seconds / 60)), 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours}h"
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m"
 
 
 def authority(host: str, port: int) -> str:

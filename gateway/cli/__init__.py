@@ -24,6 +24,8 @@ COMMANDS = {
     "show": "Show one call, or its rebuilt request.",
     "timeline": "Show model calls, tool calls, MCP calls and egress in order.",
     "report": "Show where the money went, and what would save it.",
+    "limits": "Show how much of a subscription's windows is used, and by what.",
+    "statusline": "Print one line for a status bar: cost, context, cache, window.",
     "compare": "Compare sessions, labels or harnesses, and explain the cost ratio.",
     "prices": "Show which prices apply and which are missing, or update them.",
     "diff": "Show what changed between two requests.",

@@ -2,7 +2,9 @@ import click
 
 from gateway.base import units
 from gateway.cli import output, wording
+from gateway.cli.filters import NO_MATCH, filter_options
 from gateway.store import queries
+from gateway.store.filters import Filter
 from gateway.store.rows import CallRecord
 
 _SHOWN = 50
@@ -11,15 +13,18 @@ _SHOWN = 50
 @click.command()
 @click.option("--session", metavar="S", help="A session's id or its start, a label, a harness, or `last`.")
 @output.last_option(f"Only the latest N. [default: {_SHOWN}; all with --json or --session]")
+@filter_options
 @output.json_option
-def command(session: str | None, last: int | None, as_json: bool) -> None:
+def command(filter_: Filter, session: str | None, last: int | None, as_json: bool) -> None:
     """List recorded model calls, oldest first. ~ marks an estimate, ? an unknown."""
     shortened = last is None and not as_json and session is None
     with output.reading() as db:
         sessions = None if session is None else queries.find_sessions(db, session)
-        calls = queries.calls(db, sessions, _SHOWN if shortened else last)
+        calls = queries.calls(db, sessions, _SHOWN if shortened else last, filter_)
     if as_json:
         output.print_json(calls)
+    elif filter_ and not calls:
+        click.echo(NO_MATCH)
     elif not calls:
         click.echo("No call has been recorded yet. `gateway start` records them.")
     else:

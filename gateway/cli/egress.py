@@ -3,8 +3,10 @@ import click
 from gateway.analysis import egress
 from gateway.base import units
 from gateway.cli import output, wording
+from gateway.cli.filters import filter_options
 from gateway.store import egress_queries, queries
 from gateway.store.egress_queries import AskedUrl, HostTotals, Selection
+from gateway.store.filters import Filter, matching_sessions
 
 _SHOWN = 50
 _LIMITS = (
@@ -15,18 +17,18 @@ _LIMITS = (
 
 @click.command()
 @click.option("--session", metavar="S", help="A session's id or its start, a label, a harness, or `last`.")
-@click.option("--since", metavar="AGE", help="Only since then: 90m, 12h, 30d, or a date.")
 @click.option("--denied", is_flag=True, help="Only connections that the policy refused.")
 @click.option("--conversation", is_flag=True, help="Only the URLs and searches that tool calls asked for.")
+@filter_options
 @output.json_option
-def command(session: str | None, since: str | None, denied: bool, conversation: bool, as_json: bool) -> None:
+def command(session: str | None, filter_: Filter, denied: bool, conversation: bool, as_json: bool) -> None:
     """List connections through the forward proxy, with totals by host, and the URLs that tool calls asked for."""
     if denied and conversation:
         raise click.UsageError("--denied is about connections, so it cannot go with --conversation.")
-    moment = None if since is None else units.moment(since)
     with output.reading() as db:
         sessions = None if session is None else queries.find_sessions(db, session)
-        selection = Selection(sessions, since=moment)
+        sessions = matching_sessions(db, filter_.at_any_time(), sessions)
+        selection = Selection(sessions, since=filter_.since, until=filter_.until)
         wire = [] if conversation else egress.connections(db, selection, denied)
         hosts = egress_queries.hosts(db, selection, denied)
         asked = [] if denied else egress_queries.asked(db, selection)

@@ -6,8 +6,10 @@ import click
 from gateway.analysis import export
 from gateway.base import units
 from gateway.cli import output
+from gateway.cli.filters import filter_options
 from gateway.store import portable, queries
 from gateway.store.database import snapshot
+from gateway.store.filters import Filter
 
 _FORMATS = ("jsonl", "csv", "har", "otlp")
 
@@ -15,7 +17,7 @@ _FORMATS = ("jsonl", "csv", "har", "otlp")
 @click.command()
 @click.argument("names", metavar="[SESSION]...", nargs=-1)
 @click.option("--session", "more", multiple=True, hidden=True)
-@click.option("--since", metavar="AGE", help="Only calls since then: 7d, 12h, or a date.")
+@filter_options
 @click.option("--format", "form", type=click.Choice(_FORMATS), help="[default: by FILE's extension, else jsonl]")
 @click.option("-o", "--output", "file", type=click.Path(path_type=Path), metavar="FILE", help="[default: stdout]")
 @click.option("--bodies", is_flag=True, help="Include prompts and replies (JSONL and HAR).")
@@ -24,7 +26,7 @@ _FORMATS = ("jsonl", "csv", "har", "otlp")
 def command(
     names: tuple[str, ...],
     more: tuple[str, ...],
-    since: str | None,
+    filter_: Filter,
     form: str | None,
     file: Path | None,
     bodies: bool,
@@ -47,10 +49,9 @@ def command(
         raise click.UsageError(f"{form.upper()} holds no bodies. Use JSONL or HAR with --bodies.")
     if as_json and form == "csv":
         raise click.UsageError("Choose --json or CSV.")
-    start = units.moment(since) if since else None
     with output.reading() as db, snapshot(db):
         sessions = [session for name in names + more for session in queries.find_sessions(db, name)] or None
-        calls = portable.chosen_calls(db, sessions, start, bodies)
+        calls = portable.chosen_calls(db, sessions, filter_, bodies)
         if form == "otlp":
             from gateway.analysis import export_otlp
 
@@ -64,7 +65,7 @@ def command(
         elif form == "har":
             pieces = export.as_har(db, calls, bodies)
         else:
-            lines = portable.Exporter(db, bodies).lines(sessions, start)
+            lines = portable.Exporter(db, bodies).lines(sessions, filter_)
             pieces = export.as_array(lines) if as_json else export.as_jsonl(lines)
         if file is None or str(file) == "-":
             sys.stdout.buffer.writelines(pieces)

@@ -3,9 +3,10 @@
 import gzip
 import json
 import os
+import sqlite3
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from rich.text import Text
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.record.priced_store import priced_store
+from gateway.store.attribution import unattributed
 from gateway.store.database import FILE_NAME
 from gateway.store.library import Database
 
@@ -36,7 +38,16 @@ def last_option(help_: str) -> Callable[[Any], Any]:
 @contextmanager
 def reading() -> Iterator[Database]:
     with priced_store(paths.home()) as db:
+        _attribute_older_sessions(db)
         yield db
+
+
+def _attribute_older_sessions(db: Database) -> None:
+    if sessions := unattributed(db):
+        from gateway.record.attribution import attribute_stored
+
+        with suppress(sqlite3.OperationalError):  # a locked or read-only store can still be read
+            attribute_stored(db, paths.home(), sessions)
 
 
 def print_json(value: Any) -> None:

@@ -11,6 +11,7 @@ import click
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
+from gateway.cli.filters import filter_options
 from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.policy import Policy, examples, loader
@@ -21,6 +22,7 @@ from gateway.policy.engine import Explanation, describe, shell_call
 from gateway.policy.format import Example, PolicyFile
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.store import queries
+from gateway.store.filters import Filter, matching_sessions
 from gateway.wire.jsonio import loads
 
 if TYPE_CHECKING:
@@ -197,8 +199,9 @@ def test(names: tuple[str, ...], specs: tuple[str, ...], as_json: bool) -> None:
 @click.argument("session", required=False)
 @_policy_option
 @click.option("--workspace", metavar="DIR", help="[default: the folder that a session names, or else here]")
+@filter_options
 @output.json_option
-def replay(session: str | None, specs: tuple[str, ...], workspace: str | None, as_json: bool) -> None:
+def replay(filter_: Filter, session: str | None, specs: tuple[str, ...], workspace: str | None, as_json: bool) -> None:
     """Show what a policy would have stopped in recorded sessions: all, or an id, a label, a harness or `last`."""
     from gateway.analysis import policy_replay
 
@@ -206,6 +209,7 @@ def replay(session: str | None, specs: tuple[str, ...], workspace: str | None, a
     profiles = load_profiles(paths.home())
     with output.reading() as db:
         sessions = None if session is None else queries.find_sessions(db, session)
+        sessions = matching_sessions(db, filter_, sessions)
         result = policy_replay.replay(db, policy, situation, sessions, profiles, fixed_workspace=bool(workspace))
     if as_json:
         output.print_json(result)

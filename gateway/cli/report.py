@@ -6,21 +6,21 @@ from gateway.analysis.quotes import without_quotes
 from gateway.analysis.report import session_report
 from gateway.analysis.timeline import timeline
 from gateway.analysis.whatif import WhatIf
-from gateway.base import units
 from gateway.base.errors import UserError
 from gateway.cli import output
+from gateway.cli.filters import filter_options
 from gateway.cli.report_view import print_report
 from gateway.cli.rollup_view import print_rollup
 from gateway.meter import pricelist
 from gateway.store import queries
-from gateway.store.browse import active_since
+from gateway.store.filters import Filter, matching_sessions
 from gateway.store.library import Database
 from gateway.store.rollup import GROUPS, rollup
 
 
 @click.command()
 @click.argument("session", required=False)
-@click.option("--since", metavar="WHEN", help="Every session active since an age (12h, 7d) or a date.")
+@filter_options
 @click.option("--by", type=click.Choice(list(GROUPS)), help="Totals by group instead.")
 @click.option("--all", "everything", is_flag=True, help="List every tool and incident, not only the dearest.")
 @click.option("--without-tool", "tools", multiple=True, metavar="GLOB", help="What if these tools were not sent?")
@@ -33,7 +33,7 @@ from gateway.store.rollup import GROUPS, rollup
 @output.json_option
 def command(
     session: str | None,
-    since: str | None,
+    filter_: Filter,
     by: str | None,
     everything: bool,
     tools: tuple[str, ...],
@@ -48,18 +48,18 @@ def command(
     """Show where the money went and what would save it.
 
     SESSION is an id, a label or a harness; the default is the latest session. Several are reported together.
+    Filters choose whole sessions or, with --by, single calls.
     """
-    start = None if since is None else units.moment(since)
     what_if = WhatIf(tools, servers, no_cache_breaks, pricelist.load(prices) if prices else None, as_model)
     if by and (session or what_if):
-        raise click.UsageError("--by covers all sessions as they were billed; it takes only --since and --json.")
+        raise click.UsageError("--by covers all sessions as they were billed; it takes only filters and --json.")
     if html and (by or what_if):
         raise click.UsageError("--html writes a session's report as it was billed; it takes no --by and no what-if.")
     if by:
-        _print_groups(by, start, as_json)
+        _print_groups(by, filter_, as_json)
         return
     with output.reading() as db:
-        ids = _chosen(db, session, since, start)
+        ids = _chosen(db, session, filter_)
         report = session_report(db, ids, what_if)
         if html:
             shown = {"report": report, "events": timeline(db, ids)}
@@ -70,22 +70,20 @@ def command(
         print_report(output.console(), report, everything)
 
 
-def _print_groups(by: str, start: float | None, as_json: bool) -> None:
+def _print_groups(by: str, filter_: Filter, as_json: bool) -> None:
     with output.reading() as db:
-        result = rollup(db, by, start)
+        result = rollup(db, by, filter_)
     if as_json:
         output.print_json(result)
     else:
         print_rollup(output.console(), result)
 
 
-def _chosen(db: Database, session: str | None, since: str | None, start: float | None) -> list[str]:
-    if start is None:
+def _chosen(db: Database, session: str | None, filter_: Filter) -> list[str]:
+    if not filter_:
         return queries.find_sessions(db, "last" if session is None else session)
-    active = active_since(db, start)
-    if session is not None:
-        named = set(queries.find_sessions(db, session))
-        active = [id_ for id_ in active if id_ in named]
-    if not active:
-        raise UserError(f"No such session was active since {since}. `gateway sessions` lists them.")
-    return active
+    named = None if session is None else queries.find_sessions(db, session)
+    matches = matching_sessions(db, filter_, named)
+    if not matches:
+        raise UserError("No such session has a call that matches. `gateway sessions` lists them.")
+    return matches

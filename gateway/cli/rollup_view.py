@@ -4,6 +4,7 @@ from rich.console import Console
 
 from gateway.base import units
 from gateway.cli import output, wording
+from gateway.cli.filters import NO_MATCH
 from gateway.store.rollup import GroupTotals, Rollup
 
 _BAR = 10
@@ -12,7 +13,7 @@ _BAR = 10
 def print_rollup(console: Console, result: Rollup) -> None:
     total = result["total"]
     if not total:
-        console.print("No call was recorded in that time.")
+        console.print(NO_MATCH)
         return
     sizes = [(group["cost_usd"] if total["cost_usd"] else group["input_tokens"]) or 0 for group in result["groups"]]
     largest = max(sizes) or 1

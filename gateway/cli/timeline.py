@@ -8,7 +8,9 @@ from gateway.analysis.verdicts import Judged, is_notable, was_denied, was_undeli
 from gateway.base import units
 from gateway.base.errors import printable
 from gateway.cli import output, wording
+from gateway.cli.filters import NO_MATCH, filter_options
 from gateway.store import queries
+from gateway.store.filters import Filter, matching_sessions
 
 _WIDTH = 80
 _DEEPEST = 8
@@ -20,8 +22,9 @@ type _Line = tuple[int, str, str | None]  # depth, text, colour
 @click.command()
 @click.argument("session", required=False)
 @click.option("--mcp", "only_mcp", is_flag=True, help="Only MCP calls, linked or not; with no SESSION, all of them.")
+@filter_options
 @output.json_option
-def command(session: str | None, only_mcp: bool, as_json: bool) -> None:
+def command(filter_: Filter, session: str | None, only_mcp: bool, as_json: bool) -> None:
     """Show model calls, tool calls, MCP calls and egress in order.
 
     SESSION is an id or its start, a label or a harness. The default is the latest, with any MCP calls since then
@@ -29,6 +32,7 @@ def command(session: str | None, only_mcp: bool, as_json: bool) -> None:
     """
     with output.reading() as db:
         named = None if session is None else queries.find_sessions(db, session)
+        named = matching_sessions(db, filter_, named)
         if only_mcp:
             events: Sequence[Event] = mcp_calls(db, named)
         else:
@@ -38,6 +42,8 @@ def command(session: str | None, only_mcp: bool, as_json: bool) -> None:
         output.print_json(events)
     elif events:
         click.echo("\n".join(_text(events)))
+    elif filter_ and not named:
+        click.echo(NO_MATCH)
     elif only_mcp:
         click.echo("No MCP call found. `gateway run` and `gateway mcp` record them.")
     else:

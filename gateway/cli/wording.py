@@ -13,6 +13,7 @@ from gateway.store.rows import CacheBreak, CallRecord, SessionRecord
 if TYPE_CHECKING:
     from gateway.analysis.diff import DiffedCall
     from gateway.policy import Policy
+    from gateway.store.limits import WindowSession
     from gateway.store.rollup import GroupTotals
     from gateway.store.timeline import TimelineCall
 
@@ -35,7 +36,9 @@ def session_cost(session: SessionRecord) -> str:
     return total_cost(session["cost"], session["currency"], session)
 
 
-def total_cost(amount: float | None, currency: str | None, totals: "SessionRecord | GroupTotals") -> str:
+def total_cost(
+    amount: float | None, currency: str | None, totals: "SessionRecord | GroupTotals | WindowSession"
+) -> str:
     """A total that lacks some calls' prices says so."""
     if totals["unpriced_calls"]:
         return f"{units.money(amount, currency)}+?" if amount else units.UNKNOWN

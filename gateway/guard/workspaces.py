@@ -1,20 +1,19 @@
 """Where a call is made: the folder that its agent works in, and the rest that rules may ask about."""
 
-import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from gateway.base.recent import Recent
 from gateway.config.options import Config
 from gateway.guard.call import Call
+from gateway.harnesses.opening import stated_workspace
 from gateway.harnesses.profile import Profile
 from gateway.policy.checkout import checked_out
 from gateway.policy.verdict import Passage, Situation
-from gateway.policy.windows.paths import DRIVE, place_at
+from gateway.policy.windows.paths import place_at
 from gateway.record.sessions import Sessions
-from gateway.wire.view import Block
 
 _LITERAL_START = re.compile(r"(?<!\\)[\w<][\w <>:'-]{4,}(?![?*])")
 
@@ -34,20 +33,6 @@ def default_workspace(config: Config) -> str:
         return str(config.workspace)
     here = Path.cwd()
     return "/workspace" if Path(config.agent_home).is_relative_to(here) else str(here)
-
-
-def stated_workspace(blocks: Iterable[Block], patterns: Sequence[re.Pattern[str]]) -> str | None:
-    """From the harness's opening text, never from a tool result."""
-    for block in blocks:
-        if block.kind in ("assistant", "tool_call", "tool_result"):
-            break
-        for pattern in patterns if block.kind in ("system", "user") else ():
-            match = pattern.search(block.text)
-            if match and DRIVE.match(match["path"]):
-                return match["path"].strip()
-            if match and match["path"].startswith("/"):
-                return os.path.normpath(match["path"].strip())
-    return None
 
 
 class Workspaces:

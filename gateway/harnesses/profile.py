@@ -63,6 +63,15 @@ class Profile(Strict):
     repairs_names: bool = False  # it runs the tool whose name is closest to an unknown one
     stop_status: int = Field(default=403, ge=400, le=599)  # the status that ends its retries
     workspace: list[Pattern] = Field(default=[])  # searched in its system text and first user message
+    branch: list[Pattern] = Field(default=[])  # likewise, for its git branch
+    status: dict[str, str] = Field(default={})  # a figure of the status line -> its dotted path in the harness's JSON
+
+    @field_validator("branch")
+    @classmethod
+    def _name_the_branch(cls, patterns: list[Pattern]) -> list[Pattern]:
+        if any("branch" not in pattern.groupindex for pattern in patterns):
+            raise ValueError("each pattern needs a group (?P<branch>...)")
+        return patterns
 
     @field_validator("workspace")
     @classmethod

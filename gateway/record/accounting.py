@@ -12,6 +12,7 @@ from gateway.meter.parts import Counted, Segment
 from gateway.meter.prices import Purchase
 from gateway.meter.threads import Thread
 from gateway.record import rows
+from gateway.record.attribution import Attributor
 from gateway.record.cache_breaks import cache_break
 from gateway.record.exchange import Exchange
 from gateway.record.faults import Faults
@@ -23,7 +24,7 @@ from gateway.store.contents import Layout
 from gateway.store.library import Database
 from gateway.store.usage import routed_servers
 from gateway.store.writer import Entry, NewResult
-from gateway.wire import charges, jsonio
+from gateway.wire import charges, jsonio, limits
 from gateway.wire.jsonio import Json, compact
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Block, Reply, Text, ToolCall, Usage
@@ -45,6 +46,7 @@ class Accountant:
         self._sessions = sessions
         self._config = config
         self._faults = faults
+        self._attributor = Attributor(config)
         self._by_thread: Recent[str, list[Counted]] = Recent(32)  # the blocks of each thread's latest request
         self._by_hash: Recent[bytes, Counted] = Recent(4000)
         self._kept_calls: Recent[str, _KeptCall] = Recent(64)  # by their replies' ids
@@ -75,6 +77,8 @@ class Accountant:
         judged_calls = rows.judged_calls(exchange, reply)
         entry.tool_calls = rows.tool_call_rows(judged_calls, reading.profile.prompt, self._servers, entry.credentials)
         entry.urls = rows.url_rows(judged_calls, entry.credentials)
+        entry.attribution = self._attributor.of_call(reading, thread)
+        entry.limit_readings = limits.in_headers(exchange.reply_headers) + reply.limit_readings
         entry.results = _new_results(request.blocks, own_blocks)
 
         protocol = exchange.protocol

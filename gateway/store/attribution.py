@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gateway.base.projects import Project
 from gateway.base.redact import redact_text
@@ -39,3 +40,24 @@ def _title(prompt: str, credentials: Sequence[str]) -> str | None:
 
 def _storable(text: str, credentials: Sequence[str]) -> str:
     return redact_text(text.encode(errors="replace").decode(), credentials)
+
+
+class Unattributed(NamedTuple):
+    id: str
+    harness: str | None
+    first_call: int  # of its main thread
+    protocol: str
+
+
+def unattributed(db: Database) -> list[Unattributed]:
+    """Sessions from an older format's store or export, whose requests have not been examined yet."""
+    sql = """SELECT s.id, s.harness, c.id, c.protocol FROM sessions s JOIN calls c ON c.id = (
+                 SELECT calls.id FROM calls JOIN threads ON threads.id = calls.thread
+                 WHERE calls.session = s.id AND kind = 'main' ORDER BY calls.started_at LIMIT 1)
+             WHERE coalesce(s.user, s.project, s.title) IS NULL
+                 AND c.id > coalesce((SELECT value FROM meta WHERE key = 'attributed_through'), 0)"""
+    return [Unattributed(*row) for row in db.execute(sql)]
+
+
+def mark_examined(db: Database, through_call: int) -> None:
+    db.execute("INSERT OR REPLACE INTO meta VALUES ('attributed_through', ?)", [through_call])

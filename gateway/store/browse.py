@@ -85,11 +85,6 @@ def _scan(db: Database, sql: str, text: str) -> tuple[list[int], bool]:
     return matches, True
 
 
-def active_since(db: Database, moment: float) -> list[str]:
-    """Least recently active first."""
-    return [row["id"] for row in rows(db, "SELECT id FROM sessions WHERE last_at >= ? ORDER BY last_at", moment)]
-
-
 def neighbours(db: Database, call: CallRecord) -> tuple[int | None, int | None]:
     """The calls before and after it in its thread."""
     sql = "SELECT id FROM calls WHERE session = ? AND thread = ? ORDER BY started_at, id"

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from gateway.base.errors import UserError
-from gateway.base.paths import private_folder
+from gateway.base.paths import STORE_NAME, private_folder
 from gateway.store.library import Database
 from gateway.store.migrations import MIGRATIONS
 
-FILE_NAME = "gateway.db"
+FILE_NAME = STORE_NAME
 _BUSY_SECONDS = 5
 _PAGE_BYTES = 1024  # a call changes a few bytes in each of many pages, and each page is logged whole
 _LOG_BYTES = 400 << 10  # a small log keeps the store's size on disk close to the size of its content

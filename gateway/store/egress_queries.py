@@ -9,8 +9,8 @@ from gateway.store.queries import timestamp
 from gateway.wire.jsonio import compact
 
 _SELECTED = """(?1 IS NULL OR session IN (SELECT value FROM json_each(?1))) AND (?2 IS NULL OR run = ?2)
-               AND started_at >= ?3"""
-_CONNECTIONS = f"egress WHERE {_SELECTED} AND (NOT ?4 OR verdict = 'deny')"
+               AND started_at >= ?3 AND (?4 IS NULL OR started_at < ?4)"""
+_CONNECTIONS = f"egress WHERE {_SELECTED} AND (NOT ?5 OR verdict = 'deny')"
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,11 @@ class Selection:
     sessions: list[str] | None = None
     run: str | None = None
     since: float | None = None
+    until: float | None = None
 
-    def values(self) -> tuple[str | None, str | None, float]:
+    def values(self) -> tuple[str | None, str | None, float, float | None]:
         sessions = None if self.sessions is None else compact(self.sessions)
-        return sessions, self.run, self.since or 0
+        return sessions, self.run, self.since or 0, self.until
 
 
 class EgressColumns(TypedDict):

@@ -14,6 +14,7 @@ from gateway.store import contents, packing, queries
 from gateway.store.contents import Resolved
 from gateway.store.database import Row, rows, scalar
 from gateway.store.declaration import Carried, Rename
+from gateway.store.filters import EVERY_CALL, Filter
 from gateway.store.library import Database
 from gateway.store.migrations import MIGRATIONS
 from gateway.store.rows import CallRecord
@@ -35,12 +36,13 @@ class PortableContents(TypedDict):
     reply: NotRequired[Json]
 
 
-def chosen_calls(db: Database, sessions: list[str] | None, since: float | None, bodies: bool) -> Iterator[CallRecord]:
+def chosen_calls(db: Database, sessions: list[str] | None, filter_: Filter, bodies: bool) -> Iterator[CallRecord]:
     """Oldest first, a page in memory at a time."""
-    sql = """SELECT id FROM calls WHERE (?1 IS NULL OR session IN (SELECT value FROM json_each(?1)))
-             AND started_at >= ?2 ORDER BY started_at, id"""
+    where, values = filter_.clause(first=2)
+    sql = f"""SELECT id FROM calls WHERE (?1 IS NULL OR session IN (SELECT value FROM json_each(?1)))
+             AND {where} ORDER BY started_at, id"""
     chosen = None if sessions is None else compact(sessions)
-    ids = [id_ for (id_,) in db.execute(sql, [chosen, since or 0])]
+    ids = [id_ for (id_,) in db.execute(sql, [chosen, *values])]
     for page in batched(ids, _PAGE):
         for call in queries.calls_by_id(db, page):
             yield call if bodies else without_text(call)
@@ -80,25 +82,25 @@ class Exporter:
                 for session, row in table.sessions_of(db):
                     self._by_session[name, session].append(row)
 
-    def lines(self, sessions: list[str] | None = None, since: float | None = None) -> Iterator[Row]:
-        """Rows of no session travel in the first line, unless sessions are named."""
-        strays = self.strays(since) if sessions is None else {}
-        for call in chosen_calls(self._db, sessions, since, self._bodies):
+    def lines(self, sessions: list[str] | None = None, filter_: Filter = EVERY_CALL) -> Iterator[Row]:
+        """Rows of no session travel in the first line, unless calls are chosen by more than their time."""
+        strays = self.strays(filter_) if sessions is None and not filter_.at_any_time() else {}
+        for call in chosen_calls(self._db, sessions, filter_, self._bodies):
             store = self._store(call)
             for name, stray_rows in strays.items():
                 store[name] = store.get(name, []) + stray_rows
             strays = {}
             yield {**call, "store": store}
 
-    def strays(self, since: float | None = None) -> dict[str, list[Row]]:
+    def strays(self, filter_: Filter = EVERY_CALL) -> dict[str, list[Row]]:
         """By table, the rows that belong to no session."""
         strays = {}
         for name, table in self._tables.items():
             if table.owner != "session":
                 continue
             strays[name] = self._rows(name, None)
-            if since and table.time:
-                strays[name] = [row for row in strays[name] if row[table.time] >= since]
+            if filter_ and table.time:
+                strays[name] = [row for row in strays[name] if filter_.covers(row[table.time])]
         return strays
 
     def _store(self, call: CallRecord) -> Row:

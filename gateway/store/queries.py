@@ -10,6 +10,7 @@ from gateway.meter.parts import PARTS, PREAMBLE
 from gateway.meter.threads import Client, Thread
 from gateway.store import contents
 from gateway.store.database import rows, scalar
+from gateway.store.filters import EVERY_CALL, Filter
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord, CallRow, SessionRecord, ToolCallRecord, ToolCallRow
 from gateway.wire.jsonio import compact, loads
@@ -22,7 +23,8 @@ _CALLS = """
 _JSON_COLUMNS = ("held_parts", "passes", "cache_break", "rates", "tier")
 _PREAMBLE = " + ".join(f"part_{part} + coalesce(json_extract(held_parts, '$.{part}'), 0)" for part in PREAMBLE)
 _SESSIONS = f"""
-    SELECT s.id, s.key, s.harness, s.label, s.started_at, s.last_at, count(*) AS calls,
+    SELECT s.id, s.key, s.harness, s.label, s.project, s.project_path, s.branch, s.user, s.title,
+        s.started_at, s.last_at, count(*) AS calls,
         sum(t.kind = 'main') AS main_calls, sum(t.kind = 'subagent') AS subagent_calls,
         sum(t.kind = 'side') AS side_calls, count(DISTINCT iif(t.kind = 'subagent', t.id, NULL)) AS subagents,
         json_group_array(DISTINCT c.model) AS models,
@@ -105,10 +107,14 @@ def _calls_where(db: Database, condition: str, *values: object, last: int | None
     return [call_json(row, by_call[row["id"]]) for row in selected]
 
 
-def calls(db: Database, sessions: list[str] | None = None, last: int | None = None) -> list[CallRecord]:
+def calls(
+    db: Database, sessions: list[str] | None = None, last: int | None = None, filter_: Filter = EVERY_CALL
+) -> list[CallRecord]:
+    where, values = filter_.clause()
     if sessions is None:
-        return _calls_where(db, "1", last=last)
-    return _calls_where(db, "calls.session IN (SELECT value FROM json_each(?))", compact(sessions), last=last)
+        return _calls_where(db, where, *values, last=last)
+    where += " AND calls.session IN (SELECT value FROM json_each(?))"
+    return _calls_where(db, where, *values, compact(sessions), last=last)
 
 
 def calls_by_id(db: Database, ids: Sequence[int]) -> list[CallRecord]:

@@ -1,13 +1,20 @@
-"""Totals by day, harness, model or label, summed inside SQLite."""
+"""Totals by period, project, model and the like, summed inside SQLite."""
 
 from typing import TypedDict, cast
 
 from gateway.base import units
 from gateway.store.database import rows, scalar
+from gateway.store.filters import EVERY_CALL, Filter
 from gateway.store.library import Database
 
-GROUPS = {  # what `--by` offers, each with the SQL that names a call's group
+_PERIODS = {
     "day": "date(started_at, 'unixepoch', 'localtime')",
+    "week": "date(started_at, 'unixepoch', 'localtime', '-6 days', 'weekday 1')",  # its Monday
+    "month": "strftime('%Y-%m', started_at, 'unixepoch', 'localtime')",
+}
+GROUPS = {  # what `--by` offers, each with the SQL that names a call's group
+    **_PERIODS,
+    **{name: f"(SELECT {name} FROM sessions WHERE id = calls.session)" for name in ("project", "branch", "user")},
     "harness": "harness",
     "model": "model",
     "label": "label",
@@ -44,11 +51,12 @@ class Rollup(TypedDict):
     total: GroupTotals | None
 
 
-def rollup(db: Database, by: str, since: float | None = None) -> Rollup:
-    """Days are local and in order; other groups come dearest first."""
-    order = "1" if by == "day" else "cost_usd DESC, input_tokens DESC"
-    sql = f"SELECT {GROUPS[by]} AS name, {_TOTALS} FROM calls WHERE started_at >= ? GROUP BY 1 ORDER BY {order}"
-    groups = rows(db, sql, since or 0)
+def rollup(db: Database, by: str, filter_: Filter = EVERY_CALL) -> Rollup:
+    """Periods are local and in order; other groups come dearest first."""
+    order = "1" if by in _PERIODS else "cost_usd DESC, input_tokens DESC"
+    where, values = filter_.clause()
+    sql = f"SELECT {GROUPS[by]} AS name, {_TOTALS} FROM calls WHERE {where} GROUP BY 1 ORDER BY {order}"
+    groups = rows(db, sql, *values)
     if not groups:
         return {"by": by, "groups": [], "total": None}
     total = dict.fromkeys(groups[0])
@@ -56,7 +64,7 @@ def rollup(db: Database, by: str, since: float | None = None) -> Rollup:
         known = [group[key] for group in groups if group[key] is not None]
         total[key] = sum(known) if known else None
     # A session can span groups.
-    total["sessions"] = scalar(db, "SELECT count(DISTINCT session) FROM calls WHERE started_at >= ?", since or 0)
+    total["sessions"] = scalar(db, f"SELECT count(DISTINCT session) FROM calls WHERE {where}", *values)
     for group in (*groups, total):
         group["cache_hit_rate"] = units.share(group["cache_read_tokens"], group.pop("cacheable"))
     return cast(Rollup, {"by": by, "groups": groups, "total": total})

@@ -143,6 +143,11 @@ class SessionRecord(TypedDict):
     key: str | None
     harness: str | None
     label: str | None
+    project: str | None
+    project_path: str | None
+    branch: str | None
+    user: str | None
+    title: str | None
     started_at: str
     last_at: str
     calls: int

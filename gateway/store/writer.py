@@ -10,11 +10,13 @@ from gateway.base.redact import redact, redact_text
 from gateway.meter.parts import Counted
 from gateway.meter.threads import Thread
 from gateway.store import contents, packing
+from gateway.store.attribution import Attribution, attribute
 from gateway.store.contents import Layout, Resolved
 from gateway.store.database import insert, scalar, writing
 from gateway.store.library import Database
 from gateway.store.rows import CallRow, ToolCallRow
 from gateway.wire.jsonio import Json, compact, dumps
+from gateway.wire.limits import LimitReading
 
 MAX_CHAIN = 100  # every hundredth call stands alone, which bounds the work of reading one back
 _MERGE_SESSION = """ON CONFLICT (id) DO UPDATE SET harness = coalesce(harness, excluded.harness),
@@ -79,6 +81,8 @@ class Entry:
     results: list[NewResult] = field(default_factory=list)
     relabelled: Sequence[Thread] = ()
     credentials: Sequence[str] = ()
+    attribution: Attribution | None = None
+    limit_readings: Sequence[LimitReading] = ()  # of two with one name, the later counts
 
 
 class Writer:
@@ -128,6 +132,8 @@ class Writer:
             self._write_detail("tool_calls", {**tool_call, "call": call}, ["summary", "authority"], entry)
         for url in entry.urls:
             self._write_detail("tool_urls", {**url, "call": call}, ["url", "query"], entry)
+        for reading in {reading.name: reading for reading in entry.limit_readings}.values():
+            insert(self.db, "limit_readings", scrubbed({"call": call, **reading._asdict()}, entry.credentials))
         if entry.results:
             self._link_results(entry, call)
         return call
@@ -143,6 +149,8 @@ class Writer:
             "last_at": call["started_at"] + (call["duration_ms"] or 0) / 1000,
         }
         insert(self.db, "sessions", scrubbed(session, entry.credentials), _MERGE_SESSION)
+        if entry.attribution:
+            attribute(self.db, entry.thread.session, entry.attribution, entry.credentials)
 
     def _write_thread(self, entry: Entry, call: int) -> None:
         thread = entry.thread

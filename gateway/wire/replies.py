@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from gateway.wire import framing
+from gateway.wire import framing, limits
 from gateway.wire.jsonio import CROWDED, Json, is_crowded, loads
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Reply
@@ -29,7 +29,9 @@ def read(protocol: Protocol, body: bytes) -> Reply:
 
 
 def from_events(protocol: Protocol, events: Iterable[Json]) -> Reply:
-    reply = protocol.read_reply(protocol.assemble([event for event in events if isinstance(event, dict)]))
+    documents = [event for event in events if isinstance(event, dict)]
+    reply = protocol.read_reply(protocol.assemble(documents))
+    reply.limit_readings = [reading for event in documents for reading in limits.in_event(event)]
     reply.streamed = True
     return _checked(reply)
 

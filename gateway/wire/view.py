@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gateway.wire.jsonio import Json, Object, Path, compact
+from gateway.wire.limits import LimitReading
 
 type Kind = Literal[
     "tool", "deferred_tool", "system", "user", "assistant", "reasoning", "tool_call", "tool_result", "media"
@@ -139,6 +140,7 @@ class Reply:
     tier: dict[str, str] = field(default_factory=dict)  # service tier and speed, which select a price
     diagnosis: Json = None  # the provider's own account of a cache miss
     context_edits: list[str] = field(default_factory=list)  # the kinds of edit that the provider made to the prompt
+    limit_readings: list[LimitReading] = field(default_factory=list)  # those that came as events
 
     @property
     def tool_calls(self) -> list[ToolCall]:

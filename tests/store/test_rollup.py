@@ -1,5 +1,6 @@
 import pytest
 
+from gateway.store.filters import Filter
 from gateway.store.rollup import rollup
 from tests.support import MESSAGES, answer, ask
 
@@ -16,4 +17,4 @@ async def test_groups_sum_to_the_total_and_say_what_is_unpriced(gateway, upstrea
     assert (b["cost_usd"], result["total"]["unpriced_calls"], result["total"]["sessions"]) == (None, 1, 2)
     assert result["total"]["cost_usd"] == pytest.approx(2 * calls[0]["cost_usd"])
     assert sum(day["calls"] for day in rollup(running.db, "day")["groups"]) == 3
-    assert rollup(running.db, "model", since=2**40)["total"] is None
+    assert rollup(running.db, "model", Filter(since=2**40))["total"] is None
