@@ -13,7 +13,7 @@ from gateway.harnesses.recognise import profile_of
 from gateway.meter.threads import Thread
 from gateway.record.requests import Reading
 from gateway.store import contents
-from gateway.store.attribution import Attribution, Unattributed, attribute, mark_examined
+from gateway.store.attribution import Attribution, Unattributed, attribute
 from gateway.store.database import writing
 from gateway.store.library import Database
 from gateway.wire import PROTOCOLS
@@ -56,7 +56,6 @@ def attribute_stored(db: Database, home: Path, sessions: list[Unattributed]) -> 
     with writing(db):
         for id_, attribution in attributions.items():
             attribute(db, id_, attribution)
-        mark_examined(db, max(session.first_call for session in sessions))
 
 
 def _stored_blocks(db: Database, session: Unattributed) -> Sequence[Block]:

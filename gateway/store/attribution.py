@@ -50,14 +50,10 @@ class Unattributed(NamedTuple):
 
 
 def unattributed(db: Database) -> list[Unattributed]:
-    """Sessions from an older format's store or export, whose requests have not been examined yet."""
+    """Sessions from an older format's store or export, whose first request is there to be read."""
     sql = """SELECT s.id, s.harness, c.id, c.protocol FROM sessions s JOIN calls c ON c.id = (
                  SELECT calls.id FROM calls JOIN threads ON threads.id = calls.thread
                  WHERE calls.session = s.id AND kind = 'main' ORDER BY calls.started_at LIMIT 1)
              WHERE coalesce(s.user, s.project, s.title) IS NULL
-                 AND c.id > coalesce((SELECT value FROM meta WHERE key = 'attributed_through'), 0)"""
+                 AND EXISTS (SELECT 1 FROM contents WHERE call = c.id AND frame IS NOT NULL)"""
     return [Unattributed(*row) for row in db.execute(sql)]
-
-
-def mark_examined(db: Database, through_call: int) -> None:
-    db.execute("INSERT OR REPLACE INTO meta VALUES ('attributed_through', ?)", [through_call])

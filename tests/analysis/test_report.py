@@ -148,7 +148,7 @@ async def test_a_cache_break_is_a_finding_and_can_be_undone(play):
     [
         (["--without-tool", "nope"], "No tool matches 'nope'"),
         (["--as-model", "nope"], "No price is known"),
-        (["--since", "2999-01-01"], "was active since"),
+        (["--since", "2999-01-01"], "has a call that matches"),
         (["job", "--by", "day"], "takes only --since"),
     ],
 )

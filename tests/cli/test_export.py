@@ -95,7 +95,8 @@ def test_an_export_has_no_text_and_bodies_can_follow_later(source, home, tmp_pat
     assert PROMPT_TEXT not in text and PROMPT_TEXT in export(source, "--bodies")
     (tmp_path / "a").write_text(text)
     assert cli("import", tmp_path / "a").returncode == 0
-    assert cli("sessions", "--json").stdout == cli("sessions", "--json", env={"GATEWAY_HOME": str(source)}).stdout
+    original = json.loads(cli("sessions", "--json", env={"GATEWAY_HOME": str(source)}).stdout)
+    assert json.loads(cli("sessions", "--json").stdout) == [session | {"title": None} for session in original]
     assert "no stored reply" in cli("start", "--port", "0", "--replay", "last").stderr
     assert cli("import", source).returncode == 0
     assert everything(home) == everything(source)
