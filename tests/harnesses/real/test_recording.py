@@ -87,6 +87,15 @@ def test_the_default_models_have_prices(recording):
     assert all(call["cost_usd"] for call in real), {call["model"]: call["cost_usd"] for call in real}
 
 
+def test_the_session_has_the_task_as_its_title_and_the_folder_as_its_project(recording):
+    if recording.name == "mini-swe-agent":
+        pytest.skip("its prompt names no folder")
+    sessions = {session["id"]: session for session in isolation.ask_gateway(recording.gateway_home, "sessions")}
+    session = sessions[recording.main_calls[0]["session"]]
+    assert session["title"][:30] == rig.TASK[:30]
+    assert session["project"] == recording.finished.work.name
+
+
 def test_the_expected_transport_is_used(recording):
     methods = {request.method for request in recording.model.requests if request.body}
     assert methods == ({"WS"} if recording.name == "codex-websocket" else {"POST"})
