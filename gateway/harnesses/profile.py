@@ -26,6 +26,7 @@ class Condition(Strict):
     system: Pattern | None = None  # searched in the start of each system block
     user: Pattern | None = None  # searched in the start of the first user block
     last_user: Pattern | None = None  # likewise, the last
+    before_last_user: Pattern | None = None  # likewise, a user block that comes directly before the last
     tools: list[str] = Field(default=[])  # all are offered
     no_tools: bool = False
     max_output: int | None = None

@@ -1,6 +1,7 @@
 """Applying profiles to a call: which harness sent it, and what it says about its session."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 from gateway.harnesses.profile import GENERIC, Condition, Profile, SideCall
 from gateway.meter.dialect import Pattern
@@ -63,10 +64,18 @@ def holds(condition: Condition, headers: Mapping[str, str], request: Request) ->
         return False
     if condition.user and not _has(condition.user, next((one for one in blocks if one.kind == "user"), None)):
         return False
+    if condition.before_last_user and not _has(condition.before_last_user, _before_last_user(blocks)):
+        return False
     if condition.last_user:
         last = next((one for one in reversed(blocks) if one.kind in ("user", "assistant", "tool_call")), None)
         return last is not None and last.kind == "user" and _has(condition.last_user, last)
     return True
+
+
+def _before_last_user(blocks: list[Block]) -> Block | None:
+    said = (block for block in reversed(blocks) if block.kind in ("user", "assistant", "tool_call"))
+    latest = list(islice(said, 2))
+    return latest[1] if [block.kind for block in latest] == ["user", "user"] else None
 
 
 def _has(pattern: Pattern, block: Block | None) -> bool:
