@@ -1,7 +1,6 @@
 """Where state and bundled files live."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,6 +44,8 @@ def private_folder(path: Path) -> Path:
 @contextmanager
 def private_file(path: Path) -> Iterator[BinaryIO]:
     """A file that only the user can read, which is put in place once it is whole."""
+    import tempfile  # here, so that the status line starts without it
+
     descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     try:
         with open(descriptor, "wb") as file:
