@@ -31,6 +31,7 @@ class _CannotRun(click.ClickException):
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--label", help="Tag this run's calls, to find or compare them later.")
 @click.option("--sealed", is_flag=True, help="Give the command no network but the gateway (Linux).")
+@click.option("--sandbox", is_flag=True, help="Confine the command to its workspace, with secrets hidden (Linux).")
 @click.option("--harness", metavar="NAME", help="The profile to launch with, if the command's name does not show it.")
 @click.option("--no-mcp", is_flag=True, help="Leave the harness's MCP servers as they are.")
 @serving_options
@@ -46,6 +47,7 @@ def command(label: str | None, sealed: bool, harness: str | None, words: tuple[s
     config.port = options["port"] or 0
     config.proxy_port = options["proxy_port"] or 0
     config.sealed = sealed
+    config.sandbox = options["sandbox"]
     config.run = secrets.token_hex(6)
     if not config.workspace and not Path.home().is_relative_to(Path.cwd()):
         config.workspace = Path.cwd()
@@ -59,7 +61,8 @@ def command(label: str | None, sealed: bool, harness: str | None, words: tuple[s
             for line in run_summary(db, config.run, launch.hints):
                 printer.say(printable(line), 2)
     except SealError as error:
-        raise UserError(f"--sealed is not possible here, so nothing was run: {error}.") from None
+        flag = "--sandbox" if config.sandbox else "--sealed"
+        raise UserError(f"{flag} is not possible here, so nothing was run: {error}.") from None
     finally:
         printer.finish()
     sys.exit(status)
@@ -83,14 +86,14 @@ async def _run(
 ) -> tuple[int, Launch]:
     async with aclosing(Site(config.home)) as site, open_launcher(config, words, harness, label) as launcher:
         gateway = launcher.gateway
-        if os.isatty(2) and not config.sealed:  # in a file, the token would be there for the harness to read
+        if os.isatty(2) and not config.has_own_network:  # in a file, the token would be there for the harness to read
             gateway.pages = site.handle
             printer.say(f"gateway: dashboard: {site.address(gateway.url)}", 2)
         with launcher.prepare(words, os.environ, Path.cwd(), route_mcp) as launch:
             _say_notes(launch, printer)
             if notice := wording.injection_notice(gateway.policy):
                 printer.say(f"gateway: {notice}", 2)
-            if config.sealed:
+            if config.sealed and not config.sandbox:
                 printer.say("gateway: sealed: the network is closed, but files and Unix sockets are not.", 2)
             settle()
             try:

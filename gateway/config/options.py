@@ -59,6 +59,7 @@ class Config:
     intercept: list[str] = field(default_factory=list)
     policies: list[str] = field(default_factory=list)
     sealed: bool = False
+    sandbox: bool = False
     dry_run: bool = False  # record verdicts, enforce nothing
     workspace: Path | None = None  # None: the folder that the harness's prompt names
     user_home: Path | None = None  # what ~ means to the harness, if not ours
@@ -83,6 +84,11 @@ class Config:
     @property
     def agent_home(self) -> str:
         return str(self.user_home or Path.home())
+
+    @property
+    def has_own_network(self) -> bool:
+        """Whether the harness runs in a network namespace whose only way out is the gateway."""
+        return self.sealed or self.sandbox
 
     @property
     def max_body(self) -> int:

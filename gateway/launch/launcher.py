@@ -10,6 +10,7 @@ from gateway.config.options import Config
 from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.profile import Profile, named_profile, profile_for
 from gateway.launch.prepare import Launch, labelled_url, prepare
+from gateway.launch.sandbox import bubblewrap
 from gateway.launch.seal import Seal
 from gateway.launch.servers import Routing
 from gateway.proxy.mcp import stdio_frames
@@ -37,7 +38,7 @@ class Launcher:
         with prepare(self.profile, command, env, self.base_url, cwd, self._given_upstreams, routing) as launch:
             self._add_destinations(launch, command[0])
             launch.env |= self._child_variables(launch.env)
-            self._confine(launch)
+            self._confine(launch, cwd)
             yield launch
 
     def _add_destinations(self, launch: Launch, program: str) -> None:
@@ -55,7 +56,9 @@ class Launcher:
             variables[stdio_frames.SOCKET_VARIABLE] = str(self.gateway.mcp_link)
         return variables
 
-    def _confine(self, launch: Launch) -> None:
+    def _confine(self, launch: Launch, cwd: Path) -> None:
+        if self._config.sandbox:
+            launch.argv = bubblewrap.wrap(launch.argv, self._config.workspace or cwd)
         if self._seal:
             launch.argv = self._seal.wrap(launch.argv)
             launch.descriptors = self._seal.descriptors
@@ -106,7 +109,7 @@ async def open_launcher(
     """
     async with AsyncExitStack() as stack:
         seal = None
-        if config.sealed:
+        if config.has_own_network:
             seal = stack.enter_context(await asyncio.to_thread(Seal, [config.port, config.proxy_port or 0]))
             listener, proxy_listener = seal.listeners
             gateway = Gateway(config, listener=listener, proxy_listener=proxy_listener)

@@ -14,6 +14,7 @@ from gateway.policy.globs import WordGlobs, word_matches
 from gateway.policy.injection import Injection
 from gateway.policy.matching import MAX_NAME, Matcher, Scene
 from gateway.policy.memory.recall import Recall
+from gateway.policy.sandbox import SandboxRules
 from gateway.policy.servers import ServerRules
 from gateway.policy.session import Session, Traced
 from gateway.policy.tools import Toolbox, Use
@@ -103,6 +104,7 @@ class Policy:
     injections: Sequence[Injection] = ()
     authorisable: frozenset[str] = frozenset()  # the rules whose `ask` is dropped when the owner asked for the step
     locks: Mapping[str, frozenset[str]] = field(default_factory=dict)  # a locked rule -> the rules of its own file
+    sandbox: SandboxRules = field(default_factory=SandboxRules)
 
     def mcp_server(self, name: str) -> ServerRules:
         return ServerRules([table for glob, table in self.mcp if word_matches(glob.lower(), name.lower())])

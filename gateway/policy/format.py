@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from gateway.base.userfiles import Strict
 from gateway.policy.egress import HostPattern
+from gateway.policy.sandbox import SandboxRules
 from gateway.policy.verdict import Level
 
 
@@ -236,6 +237,7 @@ class PolicyFile(Strict):
     rule: list[Rule] = Field(default=[])
     inject: list[InjectRule] = Field(default=[])
     egress: Egress = Egress()
+    sandbox: SandboxRules = SandboxRules()
     budget: Budget = Budget()
     review: Review | None = None
     mcp: dict[str, McpServer] = Field(default={})  # by a glob on the server's name

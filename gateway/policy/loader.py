@@ -10,7 +10,7 @@ from typing import Any
 from gateway.base import paths
 from gateway.base.errors import UserError, suggestion
 from gateway.base.userfiles import Location, TomlFile
-from gateway.policy import examples
+from gateway.policy import examples, sandbox
 from gateway.policy.egress import EgressPolicy, HostPattern
 from gateway.policy.engine import INCOMPLETE, UNKNOWN, Policy
 from gateway.policy.format import Budget, InjectRule, PolicyFile, Rule
@@ -82,6 +82,7 @@ def combine(loaded: Loaded, toolbox: Toolbox | None, own: PolicyFile | None = No
     return Policy(
         files=list(loaded),
         egress=egress,
+        sandbox=sandbox.combined([file.sandbox for file in files]),
         rules=[rule for file in files for rule in file.rule],
         budget=Budget(**{key: min(stated(budgets, key), default=None) for key in Budget.model_fields}),
         unattended=next(iter(stated(files, "unattended")), "deny"),

@@ -182,7 +182,7 @@ class Gateway:
             return {}
         bundle = self._forward.authority.bundle(env) if self._forward.authority else None
         # A sealed child has a loopback of its own, where its test servers are.
-        direct = self.config.sealed and not self.policy.egress.allows_loopback
+        direct = self.config.has_own_network and not self.policy.egress.allows_loopback
         return proxy_variables(
             self.url, self.proxy_url, bundle, direct_loopback=direct, ca_variables=self._ca_variables
         )
@@ -199,7 +199,7 @@ class Gateway:
         return self.policy.egress.sealed() if self.config.sealed else self.policy.egress
 
     def _refuse_loops(self) -> None:
-        if self.proxy_url and not self.config.sealed:
+        if self.proxy_url and not self.config.has_own_network:
             own = urlsplit(self.proxy_url)
             for scheme, proxy in urllib.request.getproxies().items():
                 named = proxy.rstrip("/").rpartition("/")[2].rpartition("@")[2]
