@@ -6,9 +6,9 @@ from typing import TypedDict
 from gateway import wire
 from gateway.meter.measure import item_text
 from gateway.meter.parts import Counted, apportion
-from gateway.store import contents
+from gateway.store import contents, transcripts
 from gateway.store.library import Database
-from gateway.store.rows import CallRecord
+from gateway.store.rows import TRANSCRIPT, CallRecord
 from gateway.wire.jsonio import Json, compact, show_path
 from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Request, Text, ToolCall
 
@@ -52,6 +52,8 @@ def context_parts(call: CallRecord) -> dict[str, int] | None:
 
 
 def request_view(db: Database, call: CallRecord) -> Request | None:
+    if call["transport"] == TRANSCRIPT:
+        return transcripts.request_of(db, call["id"])
     body = contents.request_of(db, call["id"])
     return None if body is None else wire.PROTOCOLS[call["protocol"]].read_request(body, Endpoint())
 

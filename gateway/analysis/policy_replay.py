@@ -14,10 +14,10 @@ from gateway.harnesses.opening import stated_workspace
 from gateway.harnesses.profile import Profile
 from gateway.policy import Policy
 from gateway.policy.verdict import LEVELS, Passage, Situation, UnknownHistory
-from gateway.store import queries
+from gateway.store import queries, transcripts
 from gateway.store.edits import refused_ids
 from gateway.store.library import Database
-from gateway.store.rows import CallRecord
+from gateway.store.rows import TRANSCRIPT, CallRecord
 from gateway.wire.view import ToolCall
 
 
@@ -63,6 +63,8 @@ class _ReplayedSession:
         return self._history.snapshot(call["thread"]).read()
 
     def workspace_at(self, call: CallRecord) -> str | None:
+        if self._workspace is None and call["transport"] == TRANSCRIPT:
+            self._workspace = transcripts.folder_of(self._db, call["session"])
         if self._workspace is None and (request := stored_history.request_of(self._db, call)):
             patterns = [pattern for profile in self._profiles.values() for pattern in profile.workspace]
             self._workspace = stated_workspace(request.blocks, patterns)

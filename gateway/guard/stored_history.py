@@ -7,9 +7,9 @@ from gateway.guard.history import History
 from gateway.harnesses.profile import Profile
 from gateway.harnesses.recognise import profile_of
 from gateway.record.requests import Reading, fingerprint
-from gateway.store import contents, queries
+from gateway.store import contents, queries, transcripts
 from gateway.store.library import Database
-from gateway.store.rows import CallRecord
+from gateway.store.rows import TRANSCRIPT, CallRecord
 from gateway.wire.view import Endpoint, Request
 
 
@@ -43,5 +43,7 @@ def add_chain(history: History, db: Database, profiles: Mapping[str, Profile], r
 
 
 def request_of(db: Database, call: CallRecord) -> Request | None:
+    if call["transport"] == TRANSCRIPT:
+        return transcripts.request_of(db, call["id"])
     body = contents.request_of(db, call["id"])
     return None if body is None else wire.PROTOCOLS[call["protocol"]].read_request(body, Endpoint())

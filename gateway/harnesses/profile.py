@@ -10,6 +10,7 @@ from gateway.base.errors import UserError, suggestion
 from gateway.base.userfiles import Strict, TomlFile
 from gateway.harnesses.audit import AuditLayout
 from gateway.harnesses.command import program_at, program_name
+from gateway.harnesses.history.layout import HistoryLayout
 from gateway.harnesses.recipe import Recipe
 from gateway.harnesses.turns import Turns
 from gateway.meter.dialect import Dialect, Pattern
@@ -58,6 +59,7 @@ class Profile(Strict):
     prompt: Dialect = Dialect()
     launch: Recipe = Recipe()
     audit: AuditLayout | None = None
+    history: HistoryLayout | None = None
     tools: list[ToolSpec] = Field(default=[])
     # A function that a free-form tool's description declares -> the script that runs $command through it.
     script_shells: dict[str, str] = Field(default={})

@@ -106,7 +106,7 @@ class Tracker:
 
     def _get(self, session: str, name: str, client: Client, kind: str, **known: str | None) -> Thread:
         """The session's thread of that name. Ids are derived, so that other processes and later runs agree."""
-        id_ = _digest(session, name)
+        id_ = thread_id(session, name)
         thread = self._threads.get(id_) or Thread(id_, session, client, kind)
         thread.client = client
         for key, value in known.items():
@@ -129,7 +129,7 @@ class Tracker:
             thread = self._side(session, client, purpose)
         elif key and (identity.subagent or identity.parent):
             parent = parent or _spawner(own, clues)
-            parent_id = parent.id if parent else _digest(session, "main")
+            parent_id = parent.id if parent else thread_id(session, "main")
             thread = self._get(session, f"agent {key}", client, "subagent", key=key, parent=parent_id)
         elif found := _continued(own, clues):
             thread = found
@@ -175,6 +175,10 @@ class Tracker:
         same_task = (one for one in reversed(waiting) if clues.opening and clues.opening[:200] in one.opening)
         leader = next(same_task, None) or next(iter(waiting), None)
         return self._main(leader.session if leader else _fresh_id(), client, clues)
+
+
+def thread_id(session: str, name: str) -> str:
+    return _digest(session, name)
 
 
 def session_id(label: str | None, key: str) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypedDict
 from gateway.base.errors import UserError
 from gateway.base.recent import Recent
 from gateway.meter.parts import add_up
-from gateway.store import contents, packing, queries
+from gateway.store import contents, packing, queries, twins
 from gateway.store.contents import Layout, Resolved
 from gateway.store.database import Row, insert, is_busy, rows, scalar, writing
 from gateway.store.declaration import FILL, GREATER, LATEST, LESSER, Carried
@@ -55,7 +55,10 @@ def merge(db: Database, paths: Sequence[Path]) -> Imported:
                     with _blaming(line.place):
                         merger.add(line)
         merger.finish()
-    return Imported(calls=merger.added, already_present=merger.already_present, sessions=len(merger.sessions))
+        doubles = twins.drop_among(db, merger.added)
+    added = len(merger.added) - doubles
+    sessions = len(merger.sessions) if added else 0
+    return Imported(calls=added, already_present=merger.already_present + doubles, sessions=sessions)
 
 
 @contextmanager
@@ -78,7 +81,7 @@ class _Merger:
     """Calls are written as they are read. Whatever may refer to a later call waits for `finish`."""
 
     def __init__(self, db: Database) -> None:
-        self.added = 0
+        self.added: list[int] = []
         self.already_present = 0
         self.sessions: set[str] = set()
         self._db = db
@@ -190,7 +193,7 @@ class _Merger:
         call = self._put("calls", row)
         self._put("threads", thread | {"last_call": call}, ["id"], _THREAD_MERGE)
         queries.calls_by_id(self._db, [call])  # what cannot be read back is refused now
-        self.added += 1
+        self.added.append(call)
         self.sessions.add(row["session"])
         return call
 

@@ -220,6 +220,22 @@ def _unpriced_calls(db: Database) -> None:
     db.execute("CREATE INDEX calls_unpriced ON calls (id) WHERE cost_usd IS NULL AND input_tokens IS NOT NULL")
 
 
+def _transcripts(db: Database) -> None:
+    _run(
+        db,
+        """
+        CREATE TABLE transcripts (
+            key TEXT PRIMARY KEY, stamp TEXT NOT NULL, folder TEXT,
+            session TEXT REFERENCES sessions (id) ON DELETE CASCADE
+        ) WITHOUT ROWID;
+        CREATE INDEX transcripts_by_session ON transcripts (session);
+        CREATE INDEX sessions_by_key ON sessions (key);
+        CREATE INDEX imported_calls_by_input ON calls (input_tokens)
+            WHERE transport = 'transcript' AND response_id IS NULL
+        """,
+    )
+
+
 MIGRATIONS: list[Callable[[Database], None]] = [
     _calls,
     _egress,
@@ -230,4 +246,5 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     _answers,
     _attribution,
     _unpriced_calls,
+    _transcripts,
 ]

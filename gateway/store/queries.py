@@ -12,7 +12,7 @@ from gateway.store import contents
 from gateway.store.database import rows, scalar
 from gateway.store.filters import EVERY_CALL, Filter
 from gateway.store.library import Database
-from gateway.store.rows import CallRecord, CallRow, SessionRecord, ToolCallRecord, ToolCallRow
+from gateway.store.rows import TRANSCRIPT, CallRecord, CallRow, SessionRecord, ToolCallRecord, ToolCallRow
 from gateway.wire.jsonio import compact, loads
 
 DENIED = "verdict = 'deny' AND coalesce(decision, '') NOT IN ('dry-run', 'undelivered')"  # stopped by the policy
@@ -64,8 +64,11 @@ def call_json(row: Mapping[str, Any], tool_calls: Sequence[ToolCallRow]) -> Call
     record["parts"] = None
     record["preamble_tokens"] = None
     if row["input_tokens"] is not None:
-        record["parts"] = {part: row[f"part_{part}"] for part in PARTS}
-        record["preamble_tokens"] = sum(row[f"part_{part}"] for part in PREAMBLE)
+        record["parts"] = {part: row[f"part_{part}"] or 0 for part in PARTS}
+        if unseen_parts := [part for part in PREAMBLE if row[f"part_{part}"] is None]:
+            record["unseen_parts"] = unseen_parts
+        else:
+            record["preamble_tokens"] = sum(row[f"part_{part}"] for part in PREAMBLE)
     record["truncated"] = row["truncated"] is not None
     record["truncated_part"] = row["truncated"]
     record["truncation_inferred"] = bool(row["truncation_inferred"])
@@ -206,7 +209,8 @@ def oddities(db: Database) -> Oddities:
 def recent_threads(db: Database, limit: int = 50) -> list[Thread]:
     """Enough of the latest threads for their next calls to be placed after a restart. Least recent first."""
     sql = """
-        SELECT t.*, s.key AS session_key, c.harness, c.label, c.run, c.started_at, c.outcome, c.truncated
+        SELECT t.*, s.key AS session_key, c.harness, c.label, c.run, c.started_at, c.outcome, c.truncated,
+            c.transport
         FROM (SELECT * FROM sessions ORDER BY last_at DESC LIMIT ?1) s
         JOIN threads t ON t.session = s.id JOIN calls c ON c.id = t.last_call ORDER BY t.last_call DESC LIMIT ?1
     """
@@ -219,7 +223,7 @@ def recent_threads(db: Database, limit: int = 50) -> list[Thread]:
         thread.last_at = row["started_at"]
         thread.expects = frozenset((row["expects"] or "").split())
         thread.settled = row["outcome"] == "complete" and not row["truncated"]
-        thread.has_tools = any(block.kind == "tool" for block in blocks)
+        thread.has_tools = row["transport"] == TRANSCRIPT or any(block.kind == "tool" for block in blocks)
         thread.history = tuple(block.hash for block in blocks if block.is_conversation)
         threads.append(thread)
     return threads

@@ -4,6 +4,8 @@ from typing import NotRequired, TypedDict
 
 from gateway.wire.jsonio import Json
 
+TRANSCRIPT = "transcript"  # the `transport` of a call imported from a harness's history
+
 
 class _CallColumns(TypedDict):
     """The columns of `calls` that a call's record has unchanged."""
@@ -131,6 +133,7 @@ class CallRecord(_CallColumns):
     parent_thread: str | None
     parts: dict[str, int] | None
     preamble_tokens: int | None
+    unseen_parts: NotRequired[list[str]]
     truncated_part: str | None
     tool_calls: list[ToolCallRecord]
     provider_tool_calls: list[ToolCallRecord]

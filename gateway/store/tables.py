@@ -236,6 +236,7 @@ TABLES = (
         Stays("They show what this machine's gateway could not meter."),
         Deleted(_stray_is_pruned("started_at")),
     ),
+    Table("transcripts", Stays("They say which of this machine's files were read."), Cascades("sessions")),
     Table("faults", Stays("They show what went wrong in this machine's gateway."), Deleted("at < :before")),
     Table("meta", Stays("It is how this store's processes signal to each other."), Kept("It names no session.")),
 )

@@ -1,7 +1,8 @@
 """Writing calls. Everything passes through redaction here, on its way to the disk."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
@@ -9,7 +10,7 @@ from gateway.base.recent import Recent
 from gateway.base.redact import redact, redact_text
 from gateway.meter.parts import Counted
 from gateway.meter.threads import Thread
-from gateway.store import contents, packing
+from gateway.store import contents, packing, twins
 from gateway.store.attribution import Attribution, attribute
 from gateway.store.contents import Layout, Resolved
 from gateway.store.database import insert, scalar, writing
@@ -96,18 +97,25 @@ class Writer:
 
     def write(self, entry: Entry) -> int:
         """Returns the call's id. After an exception nothing was written, and the entry can be tried again."""
+        with self.transaction():
+            if twins.drop_imported_twin(self.db, entry.row):
+                self._forget()
+            call = self._write(entry)
+        entry.thread.last_call = call
+        return call
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
         try:
             with writing(self.db):
                 prunes = scalar(self.db, "SELECT value FROM meta WHERE key = 'prunes'")
                 if prunes != self._prunes:  # another process may have deleted rows that we remember
                     self._forget()
                     self._prunes = prunes
-                call = self._write(entry)
+                yield
         except BaseException:
             self._forget()
             raise
-        entry.thread.last_call = call
-        return call
 
     def add_unrecognised(self, row: UnrecognisedRow, credentials: Sequence[str]) -> None:
         insert(self.db, "unrecognised", scrubbed(row, credentials))
@@ -128,15 +136,18 @@ class Writer:
         call = insert(self.db, "calls", scrubbed({**entry.row, "id": None}, entry.credentials))
         self._write_thread(entry, call)
         self._write_contents(entry, call, previous)
-        for tool_call in entry.tool_calls:
-            self._write_detail("tool_calls", {**tool_call, "call": call}, ["summary", "authority"], entry)
-        for url in entry.urls:
-            self._write_detail("tool_urls", {**url, "call": call}, ["url", "query"], entry)
+        self._write_tool_calls(entry, call)
         for reading in {reading.name: reading for reading in entry.limit_readings}.values():
             insert(self.db, "limit_readings", scrubbed({"call": call, **reading._asdict()}, entry.credentials))
         if entry.results:
             self._link_results(entry, call)
         return call
+
+    def _write_tool_calls(self, entry: Entry, call: int) -> None:
+        for tool_call in entry.tool_calls:
+            self._write_detail("tool_calls", {**tool_call, "call": call}, ["summary", "authority"], entry)
+        for url in entry.urls:
+            self._write_detail("tool_urls", {**url, "call": call}, ["url", "query"], entry)
 
     def _write_session(self, entry: Entry) -> None:
         call = entry.row

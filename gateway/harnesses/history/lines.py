@@ -1,0 +1,27 @@
+"""What the formats of one JSON object a line share."""
+
+import codecs
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gateway.wire.jsonio import Json, Object, loads_or_none, obj, string
+
+_LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+
+
+def objects_in(path: Path) -> Iterator[Object]:
+    """A line that is no JSON object gives an empty one."""
+    with path.open("rb", buffering=1 << 20) as file:
+        for line in file:
+            if not line.isspace():
+                yield obj(loads_or_none(line.removeprefix(codecs.BOM_UTF8)))
+
+
+def moment(value: Json) -> float | None:
+    """Seconds since the epoch, from an ISO time or from milliseconds."""
+    try:
+        seconds = value / 1000 if type(value) is int else datetime.fromisoformat(string(value)).timestamp()
+    except (ValueError, OverflowError):
+        return None
+    return seconds if 0 < seconds < _LATEST else None

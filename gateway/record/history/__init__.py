@@ -1,0 +1,1 @@
+"""Importing the transcripts that harnesses keep, as calls like those that the gateway records."""
