@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gateway import wire
-from gateway.harnesses.history.events import Called, Restarted, Event, Whereabouts, Said, Skipped
+from gateway.harnesses.history.events import Called, Event, Joined, Restarted, Skipped, Whereabouts
 from gateway.harnesses.history.layout import HistoryLayout
 from gateway.harnesses.history.lines import moment, objects_in
 from gateway.wire.blocks import reply_blocks
@@ -69,13 +69,13 @@ class _Reader:
         if at and reply.usage.input:
             yield Called(message["id"], at, reply)
         else:
-            yield Said(blocks)
+            yield Joined(blocks)
         results = []
         if not results_follow:  # older versions keep them only here
             for _, call in objects(message.get("toolCalls")):
                 results += self._blocks(call.get("result"))
         self._conversation[message["id"]] = blocks + results
-        yield Said(results)
+        yield Joined(results)
 
     def _place(self, header: Object) -> Whereabouts:
         own_id = string(header["sessionId"]) or self._path.stem
@@ -92,7 +92,7 @@ class _Reader:
             blocks = self._blocks(message.get("content"))
             yield from self.close_reply(any(block.kind == "tool_result" for block in blocks))
             self._conversation[message["id"]] = blocks
-            yield Said(blocks)
+            yield Joined(blocks)
             return
         if message["id"] != self._reply.get("id"):
             yield from self.close_reply()
@@ -117,7 +117,7 @@ class _Reader:
     def _keep(self, ids: list[str]) -> Iterator[Event]:
         self._conversation = {id_: self._conversation[id_] for id_ in ids if id_ in self._conversation}
         yield Restarted()
-        yield Said([block for blocks in self._conversation.values() for block in blocks])
+        yield Joined([block for blocks in self._conversation.values() for block in blocks])
 
     def _blocks(self, content: Json) -> list[Block]:
         parts = content if isinstance(content, list) else [content]

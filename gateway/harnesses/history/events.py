@@ -20,7 +20,7 @@ class Whereabouts:
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class Joined:
     """Blocks that join the conversation."""
 
     blocks: list[Block]
@@ -53,7 +53,7 @@ class Skipped:
     """A line that is cut short or not understood."""
 
 
-type Event = Whereabouts | Said | Called | Checkpoint | Restarted | Skipped
+type Event = Whereabouts | Joined | Called | Checkpoint | Restarted | Skipped
 
 
 def note(text: str) -> Block:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from gateway.harnesses.history.events import Called, Restarted, Event, Said, Skipped, note
+from gateway.harnesses.history.events import Called, Event, Joined, Restarted, Skipped, note
 from gateway.harnesses.history.lines import moment
 from gateway.wire.jsonio import Object, compact, count, dig, obj, string
 from gateway.wire.view import Block, Reasoning, Reply, Text, ToolCall, Usage
@@ -14,7 +14,7 @@ def read(messages: Iterable[tuple[Object, list[Object]]]) -> Iterator[Event]:
         at = moment(dig(message, "time", "created"))
         yield from (Skipped() for part in parts if not part)
         if message.get("role") == "user":
-            yield Said([_prompt(part) for part in parts if part.get("type") == "text" and not part.get("ignored")])
+            yield Joined([_prompt(part) for part in parts if part.get("type") == "text" and not part.get("ignored")])
         elif message.get("role") == "assistant" and at:
             yield from _answer(message, parts, at)
         else:
@@ -47,10 +47,10 @@ def _answer(message: Object, parts: list[Object], at: float) -> Iterator[Event]:
         reply.limit = "output"
     # A fork gives its copies new ids, and leaves their times.
     yield Called(compact([at, reply.model, reply.usage.input]), at, reply)
-    yield Said(results)
+    yield Joined(results)
     if message.get("summary") is True:
         yield Restarted()
-        yield Said([Block("assistant", (), reply.text)])
+        yield Joined([Block("assistant", (), reply.text)])
 
 
 def _usage(tokens: Object) -> Usage:

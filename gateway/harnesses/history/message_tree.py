@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway import wire
-from gateway.harnesses.history.events import Called, Checkpoint, Restarted, Event, Whereabouts, Said, Skipped, note
+from gateway.harnesses.history.events import Called, Checkpoint, Event, Joined, Restarted, Skipped, Whereabouts, note
 from gateway.harnesses.history.layout import HistoryLayout
 from gateway.harnesses.history.lines import moment, objects_in
 from gateway.wire.jsonio import Json, Object, arr, obj, objects, string
@@ -62,7 +62,7 @@ class _Reader:
             yield from self._user(line)
         elif kind == "attachment":
             texts = [string(part.get("content")) for _, part in objects(line.get("rendered"))]
-            yield from self._after_reply(Said([note(text) for text in texts if text]))
+            yield from self._after_reply(Joined([note(text) for text in texts if text]))
         elif line.get("subtype") == "compact_boundary":
             yield from self.close_reply()
             yield Restarted()
@@ -113,7 +113,7 @@ class _Reader:
         elif blocks and not any(block.call_id for block in blocks) and (parent := string(line.get("parentUuid"))):
             # A second prompt under one parent is a rewind.
             yield from self._after_reply(Checkpoint(parent))
-        yield from self._after_reply(Said(blocks))
+        yield from self._after_reply(Joined(blocks))
 
     def _after_reply(self, event: Event) -> Iterator[Event]:
         if self._reply:

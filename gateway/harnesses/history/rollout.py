@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gateway import wire
-from gateway.harnesses.history.events import Called, Checkpoint, Restarted, Event, Whereabouts, Said, Skipped, note
+from gateway.harnesses.history.events import Called, Checkpoint, Event, Joined, Restarted, Skipped, Whereabouts, note
 from gateway.harnesses.history.layout import HistoryLayout
 from gateway.harnesses.history.lines import moment, objects_in
 from gateway.wire.jsonio import Json, Object, arr, compact, count, dig, obj, string
@@ -52,7 +52,7 @@ class _Reader:
                 yield from self._give_up_reply()
                 yield Restarted()
                 kept = self._blocks(arr(payload.get("replacement_history")))
-                yield Said(kept or [note(string(payload.get("message")))])
+                yield Joined(kept or [note(string(payload.get("message")))])
             case kind if kind not in self._layout.ignored:
                 yield Skipped()
 
@@ -81,7 +81,7 @@ class _Reader:
         elif self._output:
             self._later += blocks
         else:
-            yield Said(blocks)
+            yield Joined(blocks)
 
     def _call(self, line: Object, counts: Object, total: Json) -> Iterator[Event]:
         if not count(counts.get("input_tokens")):  # an estimate of the context, as after a compaction
@@ -107,7 +107,7 @@ class _Reader:
 
     def _give_up_reply(self) -> Iterator[Event]:
         """An interrupted reply has no usage, but later calls read it."""
-        yield Said(self._blocks(self._output) + self._later)
+        yield Joined(self._blocks(self._output) + self._later)
         self._output = []
         self._later = []
 

@@ -8,7 +8,7 @@ from typing import cast
 
 from gateway import wire
 from gateway.base import projects
-from gateway.harnesses.history.events import Called, Checkpoint, Restarted, Event, Whereabouts, Said, Skipped
+from gateway.harnesses.history.events import Called, Checkpoint, Event, Joined, Restarted, Skipped, Whereabouts
 from gateway.harnesses.profile import Profile
 from gateway.meter import cachebreak, counting, prices, threads, truncation
 from gateway.meter.cachebreak import CachedPrompt
@@ -17,7 +17,7 @@ from gateway.meter.prices import Price, Purchase
 from gateway.meter.threads import Client, Thread
 from gateway.record import rows
 from gateway.record.exchange import JudgedCall
-from gateway.record.history.conversation import TOKENIZER, ShownSoFar, ShownPrompt
+from gateway.record.history.conversation import TOKENIZER, ShownPrompt, ShownSoFar
 from gateway.store.attribution import Attribution
 from gateway.store.contents import Layout
 from gateway.store.rows import TRANSCRIPT, CallRow
@@ -61,7 +61,7 @@ class Transcriber:
     def entries(self, events: Iterable[Event]) -> Iterator[Entry]:
         for event in events:
             match event:
-                case Said(blocks):
+                case Joined(blocks):
                     for block in blocks:
                         self._agent.conversation.add(block)
                         self._note_prompt(block)
