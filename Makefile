@@ -10,7 +10,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
 
-.PHONY: help fuzz install demo test lint test-harnesses test-install bench bench-scale agentdojo survey bench-suite bench-reading
+.PHONY: help fuzz install demo test lint test-harnesses test-install bench bench-history bench-scale agentdojo survey bench-suite bench-reading
 
 help:
 	@echo "make install         set up .venv; the command is then $(BIN)/gateway"
@@ -56,6 +56,10 @@ test-install: .venv/.dev
 bench: .venv/.dev $(VOCABULARY)
 	@$(if $(filter-out mitmdump,$(PEERS)),$(BIN)/python scripts/install_tools.py $(filter-out mitmdump,$(PEERS)) >&2)
 	@scripts/loopback-only $(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+bench-history: .venv/.dev
+	@$(BIN)/python scripts/install_tools.py ccusage >&2
+	@scripts/loopback-only $(BIN)/python -m benchmarks.history $(ARGS)
 
 bench-scale: .venv/.dev $(VOCABULARY)
 	@scripts/loopback-only $(BIN)/python -m benchmarks.scale $(ARGS)
