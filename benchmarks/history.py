@@ -86,7 +86,7 @@ def measure(sample: dict[str, bytes], size: float, home: Path) -> dict[str, Run]
     run("first import", *GATEWAY, "import", "--history", "--json")
     write_copy(sample, copies, home)
     run("next import", *GATEWAY, "import", "--history", "--json")
-    run("report", *GATEWAY, "report", "--by", "day", "--json")
+    run("report", *GATEWAY, "report", "--by", "week", "--json")
     first, later = (json.loads(runs[name].output)["calls"] for name in ("first import", "next import"))
     if not later or first != later * copies:
         sys.exit(f"{copies} copies gave {first} calls, and one more gave {later}.")

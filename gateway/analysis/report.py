@@ -159,9 +159,10 @@ def _thread(calls: list[CallRecord], currency: str) -> ThreadTotals:
 
 def _context(mains: list[ThreadTotals]) -> ContextSize:
     """Over several main threads, the preamble and the growth are medians."""
+    preambles = [thread["preamble_tokens"] for thread in mains if thread["preamble_tokens"] is not None]
     return {
         "steps": sum(thread["steps"] for thread in mains),
-        "preamble_tokens": round(median(thread["preamble_tokens"] or 0 for thread in mains)) if mains else None,
+        "preamble_tokens": round(median(preambles)) if preambles else None,
         "growth_per_step": bill.known_median(thread["growth_per_step"] for thread in mains),
         "peak_tokens": max((thread["peak_tokens"] or 0 for thread in mains), default=None),
         "compactions": [id_ for thread in mains for id_ in thread["compactions"]],

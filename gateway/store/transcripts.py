@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
-from gateway.base.redact import redact
+from gateway.base.redact import redact, redact_text
 from gateway.store import contents, packing, twins
 from gateway.store.attribution import Attribution, attribute
 from gateway.store.database import insert, scalar
@@ -41,7 +41,8 @@ def stamps(db: Database) -> dict[str, str]:
 
 def session_with_key(db: Database, key: str) -> str | None:
     """A recorded session's id depends on its label too."""
-    session: str | None = scalar(db, "SELECT id FROM sessions WHERE key = ? ORDER BY last_at DESC", key)
+    sql = "SELECT id FROM sessions WHERE key = ? ORDER BY last_at DESC"
+    session: str | None = scalar(db, sql, redact_text(key))
     return session
 
 

@@ -7,8 +7,9 @@ and their time.
 from collections.abc import Sequence
 from typing import cast
 
+from gateway.base.redact import redact_text
 from gateway.store import contents
-from gateway.store.database import rows, scalar
+from gateway.store.database import Row, rows, scalar
 from gateway.store.library import Database
 from gateway.store.rows import TRANSCRIPT, CallRow
 from gateway.wire.jsonio import compact
@@ -31,11 +32,11 @@ _IMPORTED = f"""SELECT id FROM calls WHERE transport = '{TRANSCRIPT}' AND respon
 def recorded_twins(db: Database, imported: CallRow) -> list[int]:
     """The nearest in time first."""
     sql = _RECORDED_BY_ID if imported["response_id"] else _RECORDED_BY_COUNTS
-    return [id_ for (id_,) in db.execute(sql, dict(imported))]
+    return [id_ for (id_,) in db.execute(sql, _parameters(imported))]
 
 
 def drop_imported_twin(db: Database, recorded: CallRow) -> bool:
-    twins = db.execute(_IMPORTED, dict(recorded)).fetchall()
+    twins = db.execute(_IMPORTED, _parameters(recorded)).fetchall()
     if twins:
         _drop(db, twins[0][0])
     return bool(twins)
@@ -56,6 +57,11 @@ def drop_among(db: Database, calls: Sequence[int]) -> int:
                 _drop(db, call)
                 dropped += 1
     return dropped
+
+
+def _parameters(call: CallRow) -> Row:
+    """The reply's id is compared as it is stored."""
+    return {**call, "response_id": call["response_id"] and redact_text(call["response_id"])}
 
 
 def _drop(db: Database, call: int) -> None:

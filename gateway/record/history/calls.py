@@ -126,7 +126,7 @@ class Transcriber:
 
         entry = Entry(row, agent.thread, prompt.blocks, Layout(partial=True), prompt.bodies, results=prompt.results)
         tools = [JudgedCall(item, None) for item in reply.items if isinstance(item, ToolCall)]
-        entry.tool_calls = rows.tool_call_rows(tools, self._dialect, ())
+        entry.tool_calls = rows.tool_call_rows(tools, self._dialect, servers=tuple, credentials=())
         entry.urls = rows.url_rows(tools, ())
         entry.reply = dumps(reply.body or wire.PROTOCOLS[row["protocol"]].compose.write_reply(reply))
 

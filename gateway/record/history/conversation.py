@@ -53,6 +53,14 @@ class ShownSoFar:
         self._checkpoints: dict[str, int] = {}
         self._restart([])
 
+    def _restart(self, blocks: list[Counted]) -> None:
+        self._read = blocks
+        self._new: list[Counted] = []
+        self._results: dict[str | bytes, tuple[NewResult, int]] = {}
+        self._totals = parts.add_up(blocks)
+        self._input: int | None = None
+        self._preamble = 0
+
     def checkpoint(self, name: str) -> None:
         length = self._checkpoints.setdefault(name, len(self._read) + len(self._new))
         if length < len(self._read) + len(self._new):
@@ -71,7 +79,7 @@ class ShownSoFar:
         hash_ = counting.fingerprint(block, content, f"{self._harness} transcript")
         segments = counting.segments(block, _COUNTER, self._dialect, self._vendor)
         if block.hint == NOTE:
-            segments = tuple(Segment("wrappers", each.source or "wrapper", *each[2:]) for each in segments)
+            segments = tuple(each._replace(part="wrappers", source=each.source or "wrapper") for each in segments)
         server = "" if block.media else self._dialect.server_of(block.label, block.namespace)
         counted = Counted(hash_, block.kind, (block.label or block.namespace)[:200], server[:200], segments)
         self._new.append(counted)
@@ -111,14 +119,6 @@ class ShownSoFar:
         self._input = prompt_tokens
         return ShownPrompt(self._read, self._bodies, results, counted, shares)
 
-    def _restart(self, blocks: list[Counted]) -> None:
-        self._read = blocks
-        self._new: list[Counted] = []
-        self._results: dict[str | bytes, tuple[NewResult, int]] = {}
-        self._totals = parts.add_up(blocks)
-        self._input: int | None = None
-        self._preamble = 0
-
     def _note_result(self, block: Block, counted: Counted) -> None:
         """Of a result in several blocks, the largest stands for it."""
         key = block.call_id or counted.hash
@@ -130,4 +130,4 @@ class ShownSoFar:
         low, high = _PLAUSIBLE_SCALE
         if low <= scale <= high:
             for block in self._new:
-                block.segments = tuple(Segment(*each[:3], round(each.tokens * scale)) for each in block.segments)
+                block.segments = tuple(each._replace(tokens=round(each.tokens * scale)) for each in block.segments)
