@@ -107,7 +107,7 @@ def test_a_file_imported_as_it_grows_gives_what_the_whole_file_does(gateway, tmp
     path = save(tmp_path / "s1.jsonl", session())
     whole = path.read_bytes()
     gateway("import", path, home="whole")
-    for end in [*range(400, len(whole), 450)][:4] + [len(whole) - 30, len(whole)]:
+    for end in [*range(400, 2000, 450), len(whole) - 30, len(whole)]:
         path.write_bytes(whole[:end])
         assert gateway("import", path)["skipped_lines"] == (end != len(whole))
     for sql in ("SELECT * FROM calls", "SELECT * FROM tool_calls", "SELECT * FROM contents"):
