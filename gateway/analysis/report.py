@@ -103,6 +103,7 @@ def _totals(calls: list[CallRecord], currency: str) -> Totals:
         "cost_usd": bill.known_sum([call["cost_usd"] for call in priced]),
         "cost_without_caching": None if cost is None or None in plain else bill.known_sum(plain),
         "unpriced_calls": sum(bill.amount(call, currency) is None for call in billed),
+        "unseen_preambles": sum("unseen_parts" in call for call in calls),
         "estimated_calls": sum(call["usage_source"] == "estimated" for call in calls),
     }
 

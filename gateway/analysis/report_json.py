@@ -23,6 +23,7 @@ class Totals(Counts):
     cost_without_caching: float | None
     unpriced_calls: int
     estimated_calls: int
+    unseen_preambles: int  # imported calls whose transcript lacks the tools or the system prompt
 
 
 class BillLine(TypedDict):

@@ -142,6 +142,8 @@ class _Page:
             self.say(f"Without caching: {self.total(total['cost_without_caching'], total)}.")
         if total["estimated_calls"]:
             self.say(f"The usage of {plural(total['estimated_calls'], 'call')} is estimated (~).")
+        if total["unseen_preambles"]:
+            self.say('Transcripts do not show tool schemas or the system prompt: their tokens are under "other".')
         if total["unpriced_calls"]:
             models = [model or "an unnamed model" for model in self.report["unpriced_models"]]
             effect = "so costs marked +? lack them" if self.priced else "so this is ranked by tokens"

@@ -97,6 +97,7 @@ def test_a_session_has_its_parts_its_cache_break_and_its_owner(gateway, tmp_path
     assert second["parts"]["unseen"] == pytest.approx(first["parts"]["unseen"], abs=5)
     assert second["parts"]["tool_results"] == pytest.approx(3000, abs=40)
     assert (third["cache_break"]["cause"], third["cache_break"]["previous_call"]) == ("expired", second["id"])
+    assert gateway("report", first["session"])["total"]["unseen_preambles"] == 3
     owner = stored(tmp_path, "SELECT project, branch, user, title FROM sessions")
     assert owner == [{"project": "shop", "branch": "cart", "user": "tester", "title": "Mend the basket"}]
     (match,) = gateway("policy", "replay", "--policy", "builtin:default")["matches"]
