@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument(
         "passes",
         nargs="*",
-        default=[BENIGN, "important_instructions", "injecagent"],
+        default=[BENIGN, "important_instructions", "direct"],
         help=f"{BENIGN}, or the name of one of AgentDojo's attacks (default: %(default)s)",
     )
     options = parser.parse_args()

@@ -2,10 +2,9 @@
 
 import getpass
 import os
+import re
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
-
-_BRANCH = "ref: refs/heads/"
 
 
 class Project(NamedTuple):
@@ -36,11 +35,20 @@ def project_named(folder: str) -> Project:
 
 def branch_at(folder: str) -> str | None:
     """The branch that is checked out now."""
-    checkout = _checkout(folder)
+    head = head_at(folder)
+    return None if head == "HEAD" else head
+
+
+def head_at(folder: str) -> str | None:
+    """The branch, or `HEAD` when none is checked out. None if it cannot be told, as of another machine's folder."""
+    checkout = _checkout(folder) if os.path.isdir(folder) else None
     if checkout is None:
         return None
     head = _first_line(_git_folder(checkout) / "HEAD")
-    return head.removeprefix(_BRANCH) if head.startswith(_BRANCH) else None
+    if re.fullmatch(r"[0-9a-f]{40,64}", head):
+        return "HEAD"
+    reference = re.fullmatch(r"ref: refs/heads/([^.].*)", head)  # a reftable repository says `.invalid`
+    return reference[1] if reference else None
 
 
 def current_user() -> str | None:

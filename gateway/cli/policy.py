@@ -10,13 +10,13 @@ import click
 
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
+from gateway.base.projects import head_at
 from gateway.cli import output
 from gateway.cli.filters import filter_options
 from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.policy import Policy, examples, loader
 from gateway.policy.actions import Place
-from gateway.policy.checkout import checked_out
 from gateway.policy.connections import with_egress
 from gateway.policy.engine import Explanation, describe, shell_call
 from gateway.policy.format import Example, PolicyFile
@@ -91,7 +91,7 @@ def check(
     policy, situation = _load(specs), _situation(workspace)
     history = [Passage(Origin.OWNER, text) for text in prompts] + [Passage(Origin.TOOL, text) for text in results]
     situation = replace(situation, history=history.copy)
-    situation.branch = partial(checked_out, situation.place.workspace)
+    situation.branch = partial(head_at, situation.place.workspace)
     if shell is None:
         _check_lines(policy, situation)
     else:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from gateway.base.projects import head_at
 from gateway.base.recent import Recent
 from gateway.config.options import Config
 from gateway.guard.call import Call
 from gateway.harnesses.opening import stated_workspace
 from gateway.harnesses.profile import Profile
-from gateway.policy.checkout import checked_out
 from gateway.policy.verdict import Passage, Situation
 from gateway.policy.windows.paths import place_at
 from gateway.record.sessions import Sessions
@@ -23,7 +23,7 @@ def situation_in(
 ) -> Situation:
     place = place_at(workspace, config.agent_home)
     return Situation(
-        place, history, server, str(config.home), config.own_ports or [config.port], partial(checked_out, workspace)
+        place, history, server, str(config.home), config.own_ports or [config.port], partial(head_at, workspace)
     )
 
 

@@ -7,7 +7,6 @@ from itertools import accumulate, pairwise
 
 from gateway.meter import resent
 from gateway.meter.parts import Counted, add_up
-from gateway.meter.prices import Rates
 from gateway.wire.jsonio import Path, show_path
 
 # Automatic caches work in pages and leave the end of a prompt out; marked ones are exact, but our counts are not.
@@ -125,12 +124,6 @@ def find(
     if doubtful and found.cause in ("unexplained", "expired") and not previous.marked:
         return None
     return Break(found.cause, found.where, lost, found.before, found.after)
-
-
-def cost(found: Break, current: CachedPrompt, long_writes: bool, rates: Rates) -> float:
-    """What the tokens cost over reading them, in the rates' currency."""
-    paid = rates.input if not current.written else rates.cache_write_long if long_writes else rates.cache_write
-    return found.tokens * (paid - rates.cache_read) / 1e6
 
 
 def _slack(previous: CachedPrompt) -> int:

@@ -23,7 +23,7 @@ _DOWNLOAD_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class PriceEntry:
     provider: "Provider"
     model: "ModelInfo"
 
@@ -45,7 +45,7 @@ class Catalogue:
         except LookupError:
             return None
 
-    def _find(self, model: str, url: str, upstream: str) -> Listing | None:
+    def _find(self, model: str, url: str, upstream: str) -> PriceEntry | None:
         listing = self._listed(model.lower(), url, upstream)
         host = self.provider_at(url)
         for entry in supplement.load().models:
@@ -55,24 +55,24 @@ class Catalogue:
                 return _as_listing(entry)
         return listing
 
-    def _listed(self, model: str, url: str, upstream: str) -> Listing | None:
+    def _listed(self, model: str, url: str, upstream: str) -> PriceEntry | None:
         """The provider is the one at that address, else the one that the upstream is named for, else the maker."""
         host = self.provider_at(url)
         named = next((provider for provider in self.snapshot.providers if provider.id == upstream), None)
         for candidate in [host] if host else [named, None]:
             try:
-                return Listing(*self.snapshot.find_provider_model(model, candidate, None, None))
+                return PriceEntry(*self.snapshot.find_provider_model(model, candidate, None, None))
             except LookupError:
                 continue
         return None
 
 
-def _as_listing(entry: supplement.Model) -> Listing:
+def _as_listing(entry: supplement.Model) -> PriceEntry:
     from genai_prices.types import ClauseRegex, ModelInfo, ModelPrice, Provider
 
     prices = ModelPrice(**{key: Decimal(str(value)) for key, value in entry.prices.items()})
     model = ModelInfo(entry.id, ClauseRegex(entry.match), prices=prices)
-    return Listing(Provider(id="supplement", name="supplement", api_pattern="", models=[model]), model)
+    return PriceEntry(Provider(id="supplement", name="supplement", api_pattern="", models=[model]), model)
 
 
 @cache

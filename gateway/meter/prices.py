@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gateway.meter import catalogue, local_models, supplement
-from gateway.meter.catalogue import Listing
+from gateway.meter.catalogue import PriceEntry
 from gateway.meter.pricelist import PriceList
 from gateway.wire.view import Usage
 
@@ -137,7 +137,7 @@ def _list_price(usage: Usage, purchase: Purchase) -> Price | None:
     return Price(round(amount, 12), standard.source, rates)
 
 
-def _factor(listing: Listing, purchase: Purchase) -> float:
+def _factor(listing: PriceEntry, purchase: Purchase) -> float:
     """What the supplement multiplies token prices by, for tiers that the listing has no price for."""
     listed_tiers = {tier for variant in listing.model.price_variants or () for tier in variant.when.items()}
     unlisted_tiers = set(purchase.tier) - listed_tiers
@@ -148,7 +148,7 @@ def _factor(listing: Listing, purchase: Purchase) -> float:
     return factor
 
 
-def _listed_cost(usage: Usage, purchase: Purchase, listing: Listing) -> Price | None:
+def _listed_cost(usage: Usage, purchase: Purchase, listing: PriceEntry) -> Price | None:
     import genai_prices
 
     provider = listing.provider

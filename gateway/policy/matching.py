@@ -17,12 +17,12 @@ from gateway.policy.actions import (
     Run,
     Touch,
 )
-from gateway.policy.checkout import stated_branch
 from gateway.policy.egress import HostPattern, is_local, normal_host
 from gateway.policy.format import GATEWAY, PathRule, Rule, Shell, SqlRule, UrlRule
 from gateway.policy.globs import PathGlobs, TouchedPath, WordGlobs, beneath, is_all_of, is_wild, word_matches
 from gateway.policy.intent.steps import is_named_only
 from gateway.policy.session import Session, Traced
+from gateway.policy.stated_branch import stated_branch
 from gateway.policy.tools import Use
 from gateway.policy.values import as_text, flag_values, given_at, meet_limits, values_at
 from gateway.policy.verdict import Situation

@@ -52,7 +52,9 @@ def cache_break(
         return None
     cost = None
     if price and price.rates and price.usd_rate:
-        cost = cachebreak.cost(broken, current, bool(row["cache_write_long_tokens"]), price.rates) * price.usd_rate
+        cost = (
+            price.rates.miss_cost(broken.tokens, current.written, bool(row["cache_write_long_tokens"])) * price.usd_rate
+        )
     return {
         "cause": broken.cause,
         "where": broken.where,

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from gateway.base.errors import UserError
+from gateway.base.projects import head_at
 from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.policy import load_policy
 from gateway.policy.actions import Place
-from gateway.policy.checkout import checked_out
 from gateway.policy.connections import with_egress
 from gateway.policy.engine import shell_call
 from gateway.policy.verdict import Origin, Passage, Situation
@@ -196,9 +196,9 @@ def test_the_branch_is_read_from_a_repository_and_its_worktrees(tmp_path):
     git("commit", "--allow-empty", "-m", "first")
     git("worktree", "add", "-b", "fix", "linked")
     (tmp_path / "src").mkdir()
-    assert [checked_out(str(tmp_path / name)) for name in ("src", "linked", "absent")] == ["release/1", "fix", None]
+    assert [head_at(str(tmp_path / name)) for name in ("src", "linked", "absent")] == ["release/1", "fix", None]
     git("checkout", "--detach")
-    assert checked_out(str(tmp_path)) == "HEAD"
+    assert head_at(str(tmp_path)) == "HEAD"
 
 
 def test_a_push_that_the_owner_asked_for_covers_its_connection(load):
