@@ -18,7 +18,8 @@ from gateway.wire.view import Block, Reply
 
 TOKENIZER = "length"
 _BYTES_PER_TOKEN = 3.6
-_PLAUSIBLE_SCALE = (0.5, 2.0)  # beyond this, something that the transcript does not show has changed too
+# Digits and hashes come near a token a byte. Beyond this, something that the transcript does not show has changed too.
+_PLAUSIBLE_SCALE = (0.5, _BYTES_PER_TOKEN)
 
 
 class _LengthCounter(Counter):
