@@ -44,7 +44,8 @@ def test_no_public_class_name_is_used_twice(modules):
 
 
 def test_every_kind_of_finding_is_documented(modules):
-    calls = [node for node in ast.walk(modules[Path("analysis/findings.py")]) if isinstance(node, ast.Call)]
+    trees = [modules[Path(f"analysis/{name}.py")] for name in ("findings", "savings")]
+    calls = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)]
     first_arguments = [call.args[0] for call in calls if ast.unparse(call.func) == "Advice"]
     constants = [node for argument in first_arguments for node in ast.walk(argument) if isinstance(node, ast.Constant)]
     manual = (PACKAGE.parent / "docs" / "report.md").read_text(encoding="utf-8")

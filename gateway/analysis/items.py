@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 from gateway.analysis import bill
 from gateway.analysis.detail import context_parts
@@ -18,7 +19,7 @@ from gateway.store.rows import CallRecord
 class Item:
     """Blocks that are reported as one, such as every version of a tool's schema."""
 
-    kind: str  # "tool", "server_notes", "instructions", "skill", "result", or "" for what is not listed
+    kind: str  # "tool", "server_notes", "instructions", "skill", "skill_entry", "result", or "" if not listed
     name: str = ""
     server: str = ""
     block: int = 0
@@ -42,6 +43,13 @@ class Item:
 type Stretch = tuple[str, int, Item]  # part, local tokens, and whose they are
 
 
+class PromptEnd(NamedTuple):
+    """Where a prompt departs from the previous one of its thread."""
+
+    kept: int  # how many pieces the two begin with
+    added: list[tuple[Item, float]]  # the pieces after those, with their sizes in the provider's tokens
+
+
 class Itemiser:
     """Charges some calls to the items that they carried. `ids` holds each call's blocks in cache order."""
 
@@ -54,6 +62,8 @@ class Itemiser:
         self._items: dict[tuple[str, str, str, int], Item] = {}
         self._rest = Item("")
         self._pieces = {id_: self._cut(id_) for id_ in self.blocks}
+        self._latest: dict[str, list[int]] = {}  # the blocks of each thread's last billed call
+        self.ends: dict[int, PromptEnd] = {}
         self.bills = {call["id"]: self._charge(call) for call in calls}
 
     def _cut(self, id_: int) -> list[Stretch]:
@@ -66,7 +76,7 @@ class Itemiser:
                 key = ("result", block.label, block.server, id_)
             elif segment.source == "server":
                 key = ("server_notes", "", segment.label, 0)
-            elif segment.source in ("instructions", "skill"):
+            elif segment.source in ("instructions", "skill", "skill_entry"):
                 key = (segment.source, segment.label, "", 0)
             else:
                 pieces.append((segment.part, segment.tokens, self._rest))
@@ -97,6 +107,8 @@ class Itemiser:
     def _charge(self, call: CallRecord) -> dict[str, float] | None:
         """Charge a call to its items, and return its bill."""
         pieces, sizes = self.lay_out(call)
+        if pieces:
+            self._note_end(call, pieces, sizes)
         costs = bill.price_in_order(call, sizes, bill.exchange_rate(call, self.currency))
         cost = bill.amount(call, self.currency)
         id_ = call["id"]
@@ -113,6 +125,20 @@ class Itemiser:
                     item.calls += 1
                     item.priced += priced
         return bill.settle(call, by_part, self.currency)
+
+    def _note_end(self, call: CallRecord, pieces: list[Stretch], sizes: list[float]) -> None:
+        ids = self.ids.get(call["id"], [])
+        earlier = self._latest.get(call["thread"], [])
+        self._latest[call["thread"]] = ids
+        shared = min(len(earlier), len(ids))
+        if ids[:shared] != earlier[:shared]:
+            shared = next(at for at, id_ in enumerate(ids) if id_ != earlier[at])
+        # Pieces that stand for no block lead the prompt, except the one for extra passes.
+        added = sum(len(self._pieces[id_]) for id_ in ids[shared:])
+        first = max(0, len(pieces) - added - bool(call["passes"]))
+        tail = [(item, size) for (_, _, item), size in zip(pieces[first:], sizes[first:], strict=True)]
+        kept = sum(map(len, map(self._pieces.__getitem__, ids[:shared])))
+        self.ends[call["id"]] = PromptEnd(kept, tail)
 
     def of_kind(self, kind: str) -> list[Item]:
         """Dearest first."""

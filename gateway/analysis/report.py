@@ -20,8 +20,10 @@ from gateway.analysis.report_json import (
     ThreadTotals,
     Totals,
 )
-from gateway.analysis.whatif import WhatIf
+from gateway.analysis.whatif import Replayer, WhatIf
+from gateway.base import paths
 from gateway.base.units import share
+from gateway.harnesses.profile import load_profiles
 from gateway.store import queries
 from gateway.store.library import Database
 from gateway.store.mcp_links import linked_calls
@@ -44,6 +46,7 @@ def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None 
     thread_totals = [_thread(thread, currency) for thread in threads]
     compacted = {id_ for thread in thread_totals for id_ in thread["compactions"]}
     unpriced = [call for call in calls if call["input_tokens"] is not None and bill.amount(call, currency) is None]
+    replayer = Replayer(db, calls, itemiser, load_profiles(paths.home()))
     tools = itemiser.tools()
     servers.add_indirect_uses(tools, mcp_calls)
     results = itemiser.results()
@@ -71,10 +74,10 @@ def session_report(db: Database, session_ids: list[str], what_if: WhatIf | None 
         "overflows": incidents.overflows(threads, currency),
         "errors": incidents.errors(threads, currency),
         "findings": [],
-        "what_if": whatif.estimate(calls, itemiser, what_if, total["cost"]) if what_if else None,
+        "what_if": whatif.estimate(replayer, what_if, total["cost"]) if what_if else None,
         "series": [_point(call, itemiser, call["id"] in compacted) for call in calls],
     }
-    report["findings"] = findings(report)
+    report["findings"] = findings(report, replayer)
     return report
 
 

@@ -154,6 +154,11 @@ class FailedCalls(Interruption):
     storm: bool
 
 
+class HarnessSetting(TypedDict):
+    file: str
+    text: str
+
+
 class BillFinding(TypedDict):
     kind: str
     title: str
@@ -164,6 +169,11 @@ class BillFinding(TypedDict):
     tokens: int
     calls: list[int]
     flags: str | None
+    saving: float | None
+    harness: str | None
+    setting: HarnessSetting | None
+    what_if: str | None
+    assumption: str | None
     tools: NotRequired[list[str]]
     share: NotRequired[float | None]
 
@@ -171,6 +181,12 @@ class BillFinding(TypedDict):
 class Estimate(TypedDict):
     without_tools: list[str]
     without_servers: list[str]
+    without_skills: list[str]
+    cap_results: dict[str, int]
+    trim_instructions: dict[str, int]
+    compact_at: int | None
+    fresh_after: int | None
+    cache_lifetime: int | None
     no_cache_breaks: bool
     other_prices: bool
     model: str | None

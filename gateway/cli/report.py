@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -18,6 +19,22 @@ from gateway.store.library import Database
 from gateway.store.rollup import GROUPS, rollup
 
 
+def _limits(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
+    limits = {}
+    for value in values:
+        glob, _, tokens = value.rpartition("=")
+        limits[glob or "*"] = click.IntRange(1, 10**9).convert(click.INT(tokens, option, context), option, context)
+    return limits
+
+
+def _seconds(context: click.Context, option: click.Parameter, minutes: int | None) -> int | None:
+    return minutes and minutes * 60
+
+
+_LIMITS: dict[str, Any] = {"multiple": True, "callback": _limits}
+_MINUTES: dict[str, Any] = {"type": click.IntRange(1), "metavar": "MINUTES", "callback": _seconds}
+
+
 @click.command()
 @click.argument("session", required=False)
 @filter_options
@@ -25,6 +42,12 @@ from gateway.store.rollup import GROUPS, rollup
 @click.option("--all", "everything", is_flag=True, help="List every tool and incident, not only the dearest.")
 @click.option("--without-tool", "tools", multiple=True, metavar="GLOB", help="What if these tools were not sent?")
 @click.option("--without-server", "servers", multiple=True, metavar="NAME", help="What if this MCP server were off?")
+@click.option("--without-skill", "skills", multiple=True, metavar="GLOB", help="What if these skills were not listed?")
+@click.option("--cap-results", **_LIMITS, metavar="[TOOL=]TOKENS", help="What if results were cut to this size?")
+@click.option("--trim-instructions", **_LIMITS, metavar="[FILE=]TOKENS", help="What if such files were this short?")
+@click.option("--compact-at", type=click.IntRange(1), metavar="TOKENS", help="What if it had compacted at this size?")
+@click.option("--fresh-after", **_MINUTES, help="What if a new session had followed each pause this long?")
+@click.option("--cache-lifetime", **_MINUTES, help="What if the cache had lasted this long (5 or 60)?")
 @click.option("--no-cache-breaks", is_flag=True, help="What if the cache had never broken?")
 @click.option("--prices", type=click.Path(path_type=Path), metavar="FILE", help="What if this price list applied?")
 @click.option("--as-model", metavar="NAME", help="What if this model's prices applied?")
@@ -38,6 +61,12 @@ def command(
     everything: bool,
     tools: tuple[str, ...],
     servers: tuple[str, ...],
+    skills: tuple[str, ...],
+    cap_results: dict[str, int],
+    trim_instructions: dict[str, int],
+    compact_at: int | None,
+    fresh_after: int | None,
+    cache_lifetime: int | None,
     no_cache_breaks: bool,
     prices: Path | None,
     as_model: str | None,
@@ -50,7 +79,19 @@ def command(
     SESSION is an id, a label or a harness; the default is the latest session. Several are reported together.
     Filters choose whole sessions or, with --by, single calls.
     """
-    what_if = WhatIf(tools, servers, no_cache_breaks, pricelist.load(prices) if prices else None, as_model)
+    what_if = WhatIf(
+        tools,
+        servers,
+        no_cache_breaks,
+        pricelist.load(prices) if prices else None,
+        as_model,
+        skills,
+        cap_results,
+        trim_instructions,
+        compact_at,
+        fresh_after,
+        cache_lifetime,
+    )
     if by and (session or what_if):
         raise click.UsageError("--by covers all sessions as they were billed; it takes only filters and --json.")
     if html and (by or what_if):

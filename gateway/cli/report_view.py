@@ -12,12 +12,14 @@ from gateway.analysis.report_json import (
     CarriedTokens,
     CutReply,
     FailedCalls,
+    HarnessSetting,
     Incident,
     Overflow,
     SessionReport,
     Totals,
 )
 from gateway.analysis.verdicts import was_undelivered
+from gateway.analysis.whatif import ASSUMPTION
 from gateway.base import paths, units
 from gateway.base.errors import printable
 from gateway.base.units import percent, plural, short
@@ -73,6 +75,10 @@ def sparkline(values: Sequence[int], levels: str = "▁▂▃▄▅▆▇█") -
 def _clip(text: str | None, width: int) -> str:
     text = " ".join((text or "").split())
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def _limits(limits: dict[str, int]) -> str:
+    return ", ".join(f"{name} at {short(tokens)}" for name, tokens in limits.items())
 
 
 def _result_name(result: CarriedResult) -> str:
@@ -163,6 +169,12 @@ class _Page:
         changes = {
             f"without {plural(len(result['without_tools']), 'tool')}": result["without_tools"],
             f"without server {', '.join(result['without_servers'])}": result["without_servers"],
+            f"without {plural(len(result['without_skills']), 'skill')}": result["without_skills"],
+            f"results capped ({_limits(result['cap_results'])})": result["cap_results"],
+            f"instructions trimmed ({_limits(result['trim_instructions'])})": result["trim_instructions"],
+            f"compacting at {short(result['compact_at'])} tokens": result["compact_at"],
+            f"afresh after {(result['fresh_after'] or 0) // 60} min away": result["fresh_after"],
+            f"a cache of {(result['cache_lifetime'] or 0) // 60} min": result["cache_lifetime"],
             "with no cache breaks": result["no_cache_breaks"],
             "on the given price list": result["other_prices"],
             f"priced as {result['model']}": result["model"],
@@ -173,10 +185,10 @@ class _Page:
         if (saving := result["saving"]) is not None:
             portion = percent(units.share(abs(saving), self.report["total"]["cost"]))
             words.append(f"{self.money(abs(saving))} {'less' if saving >= 0 else 'more'} ({portion})")
-        if result["tokens_removed"]:
-            words.append(f"{short(result['tokens_removed'])} fewer input tokens")
-        if result["tokens_recached"]:
-            words.append(f"{short(result['tokens_recached'])} more from the cache")
+        if removed := result["tokens_removed"]:
+            words.append(f"{short(abs(removed))} {'fewer' if removed > 0 else 'more'} input tokens")
+        if recached := result["tokens_recached"]:
+            words.append(f"{short(abs(recached))} {'more' if recached > 0 else 'fewer'} from the cache")
         self.say(", ".join(words) + ".", style="green")
         self.say(result["assumption"], style="dim")
 
@@ -189,13 +201,30 @@ class _Page:
                 worth = self.money(finding["cost"], finding["partial"])
             if finding["share"] is not None:
                 worth += f", {percent(finding['share'])}"
-            title = f"{finding['title']}: {worth}" if finding["tokens"] else finding["title"]
+            if finding["assumption"]:
+                worth = f"save {worth}"
+            title = f"{finding['title']}: {worth}" if finding["tokens"] or finding["cost"] else finding["title"]
             self.say(f"{rank}. {title}", style="yellow", hang=3)
             self.say(finding["evidence"], 3)
             self.say(finding["action"], 3, "green")
-            if finding["flags"]:
+            if setting := finding["setting"]:
+                self.setting(setting)
+            elif finding["flags"]:
                 self.flags(finding["flags"])
+            if assumed := (finding["assumption"] or "").removeprefix(ASSUMPTION).strip():
+                self.say(f"Assumed: {assumed}", 3, "dim")
         self.more(findings)
+        if any(finding["assumption"] for finding in findings):
+            self.say(f"Savings overlap, and come from replaying the calls. {ASSUMPTION}", style="dim")
+
+    def setting(self, setting: HarnessSetting) -> None:
+        """Never wrapped, so that it can be copied."""
+        self.say(f"In {setting['file']}:", 3, "cyan")
+        for line in setting["text"].splitlines():
+            if self.limit and len(line) > 2 * _WIDTH:
+                self.say(f"{_clip(line, 40)}  (--all prints it in full)", 3, "cyan")
+            else:
+                self.console.print(output.plain("   " + line, "cyan"), soft_wrap=True)
 
     def flags(self, text: str) -> None:
         """Never wrapped, so that it can be copied."""

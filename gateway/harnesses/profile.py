@@ -11,6 +11,7 @@ from gateway.base.userfiles import Strict, TomlFile
 from gateway.harnesses.audit import AuditLayout
 from gateway.harnesses.command import program_at, program_name
 from gateway.harnesses.history.layout import HistoryLayout
+from gateway.harnesses.levers import Levers
 from gateway.harnesses.recipe import Recipe
 from gateway.harnesses.turns import Turns
 from gateway.meter.dialect import Dialect, Pattern
@@ -57,6 +58,7 @@ class Profile(Strict):
     side_calls: list[SideCall] = Field(default=[])
     turns: Turns = Turns()
     prompt: Dialect = Dialect()
+    levers: Levers = Levers()
     launch: Recipe = Recipe()
     audit: AuditLayout | None = None
     history: HistoryLayout | None = None

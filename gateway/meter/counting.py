@@ -62,6 +62,7 @@ def split(block: Block, dialect: Dialect, by_author: bool = False) -> list[tuple
         ("server", dialect.server_notes),
         ("instructions", dialect.instructions),
         ("skill", dialect.skills),
+        ("skill_entry", dialect.skill_entries),
     ]
     if by_author:
         layers += [("model", dialect.model_text), ("tool", dialect.tool_text)]

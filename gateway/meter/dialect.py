@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from gateway.base.userfiles import Strict
 
@@ -30,6 +31,33 @@ class Span(Strict):
             yield opening.start(), position, (opening.groupdict().get("label") or self.label)[:200]
 
 
+class ListSpan(Span):
+    """A span that may be a list. An entry runs from a match of `each`, which has a group `label`, to the next."""
+
+    each: Pattern | None = None
+    # Where the text names things so, with a group `label`, a match of `each` that is none of them starts no entry.
+    among: Pattern | None = None
+
+    def find(self, text: str) -> Iterator[tuple[int, int, str]]:
+        for start, end, label in super().find(text):
+            if not self.each:
+                yield start, end, label
+                continue
+            heads = [(head.start(), head["label"][:200]) for head in self.each.finditer(text, start, end)]
+            if self.among and (known := {match["label"] for match in self.among.finditer(text)}):
+                heads = [(at, re.sub(r"[^\w-]", "_", name)) for at, name in heads]
+                heads = heads[:1] + [(at, name) for at, name in heads[1:] if name in known]
+            for (left, name), (right, _) in pairwise([*heads, (end, "")]):
+                yield left, right, name
+
+    @field_validator("each", "among")
+    @classmethod
+    def _name_the_entry(cls, pattern: Pattern | None) -> Pattern | None:
+        if pattern and "label" not in pattern.groupindex:
+            raise ValueError("the pattern needs a group (?P<label>...)")
+        return pattern
+
+
 class Attachment(Strict):
     """A part of a user message that begins with `start` announces attached files, which are parts of their own."""
 
@@ -42,7 +70,8 @@ class Dialect(Strict):
     wrappers: list[Span] = Field(default=[])  # the same, for text with no tags around it
     instructions: list[Span] = Field(default=[])  # a project's instruction file; the label is its name
     skills: list[Span] = Field(default=[])  # the text of a skill that was loaded; the label is its name
-    server_notes: list[Span] = Field(default=[])  # an MCP server's own instructions; the label is its name
+    skill_entries: list[ListSpan] = Field(default=[])  # what is said of a skill on offer; the label is its name
+    server_notes: list[ListSpan] = Field(default=[])  # an MCP server's own instructions; the label is its name
     model_text: list[Span] = Field(default=[])  # what a model wrote and the harness passes on, such as a summary
     tool_text: list[Span] = Field(default=[])  # a file or a program's output that it passes on outside a result
     attachments: list[Attachment] = Field(default=[])

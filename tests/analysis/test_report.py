@@ -15,7 +15,9 @@ from gateway.wire.view import Text, ToolCall
 from tests.support import cli
 
 MODEL = "claude-sonnet-4-5"
-TOOLS = [Tool(name, "Does a thing well. " * 150) for name in ("read", "write", "mcp__docs__find", "mcp__docs__get")]
+TOOLS = [
+    Tool(name, "Does a thing well. " * 150) for name in ("read", "write", "draw", "mcp__docs__find", "mcp__docs__get")
+]
 CUT = Answer([Text("word " * 200)], cut_after=20)
 every_protocol = pytest.mark.parametrize("protocol", list(PROTOCOLS))
 
@@ -61,14 +63,14 @@ async def test_the_bill_and_its_items_add_up(play, protocol):
     repeated = report["tool_results"][1]
     assert (repeated["copies"], repeated["tokens"] < 130) == (5, True)
     found = {one["kind"]: one for one in report["findings"]}
-    assert found["unused_tools"]["tools"] == ["write"]
+    assert found["unused_tools"]["tools"] == ["draw"]
     assert found["unused_server"]["flags"] == "--addon drop-tools --set 'drop-tools.names=mcp__docs__*'"
     assert json.loads(json.dumps(report)) == report
 
 
 async def test_a_what_if_predicts_the_real_run(play, tmp_path):
     predicted = (await play())(without_servers=["docs"])["what_if"]
-    real = (await play(tools=TOOLS[:2], home=tmp_path / "second"))()["total"]
+    real = (await play(tools=TOOLS[:3], home=tmp_path / "second"))()["total"]
     assert predicted["saving"] > 0.08 * real["cost"]
     assert predicted["cost"] == pytest.approx(real["cost"], rel=0.02)
 

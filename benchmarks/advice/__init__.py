@@ -1,0 +1,1 @@
+"""Whether following a finding saves what it says, on real harnesses."""
