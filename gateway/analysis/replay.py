@@ -110,6 +110,7 @@ class ThreadReplay:
         self._dropped: float = 0  # history that the recorded prompt has and this one lacks; negative if the reverse
         self._previous = thread[0]
         self._previous_size: float = 0
+        self._growth: float = 0  # in the previous step
         self._overdue: float | None = None  # the size at which a compaction that was put off happens
         self.calls: list[Replayed] = []
         self.restarts: list[int] = []  # the calls before which the change compacts or starts afresh
@@ -129,6 +130,7 @@ class ThreadReplay:
         size = max(min(whole, self._opening), whole - self._dropped)
         self.calls.append(Replayed(step.call, self._bands(step, size, read), step.call["output_tokens"] or 0))
         self._previous = step
+        self._growth = max(0, size - self._previous_size)
         self._previous_size = size
 
     def _lifetime(self, step: BilledStep) -> int:
@@ -179,7 +181,7 @@ class ThreadReplay:
         if step.new_turn or smaller_by <= usual_step / 2 + 1:
             return False
         self._overdue = previous.size + usual_step / 2
-        self._dropped = whole - self._previous_size - usual_step
+        self._dropped = whole - self._previous_size - self._growth
         return True
 
     def _keep_compaction(self, step: BilledStep) -> None:
