@@ -101,7 +101,7 @@ def _breaks(report: SessionReport, replayer: Replayer) -> Iterator[Advice]:
             _BREAK_ADVICE.get(cause, "The requests give no reason; check for a router that changes providers."),
             waste_of(replayer.saved(replayer.threads, Alteration(mended=[cause])))
             + [Waste(0, None, call=broken["call"]) for broken in breaks],
-            assumption=ASSUMPTION,
+            assumption=ASSUMPTION if cause in _BREAK_ADVICE else None,
         )
 
 

@@ -152,7 +152,7 @@ class _Adviser:
         summaries = [row["summary"] for row in itemiser.tool_calls]
         if summaries and not any(summaries):
             return  # without bodies, a skill that was read as a file cannot be told
-        used = {item.name for item in itemiser.of_kind("skill")}
+        used = {item.name for item in itemiser.of_kind("skill")}.union(self.levers.core_skills)
         for row in itemiser.tool_calls:
             summary = row["summary"] or ""
             if "skill" in f"{row['name']} {summary}".lower():
@@ -210,7 +210,9 @@ class _Adviser:
             if cap:
                 setting = fill(cap.setting, tokens=_RESULT_CAP, characters=_RESULT_CAP * CHARACTERS_PER_TOKEN)
             else:
-                action = f"Have {some(tools)} asked for {_RESULT_CAP:,} tokens at most (a range, a filter)."
+                action = (
+                    f"Tell the agent to keep results of {some(tools)} to {_RESULT_CAP:,} tokens."
+                )
             advice = Advice(
                 "large_results",
                 f"{plural(len(large), 'large tool result')} stayed in the context",

@@ -40,6 +40,7 @@ class Repeated(Strict):
 class Levers(Strict):
     file: str = ""  # where the settings go
     core_tools: list[str] = Field(default=[])  # never advised away, like those that run commands or touch files
+    core_skills: list[str] = Field(default=[])  # likewise
     fresh: str = ""  # the command that starts a new conversation
     long_cache: str = ""
     short_cache: str = ""

@@ -34,6 +34,7 @@ class Agent:
     compact_at: int = 10**9  # characters of results
     afresh: bool = False
     tool: str = "read"
+    evicted_at: int | None = None
 
 
 @pytest.fixture
@@ -67,6 +68,8 @@ def run(gateway, tmp_path, monkeypatch):
                     return await ask(running.http, f"{running.url}/s/job{number}", "anthropic", talk)
 
                 for step in range(STEPS):
+                    if step == agent.evicted_at:
+                        cache.evict()
                     if step in agent.pauses:
                         talk.turns += [Assistant((await send("Paused.")).items), User("Go on.")]
                         ahead += agent.pauses[step]
@@ -127,6 +130,11 @@ async def test_a_cap_puts_off_a_compaction_that_came_of_a_full_window(run):
     before = await run(agent)
     predicted = before(cap_results={"read": 2000})["what_if"]["saving"]
     assert predicted == saved(before, await run(replace(agent, characters=8000)))
+
+
+async def test_an_eviction_is_shown_and_promises_nothing(run):
+    finding = by_kind((await run(Agent(evicted_at=8)))())["cache_break"]
+    assert (finding["cost"] > 0, finding["saving"]) == (True, None)
 
 
 async def test_core_tools_are_never_advised_away(run):
