@@ -216,7 +216,7 @@ def _cache_break(
         return None
     cost = None
     if price and price.rates and price.usd_rate:
-        cost = cachebreak.cost(broken, current, bool(usage.cache_write_long), price.rates) * price.usd_rate
+        cost = price.rates.miss_cost(broken.tokens, current.written, bool(usage.cache_write_long)) * price.usd_rate
     where = _UNSEEN_CAUSE if broken.cause == "unexplained" else broken.where
     fields = {"cause": broken.cause, "where": where, "tokens": broken.tokens, "cost_usd": cost}
     return compact({**fields, "previous_call": previous_uid, "diff": None, "diagnosis": None})
