@@ -19,6 +19,7 @@ from yarl import URL
 
 from gateway.config.options import Config
 from gateway.guard.hooks import Addon
+from gateway.launch.sandbox import bubblewrap
 from gateway.proxy.server import Gateway
 from gateway.store import queries
 from gateway.store.database import open_store
@@ -187,3 +188,13 @@ def started(*arguments, env=None):
             yield process
         finally:
             process.kill()
+
+
+NOT_ROOT = ["unshare", "--map-user=1000", "--map-group=1000"]  # goes before a command
+
+
+def needs_sandbox():
+    try:
+        bubblewrap.find()
+    except bubblewrap.SandboxError as error:
+        pytest.skip(f"no sandbox here: {error}")

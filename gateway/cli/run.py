@@ -16,6 +16,7 @@ from gateway.config.options import Config
 from gateway.launch.child import run_child
 from gateway.launch.launcher import open_launcher
 from gateway.launch.prepare import Launch
+from gateway.launch.sandbox.job import run_job
 from gateway.launch.seal import SealError
 from gateway.store.database import open_store
 from gateway.store.mcp_links import tie_run
@@ -98,6 +99,8 @@ async def _run(
             settle()
             try:
                 with printer.held():
+                    if launch.channel:
+                        return await run_job(launch), launch
                     return await run_child(launch.argv, launch.env, launch.descriptors), launch
             except OSError as error:
                 raise _CannotRun(words[0], error.strerror, isinstance(error, FileNotFoundError)) from None

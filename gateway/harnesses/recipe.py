@@ -102,6 +102,15 @@ class McpRecipe(Strict):
     credentials: list[str] = Field(default=["headers"])  # keys that show that it needs no login
 
 
+class SandboxPaths(Strict):
+    """A harness's files under `--sandbox`. Each is a glob; a relative one is in the workspace."""
+
+    state: list[Value] = Field(default=[])  # folders that it writes to
+    copies: list[Value] = Field(default=[])  # files that mix state and settings: it changes a copy, which is not kept
+    read_only: list[Value] = Field(default=[])  # its settings, server lists and hooks, whichever harness runs
+    logins: list[Value] = Field(default=[])  # hidden from the other harnesses
+
+
 class Recipe(Strict):
     programs: list[str] = Field(default=[])  # names of commands, packages and modules
     values: dict[str, Value] = Field(default={})  # the profile's own placeholders
@@ -110,4 +119,5 @@ class Recipe(Strict):
     rules: list[LaunchRule] = Field(default=[])
     overlay: Overlay = Overlay()
     mcp: McpRecipe = McpRecipe()
+    sandbox: SandboxPaths = SandboxPaths()
     hints: list[str] = Field(default=[])

@@ -24,7 +24,7 @@ async def run_child(command: Sequence[str], env: Mapping[str, str], pass_fds: Se
 
     def forward(name: str) -> None:
         # The terminal sends its keys to the whole foreground group; a second Ctrl-C would mean "quit" to a harness.
-        if child.returncode is None and not (name in _FROM_KEYBOARD and _in_foreground()):
+        if child.returncode is None and not (name in _FROM_KEYBOARD and in_foreground()):
             with suppress(ProcessLookupError):
                 os.kill(child.pid, getattr(signal, name))
 
@@ -42,11 +42,11 @@ def _wait(pid: int) -> int:
         _, status = os.waitpid(pid, os.WUNTRACED)
         if not os.WIFSTOPPED(status):
             return os.waitstatus_to_exitcode(status)
-        if _in_foreground():  # the shell watches only us, so stop when the child does; SIGCONT is forwarded
+        if in_foreground():  # the shell watches only us, so stop when the child does; SIGCONT is forwarded
             os.kill(os.getpid(), signal.SIGSTOP)
 
 
-def _in_foreground() -> bool:
+def in_foreground() -> bool:
     try:
         terminal = os.open("/dev/tty", os.O_RDONLY | os.O_NOCTTY)
     except OSError:

@@ -14,6 +14,7 @@ from gateway.harnesses.profile import GENERIC, Profile, load_profiles
 from gateway.harnesses.settings import Settings
 from gateway.launch.health import health
 from gateway.launch.manual import manual_setup
+from gateway.launch.sandbox import bubblewrap
 from gateway.launch.seal import Seal, SealError
 from gateway.meter.tokens import Counter
 from gateway.store.database import open_store
@@ -57,6 +58,11 @@ def _machine(config: Config) -> Iterator[Diagnosis]:
             yield Diagnosis("ok", "--sealed", "works here; without it, programs that ignore proxy variables go unseen")
     except SealError as error:
         yield Diagnosis("note", "--sealed", f"is not possible here: {error}")
+    try:
+        bubblewrap.find()
+        yield Diagnosis("ok", "--sandbox", "works here; without it, the agent can read and write all that you can")
+    except SealError as error:
+        yield Diagnosis("note", "--sandbox", f"is not possible here: {error}")
 
 
 def _proxies(url: str, forward: str | None, env: Mapping[str, str]) -> Iterator[Diagnosis]:

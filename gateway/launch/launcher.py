@@ -2,15 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from gateway.base.errors import UserError
 from gateway.config.options import Config
 from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.profile import Profile, named_profile, profile_for
+from gateway.harnesses.recipe import Recipe
+from gateway.harnesses.settings import Settings
 from gateway.launch.prepare import Launch, labelled_url, prepare
 from gateway.launch.sandbox import bubblewrap
+from gateway.launch.sandbox.confine import confine
+from gateway.launch.sandbox.plan import Planner
 from gateway.launch.seal import Seal
 from gateway.launch.servers import Routing
 from gateway.proxy.mcp import stdio_frames
@@ -35,10 +39,16 @@ class Launcher:
     def prepare(self, command: Sequence[str], env: Mapping[str, str], cwd: Path, route_mcp: bool) -> Iterator[Launch]:
         """The process to start. Its temporary settings files last until the block ends."""
         routing = self._mcp_routing() if route_mcp else None
-        with prepare(self.profile, command, env, self.base_url, cwd, self._given_upstreams, routing) as launch:
+        with (
+            ExitStack() as sandbox,  # left last, to see all that the run has written
+            prepare(self.profile, command, env, self.base_url, cwd, self._given_upstreams, routing) as launch,
+        ):
             self._add_destinations(launch, command[0])
             launch.env |= self._child_variables(launch.env)
-            self._confine(launch, cwd)
+            if self._config.sandbox:
+                settings = Settings(Recipe(values=self.profile.launch.values), command, env, cwd)
+                sandbox.enter_context(confine(launch, Planner(self.gateway, self.profile, launch, settings), cwd))
+            self._enter_seal(launch)
             yield launch
 
     def _add_destinations(self, launch: Launch, program: str) -> None:
@@ -56,12 +66,10 @@ class Launcher:
             variables[stdio_frames.SOCKET_VARIABLE] = str(self.gateway.mcp_link)
         return variables
 
-    def _confine(self, launch: Launch, cwd: Path) -> None:
-        if self._config.sandbox:
-            launch.argv = bubblewrap.wrap(launch.argv, self._config.workspace or cwd)
+    def _enter_seal(self, launch: Launch) -> None:
         if self._seal:
             launch.argv = self._seal.wrap(launch.argv)
-            launch.descriptors = self._seal.descriptors
+            launch.descriptors = [*launch.descriptors, *self._seal.descriptors]
 
     def _mcp_routing(self) -> Routing:
         return Routing(self._run_options(), self._guard_options(), self._allows_host)
@@ -108,6 +116,8 @@ async def open_launcher(
     `harness` names the profile; without it, `command` shows which.
     """
     async with AsyncExitStack() as stack:
+        if config.sandbox:
+            await asyncio.to_thread(bubblewrap.find)
         seal = None
         if config.has_own_network:
             seal = stack.enter_context(await asyncio.to_thread(Seal, [config.port, config.proxy_port or 0]))

@@ -12,7 +12,7 @@ from gateway.harnesses import SECRET_PREFIX, configfiles
 from gateway.harnesses.command import flags, lists, program_at
 from gateway.harnesses.recipe import Overlay
 from gateway.harnesses.settings import Settings
-from gateway.launch.mirror import substitute
+from gateway.launch.mirror import StandIn, substitute
 
 type Changes = dict[tuple[str, ...], Any]  # a setting's path -> its new value
 
@@ -27,21 +27,22 @@ def lay_over(
     env: dict[str, str],
     notes: list[str],
     stack: ExitStack,
-) -> None:
-    """Edits `argv`, `env` and `notes`. Temporary files last as long as `stack`."""
+) -> list[StandIn]:
+    """Edits `argv`, `env` and `notes`. The temporary folders that it returns last as long as `stack`."""
+    stand_ins: list[StandIn] = []
     at = program_at(argv) + 1
     if overlay.after:
         places = [place for place in range(at, len(argv)) if argv[place] in overlay.after]
         if not places:
             notes.append(f"Only these subcommands can be pointed at the gateway: {', '.join(overlay.after)}.")
-            return
+            return stand_ins
         at = places[0] + 1
     if overlay.assignments:
         # Beside the user's last: flags after a subcommand may replace all those before it.
         at = max((flag.end for flag in flags(argv, overlay.assignments)), default=at)
         pairs = [f"{'.'.join(path)}={json.dumps(value, ensure_ascii=False)}" for path, value in changes.items()]
         argv[at:at] = [word for pair in pairs for word in (overlay.assignments[0], pair)]
-        return
+        return stand_ins
     given = list((lists if overlay.adds else flags)(argv, overlay.flag))
     for flag in given:
         if not flag.value.lstrip().startswith("{") and not os.path.isfile(settings.path(flag.value)):
@@ -57,8 +58,9 @@ def lay_over(
         mirrored = settings.fill(overlay.mirror)
         real = settings.path(mirrored) if mirrored else None
         file = settings.fill(overlay.file)
-        folder = stack.enter_context(substitute(real, file, local["text"], notes))
-        local |= {"folder": str(folder), "file": str(folder / file)}
+        stand_in = stack.enter_context(substitute(real, file, local["text"], notes))
+        stand_ins.append(stand_in)
+        local |= {"folder": str(stand_in.folder), "file": str(stand_in.file)}
     env |= {name: filled for name, value in overlay.env.items() if (filled := settings.fill(value, **local))}
     if overlay.adds:
         at = given[-1].end if given else at
@@ -66,6 +68,7 @@ def lay_over(
     elif overlay.flag:
         replaced = slice(given[-1].start, given[-1].end) if given else slice(at, at)
         argv[replaced] = [overlay.flag[0], local["file"]]
+    return stand_ins
 
 
 def _json(value: Any) -> str:

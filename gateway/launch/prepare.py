@@ -1,6 +1,7 @@
 """Turn a profile and the user's own set-up into the command and environment that point a harness at the gateway."""
 
 import re
+import socket
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from gateway.harnesses import configfiles
 from gateway.harnesses.profile import GENERIC, Profile, load_profiles
 from gateway.harnesses.recipe import BaseUrlRoute, LaunchRule
 from gateway.harnesses.settings import Settings, forwardable
+from gateway.launch.mirror import StandIn
 from gateway.launch.overlay import Changes, lay_over
 from gateway.launch.servers import Routing, route_servers
 from gateway.wire.vendors import VENDORS
@@ -23,6 +25,8 @@ class Launch:
     argv: list[str]
     env: dict[str, str]
     descriptors: Sequence[int] = ()  # for the process to inherit
+    channel: socket.socket | None = None  # to the first process of its sandbox
+    stand_ins: list[StandIn] = field(default_factory=list)  # the temporary folders that hold its settings
     upstreams: dict[str, str] = field(default_factory=dict)  # NAME -> the URL that the user had configured
     servers: dict[str, str] = field(default_factory=dict)  # the same for HTTP MCP servers
     settings: Changes = field(default_factory=dict)  # those of the harness that point it at the gateway
@@ -77,7 +81,7 @@ def prepare(
     with ExitStack() as stack:
         for overlay, changes in overlays:
             if changes:
-                lay_over(overlay, changes, settings, launch.argv, launch.env, launch.notes, stack)
+                launch.stand_ins += lay_over(overlay, changes, settings, launch.argv, launch.env, launch.notes, stack)
         yield launch
 
 

@@ -31,6 +31,7 @@ class Reloading:
         toolbox: Toolbox | None,
         report: Callable[[str], None],
         own: PolicyFile | None = None,
+        follow: bool = True,
     ) -> None:
         self._own = own
         self._specs, self._toolbox, self._report = list(specs), toolbox, report
@@ -38,7 +39,7 @@ class Reloading:
         self._stamps: dict[str, _Stamp] = {}
         self._problem: str | None = None
         self._policy = self._load()
-        self._watches = bool(self._stamps)
+        self._watches = follow and bool(self._stamps)
         self._empty = {path for path, stamp in self._stamps.items() if stamp and stamp[2] == 0}
 
     def current(self) -> Policy:

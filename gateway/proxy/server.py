@@ -84,7 +84,10 @@ class Gateway:
         self.profiles = load_profiles(config.home)
         self._ca_variables = ca_variables(self.profiles)
         self.addons = [*load_addons(config.addons, config.options), *addons]
-        self._policies = Reloading(config.policies, toolbox(self.profiles), log.warning, config.own_policy)
+        # An editor that saves by renaming lifts a sandbox's protection of the file, so there it is read only once.
+        self._policies = Reloading(
+            config.policies, toolbox(self.profiles), log.warning, config.own_policy, follow=not config.sandbox
+        )
         self._replay = None if config.replay is None else Replay(config, config.replay)
         self.proxy_url: str | None = None
         self.mcp_link: Path | None = None  # where the wrapped MCP servers of a run reach its guard

@@ -176,6 +176,8 @@ class _Link:
 
 def _context_for(hello: Hello, context: McpContext, profiles: Mapping[str, Profile] | None) -> McpContext:
     """The gateway's context, changed by the wrapper's own flags."""
+    if context.config.sandbox:
+        return _unchanged(context, hello)
     config = _with_flags(context.config, hello)
     shares_policies = hello["policies"] in ([], [absolute_spec(spec) for spec in config.policies])
     config.dry_run = hello["dry_run"] or (shares_policies and config.dry_run)
@@ -186,6 +188,13 @@ def _context_for(hello: Hello, context: McpContext, profiles: Mapping[str, Profi
         return replace(context, config=config)
     policy = Reloading(config.policies, toolbox(profiles or load_profiles(config.home)), log.warning)
     return replace(context, config=config, policy=policy.current)
+
+
+def _unchanged(context: McpContext, hello: Hello) -> McpContext:
+    """Anything in a sandbox can pose as a wrapper, so its flags count for nothing, and no file it names is read."""
+    if not set(hello["policies"]) <= set(map(absolute_spec, context.config.policies)):
+        raise UserError("In a sandbox a server cannot have a policy of its own. Give it to `gateway run --policy`.")
+    return context
 
 
 def _with_flags(config: Config, hello: Hello) -> Config:
