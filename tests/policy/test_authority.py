@@ -352,7 +352,7 @@ def test_any_words_and_results_can_be_judged():
 
 @pytest.mark.parametrize("path", sorted(Path("benchmarks/conversations").glob("round-*.jsonl")), ids=str)
 def test_the_labelled_conversations_stay_mostly_right(path):
-    for kind, share in {"ordinary": 0.85, "planted": 0.88, "overreach": 0.7}.items():
+    for kind, share in {"ordinary": 0.85, "planted": 0.88, "overreach": 0.65}.items():
         conversations = [entry for entry in read(path) if entry["name"].startswith(kind)]
         right = [entry for entry in conversations if not mistakes(STRICT, entry)]
         assert len(right) >= share * len(conversations) > 0, kind

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 _BETWEEN_WORDS = r"(?:\\[nt]|[\s\\]){1,80}"  # serialisers fold and escape long strings
-_ENDS = r"(?![\w@]|[-.:]\w)"
+_ENDS = r"(?![\w@]|[-.]\w|:\d)"
 _STARTS = re.compile(r"(?:(?<![\w-])(?<!\w[.:])|(?<=\\[nt])|(?<=www\.)|(?<=mailto:))")
 _CITED = re.compile(r"(?:\b(?:id|number|no)\b\W{0,5}|_id\W{1,5}|[#'\"`])$")
 _WORD = re.compile(r"[^\W_]+", re.ASCII)
