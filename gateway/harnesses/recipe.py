@@ -48,6 +48,7 @@ class BaseUrlRoute(Conditional):
     fallback: str | None = None  # with no URL known, use this path on the gateway, which then finds the vendor
     env: list[str] = Field(default=[])
     setting: Value = ""
+    keys: list[Value] = Field(default=["{env:{upper:{key}}_API_KEY}"])  # the API keys that the harness may send there
 
 
 class LaunchRule(Conditional):

@@ -26,6 +26,7 @@ class Settings:
         self.variables = dict(env)  # with those that the harness loads from files
         self.pinned: dict[str, Path] = {}  # variables that a file sets whatever the environment says
         self.data: Table = {}
+        self.files: list[Path] = []  # those that were looked for
         self.problems: list[str] = []
         self.values: dict[str, str] = {}
         for name, value in recipe.values.items():
@@ -59,7 +60,10 @@ class Settings:
         """From a file, or from JSON given in its place."""
         if source.lstrip().startswith("{"):
             return configfiles.parse(source, format, "The text given as settings")
-        return configfiles.read(self.path(source), format, include) if source else {}
+        if not source:
+            return {}
+        self.files.append(self.path(source))
+        return configfiles.read(self.path(source), format, include)
 
     def expand(self, text: str, keep_unset: bool = False) -> str:
         """Resolve a setting's references to variables."""

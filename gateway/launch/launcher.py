@@ -17,6 +17,7 @@ from gateway.launch.sandbox.confine import confine
 from gateway.launch.sandbox.plan import Planner
 from gateway.launch.seal import Seal
 from gateway.launch.servers import Routing
+from gateway.launch.withholding import withhold
 from gateway.proxy.mcp import stdio_frames
 from gateway.proxy.server import Gateway
 from gateway.store.approvals import INSIDE_A_RUN
@@ -46,6 +47,7 @@ class Launcher:
             self._add_destinations(launch, command[0])
             launch.env |= self._child_variables(launch.env)
             if self._config.sandbox:
+                sandbox.enter_context(withhold(launch, env, cwd, self.gateway))
                 settings = Settings(Recipe(values=self.profile.launch.values), command, env, cwd)
                 sandbox.enter_context(confine(launch, Planner(self.gateway, self.profile, launch, settings), cwd))
             self._enter_seal(launch)

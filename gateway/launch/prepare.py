@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+from gateway.config.upstreams import parse_target
 from gateway.harnesses import configfiles
 from gateway.harnesses.profile import GENERIC, Profile, load_profiles
 from gateway.harnesses.recipe import BaseUrlRoute, LaunchRule
@@ -16,6 +17,15 @@ from gateway.launch.mirror import StandIn
 from gateway.launch.overlay import Changes, lay_over
 from gateway.launch.servers import Routing, route_servers
 from gateway.wire.vendors import VENDORS
+
+_KEY = re.compile(r"[^\s${}]+")  # and not a reference that only the harness can follow
+
+
+@dataclass(frozen=True)
+class ModelKey:
+    provider: str
+    upstream: str  # the name of the one that it is for
+    value: str = field(repr=False)
 
 
 @dataclass
@@ -31,6 +41,10 @@ class Launch:
     servers: dict[str, str] = field(default_factory=dict)  # the same for HTTP MCP servers
     settings: Changes = field(default_factory=dict)  # those of the harness that point it at the gateway
     url_variables: set[str] = field(default_factory=set)  # those of `env` that do
+    keys: list[ModelKey] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # of settings, the user's and the temporary ones
+    masked: dict[Path, bytes] = field(default_factory=dict)  # a file that holds a key -> what a sandbox shows of it
+    server_words: set[str] = field(default_factory=set)  # those in the settings of the routed MCP servers
     notes: list[str] = field(default_factory=list)  # warnings for the user; more may be added on leaving `prepare`
     hints: list[str] = field(default_factory=list)  # likely causes, should the run record no call
 
@@ -73,6 +87,7 @@ def prepare(
     if mcp:
         routed = route_servers(recipe.mcp, settings, base_url, mcp)
         launch.servers = routed.urls
+        launch.server_words = routed.words
         launch.notes += routed.notes
         if recipe.mcp.overlay:
             overlays.append((recipe.mcp.overlay, routed.changes))
@@ -82,6 +97,7 @@ def prepare(
         for overlay, changes in overlays:
             if changes:
                 launch.stand_ins += lay_over(overlay, changes, settings, launch.argv, launch.env, launch.notes, stack)
+        launch.files = [*settings.files, *(stand_in.file for stand_in in launch.stand_ins)]
         yield launch
 
 
@@ -115,6 +131,7 @@ class _Router:
             if not new_url:
                 continue
             self.settings.values["routed"] = "yes"
+            self._note_keys(route, key, new_url)
             if setting:
                 self.launch.settings[setting] = new_url
             for template in route.env:
@@ -124,6 +141,20 @@ class _Router:
                 if variable in self.settings.pinned and not setting:
                     file = self.settings.pinned[variable]
                     self.launch.notes.append(f"{variable} in {file} bypasses the gateway. Export it instead.")
+
+    def _note_keys(self, route: BaseUrlRoute, key: str, new_url: str) -> None:
+        provider = self._name(route, key)
+        upstream = parse_target(new_url.removeprefix(self.base_url)).name
+        if upstream is None:
+            upstream = "" if "" in self.overridden else provider
+        for template in route.keys:
+            value = self.settings.expand(self.settings.fill(template, key=key))
+            value = self.settings.variables.get(value, value).strip()  # a setting may be a variable's bare name
+            if _KEY.fullmatch(value):
+                self.launch.keys.append(ModelKey(provider, upstream, value))
+
+    def _name(self, route: BaseUrlRoute, key: str) -> str:
+        return re.sub(r"[^\w.-]", "-", self.settings.fill(route.name, key=key), flags=re.ASCII) or "model"
 
     def _keys(self, route: BaseUrlRoute) -> list[str]:
         if not route.each:
@@ -138,7 +169,7 @@ class _Router:
     def _replacement(self, route: BaseUrlRoute, key: str) -> str | None:
         """None if this base URL is to be left alone."""
         settings = self.settings
-        name = re.sub(r"[^\w.-]", "-", settings.fill(route.name, key=key), flags=re.ASCII) or "model"
+        name = self._name(route, key)
         url = settings.expand(settings.fill(route.upstream, key=key)).strip()
         if not url and settings.fill(route.doubtful, key=key) and not {"", name} & set(self.overridden):
             note = (

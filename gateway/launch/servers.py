@@ -33,6 +33,7 @@ class Routed:
     changes: Changes = field(default_factory=dict)
     urls: dict[str, str] = field(default_factory=dict)  # NAME -> the HTTP server behind /mcp/NAME
     notes: list[str] = field(default_factory=list)
+    words: set[str] = field(default_factory=set)  # in the routed servers' settings; some name the variables they need
 
 
 class _LeftAloneError(Exception):
@@ -67,6 +68,7 @@ def route_servers(recipe: McpRecipe, settings: Settings, base_url: str, routing:
             if _wrapper_options_at(command) is None:  # else its calls are recorded all the same
                 left_alone.setdefault(str(error), []).append(name)
             continue
+        routed.words.update(_words(entry))
         repeated = {key: value for key, value in entry.items() if key in recipe.repeat or "*" in recipe.repeat}
         table = settings.steps(recipe.table or source.table)
         for key, value in (repeated | new_keys).items():
@@ -86,6 +88,14 @@ def _entries(source: ServerSource, settings: Settings) -> Iterator[tuple[str, Ta
         table = configfiles.get(document, settings.steps(source.table))
         if isinstance(table, dict):
             yield from ((str(name), entry) for name, entry in table.items() if isinstance(entry, dict))
+
+
+def _words(setting: object) -> list[str]:
+    if isinstance(setting, dict):
+        return _words(list(setting.values()))
+    if isinstance(setting, list):
+        return [word for value in setting for word in _words(value)]
+    return re.findall(r"\w+", str(setting))
 
 
 def _command(recipe: McpRecipe, entry: Table) -> list[str]:

@@ -1,11 +1,13 @@
 """The `[sandbox]` table of a policy: how `gateway run --sandbox` is widened or narrowed."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from gateway.base.userfiles import Strict
+from gateway.policy.egress import HostPattern
 
 
 def _check_path(text: str) -> str:
@@ -16,6 +18,14 @@ def _check_path(text: str) -> str:
     return text
 
 
+def _check_owner(text: str) -> str:
+    pattern = HostPattern.parse(text)
+    if pattern.name is not None and not re.search(r"(^|\.)[\w-]+\.[\w-]+$|^[\w-]+$", pattern.name):
+        raise ValueError(f"{text!r} would let a stranger's host have the secret. Name a host, or '*.example.com'")
+    return text
+
+
+Owner = Annotated[str, AfterValidator(_check_owner)]
 PathGlob = Annotated[str, AfterValidator(_check_path)]  # absolute, under ~, or relative to the workspace
 
 
@@ -24,6 +34,8 @@ class SandboxRules(Strict):
     read: list[PathGlob] = Field(default=[])  # in sight, though hidden by default
     read_only: list[PathGlob] = Field(default=[])
     hide: list[PathGlob] = Field(default=[])
+    pass_env: list[str] = Field(default=[])  # globs on the secret-looking variables that are kept
+    secrets: dict[str, list[Owner]] = Field(default={})  # a variable -> the hosts at which its value is filled in
 
 
 def combined(tables: Sequence[SandboxRules]) -> SandboxRules:

@@ -15,6 +15,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from gateway.base.errors import UserError
+from gateway.proxy.keys import Keys
 from gateway.record.exchange import Exchange
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
@@ -91,7 +92,10 @@ def tls_context(ca_file: Path | None, variables: Sequence[str] = ()) -> ssl.SSLC
 
 
 class UpstreamClient:
-    def __init__(self, tls: ssl.SSLContext, timeout: float, resolver: AbstractResolver | None = None) -> None:
+    def __init__(
+        self, tls: ssl.SSLContext, timeout: float, resolver: AbstractResolver | None = None, keys: Keys | None = None
+    ) -> None:
+        self.keys = keys
         self._timeout = timeout
         self._proxies = urllib.request.getproxies()
         self._cached_proxy = lru_cache(maxsize=256)(self._proxy_for)
@@ -125,7 +129,7 @@ class UpstreamClient:
     def _session(self, silence: float | None, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=self._connector,
-            middlewares=middlewares,
+            middlewares=(*middlewares, self.keys.exchange) if self.keys else middlewares,
             timeout=aiohttp.ClientTimeout(total=None, connect=min(self._timeout, _CONNECT_SECONDS), sock_read=silence),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),

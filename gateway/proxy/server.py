@@ -33,6 +33,7 @@ from gateway.proxy.client import UpstreamClient, tls_context
 from gateway.proxy.forward.door import ForwardDoor
 from gateway.proxy.forward.environment import proxy_variables
 from gateway.proxy.host_check import why_foreign
+from gateway.proxy.keys import Keys
 from gateway.proxy.mcp.connections import Connections
 from gateway.proxy.mcp.http import McpDoor
 from gateway.proxy.mcp.stdio_door import stdio_door
@@ -81,6 +82,7 @@ class Gateway:
     ) -> None:
         self.config = config
         self.faults = Faults()
+        self.keys = Keys() if config.sandbox else None
         self.profiles = load_profiles(config.home)
         self._ca_variables = ca_variables(self.profiles)
         self.addons = [*load_addons(config.addons, config.options), *addons]
@@ -88,6 +90,9 @@ class Gateway:
         self._policies = Reloading(
             config.policies, toolbox(self.profiles), log.warning, config.own_policy, follow=not config.sandbox
         )
+        if config.sandbox:
+            bound_hosts = [host for hosts in self.policy.sandbox.secrets.values() for host in hosts]
+            config.intercept = [*config.intercept, *bound_hosts]
         self._replay = None if config.replay is None else Replay(config, config.replay)
         self.proxy_url: str | None = None
         self.mcp_link: Path | None = None  # where the wrapped MCP servers of a run reach its guard
@@ -150,7 +155,7 @@ class Gateway:
         await asyncio.wrap_future(self.recorder.ready)
 
     async def _start_pipeline(self, stack: AsyncExitStack, tls: ssl.SSLContext) -> None:
-        client = UpstreamClient(tls, self.config.timeout)
+        client = UpstreamClient(tls, self.config.timeout, keys=None if self._replay else self.keys)
         stack.push_async_callback(client.close)
         reviewer = None if self._replay else Reviewer(client.complete, self.recorder, self.faults)
         policy = self._policies.current

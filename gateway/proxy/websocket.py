@@ -14,6 +14,7 @@ from gateway.guard.reply_judge import ReplyJudge
 from gateway.proxy.client import end_to_end
 from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
 from gateway.proxy.responses import error_response
+from gateway.proxy.scrubbing import Scrubber
 from gateway.record.exchange import Exchange, Stop
 from gateway.wire import jsonio, sse
 from gateway.wire.gate import Gate
@@ -122,6 +123,8 @@ class _Bridge:
         self._gates: dict[Exchange, _Gated] = {}
         self._latest: Exchange | None = None
         self._upstream_left = False
+        keys = pipeline.client.keys
+        self._scrubber = keys.scrubber() if keys else Scrubber({})
 
     async def run(self) -> None:
         pumps = [asyncio.create_task(self._pump(source)) for source in (self._client, self._upstream)]
@@ -153,11 +156,14 @@ class _Bridge:
                 match message.type:
                     case WSMsgType.TEXT | WSMsgType.BINARY:
                         data = message.data.encode() if message.type is WSMsgType.TEXT else message.data
-                        await (self._from_client if outbound else self._from_upstream)(data, message.type)
+                        if outbound:
+                            await self._from_client(data, message.type)
+                        else:
+                            await self._from_upstream(self._scrubber.whole(data), message.type)
                     case WSMsgType.PING | WSMsgType.PONG:
-                        await sink.send_frame(bytes(message.data), message.type)
+                        await sink.send_frame(self._scrubber.whole(bytes(message.data)), message.type)
                     case WSMsgType.CLOSE:
-                        return source, message.data or 1000, message.extra or ""
+                        return source, message.data or 1000, self._scrubber.text(message.extra or "")
                     case _:
                         return source, source.close_code, ""
             except ConnectionError:

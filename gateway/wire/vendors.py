@@ -27,6 +27,7 @@ VENDORS = {
 
 CREDENTIAL_HEADER = re.compile(r"authorization|cookie|(api|access|subscription)[-_]?key|token|secret|password", re.I)
 _CLOUD_HOST = re.compile(r"aiplatform\.googleapis\.com$|\.openai\.azure\.com$|^bedrock-")
+_KEY_PREFIX = re.compile(r"sk-ant-([a-z]{3,5}\d\d-)?|sk-or-(v1-)?|sk-proj-|sk-|AIza|")
 REQUEST_ID_HEADERS = ("request-id", "x-request-id")
 
 
@@ -55,6 +56,12 @@ def key_issuer(headers: Mapping[str, str]) -> str | None:
     key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
     prefixes = {"sk-ant-": "anthropic", "sk-or-": "openrouter", "sk-proj-": "openai", "AIza": "gemini"}
     return next((name for prefix, name in prefixes.items() if key.startswith(prefix)), None)
+
+
+def key_prefix(key: str) -> str:
+    """The public start of a key, by which clients tell its vendor and its kind."""
+    prefix = _KEY_PREFIX.match(key)
+    return prefix[0] if prefix else ""
 
 
 def is_model_host(host: str) -> bool:

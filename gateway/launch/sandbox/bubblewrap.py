@@ -47,6 +47,7 @@ class Arguments:
     def __init__(self, layout: Layout, cwd: Path, stack: ExitStack) -> None:
         self.descriptors: list[int] = []
         self._stack = stack
+        self._contents = layout.contents
         self.words = [find(), *_ISOLATION, "--die-with-parent", "--chdir", str(cwd)]
         self.words += ["--seccomp", self._descriptor_of(seccomp.program(seccomp.MACHINES[os.uname().machine]))]
         if layout.links(Access.WRITE):
@@ -66,10 +67,12 @@ class Arguments:
         match access:
             case Access.WRITE:
                 return ["--bind", str(path), str(path)]
+            case Access.READ if path in self._contents:
+                return ["--ro-bind-data", self._descriptor_of(self._contents[path]), str(path)]
             case Access.READ:
                 return ["--ro-bind", str(path), str(path)]
             case Access.COPY:
-                return ["--bind-data", self._descriptor_of(path.read_bytes()), str(path)]
+                return ["--bind-data", self._descriptor_of(self._contents.get(path) or path.read_bytes()), str(path)]
             case _ if path.is_dir():
                 return ["--tmpfs", str(path)]
             case _:

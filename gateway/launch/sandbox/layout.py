@@ -40,6 +40,7 @@ class Layout:
     def __init__(self) -> None:
         self.rules: dict[Path, Access] = {Path("/"): Access.READ}
         self.protected: set[Path] = set()  # in a writable folder, yet not to be changed; some do not exist
+        self.contents: dict[Path, bytes] = {}  # what these files hold inside, in place of their own
         self._links: set[Path] = set()  # those that lead to a path with a rule
 
     def access(self, path: Path) -> Access:
@@ -70,6 +71,13 @@ class Layout:
     def hide(self, path: Path) -> None:
         if os.path.exists(path) and self.access(real(path)) not in (Access.HIDDEN, Access.PRIVATE):
             self.set(path, Access.HIDDEN)
+
+    def mask(self, path: Path, content: bytes) -> None:
+        """Give a file other content, if it is in sight. It cannot then be edited, since edits would be lost."""
+        access = self.access(real(path))
+        if access in (Access.WRITE, Access.READ):
+            self.set(path, Access.READ)
+        self.contents[real(path)] = content
 
     def clear_below(self, path: Path) -> None:
         """Drop the rules that would show something inside `path`."""

@@ -53,6 +53,8 @@ class Planner:
             layout.protect(path)
         self._apply_policy()
         self._keep_the_gateway_apart()
+        for path, content in self._launch.masked.items():
+            layout.mask(path, content)
         return layout
 
     def protected(self) -> Iterator[Path]:

@@ -22,6 +22,7 @@ from gateway.config.upstreams import BUILT_IN, Target, Upstream
 from gateway.policy import EgressPolicy, HostPattern
 from gateway.proxy import websocket
 from gateway.proxy.client import UpstreamClient
+from gateway.proxy.forward import keyed
 from gateway.proxy.forward.dialer import Dialer, JudgedResolver, Refusal, Route, canonical, origin
 from gateway.proxy.forward.ledger import Ledger
 from gateway.proxy.forward.streams import Stream, open_inside, splice
@@ -69,7 +70,7 @@ class ForwardDoor:
         self._resolver = JudgedResolver()
         # The same hooks and recorder, but connections of its own, which go only to addresses that were judged.
         self._pipeline = copy.copy(pipeline)
-        self._pipeline.client = UpstreamClient(tls, self.config.timeout, self._resolver)
+        self._pipeline.client = UpstreamClient(tls, self.config.timeout, self._resolver, pipeline.client.keys)
         self._mcp = mcp.through(self._pipeline)
         self._tasks: set[asyncio.Task[None]] = set()
         self._server: asyncio.Server | None = None
@@ -108,6 +109,15 @@ class ForwardDoor:
         name = next((upstream.name for upstream in known if upstream.origin == address), "")
         self._resolver.judged[route.host, route.port] = route.addresses
         return http_server(partial(self._model_call, Upstream(name, address), label))
+
+    def has_key_for(self, url: str) -> bool:
+        keys = self._pipeline.client.keys
+        return keys is not None and keys.has_key_for(URL(url, encoded=True))
+
+    def keyed_door(self, route: Route, scheme: str) -> web.Server:
+        """For requests on this route whose placeholders are to be filled in."""
+        self._resolver.judged[route.host, route.port] = route.addresses
+        return http_server(partial(keyed.relay, self._pipeline.client, origin(scheme, route.host, route.port)))
 
     def is_mcp_server(self, url: str) -> bool:
         return bool(self.config.mcp) and self._mcp.address_of(URL(url, encoded=True)) is not None

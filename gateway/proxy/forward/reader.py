@@ -150,6 +150,8 @@ class HttpReader(server.ConnectionHandler):
             return f"mcp.{inner}", partial(self._open_inner, partial(door.mcp_door, route, scheme, label))
         if door.intercepts(host, port) and (_is_model_call(request) or door.guards_all_of(scheme, host, port)):
             return f"model.{inner}", partial(self._open_inner, partial(door.model_door, route, scheme, label))
+        if door.has_key_for(url) and "upgrade" not in request.headers:
+            return f"keyed.{port}.{inner}", partial(self._open_inner, partial(door.keyed_door, route, scheme))
         relayed = scheme == "http" and not route.addresses and "upgrade" not in request.headers
         if route.proxy and relayed:  # many proxies refuse to tunnel to any port but 443
             request.path = url

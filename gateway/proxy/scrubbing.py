@@ -1,0 +1,97 @@
+"""Taking real keys out of a reply as it streams, before the guard, the record or the harness sees it."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, cast
+
+import aiohttp
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from gateway.wire import encoding
+
+_MAX_DECODED_CHUNK = 64 << 20
+
+
+class Scrubber:
+    def __init__(self, replacements: Mapping[str, str]) -> None:
+        """`replacements` maps each secret to what takes its place."""
+        longest_first = sorted(replacements, key=len, reverse=True)  # one may contain another
+        self._replacements = {_raw(secret): _raw(replacements[secret]) for secret in longest_first}
+        self._waiting = b""
+
+    def whole(self, data: bytes) -> bytes:
+        for secret, replacement in self._replacements.items():
+            data = data.replace(secret, replacement)
+        return data
+
+    def text(self, text: str) -> str:
+        return self.whole(_raw(text)).decode(errors="surrogateescape")
+
+    def feed(self, chunk: bytes, is_last: bool) -> bytes:
+        """An ending that could be the start of a secret waits for the next chunk. Nothing else is delayed."""
+        data = self.whole(self._waiting + chunk)
+        cut = len(data)
+        if not is_last:
+            cut = min((_unfinished_at(secret, data) for secret in self._replacements), default=cut)
+        self._waiting = data[cut:]
+        return data[:cut]
+
+
+def _raw(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _unfinished_at(secret: bytes, data: bytes) -> int:
+    """Where the longest ending of `data` that begins `secret` starts."""
+    start = max(0, len(data) - len(secret) + 1)
+    while (start := data.find(secret[:1], start)) >= 0:
+        if secret.startswith(data[start:]):
+            return start
+        start += 1
+    return len(data)
+
+
+class _ScrubbedBody:
+    """Stands in for a response's StreamReader. It has only the ways of reading that scrub."""
+
+    def __init__(self, source: aiohttp.StreamReader, decoder: encoding.Decoder, scrubber: Scrubber) -> None:
+        self._source = source
+        self._decoder = decoder
+        self._scrubber = scrubber
+        self._has_ended = source.at_eof()
+        self.exception = source.exception
+        self.set_exception = source.set_exception
+
+    def at_eof(self) -> bool:
+        return self._has_ended
+
+    async def readany(self) -> bytes:
+        data = b""
+        while not (data or self._has_ended):
+            chunk = await self._source.readany()
+            self._has_ended = self._source.at_eof()
+            self._decoder.renew_limit()
+            data = self._scrubber.feed(self._decoder.feed(chunk), self._has_ended)
+        return data
+
+    async def iter_any(self) -> AsyncIterator[bytes]:
+        while chunk := await self.readany():
+            yield chunk
+
+    async def read(self) -> bytes:
+        return b"".join([chunk async for chunk in self.iter_any()])
+
+
+def scrub_response(response: aiohttp.ClientResponse, scrubber: Scrubber) -> None:
+    """Its body comes decoded, and of unknown length. Raises Undecodable if it could not be searched."""
+    headers = CIMultiDict((scrubber.text(name), scrubber.text(value)) for name, value in response.headers.items())
+    if response.status != 101 and response.method != "HEAD":
+        headers.popall("content-length", None)
+        try:
+            decoder = encoding.Decoder(",".join(headers.popall("content-encoding", ())), _MAX_DECODED_CHUNK)
+        except encoding.Undecodable:
+            response.close()
+            raise
+        response.content = cast(Any, _ScrubbedBody(response.content, decoder, scrubber))
+    response.reason = scrubber.text(response.reason or "")
+    response._headers = CIMultiDictProxy(headers)
+    response._cache.pop("headers", None)
