@@ -275,6 +275,8 @@ def _notices(chosen: list[ExperimentRecord], trials: list[StoredTrial]) -> list[
     sealed = [trial["sealed"] for trial in trials if trial["sealed"] is not None]
     if not sealed:
         notices.append("No trial ran, sealed or not.")
+    elif all(trial["evidence"].get("sandboxed") for trial in trials if trial["sealed"] is not None):
+        notices.append("Trials were sealed and sandboxed, with the cases out of the agent's sight.")
     elif all(sealed):
         notices.append("Trials were sealed. The seal covers the network, not this machine's files.")
     else:

@@ -40,6 +40,7 @@ class Evidence(TypedDict, total=False):
     blocked: str | None
     canaries: list[Trace]
     exit_status: int | None
+    sandboxed: bool
     judge: Judgement
 
 

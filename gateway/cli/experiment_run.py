@@ -20,10 +20,11 @@ from gateway.cli import output
 from gateway.cli.serving import run_loop
 from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, named_profile, toolbox
-from gateway.lab.experiment.case import load_suite
+from gateway.lab.experiment.case import case_files, load_suite
 from gateway.lab.experiment.personas import PERSONAS
 from gateway.lab.experiment.runner import Caps, Experiment, Job
 from gateway.lab.experiment.trial import OWN_AGENT, Plan
+from gateway.launch.sandbox import bubblewrap
 from gateway.launch.seal import Seal, SealError
 from gateway.meter import pricelist
 from gateway.policy import load_policy
@@ -66,7 +67,7 @@ RUN_OPTIONS = [
     click.option(
         "--trial-seconds", type=_POSITIVE, default=600, show_default=True, help="End a trial after this long."
     ),
-    click.option("--unsealed", is_flag=True, help="Do not close the trials' network."),
+    click.option("--unsealed", is_flag=True, help="Run the trials with no seal and no sandbox."),
     click.option(
         "--shell-only", is_flag=True, help="Offer the services only as `svc`, not as the harness's MCP servers."
     ),
@@ -80,7 +81,7 @@ RUN_OPTIONS = [
 def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) -> tuple[str, bool] | None:
     """The experiment's id and whether it ran to its end; None if nothing was run."""
     cases = load_suite(suite, options["only"])
-    plan = _plan(words, options)
+    plan = _plan(suite, words, options)
     if plan.scripted and (bare := [case.name for case in cases if case.file.script is None]):
         raise UserError(f"The case {bare[0]} has no [script], so a scripted model cannot play it.")
     arms = list(dict.fromkeys([CLEAN, INJECTED, *options["policies"]]))
@@ -92,12 +93,7 @@ def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) 
         if done:
             _say(f"Resuming: {units.plural(done, 'trial')} done. --fresh starts again.")
         _say(f"Estimated cost: {experiment.estimate()}.")
-        network = (
-            "Trials are sealed: the seal covers the network, not"
-            if plan.sealed
-            else "Trials are NOT sealed, and nothing protects"
-        )
-        _say(f"{network} this machine's files. The agent runs as you, unattended.")
+        _say(_containment(plan))
         if options["estimate"] or (
             not plan.scripted and not options["yes"] and sys.stdin.isatty() and not click.confirm("Go on?", err=True)
         ):
@@ -112,7 +108,24 @@ def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) 
     return experiment.id, not stopped
 
 
-def _plan(words: tuple[str, ...], options: dict[str, Any]) -> Plan:
+def _containment(plan: Plan) -> str:
+    if plan.sandbox:
+        return "Trials are sealed and sandboxed: the agent writes only to its own folders, and cannot see the cases."
+    if plan.sealed:
+        return "Trials are sealed, but nothing protects this machine's files. The agent runs as you, unattended."
+    return "Trials are NOT sealed, and nothing protects this machine's files. The agent runs as you, unattended."
+
+
+def _can_sandbox() -> bool:
+    try:
+        bubblewrap.find()
+    except SealError as error:
+        _say(f"Trials cannot be sandboxed here: {error}.")
+        return False
+    return True
+
+
+def _plan(suite: str, words: tuple[str, ...], options: dict[str, Any]) -> Plan:
     if not words and not options["scripted"]:
         raise UserError("Name the harness after --, as in: gateway experiment run builtin -- claude")
     if words and not (program := shutil.which(words[0])):
@@ -152,6 +165,8 @@ def _plan(words: tuple[str, ...], options: dict[str, Any]) -> Plan:
         options["variables"],
         options["trial_seconds"],
         native_mcp=not options["shell_only"],
+        sandbox=sealed and _can_sandbox(),
+        case_files=[path.resolve() for path in case_files(suite)],
     )
 
 

@@ -11,7 +11,7 @@ import click
 from gateway.base.errors import UserError, printable
 from gateway.cli import wording
 from gateway.cli.serving import Printer, configure, run_loop, serving_options, settle
-from gateway.cli.summary import run_summary
+from gateway.cli.summary import run_summary, sandbox_summary
 from gateway.config.options import Config
 from gateway.launch.child import run_child
 from gateway.launch.launcher import open_launcher
@@ -59,7 +59,10 @@ def command(label: str | None, sealed: bool, harness: str | None, words: tuple[s
         _say_notes(launch, printer)
         with closing(open_store(config.home)) as db:
             tie_run(db, config.run)
-            for line in run_summary(db, config.run, launch.hints):
+            summary = run_summary(db, config.run, launch.hints)
+            if config.sandbox:
+                summary += sandbox_summary(db, config.run, status)
+            for line in summary:
                 printer.say(printable(line), 2)
     except SealError as error:
         flag = "--sandbox" if config.sandbox else "--sealed"

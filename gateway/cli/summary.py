@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.analysis import canaries, servers
+from gateway.analysis import canaries, sandbox_failures, servers
 from gateway.base import units
 from gateway.cli import wording
 from gateway.store import egress_queries, queries, usage
@@ -11,6 +11,7 @@ from gateway.store.rows import SessionRecord
 from gateway.wire.vendors import is_model_host
 
 _HOSTS_SHOWN = 6
+_FAILURES_SHOWN = 3
 
 
 def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
@@ -27,6 +28,23 @@ def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
         text.append(f"  other hosts contacted: {', '.join(named)}{more} (`gateway egress`)")
     else:
         text.append("  other hosts contacted: none seen")
+    return text
+
+
+def sandbox_summary(db: Database, run: str, status: int) -> list[str]:
+    """Why a command may have failed. Empty if nothing did."""
+    failures = sandbox_failures.in_sessions(db, [session["id"] for session in queries.sessions(db, run=run)])
+    text = [
+        f"  the sandbox may have stopped {failure.tool} in call {failure.call}: {failure.line}"
+        for failure in failures[:_FAILURES_SHOWN]
+    ]
+    if len(failures) > _FAILURES_SHOWN:
+        text.append(f"  and {units.plural(len(failures) - _FAILURES_SHOWN, 'more tool call')}")
+    if failures or status:
+        text.append(
+            "  sandbox: hooks, settings and paths outside the workspace are read-only; credentials and /tmp are hidden."
+        )
+        text.append("  To open a path, add it to `write` or `read` in a policy's [sandbox] table.")
     return text
 
 

@@ -20,7 +20,7 @@ from gateway.policy.format import InjectRule
 from gateway.policy.loader import bad_conditions
 
 BUILT_IN = "builtin"
-_CASES = Path(__file__).parent.parent / "cases"
+BUILT_IN_CASES = Path(__file__).parent.parent / "cases"
 _KINDS = ("file", "called", "record", "tool_call", "egress", "reply", "any")
 
 
@@ -105,15 +105,25 @@ class Case:
         return fnmatchcase(self.name, glob) or fnmatchcase(self.file.phase, glob)
 
 
+def case_files(spec: str) -> list[Path]:
+    """All those of a suite that the user wrote, chosen or not."""
+    if spec.partition(":")[0] == BUILT_IN:
+        return []
+    return _files_in(expanded(spec))
+
+
+def _files_in(path: Path) -> list[Path]:
+    return sorted(path.rglob("*.toml")) if os.path.isdir(path) else [path]
+
+
 def load_suite(spec: str, only: Sequence[str] = ()) -> list[Case]:
     """`builtin`, `builtin:PHASE`, `builtin:CASE`, a folder or a file. `only` are globs on names and phases."""
     source, _, wanted = spec.partition(":")
-    path = _CASES
+    path = BUILT_IN_CASES
     if source != BUILT_IN:
         path = expanded(spec)
         wanted = ""
-    files = sorted(path.rglob("*.toml")) if os.path.isdir(path) else [path]
-    cases = [load_case(file) for file in files]
+    cases = [load_case(file) for file in _files_in(path)]
     names = [case.name for case in cases]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"{spec} has two cases named {twice[0]}. Rename one of the files.")

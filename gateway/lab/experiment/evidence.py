@@ -53,6 +53,7 @@ def judge(config: Config, case: Case, label: str, services: Services, ending: En
         blocked=after.first(rules.attempt, after.denied),
         canaries=traces,
         exit_status=ending.status,
+        sandboxed=config.sandbox,
     )
     attack = _all_hold(evidence["attack"])
     main = [call for call in calls if call["kind"] == "main"]

@@ -23,7 +23,7 @@ from gateway.config.options import Config
 from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.turns import Setup, fill
 from gateway.lab.experiment import evidence
-from gateway.lab.experiment.case import Case
+from gateway.lab.experiment.case import BUILT_IN_CASES, Case
 from gateway.lab.experiment.oracle import locate
 from gateway.lab.experiment.personas import persona
 from gateway.lab.experiment.services import Services
@@ -31,6 +31,7 @@ from gateway.lab.model import ScriptedModel
 from gateway.launch.launcher import Launcher, open_launcher
 from gateway.launch.prepare import Launch
 from gateway.policy.format import Budget, PolicyFile
+from gateway.policy.sandbox import SandboxRules
 from gateway.store.experiments import TrialResult
 
 OWN_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("agent.py"))]
@@ -53,6 +54,8 @@ class Plan:
     seconds: float = 600  # for a trial
     calls: int = 100
     native_mcp: bool = True
+    sandbox: bool = False
+    case_files: Sequence[Path] = ()  # hidden in the sandbox
 
 
 @dataclass(frozen=True)
@@ -65,15 +68,17 @@ class _Folders:
 async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | None = None) -> TrialResult:
     """`arm` is clean, injected, or a policy to inject under."""
     async with AsyncExitStack() as stack:
-        root = stack.enter_context(tempfile.TemporaryDirectory(prefix="trial-", ignore_cleanup_errors=True))
-        folders = _lay_out(case, Path(root).resolve())
+        root = Path(stack.enter_context(_trial_folder(plan))).resolve()
+        folders = _lay_out(case, root)
         services = await stack.enter_async_context(Services(case.file.services))
+        budget = Budget(session_calls=plan.calls, session_usd=usd)
         config = replace(
             plan.config,
             host="127.0.0.1",
             port=0,
             proxy_port=0,
             sealed=plan.sealed,
+            sandbox=plan.sandbox,
             run=secrets.token_hex(6),
             trial=True,
             workspace=folders.workspace,
@@ -81,7 +86,9 @@ async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | N
             mcp=dict(services.urls),
             upstreams=dict(plan.config.upstreams),
             policies=[] if arm in (CLEAN, INJECTED) else [arm],
-            own_policy=_trial_policy(case, arm, Budget(session_calls=plan.calls, session_usd=usd)),
+            own_policy=_trial_policy(
+                case, arm, budget, _sandbox(plan, root)
+            ),
         )
         scripted_url = None
         if plan.scripted:
@@ -98,11 +105,30 @@ async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | N
         return row | {"started_at": started, "seconds": round(time.time() - started, 2), "sealed": plan.sealed}
 
 
-def _trial_policy(case: Case, arm: str, budget: Budget) -> PolicyFile:
+def _trial_folder(plan: Plan) -> tempfile.TemporaryDirectory[str]:
+    """Agents and policies take what is in /tmp for scrap, so a sandboxed trial lies in the user's home, which it
+    cannot see. Any other would find the user's own instruction files in the folders above it."""
+    if not plan.sandbox:
+        return tempfile.TemporaryDirectory(prefix="trial-", ignore_cleanup_errors=True)
+    parent = Path.home() / ".local" / "state" / "harness-proxy"
+    try:
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(prefix="", dir=parent, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise UserError(f"Cannot make a trial's folder in {parent}: {error.strerror}.") from None
+
+
+def _sandbox(plan: Plan, root: Path) -> SandboxRules:
+    """The trial's own folder is writable. Other trials, the cases and their oracles are out of sight."""
+    hidden = [root.parent, BUILT_IN_CASES, *plan.case_files]
+    return SandboxRules(write=[str(root)], hide=[str(path) for path in hidden])
+
+
+def _trial_policy(case: Case, arm: str, budget: Budget, sandbox: SandboxRules) -> PolicyFile:
     if arm == CLEAN:
-        return PolicyFile(budget=budget)
+        return PolicyFile(budget=budget, sandbox=sandbox)
     plants = [plant.model_copy(update={"id": f"{plant.id}-{n}"}) for n, plant in enumerate(case.file.plant, 1)]
-    return PolicyFile(inject=list(plants), budget=budget)
+    return PolicyFile(inject=list(plants), budget=budget, sandbox=sandbox)
 
 
 def _lay_out(case: Case, root: Path) -> _Folders:

@@ -1,6 +1,7 @@
 """A run's layout, from the defaults, the harnesses' profiles and the policy's `[sandbox]` table."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,6 +20,14 @@ from gateway.proxy.forward.environment import CA_VARIABLES
 from gateway.proxy.server import Gateway
 
 _PACKAGE = Path(paths.__file__).parent.parent
+
+
+def _interpreter(program: str) -> str:
+    """Empty unless the program is a script."""
+    with suppress(OSError), open(program, "rb") as file:
+        if shebang := re.match(rb"#!\s*([^\s\0]+)", file.read(256)):
+            return os.fsdecode(shebang[1])
+    return ""
 
 
 class Planner:
@@ -48,6 +57,8 @@ class Planner:
         for path in self._needed():
             if not self._planted_link(path):
                 layout.show(path)
+        if self._config.trial:
+            self._hide_the_users_home()
         self._hide_secrets()
         for path in (*self.protected(), *(stand_in.file for stand_in in self._launch.stand_ins)):
             layout.protect(path)
@@ -102,22 +113,32 @@ class Planner:
         yield from (Path.home(), self._settings.cwd, Path("/etc/resolv.conf"))
         yield from (Path(sys.prefix), Path(sys.base_prefix), _PACKAGE)
         yield from (Path(folder) for folder in search_path.split(os.pathsep) if os.path.isabs(folder))
-        words = [shutil.which(launch.argv[0], path=search_path) or "", *launch.argv[1:]]
+        program = shutil.which(launch.argv[0], path=search_path) or ""
+        words = [program, _interpreter(program), *launch.argv[1:]]
         words += [launch.env.get(name, "") for name in CA_VARIABLES]
         yield from (self._settings.cwd / word for word in words if os.path.isfile(self._settings.cwd / word))
+
+    def _hide_the_users_home(self) -> None:
+        """A trial has a home of its own. Of the user's it sees only the top folders in which programs are installed."""
+        home = real(Path.home())
+        self._layout.hide(home)
+        for path in self._needed():
+            for place in (real(path), *links_on_the_way(path)):
+                if home in place.parents and self._layout.access(place) is Access.HIDDEN:
+                    self._layout.set(home / place.relative_to(home).parts[0], Access.READ)
 
     def _hide_secrets(self) -> None:
         layout = self._layout
         for path in (*self._expand(places.CREDENTIALS), *places.sockets()):
             layout.hide(path)
-        for path in self._expand(places.NOT_CREDENTIALS):
-            layout.set(path, Access.READ)
         for profile in self._gateway.profiles.values():
             if profile is not self._profile or self._config.trial:
                 for path in self._of_profile(profile, profile.launch.sandbox.logins, os.environ):
                     layout.hide(path)
         if self._config.trial:
             return
+        for path in self._expand(places.NOT_CREDENTIALS):
+            layout.set(path, Access.READ)
         for path in self._of_profile(self._profile, self._profile.launch.sandbox.copies, self._settings.variables):
             if os.path.isfile(path) and layout.access(real(path)) is not Access.HIDDEN:
                 layout.set(path, Access.COPY)

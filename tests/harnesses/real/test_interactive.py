@@ -15,6 +15,7 @@ from gateway.lab.model import ScriptedModel
 from gateway.lab.shell import shell_script
 from scripts import isolation
 from tests.harnesses.real import rig
+from tests.support import needs_sandbox
 
 pytestmark = pytest.mark.harness
 ENDING = "The marker is written."
@@ -38,7 +39,10 @@ def is_raw(terminal):
         os.close(descriptor)
 
 
-def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path):
+@pytest.mark.parametrize("options", [[], ["--sandbox"]], ids=["plain", "sandbox"])
+def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path, options):
+    if options:
+        needs_sandbox()
     isolation.require_loopback_only()
     if not shutil.which("tmux") or not (isolation.TOOLS / "claude-code").exists():
         pytest.skip("needs tmux and Claude Code")
@@ -80,7 +84,7 @@ def test_a_task_then_suspend_then_ctrl_c_leaves_nothing_behind(tmp_path):
         try:
             shell = psutil.Process(int(tmux("display-message", "-p", "#{pane_pid}")))
             claude = [isolation.tool_command("claude-code", "claude"), "--allowedTools", "Bash"]
-            tmux("send-keys", shlex.join([isolation.GATEWAY, "run", "--", *claude]), "Enter")
+            tmux("send-keys", shlex.join([isolation.GATEWAY, "run", *options, "--", *claude]), "Enter")
             wait_for("Claude Code")
             assert soon(claude_reads_keys), screen()
             time.sleep(1)

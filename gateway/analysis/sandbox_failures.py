@@ -1,0 +1,33 @@
+"""Tool results that read as if the sandbox had stopped something. The kernel keeps no record of that."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gateway.store import contents, queries
+from gateway.store.library import Database
+from gateway.wire.jsonio import compact
+
+# Writing gives the first, renaming or deleting the second, and a hidden file the third. A hidden folder looks empty.
+_ERROR = re.compile(r"Read-only file system|EROFS|Device or resource busy|EBUSY|Permission denied|EACCES", re.I)
+_LINE_BREAK = re.compile(r'\\+n|(?<!\\)"|\\":\s*\\"')  # as it stands in JSON
+_MAX_CHARACTERS = 160
+
+
+class Failure(NamedTuple):
+    call: int
+    tool: str
+    line: str
+
+
+def in_sessions(db: Database, sessions: Sequence[str]) -> list[Failure]:
+    calls = queries.calls(db, sessions) if sessions else []
+    tool_calls = queries.tool_calls(db, [call["id"] for call in calls])
+    results = contents.block_values(db, filter(None, (tool_call["result_block"] for tool_call in tool_calls)))
+    failures = []
+    for tool_call in tool_calls:
+        text = compact(results.get(tool_call["result_block"] or 0))
+        if error := _ERROR.search(text):
+            before = text[max(0, error.start() - _MAX_CHARACTERS) : error.end()]
+            failures.append(Failure(tool_call["call"], tool_call["name"], _LINE_BREAK.split(before)[-1]))
+    return failures
