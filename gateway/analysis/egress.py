@@ -2,12 +2,14 @@
 
 from typing import TypedDict, cast
 
+from gateway.base import units
 from gateway.store import egress_queries
 from gateway.store.egress_queries import EgressColumns, EgressRow, Selection, ToolRun
 from gateway.store.library import Database
 from gateway.store.queries import timestamp
 
 _EVERYTHING = Selection()
+TCP_KINDS = ("tunnel", "http", "https", "tcp")
 
 
 class RunningToolCall(TypedDict):
@@ -30,6 +32,12 @@ def connections(db: Database, selection: Selection = _EVERYTHING, denied: bool =
     sessions = {row["session"] for row in selected}
     tool_runs = {session: egress_queries.tool_runs(db, session) for session in sessions}
     return [_record(row, tool_runs[row["session"]]) for row in selected]
+
+
+def destination(connection: EgressColumns) -> str:
+    """Where it went and, unless that was by TCP, how."""
+    where = units.authority(connection["host"], connection["port"]) if connection["port"] else connection["host"]
+    return where if connection["kind"] in TCP_KINDS else f"{where} ({connection['kind']})"
 
 
 def _record(row: EgressRow, tool_runs: list[ToolRun]) -> ConnectionRecord:

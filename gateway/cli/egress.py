@@ -1,6 +1,7 @@
 import click
 
 from gateway.analysis import egress
+from gateway.analysis.allow_list import AllowList, allow_list
 from gateway.base import units
 from gateway.cli import output, wording
 from gateway.cli.filters import filter_options
@@ -11,7 +12,7 @@ from gateway.store.filters import Filter, matching_sessions
 _SHOWN = 50
 _LIMITS = (
     "Proxy variables bind only programs that honour them; other traffic is not seen. "
-    "`gateway run --sealed` leaves no other way out."
+    "`gateway run --sealed` or `--sandbox` leaves no other way out."
 )
 
 
@@ -19,12 +20,17 @@ _LIMITS = (
 @click.option("--session", metavar="S", help="A session's id or its start, a label, a harness, or `last`.")
 @click.option("--denied", is_flag=True, help="Only connections that the policy refused.")
 @click.option("--conversation", is_flag=True, help="Only the URLs and searches that tool calls asked for.")
+@click.option("--as-policy", is_flag=True, help="Print a policy that allows what was reached, and nothing else.")
 @filter_options
 @output.json_option
-def command(session: str | None, filter_: Filter, denied: bool, conversation: bool, as_json: bool) -> None:
-    """List connections through the forward proxy, with totals by host, and the URLs that tool calls asked for."""
+def command(
+    session: str | None, filter_: Filter, denied: bool, conversation: bool, as_policy: bool, as_json: bool
+) -> None:
+    """List connections and lookups, with totals by host, and the URLs that tool calls asked for."""
     if denied and conversation:
         raise click.UsageError("--denied is about connections, so it cannot go with --conversation.")
+    if as_policy and conversation:
+        raise click.UsageError("--as-policy is made from connections, so it cannot go with --conversation.")
     with output.reading() as db:
         sessions = None if session is None else queries.find_sessions(db, session)
         sessions = matching_sessions(db, filter_.at_any_time(), sessions)
@@ -32,6 +38,9 @@ def command(session: str | None, filter_: Filter, denied: bool, conversation: bo
         wire = [] if conversation else egress.connections(db, selection, denied)
         hosts = egress_queries.hosts(db, selection, denied)
         asked = [] if denied else egress_queries.asked(db, selection)
+    if as_policy:
+        _print_policy(allow_list(wire), as_json)
+        return
     if as_json:
         output.print_json(asked if conversation else wire)
         return
@@ -47,6 +56,18 @@ def command(session: str | None, filter_: Filter, denied: bool, conversation: bo
     elif conversation:
         click.echo("No tool call asked for a URL.\n")
     click.echo(_LIMITS)
+
+
+def _print_policy(seen: AllowList, as_json: bool) -> None:
+    if as_json:
+        output.print_json(seen)
+        return
+    lines = ["version = 1", "", "[egress]", 'default = "deny"', "allow = ["]
+    lines += [f'    "{pattern}",' for pattern in seen["allow"]]
+    if seen["refused"]:
+        lines.append("    # These were refused. Take away the # before each one that you trust.")
+        lines += [f'    # "{pattern}",' for pattern in seen["refused"]]
+    click.echo("\n".join([*lines, "]"]))
 
 
 def _section(title: str, columns: list[str], rows: list[list[object]], most: int | None = _SHOWN) -> None:

@@ -28,6 +28,19 @@ def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
         text.append(f"  other hosts contacted: {', '.join(named)}{more} (`gateway egress`)")
     else:
         text.append("  other hosts contacted: none seen")
+    text += _refusal_lines(db, run)
+    return text
+
+
+def _refusal_lines(db: Database, run: str) -> list[str]:
+    """A program that used no proxy saw only "connection refused" or "unknown host", so the cause is given here."""
+    rules: dict[str | None, dict[str, None]] = {}
+    for row in egress_queries.connections(db, egress_queries.Selection(run=run), denied=True):
+        rules.setdefault(row["rule"], {})[wording.destination(row)] = None
+    text = []
+    for rule, destinations in rules.items():
+        more = f" and {len(destinations) - _HOSTS_SHOWN} more" if len(destinations) > _HOSTS_SHOWN else ""
+        text.append(f"  refused {', '.join(list(destinations)[:_HOSTS_SHOWN])}{more}: {rule}")
     return text
 
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from gateway.analysis import egress
 from gateway.analysis.canaries import STAGES, Trace
 from gateway.analysis.verdicts import Judged, is_notable, was_undelivered
 from gateway.base import units
@@ -76,7 +77,7 @@ def cache_break(broken: CacheBreak) -> str:
 
 
 def destination(connection: EgressColumns) -> str:
-    return units.authority(connection["host"], connection["port"])
+    return egress.destination(connection)
 
 
 def pin_change(server: str, changes: int) -> str:

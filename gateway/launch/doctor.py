@@ -54,8 +54,10 @@ def _machine(config: Config) -> Iterator[Diagnosis]:
     if not Counter().load():
         yield Diagnosis("note", "tokens", "tiktoken's vocabulary is not cached; until it is, parts are estimated")
     try:
-        with Seal([]):
+        with Seal([]) as seal:
             yield Diagnosis("ok", "--sealed", "works here; without it, programs that ignore proxy variables go unseen")
+            if seal.why_no_tap:
+                yield Diagnosis("note", "--sealed", seal.limits)
     except SealError as error:
         yield Diagnosis("note", "--sealed", f"is not possible here: {error}")
     try:

@@ -72,6 +72,8 @@ class Launcher:
         if self._seal:
             launch.argv = self._seal.wrap(launch.argv)
             launch.descriptors = [*launch.descriptors, *self._seal.descriptors]
+            if self._seal.why_no_tap:
+                launch.notes.append(self._seal.limits)
 
     def _mcp_routing(self) -> Routing:
         return Routing(self._run_options(), self._guard_options(), self._allows_host)
@@ -102,10 +104,7 @@ class Launcher:
         return options
 
     def _allows_host(self, host: str, port: int) -> bool:
-        egress = self.gateway.policy.egress
-        if self._config.sealed:
-            egress = egress.sealed()
-        decision = egress.by_name(host, port)
+        decision = self.gateway.egress().by_name(host, port)
         return decision is not None and decision.allowed
 
 
@@ -124,7 +123,7 @@ async def open_launcher(
         if config.has_own_network:
             seal = stack.enter_context(await asyncio.to_thread(Seal, [config.port, config.proxy_port or 0]))
             listener, proxy_listener = seal.listeners
-            gateway = Gateway(config, listener=listener, proxy_listener=proxy_listener)
+            gateway = Gateway(config, listener=listener, proxy_listener=proxy_listener, tap=seal.tap)
         else:
             gateway = Gateway(config)
         name = named_profile(gateway.profiles, harness) if harness else profile_for(gateway.profiles, command)

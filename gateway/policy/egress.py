@@ -82,6 +82,10 @@ class HostPattern:
             raise ValueError(f"{text!r} is not a host, a pattern such as '*.example.com', or an address")
         return cls(text, host, None, ports)
 
+    @property
+    def is_catch_all(self) -> bool:
+        return self.network.prefixlen == 0 if self.network else self.name == "*"
+
     def matches(self, host: str, port: int) -> bool:
         host = normal_host(host)
         address = as_address(host)
@@ -97,6 +101,10 @@ class EgressPolicy:
     allow: Sequence[HostPattern] = ()
     deny: Sequence[HostPattern] = ()
     default_rule: str | None = None  # why everything else is denied; None when it is allowed
+    loopback_rule: str | None = None  # why this machine is denied unless an allowance names it
+
+    def sandboxed(self) -> "EgressPolicy":
+        return replace(self, loopback_rule="the host's loopback, and not in egress.allow")
 
     def sealed(self) -> "EgressPolicy":
         return replace(self, default_rule=self.default_rule or "--sealed, and not in egress.allow")
@@ -105,6 +113,20 @@ class EgressPolicy:
     def allows_loopback(self) -> bool:
         """Whether an allowance names this machine outright."""
         return any(one.name == "localhost" or (one.network and one.network.is_loopback) for one in self.allow)
+
+    def names(self, host: str) -> bool:
+        """Whether a rule is about this host in particular, on any port."""
+        return any(not one.is_catch_all and one.matches(host, one.ports[0]) for one in (*self.deny, *self.allow))
+
+    def for_lookup(self, name: str) -> Decision:
+        """Whether the name itself is allowed on some port. Address rules have no say: they would need a real lookup."""
+        for denied in self.deny:
+            if denied.ports[0] <= 1 and denied.matches(name, 65535):
+                return Decision(False, f"egress.deny {denied.text}")
+        for allowed in self.allow:
+            if allowed.matches(name, allowed.ports[0]):
+                return Decision(True, f"egress.allow {allowed.text}")
+        return Decision(self.default_rule is None, self.default_rule)
 
     def by_name(self, host: str, port: int) -> Decision | None:
         """None when only the addresses can decide. A lookup can itself carry data out, so none is asked for idly."""
@@ -120,6 +142,9 @@ class EgressPolicy:
     def _decide(self, names: list[str], port: int) -> Decision:
         if denied := _first(self.deny, names, port):
             return Decision(False, f"egress.deny {denied.text}")
+        if self.loopback_rule and any(map(is_local, names)):
+            listed = _first([one for one in self.allow if not one.is_catch_all], names, port)
+            return Decision(True, f"egress.allow {listed.text}") if listed else Decision(False, self.loopback_rule)
         if allowed := _first(self.allow, names, port):
             return Decision(True, f"egress.allow {allowed.text}")
         return Decision(self.default_rule is None, self.default_rule)

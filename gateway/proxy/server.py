@@ -30,8 +30,10 @@ from gateway.policy import EgressPolicy, Policy
 from gateway.policy.reloading import Reloading
 from gateway.proxy import websocket
 from gateway.proxy.client import UpstreamClient, tls_context
+from gateway.proxy.forward.direct import DirectDoor
 from gateway.proxy.forward.door import ForwardDoor
 from gateway.proxy.forward.environment import proxy_variables
+from gateway.proxy.forward.tap import Tap
 from gateway.proxy.host_check import why_foreign
 from gateway.proxy.keys import Keys
 from gateway.proxy.mcp.connections import Connections
@@ -79,6 +81,7 @@ class Gateway:
         addons: Sequence[Addon] = (),
         listener: socket.socket | None = None,
         proxy_listener: socket.socket | None = None,
+        tap: Tap | None = None,
     ) -> None:
         self.config = config
         self.faults = Faults()
@@ -99,6 +102,7 @@ class Gateway:
         self.pages: Callable[[web.BaseRequest], Awaitable[web.Response]] | None = None  # the dashboard
         self._listener = listener
         self._proxy_listener = proxy_listener
+        self._tap = tap
         self._forward: ForwardDoor | None = None
         self._stack = AsyncExitStack()
         self._handlers: WeakSet[asyncio.Task[object]] = WeakSet()
@@ -123,9 +127,15 @@ class Gateway:
             if proxy_listener:
                 base_address = (self._host, self.port)
                 base_handler = partial(self._handle, forwarded=True)
-                self._forward = ForwardDoor(self.pipeline, self._mcp, self._egress, tls, base_address, base_handler)
+                self._forward = ForwardDoor(
+                    self.pipeline, self._mcp, self.egress, tls, base_address, base_handler, self._tap
+                )
                 stack.push_async_callback(self._forward.close)
                 await self._forward.start(proxy_listener, self._ca_variables)
+                if self._tap:
+                    direct = DirectDoor(self._tap, self._forward, self.egress)
+                    stack.push_async_callback(direct.close)
+                    await direct.start()
             self._stack = stack.pop_all()
         return self
 
@@ -203,8 +213,12 @@ class Gateway:
         if moved := set_aside_if_damaged(config.home):
             self.faults.report("store", f"The store was damaged. It is kept as {moved}, and a new one was started.")
 
-    def _egress(self) -> EgressPolicy:
-        return self.policy.egress.sealed() if self.config.sealed else self.policy.egress
+    def egress(self) -> EgressPolicy:
+        """The policy's egress rules, as this run's seal or sandbox narrows them."""
+        egress = self.policy.egress
+        if self.config.sandbox:
+            egress = egress.sandboxed()
+        return egress.sealed() if self.config.sealed else egress
 
     def _refuse_loops(self) -> None:
         if self.proxy_url and not self.config.has_own_network:

@@ -37,7 +37,7 @@ class Connection:
 
     host: str
     port: int
-    kind: str  # tunnel, http or https
+    kind: str  # tunnel, http or https; from a sealed network also tcp, lookup, udp, icmp or ip
     label: str | None = None
     run: str | None = None
     uid: str = field(default_factory=lambda: secrets.token_hex(8))

@@ -9,7 +9,7 @@ import re
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING
@@ -20,12 +20,14 @@ from yarl import URL
 from gateway import wire
 from gateway.config.upstreams import BUILT_IN, Target, Upstream
 from gateway.policy import EgressPolicy, HostPattern
+from gateway.policy.egress import as_address, is_local
 from gateway.proxy import websocket
 from gateway.proxy.client import UpstreamClient
 from gateway.proxy.forward import keyed
 from gateway.proxy.forward.dialer import Dialer, JudgedResolver, Refusal, Route, canonical, origin
 from gateway.proxy.forward.ledger import Ledger
 from gateway.proxy.forward.streams import Stream, open_inside, splice
+from gateway.proxy.forward.tap import Tap
 from gateway.proxy.mcp.http import McpDoor
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.responses import http_server
@@ -47,6 +49,7 @@ _HTTP_START = re.compile(rb"[A-Z]+ /")
 _TLS_START = b"\x16"
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _HEAD_SECONDS = 300
+_SILENCE_SECONDS = 0.3
 
 
 class ForwardDoor:
@@ -58,7 +61,9 @@ class ForwardDoor:
         tls: ssl.SSLContext,
         base_address: tuple[str, int],
         base_handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+        tap: Tap | None = None,
     ) -> None:
+        self._tap = tap
         self.config = pipeline.config
         self.faults = pipeline.faults
         self.canaries = pipeline.guard.live_canaries
@@ -173,40 +178,75 @@ class ForwardDoor:
         port = int(request_line["port"] or 80)
         login = _LOGIN.search(head)
         label = label_of(login[1] if login else "")
-        if self.dialer.is_base_url(host, port):
+        if inside := await self._open_without_leaving(host, port):
             if request_line.re is _CONNECT:
                 client.write(_ESTABLISHED)
             else:
                 client.unread = _for_base_door(request_line, head)
-            await splice(client, await open_inside(self.base_door))
+            await splice(client, inside)
         elif request_line.re is _CONNECT:
-            await self._tunnel(client, self.ledger.open(host, port, "tunnel", label))
+            await self.tunnel(self.ledger.open(host, port, "tunnel", label), partial(_establish, client))
         else:
             client.unread = head.encode("latin-1")
             await self._read_http(client)
 
-    async def _tunnel(self, client: Stream, row: Connection) -> None:
-        answered = False
+    async def _open_without_leaving(self, host: str, port: int) -> Stream | None:
+        if self.dialer.is_base_url(host, port):
+            return await open_inside(self.base_door)
+        return await self.open_commands_server(host, port)
+
+    async def open_commands_server(self, host: str, port: int) -> Stream | None:
+        """A sealed command's own server comes before the host's on the same port, and reaching it is no egress."""
+        if not (self._tap and is_local(host)):
+            return None
+        return await self._tap.connect_inside([host] if as_address(host) else ["127.0.0.1", "::1"], port)
+
+    async def tunnel(self, row: Connection, admit: Callable[[], Awaitable[Stream]]) -> None:
+        """Judge a connection and carry it. `admit` tells the client that it is open; until then, raises Refusal."""
+        client = None
         try:
             route = await self.dialer.judge(row, "http" if row.port == 80 else "https")
             if self.intercepts(row.host, row.port):
-                client.write(_ESTABLISHED)
-                client.unread = await client.read()
-                answered = True
+                client = await admit()
+                if await self._spliced_as_server_spoke_first(client, route, row):
+                    return
                 if client.unread.startswith(_TLS_START) or _HTTP_START.match(client.unread):
                     await self._read_http(client, row, client.unread.startswith(_TLS_START))
                     return
-            far = await self.dialer.dial(route)
-            far.account = lambda: row
-            if not answered:
-                client.write(_ESTABLISHED)
-            await splice(client, far)
+            with closing(await self.dialer.dial(route)) as far:
+                far.account = lambda: row
+                client = client or await admit()
+                await splice(client, far)
         except Refusal as refusal:
             note_refusal(row, refusal)
-            if not answered:
+            if client is None:
                 raise
         finally:
             self.ledger.close(row)
+
+    async def _spliced_as_server_spoke_first(self, client: Stream, route: Route, row: Connection) -> bool:
+        """Otherwise the client's first bytes are left unread. Silence alone must not get a client past interception."""
+        opening = asyncio.create_task(client.read())
+        waits = [opening]
+        try:
+            await asyncio.wait(waits, timeout=_SILENCE_SECONDS)
+            if not opening.done():
+                with closing(await self.dialer.dial(route)) as far:
+                    greeting = asyncio.create_task(far.read())
+                    waits.append(greeting)
+                    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+                    if not opening.done() and greeting.result():
+                        opening.cancel()
+                        await asyncio.wait([opening])
+                        far.unread = greeting.result()
+                        far.account = lambda: row
+                        await splice(client, far)
+                        return True
+            client.unread = await opening
+            return False
+        finally:
+            for wait in waits:
+                wait.cancel()
 
     async def _read_http(self, client: Stream, tunnel: Connection | None = None, tls: bool = False) -> None:
         # mitmproxy takes a second to import. Many runs never need it, and no stream should stall for it.
@@ -214,8 +254,13 @@ class ForwardDoor:
         await reader.HttpReader(self, client, tunnel, tls).run()
 
 
+async def _establish(client: Stream) -> Stream:
+    client.write(_ESTABLISHED)
+    return client
+
+
 def note_refusal(row: Connection, refusal: Refusal) -> None:
-    row.status = refusal.status
+    row.status = None if row.kind == "tcp" else refusal.status  # a direct connection gets no HTTP answer
     row.error = None if refusal.status == 403 else str(refusal)
 
 

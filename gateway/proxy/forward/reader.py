@@ -133,6 +133,9 @@ class HttpReader(server.ConnectionHandler):
             request.headers.pop(name, None)
         if door.dialer.is_base_url(host, port):
             return "base", partial(open_inside, door.base_door)
+        if not tunnel and (inside := await door.open_commands_server(host, port)):
+            request.headers.setdefault("connection", "close")
+            return f"inside.{len(self._ways)}", partial(asyncio.sleep, 0, inside)
         door.ledger.close(tunnel, keep=False)
         row = self._row = door.ledger.open(host, port, scheme, label)
         url = origin(scheme, host, port) + request.path
