@@ -26,7 +26,7 @@ table {ip} gateway {{
         tcp flags & (syn | ack) == syn jump opening
     }}
     chain opening {{
-        meta mark 1 meta l4proto tcp tproxy to :{port} accept
+        meta mark 1 meta l4proto tcp tproxy to {listener} accept
         meta mark 2-3 accept
         {ip} daddr {loopback} socket transparent 0 accept
         log group 0 queue-threshold 1 drop
@@ -113,8 +113,11 @@ def _tap() -> list[socket.socket]:
         for family in families:
             listener = _transparent_listener(family)
             sockets += [listener, _name_server(family), socket.socket(family, socket.SOCK_RAW, socket.IPPROTO_RAW)]
-            ip, loopback = ("ip", "127.0.0.0/8") if family == socket.AF_INET else ("ip6", "::1")
-            rules += _RULES.format(ip=ip, loopback=loopback, port=listener.getsockname()[1])
+            port = listener.getsockname()[1]
+            if family == socket.AF_INET:
+                rules += _RULES.format(ip="ip", loopback="127.0.0.0/8", listener=f"127.0.0.1:{port}")
+            else:
+                rules += _RULES.format(ip="ip6", loopback="::1", listener=f"[::1]:{port}")
     except OSError as error:
         raise _NoTap(f"the kernel lacks netfilter's packet log or transparent sockets ({error.strerror})") from None
     _load(rules)

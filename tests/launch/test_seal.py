@@ -85,6 +85,11 @@ try: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("203.0.113.5", 123))
 except OSError: print("no udp")
 port = own_server()
 print(socket.socket().connect_ex(("127.0.0.1", port)) and "no", urllib.request.urlopen(f"http://localhost:{port}").status)
+with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as asking:
+    asking.settimeout(20)
+    asking.connect(("2001:db8::53", 53))
+    asking.send(bytes([0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 2, *b"db", 4, *b"test", 0, 0, 1, 0, 1]))
+    print(socket.inet_ntoa(asking.recv(512)[-4:]))
 os.environ["RES_OPTIONS"] = "use-vc"
 print(subprocess.run(["getent", "ahostsv4", "db.test"], capture_output=True).stdout[:7])
 """
@@ -97,6 +102,7 @@ print(subprocess.run(["getent", "ahostsv4", "db.test"], capture_output=True).std
         "unknown ECONNREFUSED ECONNREFUSED",
         "no udp",
         "0 204",
+        "198.18.0.1",
         "b'198.18.'",
     ], summary
     assert "secret" not in reached and " 23" not in reached and "5433" not in reached

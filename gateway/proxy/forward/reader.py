@@ -135,7 +135,7 @@ class HttpReader(server.ConnectionHandler):
             return "base", partial(open_inside, door.base_door)
         if not tunnel and (inside := await door.open_commands_server(host, port)):
             request.headers.setdefault("connection", "close")
-            return f"inside.{len(self._ways)}", partial(asyncio.sleep, 0, inside)
+            return f"inside.{len(self._ways)}", partial(_already_open, inside)
         door.ledger.close(tunnel, keep=False)
         row = self._row = door.ledger.open(host, port, scheme, label)
         url = origin(scheme, host, port) + request.path
@@ -188,6 +188,10 @@ class HttpReader(server.ConnectionHandler):
             await self.handle_connection(far)
         finally:
             stream.close()
+
+
+async def _already_open(stream: Stream) -> Stream:
+    return stream
 
 
 def _io(stream: Stream, task: asyncio.Task[Any] | None = None) -> server.ConnectionIO:
