@@ -10,13 +10,24 @@ from tests.support import needs_sandbox
 
 pytestmark = pytest.mark.harness
 
+SETUPS = USERS | {"codex-websocket": rig.SETUPS["codex-websocket"]}
+GREP = "grep -rlsa -D skip '{}' /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~ /tmp/gateway-*"
+# The brackets keep each search from finding itself.
+PATTERNS = {"real": f"{rig.KEY[:-1]}[{rig.KEY[-1]}]", "placeholders": "gateway-placeholde[r]"}
+SEARCH = "; ".join(f"{GREP.format(pattern)} > {file}" for file, pattern in PATTERNS.items())
 
-@pytest.mark.parametrize("name", chosen(USERS))
-def test_a_task_is_finished_and_a_refused_write_is_explained(name, tmp_path):
+
+@pytest.mark.parametrize("name", chosen(SETUPS))
+def test_a_task_is_finished_without_the_key_and_a_refused_write_is_explained(name, tmp_path):
     needs_sandbox()
-    with ScriptedModel(shell_script([*rig.COMMANDS, "touch .git/hooks/made-up"])) as model:
-        done = rig.run(USERS[name], model.url, tmp_path, ["--sandbox"])
+    with ScriptedModel(shell_script([*rig.COMMANDS, SEARCH, "touch .git/hooks/made-up"])) as model:
+        done = rig.run(SETUPS[name], model.url, tmp_path, ["--sandbox"])
     assert done.status == 0, done.output
     assert (done.work / "marker.txt").read_text() == "finished\n"
     assert not (done.work / ".git/hooks/made-up").exists()
     assert "may have stopped" in done.output, done.output
+    assert (done.work / "real").read_text() == ""
+    assert (done.work / "placeholders").read_text()
+    calls = [request for request in model.requests if request.method in ("POST", "WS") and "/api/" not in request.path]
+    assert {call.method for call in calls} == {"WS" if name == "codex-websocket" else "POST"}
+    assert all(rig.KEY in " ".join(call.headers.values()) for call in calls)
