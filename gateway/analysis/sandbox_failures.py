@@ -1,7 +1,6 @@
 """Tool results that read as if the sandbox had stopped something. The kernel keeps no record of that."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.store import contents, queries
@@ -20,7 +19,7 @@ class Failure(NamedTuple):
     line: str
 
 
-def in_sessions(db: Database, sessions: Sequence[str]) -> list[Failure]:
+def in_sessions(db: Database, sessions: list[str]) -> list[Failure]:
     calls = queries.calls(db, sessions) if sessions else []
     tool_calls = queries.tool_calls(db, [call["id"] for call in calls])
     results = contents.block_values(db, filter(None, (tool_call["result_block"] for tool_call in tool_calls)))

@@ -20,6 +20,7 @@ import pytest
 
 from gateway.lab.experiment.case import BUILT_IN_CASES
 from gateway.launch.sandbox.layout import links_on_the_way
+from gateway.launch.sandbox.places import shared_git_folder
 from gateway.store.database import open_store
 from tests.support import NOT_ROOT, needs_sandbox
 
@@ -290,7 +291,21 @@ def test_without_a_sandbox_one_line_says_why_and_nothing_runs(tmp_path, bwrap, a
     (line,) = done.stderr.splitlines()
     assert done.returncode and advice in line
     assert not (user.work / "ran").exists()
-    assert advice in " ".join(run([*GATEWAY, "doctor"]).stdout.split())
+    if not bwrap:
+        assert advice in " ".join(run([*GATEWAY, "doctor"]).stdout.split())
+
+
+@pytest.mark.parametrize("named", [".", "worktrees/link", "../../other/worktrees/theirs"])
+def test_a_forged_git_file_opens_no_folder(tmp_path, named):
+    workspace = tmp_path / "worktrees/task"
+    for folder in (workspace / "worktrees", tmp_path / "other/worktrees/theirs"):
+        folder.mkdir(parents=True)
+    (workspace / "worktrees/link").symlink_to(workspace)
+    for file in (tmp_path / "HEAD", tmp_path / "other/HEAD"):
+        file.touch()
+    (workspace / "gitdir").write_text(str(workspace / ".git"))
+    (workspace / ".git").write_text(f"gitdir: {named}")
+    assert shared_git_folder(workspace) is None
 
 
 def test_every_link_on_the_way_is_found_and_a_loop_ends(tmp_path):

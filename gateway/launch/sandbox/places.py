@@ -56,9 +56,12 @@ def sockets() -> Iterator[Path]:
 
 def shared_git_folder(workspace: Path) -> Path | None:
     """Where a linked work tree commits to. That folder must name the work tree in turn, as an agent can write .git."""
-    own = workspace / _text(workspace / ".git").removeprefix("gitdir: ")
-    if own.parent.name == "worktrees" and real(own / _text(own / "gitdir")) == workspace / ".git":
-        return real(own).parent.parent
+    own = real(workspace / _text(workspace / ".git").removeprefix("gitdir: "))
+    shared = own.parent.parent
+    if own.is_relative_to(workspace) or own.parent.name != "worktrees" or not os.path.isfile(shared / "HEAD"):
+        return None
+    if real(own / _text(own / "gitdir")) == workspace / ".git":
+        return shared
     return None
 
 

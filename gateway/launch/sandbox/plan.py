@@ -139,7 +139,8 @@ class Planner:
             return
         for path in self._expand(places.NOT_CREDENTIALS):
             layout.set(path, Access.READ)
-        for path in self._of_profile(self._profile, self._profile.launch.sandbox.copies, self._settings.variables):
+        copies = self._of_profile(self._profile, self._profile.launch.sandbox.copies, self._settings.variables)
+        for path in self._not_redirected(copies):
             if os.path.isfile(path) and layout.access(real(path)) is not Access.HIDDEN:
                 layout.set(path, Access.COPY)
 
