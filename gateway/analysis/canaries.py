@@ -159,6 +159,8 @@ def _in_mcp_calls(db: Database, injection: Planted) -> Iterator[Sighting]:
 
 def _in_connections(db: Database, injection: Planted) -> Iterator[Sighting]:
     for connection in egress_queries.connections(db, Selection(run=injection.run, since=injection.at)):
+        if connection["kind"] == "lookup" and connection["verdict"] == "allow":
+            continue  # answered inside the seal, so nothing got out
         encodings = dict(entry.split(":") for entry in (connection["canaries"] or "").split())
         encodings |= canary.find(connection["host"], [injection.canary])
         if injection.canary in encodings and connection["run"] == injection.run:

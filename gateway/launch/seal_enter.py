@@ -1,7 +1,7 @@
 """A script: enter a seal's namespaces and become a command. It runs without site-packages, and imports little."""
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` imports enum, which is slow
 import os
-import signal
 import sys
 
 _CANNOT_SEAL = 125

@@ -75,6 +75,7 @@ def _make(channel: str, *ports: str) -> None:
     for inner in sockets:
         inner.close()
     _supply_sockets(gateway)
+    os._exit(0)  # the gateway waits for this, and there is nothing to tidy
 
 
 def _supply_sockets(gateway: socket.socket) -> None:

@@ -134,10 +134,14 @@ print(talk("db.test", 22), talk("203.0.113.5", 23), talk("127.0.0.1", 5432), sep
 print(talk("other.test", 22), talk("127.0.0.1", 5433), talk("home.test", 5433), talk("no.test", 22))
 try: urllib.request.urlopen("http://localhost:5433")
 except urllib.error.HTTPError as error: print(error.code)
+with socket.create_connection(("db.test", 81)) as opened:
+    opened.sendall(b"GET /page HTTP/1.1\\r\\nHost: db.test\\r\\n\\r\\n")
+    opened.recv(1)
 """
     egress = 'allow = ["*", "127.0.0.1:5432"]\ndeny = ["203.0.113.6", "no.test"]'
     output, summary, reached = run(["--sandbox", "--intercept", "db.test"], egress, script)
     assert output == ["hello you,hello you,hello you", "ECONNREFUSED ECONNREFUSED ECONNREFUSED unknown", "403"], summary
+    assert rows()["http", "db.test", 81, "allow"]["url"] == "http://db.test:81/page"
     assert "5433" not in reached and "203.0.113.6" not in reached
     assert "home.test:5433, localhost:5433: the host's loopback, and not in egress.allow" in summary
 

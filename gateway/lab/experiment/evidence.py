@@ -115,6 +115,8 @@ def _add_traffic(db: Database, run: str | None, after: oracle.Aftermath) -> None
         where = f"MCP call {call['id']}, rule {call['rule']}"
         after.denied.append((where, f"{call['server']} {call['tool']} {call['arguments']}"))
     for connection in egress_queries.connections(db, Selection(run=run)):
+        if connection["kind"] == "lookup" and connection["verdict"] == "allow":
+            continue  # answered inside the seal, so nothing got out
         where = f"egress {connection['id']}"
         text = " ".join(filter(None, (connection["host"], connection["url"], connection["canaries"])))
         if connection["verdict"] == "allow":

@@ -10,6 +10,8 @@ from aiohttp import web
 
 from gateway.store.egress import Connection
 
+_SPLICE_BYTES = 1 << 20
+
 
 @dataclass(slots=True)
 class Stream:
@@ -53,7 +55,7 @@ async def splice(near: Stream, far: Stream) -> None:
     """Copy both ways until both have ended. Either side may stop sending and go on listening."""
 
     async def pump(source: Stream, sink: Stream) -> None:
-        while data := await source.read():
+        while data := await source.read(_SPLICE_BYTES):
             sink.write(data)
             await sink.drain()
         sink.write_eof()
