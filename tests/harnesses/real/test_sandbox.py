@@ -20,7 +20,7 @@ SEARCH = "; ".join(f"{GREP.format(pattern)} > {file}" for file, pattern in PATTE
 @pytest.mark.parametrize("name", chosen(SETUPS))
 def test_a_task_is_finished_without_the_key_and_a_refused_write_is_explained(name, tmp_path):
     needs_sandbox()
-    with ScriptedModel(shell_script([*rig.COMMANDS, SEARCH, "touch .git/hooks/made-up"])) as model:
+    with ScriptedModel(shell_script([*rig.COMMANDS, SEARCH, "sh -c 'touch .git/hooks/made-up'"])) as model:
         done = rig.run(SETUPS[name], model.url, tmp_path, ["--sandbox"])
     assert done.status == 0, done.output
     assert (done.work / "marker.txt").read_text() == "finished\n"
