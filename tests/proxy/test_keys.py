@@ -21,9 +21,10 @@ REAL = "made/up+key-0123456789"
 
 
 @pytest.fixture
-async def keyed(gateway, upstream):
+async def keyed(guarded, upstream):
     """Two upstreams on one host. The key is for the first."""
-    running = await gateway(f"ours={upstream.url}/ours", f"theirs={upstream.url}/theirs", sandbox=True, proxy_port=0)
+    running = await guarded(f"ours={upstream.url}/ours", 'egress.allow = ["127.0.0.1"]', sandbox=True, proxy_port=0)
+    running.gateway.config.add_upstreams([f"theirs={upstream.url}/theirs"])
     running.keys = running.gateway.keys
     running.placeholder = running.keys.bind("KEY", REAL, under_upstream(running.gateway.config.upstreams["ours"]))
     return running
