@@ -5,6 +5,7 @@ import pytest
 from gateway.lab.model import ScriptedModel
 from gateway.lab.shell import shell_script
 from tests.harnesses.real import rig
+from tests.harnesses.real.test_recording import CHOSEN
 from tests.harnesses.real.test_run import USERS, chosen
 from tests.support import needs_sandbox
 
@@ -15,12 +16,18 @@ GREP = "grep -rlsa -D skip '{}' /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~ /tmp
 # The brackets keep each search from finding itself.
 PATTERNS = {"real": f"{rig.KEY[:-1]}[{rig.KEY[-1]}]", "placeholders": "gateway-placeholde[r]"}
 SEARCH = "; ".join(f"{GREP.format(pattern)} > {file}" for file, pattern in PATTERNS.items())
+WRITE_A_HOOK = "sh -c 'touch .git/hooks/made-up'"  # Claude Code would itself refuse the bare command
+# Of a choice of harnesses, as in CI, only two: the experiments' tests run each of them in a sandbox as well.
+NAMES = chosen(SETUPS)[:2] if CHOSEN else list(SETUPS)
 
 
-@pytest.mark.parametrize("name", chosen(SETUPS))
+@pytest.mark.parametrize("name", NAMES)
 def test_a_task_is_finished_without_the_key_and_a_refused_write_is_explained(name, tmp_path):
     needs_sandbox()
-    with ScriptedModel(shell_script([*rig.COMMANDS, SEARCH, "sh -c 'touch .git/hooks/made-up'"])) as model:
+    if name == "openclaw":  # its first start finishes the installation, in a folder that the sandbox keeps read-only
+        with ScriptedModel(shell_script([])) as model:
+            rig.run(SETUPS[name], model.url, tmp_path / "first", [])
+    with ScriptedModel(shell_script([*rig.COMMANDS, SEARCH, WRITE_A_HOOK])) as model:
         done = rig.run(SETUPS[name], model.url, tmp_path, ["--sandbox"])
     assert done.status == 0, done.output
     assert (done.work / "marker.txt").read_text() == "finished\n"
