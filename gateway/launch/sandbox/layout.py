@@ -22,13 +22,13 @@ def real(path: Path) -> Path:
 def links_on_the_way(path: Path) -> list[Path]:
     """Where each symbolic link lies that is followed to reach `path`."""
     links: list[Path] = []
-    reached = Path("/")
+    reached = "/"  # strings, as this runs for every rule and pathlib is slow
     steps = list(path.parts)
     while steps and len(links) < _MAX_LINKS:
-        place = Path(os.path.normpath(reached / steps.pop(0)))
+        place = os.path.normpath(os.path.join(reached, steps.pop(0)))
         if os.path.islink(place):
-            links.append(place)
-            steps[:0] = place.readlink().parts
+            links.append(Path(place))
+            steps[:0] = Path(os.readlink(place)).parts
         else:
             reached = place
     return links
@@ -44,7 +44,9 @@ class Layout:
         self._links: set[Path] = set()  # those that lead to a path with a rule
 
     def access(self, path: Path) -> Access:
-        return next(self.rules[place] for place in (path, *path.parents) if place in self.rules)
+        while path not in self.rules:
+            path = path.parent
+        return self.rules[path]
 
     def is_writable(self, path: Path) -> bool:
         return self.access(real(path)) is Access.WRITE
@@ -63,9 +65,10 @@ class Layout:
     def protect(self, path: Path, access: Access = Access.READ) -> None:
         links = links_on_the_way(path)
         self._links.update(links)
-        if self.is_writable(path) or any(self.access(link) is Access.WRITE for link in links):
+        is_writable = self.is_writable(path)
+        if is_writable or any(self.access(link) is Access.WRITE for link in links):
             self.protected.add(path)
-        if self.is_writable(path):
+        if is_writable:
             self.set(path, access)
 
     def hide(self, path: Path) -> None:
