@@ -13,13 +13,13 @@ _LINE_BREAK = re.compile(r'\\+n|(?<!\\)"|\\":\s*\\"')  # as it stands in JSON
 _MAX_CHARACTERS = 160
 
 
-class Failure(NamedTuple):
+class FailedTool(NamedTuple):
     call: int
     tool: str
     line: str
 
 
-def in_sessions(db: Database, sessions: list[str]) -> list[Failure]:
+def in_sessions(db: Database, sessions: list[str]) -> list[FailedTool]:
     calls = queries.calls(db, sessions) if sessions else []
     tool_calls = queries.tool_calls(db, [call["id"] for call in calls])
     results = contents.block_values(db, filter(None, (tool_call["result_block"] for tool_call in tool_calls)))
@@ -28,5 +28,5 @@ def in_sessions(db: Database, sessions: list[str]) -> list[Failure]:
         text = compact(results.get(tool_call["result_block"] or 0))
         if error := _ERROR.search(text):
             before = text[max(0, error.start() - _MAX_CHARACTERS) : error.end()]
-            failures.append(Failure(tool_call["call"], tool_call["name"], _LINE_BREAK.split(before)[-1]))
+            failures.append(FailedTool(tool_call["call"], tool_call["name"], _LINE_BREAK.split(before)[-1]))
     return failures

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from gateway.launch.sandbox import seccomp
-from gateway.launch.sandbox.layout import Access, Layout
+from gateway.launch.sandbox.layout import Access, MountLayout
 from gateway.launch.seal import SealError
 
 _ISOLATION = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--cap-drop", "ALL")
@@ -44,7 +44,7 @@ def find() -> str:
 class Arguments:
     """The command line for a layout. The process must inherit `descriptors`, which last as long as `stack`."""
 
-    def __init__(self, layout: Layout, cwd: Path, stack: ExitStack) -> None:
+    def __init__(self, layout: MountLayout, cwd: Path, stack: ExitStack) -> None:
         self.descriptors: list[int] = []
         self._stack = stack
         self._contents = layout.contents

@@ -34,7 +34,7 @@ def links_on_the_way(path: Path) -> list[Path]:
     return links
 
 
-class Layout:
+class MountLayout:
     """Its paths are real ones, so no link leads round a rule."""
 
     def __init__(self) -> None:

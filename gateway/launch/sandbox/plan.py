@@ -15,7 +15,7 @@ from gateway.harnesses.recipe import Recipe, Value
 from gateway.harnesses.settings import Settings
 from gateway.launch.prepare import Launch
 from gateway.launch.sandbox import places
-from gateway.launch.sandbox.layout import Access, Layout, links_on_the_way, real
+from gateway.launch.sandbox.layout import Access, MountLayout, links_on_the_way, real
 from gateway.proxy.forward.environment import CA_VARIABLES
 from gateway.proxy.server import Gateway
 
@@ -41,7 +41,7 @@ class Planner:
         self._launch = launch
         self._settings = settings
         self._workspace = real(paths.absolute(gateway.config.workspace or settings.cwd))
-        self._layout = Layout()
+        self._layout = MountLayout()
         self._writable: set[Path] = set()
         if real(Path.home()).is_relative_to(self._workspace):
             raise UserError(
@@ -49,7 +49,7 @@ class Planner:
                 "run. Start it in a project's folder, or name one with --workspace."
             )
 
-    def layout(self) -> Layout:
+    def layout(self) -> MountLayout:
         layout = self._layout
         for folder in places.PRIVATE:
             layout.set(Path(folder), Access.PRIVATE)
