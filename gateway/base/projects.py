@@ -35,13 +35,17 @@ def project_named(folder: str) -> Project:
 
 def branch_at(folder: str) -> str | None:
     """The branch that is checked out now."""
-    head = head_at(folder)
+    head = _head(folder)
     return None if head == "HEAD" else head
 
 
 def head_at(folder: str) -> str | None:
     """The branch, or `HEAD` when none is checked out. None if it cannot be told, as of another machine's folder."""
-    checkout = _checkout(folder) if os.path.isdir(folder) else None
+    return _head(folder) if os.path.isdir(folder) else None
+
+
+def _head(folder: str) -> str | None:
+    checkout = _checkout(folder)
     if checkout is None:
         return None
     head = _first_line(_git_folder(checkout) / "HEAD")

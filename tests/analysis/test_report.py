@@ -151,7 +151,7 @@ async def test_a_cache_break_is_a_finding_and_can_be_undone(play):
         (["--without-tool", "nope"], "No tool matches 'nope'"),
         (["--as-model", "nope"], "No price is known"),
         (["--since", "2999-01-01"], "has a call that matches"),
-        (["job", "--by", "day"], "takes only --since"),
+        (["job", "--by", "day"], "takes only filters"),
     ],
 )
 async def test_bad_requests_name_their_cause(play, arguments, message):

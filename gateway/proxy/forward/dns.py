@@ -15,7 +15,7 @@ _NO_SUCH_NAME = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class DnsQuestion:
     name: str  # in lower case; a byte that no host name has is written as \xNN
     record_type: int
     message: bytes  # up to the question's end
@@ -35,7 +35,7 @@ class Question:
         return self.message[:2] + struct.pack("!5H", flags, 1, records, 0, 0) + self.message[_HEADER:]
 
 
-def read_question(message: bytes) -> Question | None:
+def read_question(message: bytes) -> DnsQuestion | None:
     """None unless the message is a query with one question."""
     if len(message) <= _HEADER or message[2] & 0xF8 or message[4:6] != b"\0\1":
         return None
@@ -47,4 +47,4 @@ def read_question(message: bytes) -> Question | None:
         at = end
     if at + 5 > len(message) or message[at] or at - _HEADER >= _LONGEST_NAME:
         return None
-    return Question(b".".join(labels).decode() or ".", int.from_bytes(message[at + 1 : at + 3]), message[: at + 5])
+    return DnsQuestion(b".".join(labels).decode() or ".", int.from_bytes(message[at + 1 : at + 3]), message[: at + 5])

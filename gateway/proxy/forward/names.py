@@ -60,7 +60,7 @@ class NameServer:
                 return bare
         return asked
 
-    def _is_new_lookup(self, name: str, question: dns.Question) -> bool:
+    def _is_new_lookup(self, name: str, question: dns.DnsQuestion) -> bool:
         """One lookup asks several different questions: for each IP version, and for each search domain."""
         asked = question.name, question.record_type
         began, questions = self._recent.get(name, (0, set()))
