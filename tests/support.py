@@ -23,8 +23,10 @@ from gateway.launch.sandbox import bubblewrap
 from gateway.proxy.server import Gateway
 from gateway.store import queries
 from gateway.store.database import open_store
+from tests import forked
 
 ROOT = Path(__file__).parent.parent
+_START_UP = ("PYTHON", "LANG", "LC_", "TMP", "SSL_", "_GATEWAY_")  # variables that are read as a process starts
 MESSAGES = "/v1/messages"
 
 
@@ -169,10 +171,18 @@ def on_disk(home):
     return b"\n".join(data)
 
 
-def cli(*arguments, env=None, **options):
-    """Run the real command."""
-    command = [sys.executable, "-m", "gateway", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=120, **options)
+def cli(*arguments, env=None, afresh=False, **options):
+    """Run the real command. Unless `afresh`, or how its interpreter starts matters, that interpreter is forked."""
+    arguments = [*map(str, arguments)]
+    environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
+    is_plain = options.keys() <= {"cwd", "input"} and not any(name.startswith(_START_UP) for name in env or {})
+    if is_plain and not afresh and forked.is_busy.acquire(blocking=False):
+        try:
+            return forked.run(arguments, environment, **options)
+        finally:
+            forked.is_busy.release()
+    command = [sys.executable, "-m", "gateway", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=forked.SECONDS, **options)
 
 
 @contextmanager

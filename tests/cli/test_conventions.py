@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from gateway.cli import main
 from tests.support import cli
 
 GATEWAY = Path(sys.executable).with_name("gateway")  # completion goes by the program's name
@@ -89,3 +90,8 @@ def test_an_experiments_size_is_singular_for_one(home):
 
 def test_policy_list_claims_no_default_from_the_settings():
     assert "gateway.toml" not in cli("policy", "list", "--help").stdout
+
+
+@pytest.mark.parametrize("name", main.list_commands(None))
+def test_a_command_can_be_imported_by_itself(name):
+    assert cli(name, "--help", afresh=True).stdout.startswith(f"Usage: gateway {name}")

@@ -21,6 +21,15 @@ def store(home):
     return unpack("gateway.db", home)
 
 
+def report_differences(released, now):
+    """Which advice is given, and what it saves, is worked out anew. A finding keeps its keys."""
+    if not isinstance(released, dict) or "findings" not in released:
+        return differences(released, now)
+    keys = {key for finding in released["findings"] for key in finding}
+    lost = [f"a finding has no {key}" for finding in now["findings"] for key in keys - finding.keys()]
+    return lost + differences(released | {"findings": []}, now | {"findings": []})
+
+
 def test_the_comparison_sees_a_lost_key_and_a_changed_value():
     assert differences({"a": [{"b": 1, "c": True}]}, {"a": [{"c": 1, "d": 2}]}) == [
         ".a[0].b is gone",
@@ -40,7 +49,7 @@ def test_a_reading_command_prints_the_released_keys_and_values(store, tmp_path, 
     monkeypatch.chdir(tmp_path)
     shutil.copy(FORMAT5 / "policy.toml", tmp_path)
     now = json.loads(run(*command.split(), "--json").replace(f"{tmp_path}/", ""))
-    assert differences(PRINTED[command], now) == []
+    assert report_differences(PRINTED[command], now) == []
 
 
 def test_session_report_is_what_report_prints(store, home):
@@ -50,7 +59,7 @@ def test_session_report_is_what_report_prints(store, home):
     released = PRINTED["report anthropic"]
     (session,) = [row["id"] for row in PRINTED["sessions"] if row["label"] == "anthropic"]
     with closing(open_store(home)) as db:
-        assert differences(released, json.loads(json.dumps(session_report(db, [session], None)))) == []
+        assert report_differences(released, json.loads(json.dumps(session_report(db, [session], None)))) == []
 
 
 @pytest.mark.parametrize(("name", "flags"), [("export.jsonl", []), ("bodies.jsonl", ["--bodies"])])
