@@ -35,7 +35,7 @@ demo: .venv/.runtime
 	@$(BIN)/gateway demo
 
 test: .venv/.dev $(VOCABULARY)
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
