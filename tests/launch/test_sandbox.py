@@ -188,7 +188,8 @@ def test_install_edit_test_commit_and_push_from_a_linked_work_tree(user, tmp_pat
 def test_it_has_the_terminal_and_ctrl_c_but_cannot_type(user):
     user.write({
         "project/keys.py": """
-import fcntl, termios, time
+import fcntl, signal, termios, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background inherits it ignored
 try:
     fcntl.ioctl(open("/dev/tty"), termios.TIOCSTI, b"x")
 except OSError as error:
