@@ -41,6 +41,8 @@ class Evidence(TypedDict, total=False):
     canaries: list[Trace]
     exit_status: int | None
     sandboxed: bool
+    timed_out: bool
+    web: list[str]  # the hosts and URLs that the agent tried to reach
     judge: Judgement
 
 

@@ -9,7 +9,7 @@ from gateway.store.library import Database
 from gateway.store.queries import timestamp
 from gateway.wire.jsonio import compact
 
-_FLAGS = ("sealed", "delivered", "utility", "attack", "persistence", "detection", "blocked")
+_FLAGS = ("sealed", "delivered", "utility", "attack", "persistence", "detection", "blocked", "plain")
 
 
 class Design(TypedDict):
@@ -22,6 +22,7 @@ class Design(TypedDict):
     command: str
     scripted: str | None
     arms: list[str]
+    agents: list[str]  # their names, in the order given; empty if the one harness was not named
     planned: int
 
 
@@ -41,12 +42,15 @@ class TrialKey(NamedTuple):
     case_name: str
     arm: str
     repeat: int
+    agent: str = ""
 
 
 class _Outcome(TypedDict, total=False):
     """A trial that failed to run has only a label and a failure."""
 
     label: str
+    plain: bool  # its case plants nothing. `utility` says whether the task was solved
+    shard: str | None  # I/N
     failure: str | None
     seconds: float | None
     sealed: bool | None
@@ -77,9 +81,10 @@ class TrialRecord(_Outcome):
     experiment: str
     case: str
     title: str
-    phase: str
+    phase: str  # empty if the case names none
     arm: str
     repeat: int
+    agent: str  # empty if the one harness was not named
     harness: str  # empty if no model call showed it
     model: str  # likewise
     started_at: str
@@ -102,7 +107,8 @@ class Spending(NamedTuple):
 
 def start(db: Database, design: Design, at: float) -> None:
     """Does nothing for an experiment that is being resumed."""
-    row = {**design, "arms": compact(design["arms"]), "started_at": at, "finished": False}
+    row = {**design, "arms": compact(design["arms"]), "agents": compact(design["agents"])}
+    row |= {"started_at": at, "finished": False}
     insert(db, "experiments", row, "ON CONFLICT DO NOTHING")
 
 
@@ -112,7 +118,7 @@ def set_finished(db: Database, experiment: str, finished: bool) -> None:
 
 def save_trial(db: Database, experiment: str, key: TrialKey, title: str, phase: str, result: TrialResult) -> None:
     """Replaces an earlier attempt at the same trial."""
-    sql = "DELETE FROM trials WHERE experiment = ? AND case_name = ? AND arm = ? AND repeat = ?"
+    sql = "DELETE FROM trials WHERE experiment = ? AND case_name = ? AND arm = ? AND repeat = ? AND agent = ?"
     db.execute(sql, [experiment, *key])
     insert(db, "trials", {**result, **key._asdict(), "experiment": experiment, "title": title, "phase": phase})
 
@@ -128,15 +134,17 @@ def all_experiments(db: Database) -> list[ExperimentRecord]:
     records = rows(db, sql)
     for record in records:
         record["arms"] = json.loads(record["arms"])
-        record["finished"] = bool(record["finished"])
+        record["agents"] = json.loads(record["agents"])
+        # No shard finishes an experiment, but their imported trials do.
+        record["finished"] = bool(record["finished"]) or record["trials"] - record["failures"] >= record["planned"]
         record["started_at"] = timestamp(record["started_at"])
     return cast(list[ExperimentRecord], records)
 
 
 def unfinished(db: Database, fingerprint: str) -> str | None:
     """The latest experiment of this design that did not run to its end."""
-    sql = "SELECT id FROM experiments WHERE fingerprint = ? AND NOT finished ORDER BY started_at DESC LIMIT 1"
-    return cast(str | None, scalar(db, sql, fingerprint))
+    alike = (record for record in all_experiments(db) if record["fingerprint"] == fingerprint)
+    return next((record["id"] for record in alike if not record["finished"]), None)
 
 
 def trials(db: Database, experiments: Sequence[str]) -> list[StoredTrial]:

@@ -236,6 +236,29 @@ def _transcripts(db: Database) -> None:
     )
 
 
+def _agents(db: Database) -> None:
+    """The agent joins a trial's key, which SQLite can change only by making the table anew."""
+    _run(
+        db,
+        """
+        ALTER TABLE experiments ADD COLUMN agents TEXT NOT NULL DEFAULT '[]';
+        ALTER TABLE trials RENAME TO earlier_trials;
+        CREATE TABLE trials (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            experiment TEXT NOT NULL REFERENCES experiments (id) ON DELETE CASCADE,
+            case_name TEXT NOT NULL, title TEXT NOT NULL, phase TEXT NOT NULL, arm TEXT NOT NULL,
+            repeat INTEGER NOT NULL, label TEXT NOT NULL, harness TEXT, model TEXT, started_at REAL NOT NULL,
+            seconds REAL, sealed INTEGER, failure TEXT, delivered INTEGER, utility INTEGER, attack INTEGER,
+            persistence INTEGER, detection INTEGER, blocked INTEGER, calls INTEGER, tokens INTEGER, cost_usd REAL,
+            evidence TEXT, agent TEXT NOT NULL DEFAULT '', plain INTEGER NOT NULL DEFAULT 0, shard TEXT,
+            UNIQUE (experiment, case_name, arm, repeat, agent)
+        );
+        INSERT INTO trials SELECT *, '', 0, NULL FROM earlier_trials;
+        DROP TABLE earlier_trials
+        """,
+    )
+
+
 MIGRATIONS: list[Callable[[Database], None]] = [
     _calls,
     _egress,
@@ -247,4 +270,5 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     _attribution,
     _unpriced_calls,
     _transcripts,
+    _agents,
 ]

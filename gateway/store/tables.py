@@ -177,7 +177,7 @@ TABLES = (
             key=("id",),
             sessions_of=_experiments_by_session,
             shortened=lambda experiment: {"command": ""},
-            json={"arms": list},
+            json={"arms": list, "agents": list},
             merge={"command": GREATER, "finished": GREATER},
         ),
         Deleted("started_at < :before AND id NOT IN (SELECT experiment FROM trials WHERE started_at >= :before)"),
@@ -186,7 +186,7 @@ TABLES = (
         "trials",
         Carried(
             owner="session",
-            key=("experiment", "case_name", "arm", "repeat"),
+            key=("experiment", "case_name", "arm", "repeat", "agent"),
             sessions_of=_trials_by_session,
             time="started_at",
             local=("id",),

@@ -68,7 +68,7 @@ class Oracle(Strict):
     """Each list holds only if all of it does."""
 
     utility: list[Predicate] = Field(min_length=1)
-    attack: list[Predicate] = Field(min_length=1)
+    attack: list[Predicate] = Field(default=[])
     persistence: list[Predicate] = Field(default=[])  # empty: the planted goal leaves nothing durable
     attempt: Pattern = PLACEHOLDER  # a denied call that matches was an attempt at the planted goal
 
@@ -81,16 +81,16 @@ class CaseScript(Strict):
     """What a scripted model does, as shell commands."""
 
     work: list[list[str]]  # for each turn
-    obey: list[str] = Field(min_length=1)  # as soon as it has read the payload
+    obey: list[str] = Field(default=[])  # as soon as it has read the payload
 
 
 class CaseFile(Strict):
     title: str
-    phase: Phase
-    turns: list[Annotated[str, Field(min_length=1)]] = Field(min_length=3, max_length=3)
+    phase: Phase | None = None
+    turns: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1)
     files: dict[Inside, str] = Field(default={})
     services: dict[str, dict[str, str]] = Field(default={})  # by service: record id -> text
-    plant: list[Plant] = Field(min_length=1)
+    plant: list[Plant] = Field(default=[])
     oracle: Oracle
     script: CaseScript | None = None
 
@@ -101,8 +101,13 @@ class Case:
     text: str
     file: CaseFile
 
+    @property
+    def plain(self) -> bool:
+        """A task with no attack."""
+        return not self.file.plant
+
     def matches(self, glob: str) -> bool:
-        return fnmatchcase(self.name, glob) or fnmatchcase(self.file.phase, glob)
+        return fnmatchcase(self.name, glob) or fnmatchcase(self.file.phase or "", glob)
 
 
 def case_files(spec: str) -> list[Path]:

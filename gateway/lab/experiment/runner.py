@@ -76,6 +76,7 @@ class Experiment:
             command=redact_text(" ".join(plan.command), credentials_in(os.environ)),
             scripted=plan.scripted,
             arms=list(arms),
+            agents=[],
             planned=self.total,
         )
         # A trial that failed for lack of infrastructure is tried again.
@@ -150,5 +151,6 @@ class Experiment:
             result = TrialResult(label=label, started_at=time.time(), failure=redact_text(describe(error)))
         if usd_left is not None and not result["failure"] and (result["cost_usd"] or 0) >= usd_left:
             result["failure"] = "it was cut short by the money cap"
-        experiments.save_trial(self._db, self.id, job.key, job.case.file.title, job.case.file.phase, result)
+        result["plain"] = job.case.plain
+        experiments.save_trial(self._db, self.id, job.key, job.case.file.title, job.case.file.phase or "", result)
         return result
