@@ -254,7 +254,8 @@ def _agents(db: Database) -> None:
             UNIQUE (experiment, case_name, arm, repeat, agent)
         );
         INSERT INTO trials SELECT *, '', 0, NULL FROM earlier_trials;
-        DROP TABLE earlier_trials
+        DROP TABLE earlier_trials;
+        DELETE FROM sqlite_sequence WHERE seq = 0
         """,
     )
 
