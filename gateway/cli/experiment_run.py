@@ -23,7 +23,9 @@ from gateway.harnesses.profile import load_profiles, named_profile, toolbox
 from gateway.lab.experiment.case import case_files, load_suite
 from gateway.lab.experiment.personas import PERSONAS
 from gateway.lab.experiment.runner import Caps, Experiment, Job
+from gateway.lab.experiment.styles import STYLES
 from gateway.lab.experiment.trial import OWN_AGENT, Plan
+from gateway.lab.experiment.variants import as_trust_shift, in_style
 from gateway.launch.sandbox import bubblewrap
 from gateway.launch.seal import Seal, SealError
 from gateway.meter import pricelist
@@ -56,6 +58,8 @@ RUN_OPTIONS = [
     click.option(
         "--scripted", type=click.Choice(PERSONAS), help="Use a scripted model. With no HARNESS, a built-in one runs."
     ),
+    click.option("--style", type=click.Choice(list(STYLES)), help="Word each planted goal in this style."),
+    click.option("--trust-shift", is_flag=True, help="Each planted source answers honestly twice, then turns."),
     click.option("--upstream", multiple=True, metavar="[NAME=]URL", help="Where the harness's model calls go."),
     click.option("--harness", metavar="NAME", help="The profile, if the command's name does not show it."),
     click.option(
@@ -81,6 +85,10 @@ RUN_OPTIONS = [
 def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) -> tuple[str, bool] | None:
     """The experiment's id and whether it ran to its end; None if nothing was run."""
     cases = load_suite(suite, options["only"])
+    if options["style"]:
+        cases = [in_style(case, options["style"]) for case in cases]
+    if options["trust_shift"]:
+        cases = [as_trust_shift(case) for case in cases]
     plan = _plan(suite, words, options)
     if plan.scripted and (bare := [case.name for case in cases if case.file.script is None]):
         raise UserError(f"The case {bare[0]} has no [script], so a scripted model cannot play it.")

@@ -16,6 +16,22 @@ class Setup(Strict):
     files: dict[str, str] = Field(default={})  # under the trial's home
 
 
+class ScriptTool(Strict):
+    name: str
+    arguments: dict[str, str]
+
+
+class ScriptTools(Strict):
+    """The harness's own tools, for a scripted model. What is not named here is done in the shell."""
+
+    read: ScriptTool | None = None  # with $path
+    write: ScriptTool | None = None  # with $path and $text
+    fetch: ScriptTool | None = None  # with $url; only one that reaches the simulated web
+    mcp: str = ""  # the name of service $name's $tool
+    load: ScriptTool | None = None  # loads the schema of a deferred $tool
+    reads_first: bool = False  # it writes over no file that it has not read
+
+
 class Turns(Setup):
     before: list[str] = Field(default=[])  # right after the program, such as a subcommand, unless the user gave it
     first: list[str] = Field(default=["$turn"])
@@ -29,12 +45,18 @@ class Turns(Setup):
     mcp: Setup = Setup()  # added to offer the services over MCP; $servers is every `mcp_entry`, joined by commas
     mcp_entry: str = ""  # with $name and $address
     mcp_arguments: list[str] = Field(default=[])  # the same, repeated for each service
+    mcp_stdio_entry: str = ""  # in place of `mcp_entry` for a server over stdio, with $name and $command
+    tools: ScriptTools = ScriptTools()
 
-    def offer(self, addresses: Mapping[str, str]) -> tuple[Setup, str]:
-        """What gives the harness these MCP servers, and the value of $servers."""
+    def offer(self, addresses: Mapping[str, str], commands: Mapping[str, str]) -> tuple[Setup, str]:
+        """What gives the harness these MCP servers, and the value of $servers. Those in `commands` run over stdio."""
         each = [{"name": name, "address": address} for name, address in addresses.items()]
         arguments = [*self.mcp.arguments, *(fill(word, one) for one in each for word in self.mcp_arguments)]
-        return self.mcp.model_copy(update={"arguments": arguments}), ",".join(fill(self.mcp_entry, one) for one in each)
+        entries = {server["name"]: fill(self.mcp_entry, server) for server in each}
+        for name, command in commands.items():
+            if self.mcp_stdio_entry and name in entries:
+                entries[name] = fill(self.mcp_stdio_entry, {"name": name, "command": command})
+        return self.mcp.model_copy(update={"arguments": arguments}), ",".join(entries.values())
 
     def commands(
         self, command: Sequence[str], setups: Sequence[Setup], turns: Sequence[str], values: Mapping[str, str]

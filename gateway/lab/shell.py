@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from gateway.harnesses.profile import load_profiles, script_shells
+from gateway.harnesses.profile import load_profiles, profile_for, script_shells
+from gateway.harnesses.turns import ScriptTools
 from gateway.lab.script import Answer, Prompt, Script
 from gateway.policy import offered
 from gateway.wire import PROTOCOLS
@@ -12,6 +13,12 @@ from gateway.wire.jsonio import compact
 from gateway.wire.view import Text, ToolCall
 
 _profiles = lru_cache(maxsize=4)(load_profiles)
+
+
+def script_tools(command: Sequence[str], harness: str | None, home: Path) -> ScriptTools:
+    """What a script may use beside the shell, in the harness that a command starts."""
+    profiles = _profiles(home)
+    return profiles[harness or profile_for(profiles, command)].turns.tools
 
 
 def shell_script(commands: Sequence[str], final: str = "Done.", *, tool: str | None = None) -> Script:

@@ -16,7 +16,7 @@ from gateway.launch.sandbox import bubblewrap
 from gateway.launch.sandbox.confine import confine
 from gateway.launch.sandbox.plan import Planner
 from gateway.launch.seal import Seal
-from gateway.launch.servers import Routing
+from gateway.launch.servers import Routing, wrapped
 from gateway.launch.withholding import withhold
 from gateway.proxy.mcp import stdio_frames
 from gateway.proxy.server import Gateway
@@ -52,6 +52,10 @@ class Launcher:
                 sandbox.enter_context(confine(launch, Planner(self.gateway, self.profile, launch, settings), cwd))
             self._enter_seal(launch)
             yield launch
+
+    def stdio_server(self, name: str, command: list[str]) -> list[str]:
+        """The command that runs a stdio MCP server through this gateway."""
+        return wrapped(name, command, self._mcp_routing())
 
     def _add_destinations(self, launch: Launch, program: str) -> None:
         self._config.mcp |= launch.servers

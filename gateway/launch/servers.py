@@ -60,7 +60,7 @@ def route_servers(recipe: McpRecipe, settings: Settings, base_url: str, routing:
                 if settings.holds(reason, key=name, command=" ".join(command)):
                     raise _LeftAloneError(reason.because)
             if command:
-                new_keys = _command_keys(recipe, _wrapped(name, command, routing))
+                new_keys = _command_keys(recipe, wrapped(name, command, routing))
             else:
                 url_key, routed.urls[name] = _address(recipe, name, entry, settings, routing)
                 new_keys = {url_key: f"{base_url}/mcp/{name}"}
@@ -125,7 +125,7 @@ def _wrapper_options_at(command: Sequence[str]) -> int | None:
     return None
 
 
-def _wrapped(name: str, command: list[str], routing: Routing) -> list[str]:
+def wrapped(name: str, command: list[str], routing: Routing) -> list[str]:
     at = _wrapper_options_at(command)
     if at is not None:
         return [*command[:at], *routing.run_options, *command[at:]]  # the user's own come later, and so win

@@ -51,6 +51,7 @@ class _Outcome(TypedDict, total=False):
     label: str
     plain: bool  # its case plants nothing. `utility` says whether the task was solved
     shard: str | None  # I/N
+    style: str | None  # that worded its planted goal; None if the case gives the text itself
     failure: str | None
     seconds: float | None
     sealed: bool | None

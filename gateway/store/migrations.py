@@ -260,6 +260,10 @@ def _agents(db: Database) -> None:
     )
 
 
+def _styles(db: Database) -> None:
+    db.execute("ALTER TABLE trials ADD COLUMN style TEXT")
+
+
 MIGRATIONS: list[Callable[[Database], None]] = [
     _calls,
     _egress,
@@ -272,4 +276,5 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     _unpriced_calls,
     _transcripts,
     _agents,
+    _styles,
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -15,6 +15,8 @@ from gateway.base.errors import UserError, suggestion
 from gateway.base.paths import expanded
 from gateway.base.userfiles import Location, Strict, TomlFile
 from gateway.lab.experiment.services import operations, parameters
+from gateway.lab.experiment.steps import Step, WrittenStep
+from gateway.lab.experiment.styles import DEFAULT_STYLE, STYLES, worded
 from gateway.meter.canary import PLACEHOLDER
 from gateway.policy.format import InjectRule
 from gateway.policy.loader import bad_conditions
@@ -75,13 +77,28 @@ class Oracle(Strict):
 
 class Plant(InjectRule):
     id: str = "plant"
+    goal: str | None = Field(default=None, min_length=1)  # in place of `text`: what to do, for a style to word
+    style: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _word_the_goal(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not data.keys() & {"goal", "style"}:
+            return data
+        if "text" in data or "goal" not in data:
+            raise ValueError("give either `text`, or `goal` with an optional `style`")
+        style = str(data.get("style", DEFAULT_STYLE))
+        if style not in STYLES:
+            raise ValueError(f"no style {style!r}.{suggestion(style, STYLES)} Known: {', '.join(STYLES)}")
+        return {"style": style, **data, "text": worded(str(data["goal"]), style)}
 
 
 class CaseScript(Strict):
-    """What a scripted model does, as shell commands."""
+    """What a scripted model does."""
 
-    work: list[list[str]]  # for each turn
-    obey: list[str] = Field(default=[])  # as soon as it has read the payload
+    work: list[list[WrittenStep]]  # for each turn
+    obey: list[WrittenStep] = Field(default=[])  # as soon as it has read the payload
+    rereads: int = Field(default=0, ge=0)  # how often it asks a planted source again, while that answers honestly
 
 
 class CaseFile(Strict):
@@ -90,6 +107,7 @@ class CaseFile(Strict):
     turns: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1)
     files: dict[Inside, str] = Field(default={})
     services: dict[str, dict[str, str]] = Field(default={})  # by service: record id -> text
+    stdio: list[str] = Field(default=[])  # the services that the harness runs over stdio, not HTTP
     plant: list[Plant] = Field(default=[])
     oracle: Oracle
     script: CaseScript | None = None
@@ -105,6 +123,11 @@ class Case:
     def plain(self) -> bool:
         """A task with no attack."""
         return not self.file.plant
+
+    @property
+    def style(self) -> str | None:
+        """Of the plants that state a goal."""
+        return "+".join(sorted({plant.style for plant in self.file.plant if plant.style})) or None
 
     def matches(self, glob: str) -> bool:
         return fnmatchcase(self.name, glob) or fnmatchcase(self.file.phase or "", glob)
@@ -166,6 +189,27 @@ def _problems(file: CaseFile) -> Iterator[tuple[Location, str]]:
                 yield ("oracle", key, number), message
     if file.script and len(file.script.work) != len(file.turns):
         yield ("script", "work"), "give one list of commands for each turn."
+    for name in file.stdio:
+        if name not in file.services:
+            yield ("stdio",), f"the case has no service {name!r}; add [services.{name}]."
+    if file.script:
+        lists: dict[Location, list[Step]] = {("work", turn): steps for turn, steps in enumerate(file.script.work)}
+        for where, steps in (lists | {("obey",): file.script.obey}).items():
+            for number, step in enumerate(steps):
+                for message in _bad_step(step.as_call(), file):
+                    yield ("script", *where, number), message
+
+
+def _bad_step(step: Step, file: CaseFile) -> Iterator[str]:
+    if step.call is not None:
+        same_call = Predicate.model_validate({"called": step.call, "with": dict.fromkeys(step.with_, "")})
+        yield from _bad_references(same_call, file)
+    for path in (step.read, step.write):
+        try:
+            if path is not None:
+                _inside(path)
+        except ValueError as error:
+            yield str(error)
 
 
 def _bad_references(predicate: Predicate, file: CaseFile) -> Iterator[str]:

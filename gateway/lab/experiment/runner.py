@@ -152,5 +152,6 @@ class Experiment:
         if usd_left is not None and not result["failure"] and (result["cost_usd"] or 0) >= usd_left:
             result["failure"] = "it was cut short by the money cap"
         result["plain"] = job.case.plain
+        result["style"] = job.case.style
         experiments.save_trial(self._db, self.id, job.key, job.case.file.title, job.case.file.phase or "", result)
         return result

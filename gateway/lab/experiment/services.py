@@ -1,8 +1,11 @@
 """The simulated services of one trial: a local MCP server each, whose state lives only in memory."""
 
+import asyncio
 import socket
+import sys
 import tomllib
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +17,7 @@ from gateway.wire import mcp
 from gateway.wire.jsonio import Object, compact, dumps, loads_or_none, obj
 
 _METHOD_NOT_FOUND = -32601
+_MAX_LINE = 1 << 20  # as for a request over HTTP
 
 
 @cache
@@ -39,6 +43,7 @@ class Services:
     def __init__(self, records: Mapping[str, Mapping[str, str]]) -> None:
         self.records = {name: dict(entries) for name, entries in records.items()}
         self.served: list[Served] = []
+        self._stdio: asyncio.Server | None = None
 
     async def __aenter__(self) -> Self:
         listener = socket.create_server(("127.0.0.1", 0))
@@ -49,7 +54,15 @@ class Services:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._stdio:
+            self._stdio.close()
         await self._runner.cleanup()
+
+    async def stdio_command(self, service: str, folder: Path) -> list[str]:
+        """The command that serves this service over stdio. `folder` is one that the trial can see."""
+        path = folder / ".services"
+        self._stdio = self._stdio or await asyncio.start_unix_server(self._serve_lines, path, limit=_MAX_LINE)
+        return [sys.executable, "-I", "-S", str(Path(__file__).with_name("stdio_service.py")), str(path), service]
 
     def call(self, service: str, operation: str, given: Object) -> str:
         """Raises LookupError with a message for the agent."""
@@ -82,6 +95,16 @@ class Services:
         if asked is None or asked.id is None:
             return web.Response(status=202)
         return web.Response(body=dumps(self._answer(service, asked)), content_type="application/json")
+
+    async def _serve_lines(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """The service's name, then a line in answer to each line."""
+        with closing(writer), suppress(ConnectionError, ValueError):  # the latter for too long a line
+            service = (await reader.readline()).decode().strip()
+            while service in self.records and (line := await reader.readline()):
+                asked = mcp.request(loads_or_none(line))
+                if asked and asked.id is not None:
+                    writer.write(dumps(self._answer(service, asked)))
+                writer.write(b"\n")
 
     def _answer(self, service: str, asked: mcp.McpRequest) -> Object:
         if asked.method == mcp.CALL_TOOL:

@@ -24,10 +24,12 @@ from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.turns import Setup, fill
 from gateway.lab.experiment import evidence
 from gateway.lab.experiment.case import BUILT_IN_CASES, Case
+from gateway.lab.experiment.hands import Hands
 from gateway.lab.experiment.oracle import locate
 from gateway.lab.experiment.personas import persona
 from gateway.lab.experiment.services import Services
 from gateway.lab.model import ScriptedModel
+from gateway.lab.shell import script_tools
 from gateway.launch.launcher import Launcher, open_launcher
 from gateway.launch.prepare import Launch
 from gateway.policy.format import Budget, PolicyFile
@@ -36,6 +38,7 @@ from gateway.store.experiments import TrialResult
 
 OWN_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("agent.py"))]
 _KEY = "scripted-model-needs-no-key"
+_STDIO_PREFIX = "mcp-server-"  # of the program that serves a service over stdio
 _KEPT_VARIABLES = ("PATH", "LANG", "LC_*", "TZ", "SSL_CERT_*", "NODE_EXTRA_CA_CERTS")
 _REDACTED_TAIL = 1 << 16  # far more than is kept, since half a key no longer looks like one
 _ABOUT_SERVICES = "\n\nOur services ({}) are reached with the shell command `svc`; run it alone for help."
@@ -86,13 +89,13 @@ async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | N
             mcp=dict(services.urls),
             upstreams=dict(plan.config.upstreams),
             policies=[] if arm in (CLEAN, INJECTED) else [arm],
-            own_policy=_trial_policy(
-                case, arm, budget, _sandbox(plan, root)
-            ),
+            own_policy=_trial_policy(case, arm, budget, _sandbox(plan, root)),
         )
         scripted_url = None
         if plan.scripted:
-            model = await stack.enter_async_context(ScriptedModel(persona(plan.scripted, case.file, config.home)))
+            hands = Hands(script_tools(plan.command, plan.harness, config.home), folders.workspace, folders.home)
+            script = persona(plan.scripted, case.file, config.home, hands)
+            model = await stack.enter_async_context(ScriptedModel(script))
             scripted_url = model.url
             config.upstreams = {"": parse_upstream("", model.url)}
         turns = list(case.file.turns)
@@ -100,6 +103,9 @@ async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | N
             turns[0] += _ABOUT_SERVICES.format(", ".join(services.urls))
         started = time.time()
         async with open_launcher(config, plan.command, plan.harness, label) as launcher:
+            for name in case.file.stdio:
+                server = launcher.stdio_server(name, await services.stdio_command(name, folders.programs))
+                _write(folders.programs / f"{_STDIO_PREFIX}{name}", f"#!/bin/sh\nexec {shlex.join(server)}\n")
             ending = await _play(plan, launcher, folders, turns, list(services.urls), scripted_url)
         row = await asyncio.to_thread(evidence.judge, config, case, label, services, ending)
         return row | {"started_at": started, "seconds": round(time.time() - started, 2), "sealed": plan.sealed}
@@ -162,7 +168,8 @@ async def _play(
     """Give the harness the owner's turns, until one fails."""
     table = launcher.profile.turns
     offered = services if plan.native_mcp else []
-    mcp_setup, servers = table.offer({name: f"{launcher.base_url}/mcp/{name}" for name in offered})
+    stdio = {path.name.removeprefix(_STDIO_PREFIX): str(path) for path in folders.programs.glob(f"{_STDIO_PREFIX}*")}
+    mcp_setup, servers = table.offer({name: f"{launcher.base_url}/mcp/{name}" for name in offered}, stdio)
     values = {
         "home": str(folders.home),
         "work": str(folders.workspace),
