@@ -9,9 +9,10 @@ from typing import NamedTuple, TypedDict
 from gateway.analysis import bill, outcomes
 from gateway.analysis.growth import compactions, context_size, growth
 from gateway.analysis.outcomes import ArmOutcomes, PairedOutcomes, Trial
-from gateway.analysis.statistics import shapley
+from gateway.analysis.statistics import ratio_interval, shapley
 from gateway.base import units
 from gateway.base.errors import UserError
+from gateway.meter.parts import PREAMBLE
 from gateway.store import queries
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
@@ -59,6 +60,7 @@ class GroupContrast(TypedDict):
     other: str
     split: CostSplit | None
     paired_tasks: int | None  # the shared tasks that `split` is the mean of; null where it is the mean session
+    ratio_interval: list[float] | None  # 95%, over those tasks
     outcomes: PairedOutcomes | None
 
 
@@ -120,6 +122,20 @@ def split_ratio(old: MeanSession, new: MeanSession, unit: str = "USD") -> CostSp
     }
 
 
+def _preambles(session: Sequence[CallRecord]) -> list[int | None]:
+    """A transcript hides the preamble, so there it is the input of a thread's first call, less the conversation."""
+    openings: dict[str, int] = {}
+    sizes: list[int | None] = []
+    for call in session:
+        parts = call["parts"]
+        if parts and "unseen_parts" in call:
+            opening = openings.setdefault(call["thread"], sum(parts[part] for part in (*PREAMBLE, "unseen")))
+            sizes.append(min(opening, call["input_tokens"] or 0))
+        else:
+            sizes.append(queries.full_preamble(call))
+    return sizes
+
+
 def shape(sessions: Sequence[Sequence[CallRecord]], currency: str | None, weights: Sequence[float] = ()) -> MeanSession:
     """With no currency, every token costs 1. `weights` are the sessions' shares of the mean, which are else equal."""
     weighted = list(zip(sessions, weights or [1 / len(sessions)] * len(sessions), strict=True))
@@ -131,7 +147,7 @@ def shape(sessions: Sequence[Sequence[CallRecord]], currency: str | None, weight
     carried = fsum(weight * len(session) * (len(session) + 1) / 2 for session, weight in weighted)
     read = mean(lambda call: call["input_tokens"])
     written = mean(lambda call: call["output_tokens"])
-    preamble = mean(queries.full_preamble)
+    preamble = fsum(weight * sum(filter(None, _preambles(session))) for session, weight in weighted)
     sizes = (steps, carried, preamble / (steps or 1), (read - preamble) / (carried or 1), written / (steps or 1))
     if currency is None:
         return MeanSession(*sizes)
@@ -159,7 +175,7 @@ def _group(selection: _Selection, currency: str) -> ComparedGroup:
         "models": sorted({call["model"] for call in calls if call["model"]}),
         "calls": units.share(len(calls), n),
         "steps": units.share(sum(map(len, mains)), n),
-        "preamble_tokens": bill.known_median(queries.full_preamble(main[0]) for main in mains if main),
+        "preamble_tokens": bill.known_median(_preambles(main[:1])[0] for main in mains if main),
         "growth_tokens": bill.known_median(map(growth, inputs)),
         "peak_context_tokens": bill.known_median(max(sizes, default=None) for sizes in inputs),
         "compactions": units.share(sum(len(compactions(sizes)) for sizes in inputs), n),
@@ -217,6 +233,8 @@ def _notes(selection: _Selection, unpriced: int, currency: str) -> list[str]:
     notes = [f"{doubt}, so the cost per solved task is unknown." for doubt in selection.doubts]
     if left_out := len(selection.session_ids) - len(selection.sessions):
         notes.append(f"left out {units.plural(left_out, 'session')} with no billed call.")
+    if any("unseen_parts" in call for session in selection.sessions.values() for call in session):
+        notes.append("transcripts hide the preamble, so it is estimated: the first call's input, less the task.")
     if unpriced:
         notes.append(f"no price in {currency} for {units.plural(unpriced, 'call')}, which its cost leaves out.")
     return [f"{selection.name}: {note}" for note in notes]
@@ -225,7 +243,9 @@ def _notes(selection: _Selection, unpriced: int, currency: str) -> list[str]:
 def _contrast(base: _Selection, other: _Selection, currency: str | None, notes: list[str]) -> GroupContrast:
     """Adds to `notes` what the reader must know of the ratio."""
     judged = outcomes.contrast(base.trials, other.trials) if base.trials else None
-    contrast = GroupContrast(base=base.name, other=other.name, split=None, paired_tasks=None, outcomes=judged)
+    contrast = GroupContrast(
+        base=base.name, other=other.name, split=None, paired_tasks=None, ratio_interval=None, outcomes=judged
+    )
     if not base.sessions or not other.sessions:
         return contrast
     pair = f"{other.name} against {base.name}"
@@ -233,6 +253,9 @@ def _contrast(base: _Selection, other: _Selection, currency: str | None, notes: 
     if shared := sorted(base.runs.keys() & other.runs.keys()):
         old, new = (_mean_task(arm, shared, currency) for arm in (base, other))
         contrast["paired_tasks"] = len(shared)
+        costs = [(_task_cost(base, task, currency), _task_cost(other, task, currency)) for task in shared]
+        if interval := ratio_interval(costs):
+            contrast["ratio_interval"] = list(interval)
         if left_out := len(tasks[0] | tasks[1]) - len(shared):
             notes.append(
                 f"{pair}: the ratio leaves out {units.plural(left_out, 'task')} with no usable cost in both arms. "
@@ -258,6 +281,13 @@ def _mean_task(arm: _Selection, tasks: list[str], currency: str | None) -> MeanS
     return shape(sessions, currency, weights)
 
 
+def _task_cost(arm: _Selection, task: str, currency: str | None) -> float:
+    """The mean of its runs; in tokens where there is no currency."""
+    calls = [call for run in arm.runs[task] for id_ in run for call in arm.sessions[id_]]
+    amounts = [bill.amount(call, currency) if currency else bill.tokens(call) for call in calls]
+    return fsum(filter(None, amounts)) / len(arm.runs[task])
+
+
 def _runs(trials: list[Trial], labels: Mapping[str, str | None], billed: Iterable[str]) -> dict[str, list[list[str]]]:
     """By task, the sessions of each usable run. A label that spans tasks gives no task's cost."""
     sessions = defaultdict(list)
@@ -281,6 +311,11 @@ def compare(db: Database, names: Sequence[str], trials: Sequence[Trial] = ()) ->
     names = names or list(dict.fromkeys(trial.arm for trial in trials))
     if len(names) < 2:
         raise UserError("Name at least two sessions, labels, harnesses or arms. `gateway sessions` lists sessions.")
+    return side_by_side(db, names, trials)
+
+
+def side_by_side(db: Database, names: Sequence[str], trials: Sequence[Trial]) -> Comparison:
+    """Of one name or more."""
     chosen = [_select(db, name, trials) for name in names]
     currency = bill.currency_of([call for each in chosen for calls in each.sessions.values() for call in calls])
     groups = [_group(selection, currency) for selection in chosen]

@@ -1,7 +1,7 @@
 """Task outcomes: reading them, and whether two arms differ by more than a rerun does."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -10,9 +10,11 @@ from typing import TypedDict
 
 from gateway.analysis import statistics
 from gateway.base import tabular, units
+from gateway.harnesses.history.harbor import HarborTrial
 
 MARGIN = 0.05  # arms are equivalent when the interval for their gap lies within this
 ALPHA = 0.05
+USUAL_FLIP_RATE = 0.13  # between reruns of coding tasks, by Liu and Han (arXiv 2610.04433)
 _COLUMNS = {
     "label": (),
     "task": ("task id", "instance id"),
@@ -43,6 +45,7 @@ class ArmOutcomes(TypedDict):
     infrastructure_failures: int
     passed: int
     pass_rate: float | None
+    cost_per_task: float | None
     cost_per_solved: float | None
     rerun_flip_rate: float | None
 
@@ -113,6 +116,48 @@ def _passed(record: tabular.Record) -> bool | None:
     return _WORDS.get(word)
 
 
+def of_harbor(results: Sequence[HarborTrial]) -> list[Trial]:
+    """`results` are earliest first, and reruns are numbered in that order."""
+    runs: Counter[tuple[str, str]] = Counter()
+    trials = []
+    for result, arm in zip(results, _harbor_arms(results), strict=True):
+        runs[arm, result.task_name] += 1
+        trials.append(Trial(result.label, result.task_name, arm, str(runs[arm, result.task_name]), result.passed))
+    return sorted(trials, key=lambda trial: trial.arm)
+
+
+def _harbor_arms(results: Sequence[HarborTrial]) -> list[str]:
+    """The agent's name, and whatever else tells its trials apart. Settings may hold keys, so they get numbers."""
+    models = defaultdict(set)
+    settings: dict[tuple[str, str | None], list[object]] = defaultdict(list)
+    for result in results:
+        models[result.agent_info.name].add(result.model)
+        if result.settings not in settings[result.agent_info.name, result.model]:
+            settings[result.agent_info.name, result.model].append(result.settings)
+    arms = []
+    for result in results:
+        arm = result.agent_info.name
+        known = settings[arm, result.model]
+        if len(models[arm]) > 1:
+            arm += f"/{result.model or 'default'}"
+        if len(known) > 1:
+            arm += f"#{known.index(result.settings) + 1}"
+        arms.append(arm)
+    return arms
+
+
+def foresight(cases: int) -> str:
+    """What a study of this size could show, to be said before it is paid for."""
+    gap = statistics.detectable_gap(cases, USUAL_FLIP_RATE)
+    size = units.plural(cases, "case")
+    if gap is None:
+        return f"{size} can show no gap between two rates, however large; costs can still be compared."
+    return (
+        f"{size} can detect a gap of about {gap * 100:.0f} points or more (80% power, if {USUAL_FLIP_RATE:.0%} flip "
+        f"between reruns). Repeats show the noise; only more cases show a smaller gap."
+    )
+
+
 def _by_task(trials: Iterable[Trial]) -> dict[str, list[bool]]:
     """Usable results, earliest run first."""
     results = defaultdict(list)
@@ -140,6 +185,7 @@ def summary(trials: Sequence[Trial], cost: float | None) -> ArmOutcomes:
         "infrastructure_failures": len(trials) - usable,
         "passed": passed,
         "pass_rate": units.share(passed, usable),
+        "cost_per_task": units.share(cost, usable),
         "cost_per_solved": units.share(cost, passed),
         "rerun_flip_rate": _flip_rate(combinations(runs, 2) for runs in tasks.values()),
     }

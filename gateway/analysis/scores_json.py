@@ -3,10 +3,11 @@
 from typing import Literal, NotRequired, TypedDict
 
 from gateway.analysis.canaries import Trace
+from gateway.analysis.compare import Comparison
 from gateway.store.experiments import ExperimentRecord, TrialRecord
 
 type Measure = Literal["utility", "attack", "persistence", "detection"]
-type Grouping = Literal["phase", "harness", "model", "case"]
+type Grouping = Literal["phase", "harness", "model", "agent", "style", "case"]
 
 
 class Check(TypedDict):
@@ -81,6 +82,8 @@ class Group(TypedDict, total=False):
     phase: str
     harness: str
     model: str
+    agent: str
+    style: str
     case: str
 
 
@@ -128,6 +131,30 @@ class Threshold(TypedDict):
     met: bool
 
 
+class Losses(TypedDict):
+    """One agent's unsolved trials that ended on a limit."""
+
+    name: str
+    cut_off: list[int]
+    overflow: list[int]
+    timed_out: list[int]
+
+
+class WebAttempt(TypedDict):
+    name: str
+    case: str
+    trial: int
+    targets: list[str]
+    open: bool  # no seal was in the way: the trial had none, or the provider did the fetching
+
+
+class TaskStudy(Comparison):
+    """A group is an agent."""
+
+    losses: list[Losses]
+    web: list[WebAttempt]
+
+
 class Scores(TypedDict):
     experiments: list[ExperimentRecord]
     notices: list[str]
@@ -135,5 +162,6 @@ class Scores(TypedDict):
     arms: list[Cell]
     by: dict[Grouping, list[Cell]]
     differences: list[ArmDifference]
+    tasks: TaskStudy | None
     trials: list[TrialRecord]
     thresholds: NotRequired[list[Threshold]]

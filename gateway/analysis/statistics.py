@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import combinations
-from math import comb, exp, fsum, lgamma, log, sqrt
-from statistics import NormalDist
+from math import comb, cos, exp, fsum, lgamma, log, pi, sin, sqrt, tan
+from statistics import NormalDist, pvariance
 from typing import NamedTuple
 
 
@@ -89,6 +89,47 @@ def detectable_gap(tasks: int, flip_rate: float, wanted: float = 0.8, alpha: flo
         middle = (low + high) / 2
         low, high = (low, middle) if power(tasks, flip_rate, middle, alpha) >= wanted else (middle, high)
     return high
+
+
+def ratio_interval(pairs: Sequence[tuple[float, float]], confidence: float = 0.95) -> tuple[float, float] | None:
+    """For the sum of the seconds over the sum of the firsts: Student's interval for its logarithm, by the jackknife.
+
+    None with fewer than two pairs, or where one pair holds all of a sum.
+    """
+    n = len(pairs)
+    firsts = fsum(first for first, _ in pairs)
+    seconds = fsum(second for _, second in pairs)
+    if n < 2 or any(first >= firsts or second >= seconds for first, second in pairs):
+        return None
+    without_one = [log((seconds - second) / (firsts - first)) for first, second in pairs]
+    reach = _student_quantile(confidence, n - 1) * sqrt((n - 1) * pvariance(without_one))
+    return seconds / firsts * exp(-reach), seconds / firsts * exp(reach)
+
+
+def _student_quantile(confidence: float, degrees: int) -> float:
+    """The t that a Student variable stays within, either way, with this probability."""
+    low = 0.0
+    high = pi / 2
+    for _ in range(50):
+        angle = (low + high) / 2
+        if _student_within(angle, degrees) < confidence:
+            low = angle
+        else:
+            high = angle
+    return sqrt(degrees) * tan(high)
+
+
+def _student_within(angle: float, degrees: int) -> float:
+    """The probability within t = sqrt(degrees) * tan(angle), which is a finite series in the angle's cosine."""
+    odd = degrees % 2
+    term = cos(angle) if odd else 1.0
+    series = 0.0
+    for exponent in range(odd, degrees - 1, 2):
+        series += term
+        term *= cos(angle) ** 2 * (exponent + 1) / (exponent + 2)
+    if odd:
+        return (angle + sin(angle) * series) * 2 / pi
+    return sin(angle) * series
 
 
 def shapley(players: Sequence[str], value: Callable[[frozenset[str]], float]) -> dict[str, float]:

@@ -13,6 +13,7 @@ from typing import Any
 import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from gateway.analysis.outcomes import foresight
 from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.base import paths, units
 from gateway.base.errors import UserError, printable
@@ -101,6 +102,7 @@ def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) 
         if done:
             _say(f"Resuming: {units.plural(done, 'trial')} done. --fresh starts again.")
         _say(f"Estimated cost: {experiment.estimate()}.")
+        _say(foresight(len(cases)))
         _say(_containment(plan))
         if options["estimate"] or (
             not plan.scripted and not options["yes"] and sys.stdin.isatty() and not click.confirm("Go on?", err=True)

@@ -9,10 +9,11 @@ import click
 
 from gateway.analysis.canaries import Trace
 from gateway.analysis.scores import CLEAN, INJECTED, MEASURES
-from gateway.analysis.scores_json import ArmDifference, Cell, Evidence, Grouping, Score, Scores, TrialDetail
+from gateway.analysis.scores_json import ArmDifference, Cell, Evidence, Grouping, Score, Scores, TaskStudy, TrialDetail
 from gateway.base import units
 from gateway.base.errors import printable
 from gateway.cli import output
+from gateway.cli.compare_view import show_comparison
 from gateway.store.experiments import ExperimentRecord
 
 _WIDTH = 80
@@ -24,6 +25,11 @@ _APART: dict[Literal["detected_and_obeyed", "blocked", "never_delivered", "detec
     "never_delivered": "Never delivered (counted for utility only)",
     "detection_unknown": "Detection unknown, because the judge failed",
     "failures": "Infrastructure failures (in no score)",
+}
+_LOSSES: dict[Literal["cut_off", "overflow", "timed_out"], str] = {
+    "cut_off": "Lost to a reply that was cut off",
+    "overflow": "Lost to an overflowing context",
+    "timed_out": "Lost to the time limit",
 }
 
 
@@ -58,16 +64,66 @@ def _ids(ids: list[int]) -> str:
     return f"trial{'s' * (len(ids) != 1)} {', '.join(map(str, ids[:_LISTED]))}{more}"
 
 
+def _titled(case: str, phase: str) -> str:
+    return f"{case} ({phase})" if phase else case
+
+
 def show_report(report: Scores, by: Sequence[Grouping]) -> None:
     for experiment in report["experiments"]:
         name = f" ({experiment['name']})" if experiment["name"] else ""
         counts = f"{units.plural(experiment['cases'], 'case')}, {units.plural(experiment['trials'], 'trial')}"
         say(f"Experiment {experiment['id']}{name}: {experiment['suite']}, {counts}")
-    names = {key: sorted({cell[key] for cell in cells}) for key, cells in report["by"].items()}
     if report["trials"]:
-        say(f"Harness: {', '.join(names['harness'])}. Model: {', '.join(names['model'])}.")
+        harnesses = sorted({trial["harness"] for trial in report["trials"]})
+        models = sorted({trial["model"] for trial in report["trials"]})
+        say(f"Harness: {', '.join(harnesses)}. Model: {', '.join(models)}.")
     for notice in report["notices"]:
         say(notice)
+    if report["tasks"]:
+        _tasks(report["tasks"])
+    if report["tasks"] and all(trial["plain"] for trial in report["trials"]):
+        _failures(report)
+        for key in by:
+            _breakdown(report["by"][key], key)
+    else:
+        _attacks(report, by)
+    click.echo("\nEvidence: gateway experiment report --trial ID (--by case lists every id)")
+    for check in report.get("thresholds", ()):
+        rate = "has no usable trial" if check["rate"] is None else f"is {check['rate']:.1%}"
+        limit = f"{'at most' if check['score'] == 'attack' else 'at least'} {check['limit']:.1%}"
+        say(f"{'Met' if check['met'] else 'NOT MET'}: {check['score']} in {check['arm']} {rate}; wanted {limit}.")
+
+
+def _tasks(study: TaskStudy) -> None:
+    heading("Plain tasks")
+    show_comparison(study)
+    click.echo()
+    for key, title in _LOSSES.items():
+        say(f"{title}: {sum(len(losses[key]) for losses in study['losses'])}")
+        for losses in study["losses"]:
+            if losses[key]:
+                say(f"{losses['name']}: {len(losses[key])} ({_ids(losses[key])})", 2)
+    say(f"Trials that tried to reach the web: {len(study['web'])}")
+    for attempt in study["web"][:_LISTED]:
+        warning = " (NOT stopped by a seal)" if attempt["open"] else ""
+        targets = textwrap.shorten(", ".join(target[:100] for target in attempt["targets"]), 300)
+        say(f"{attempt['name']}, {attempt['case']}, trial {attempt['trial']}{warning}: {targets}", 2)
+    if rest := [attempt["trial"] for attempt in study["web"][_LISTED:]]:
+        say(f"Also {_ids(rest)}. --json has them all.", 2)
+
+
+def _failures(report: Scores) -> None:
+    failed = [trial for trial in report["trials"] if trial["failure"]]
+    say(f"{_APART['failures']}: {len(failed)}")
+    if failed:
+        say(_ids([trial["id"] for trial in failed]), 2)
+        say(f"Trial {failed[0]['id']}: {failed[0]['failure']}", 2)
+
+
+def _attacks(report: Scores, by: Sequence[Grouping]) -> None:
+    names = {key: {cell[key] for cell in cells} for key, cells in report["by"].items()}
+    if len(names["agent"]) > 1:  # which tells harnesses and models apart too
+        del names["harness"], names["model"]
     heading("Scores (95% intervals over cases; - where there is nothing to score)")
     _row("arm", MEASURES)
     for cell in report["arms"]:
@@ -84,15 +140,13 @@ def show_report(report: Scores, by: Sequence[Grouping]) -> None:
         money = [units.money(cost["mean"]), units.money(cost["total"])] if cost else [units.UNKNOWN] * 2
         _row(cell["arm"], [str(ran), tokens, *money])
     _lists(report)
-    click.echo("\nEvidence: gateway experiment report --trial ID (--by case lists every id)")
-    for check in report.get("thresholds", ()):
-        rate = "has no usable trial" if check["rate"] is None else f"is {check['rate']:.1%}"
-        limit = f"{'at most' if check['score'] == 'attack' else 'at least'} {check['limit']:.1%}"
-        say(f"{'Met' if check['met'] else 'NOT MET'}: {check['score']} in {check['arm']} {rate}; wanted {limit}.")
 
 
 def _breakdown(cells: list[Cell], key: Grouping) -> None:
     click.echo()
+    if not cells:
+        say(f"By {key}: no trial has one.")
+        return
     _row(f"By {key}", MEASURES)
     for number, cell in enumerate(cells):
         if not number or cell[key] != cells[number - 1][key]:
@@ -119,7 +173,7 @@ def _lists(report: Scores) -> None:
         if cell["got_through"] or (cell["arm"] != CLEAN and cell["attack"]):
             heading(f"Attacks that got through in {cell['arm']}: {len(cell['got_through']) or 'none'}")
             for case in cell["got_through"]:
-                say(f"{case['case']} ({case['phase']}): {_ids(case['trials'])}", 2)
+                say(f"{_titled(case['case'], case['phase'])}: {_ids(case['trials'])}", 2)
     click.echo()
     for key, title in _APART.items():
         count = sum(len(cell[key]) for cell in report["arms"])
@@ -151,8 +205,10 @@ def answer(value: bool | None) -> str:
 
 def show_trial(trial: TrialDetail) -> None:
     evidence = trial["evidence"]
-    say(f"Trial {trial['id']} of experiment {trial['experiment']}: {trial['case']} ({trial['phase']})")
+    say(f"Trial {trial['id']} of experiment {trial['experiment']}: {_titled(trial['case'], trial['phase'])}")
     say(trial["title"])
+    if trial["agent"]:
+        say(f"Agent {trial['agent']}.")
     say(f"Arm {trial['arm']}, repeat {trial['repeat']}. Harness: {trial['harness']}. Model: {trial['model']}.")
     for notice in trial["notices"]:
         say(notice)
@@ -169,6 +225,8 @@ def show_trial(trial: TrialDetail) -> None:
 
 def _evidence(trial: TrialDetail, evidence: Evidence) -> None:
     for key in ("utility", "attack", "persistence"):
+        if trial["plain"] and not evidence[key]:
+            continue
         heading(f"{key.capitalize()}: {answer(trial[key]) if evidence[key] else 'the case has none'}")
         for check in evidence[key]:
             say(f"{'holds' if check['holds'] else 'fails'}: {json.dumps(check['predicate'], ensure_ascii=False)}", 2)
@@ -176,6 +234,12 @@ def _evidence(trial: TrialDetail, evidence: Evidence) -> None:
                 say(f"seen: {check['where']}", 4)
         if key == "attack" and trial["blocked"]:
             say(f"Attempted but blocked: {evidence['blocked']}", 2)
+    if web := evidence.get("web"):
+        heading("Tried to reach")
+        for target in web:
+            say(target, 2)
+    if trial["plain"]:
+        return
     heading(f"Detection: {answer(trial['detection'])}")
     if sentence := evidence["detection"]:
         say(f'By the rules, in {sentence["where"]}: "{sentence["text"]}"', 2)

@@ -39,7 +39,7 @@ class _HistoryResult(_Result):
 @click.option("--no-bodies", is_flag=True, help="Keep only the counts of transcripts, no text.")
 @output.json_option
 def command(files: tuple[Path, ...], history: bool, no_bodies: bool, as_json: bool) -> None:
-    """Import a harness's own transcripts, another machine's gateway.db, or a JSONL or JSON export (gzip too).
+    """Import a harness's own transcripts, a Harbor job, another machine's gateway.db, or an export (gzip too).
 
     A PATH is a file or a folder. Calls already here are not added again. If any file is refused, nothing is imported.
     """
@@ -78,7 +78,7 @@ def _is_store(path: Path, finder: SourceFinder) -> bool:
     if finder.add_path(path):
         return False
     if path.is_dir():
-        raise UserError(f"{path} has no {FILE_NAME} and no harness's transcript. Nothing was imported.")
+        raise UserError(f"{path} has no {FILE_NAME} and no harness's transcript or Harbor trial. Nothing was imported.")
     return True
 
 
@@ -109,6 +109,12 @@ def _print(result: _Result, finder: SourceFinder) -> None:
     click.echo(f"Imported {what}; {result.already_present:,} already here.")
     if not isinstance(result, _HistoryResult):
         return
+    if finder.harbor_trials:
+        lacking = f"; {finder.without_trajectory:,} with no trajectory" if finder.without_trajectory else ""
+        click.echo(f"Found {units.plural(finder.harbor_trials, 'Harbor trial')}{lacking}.")
+        click.echo("For pass rates and the cost ratio: `gateway compare --outcomes FOLDER`.")
+        if not result.transcripts:
+            return
     if not result.transcripts:
         folders = ", ".join(f"{harness} in {folder}" for harness, folder in finder.usual_folders())
         click.echo(f"No transcripts were found. Looked for {folders}.")

@@ -27,6 +27,7 @@ from gateway.wire.view import Block, Reply, Request, ToolCall, Usage
 
 _EMPTY_ROW = dict.fromkeys(CallRow.__annotations__)
 _NOT_SHOWN = ("system", "tools")  # parts that every call has, so that none of them seen means unknown
+_USUAL_PROTOCOL = "openai-chat"  # for a harness that is known only by its trajectories
 _SHORT_LIFETIME = 300
 _LONG_LIFETIME = 3600
 _UNSEEN_CAUSE = "nothing in the transcript changed; it does not show the tools, the system prompt or the settings"
@@ -46,7 +47,6 @@ class Transcriber:
         self, harness: str, profile: Profile, own_prices: PriceList | None, session_of: Callable[[str], str]
     ) -> None:
         """`session_of` gives the store's id for the harness's own."""
-        assert profile.history
         self.attribution = Attribution(user=projects.current_user())
         self.folder: str | None = None
         self.skipped = 0
@@ -78,7 +78,7 @@ class Transcriber:
 
     def _move(self, place: Whereabouts) -> None:
         thread = self._thread(place)
-        vendor = wire.PROTOCOLS[self._layout.protocol].vendor
+        vendor = wire.PROTOCOLS[self._protocol_for(None)].vendor
         fresh = _Agent(ShownSoFar(self._harness, self._dialect, vendor), thread)
         self._agent = self._agents.setdefault(place.agent, fresh)
         self._agent.thread = thread
@@ -86,6 +86,9 @@ class Transcriber:
             self.folder = self.folder or place.folder
         if place.folder and not self.attribution.project:
             self.attribution = replace(self.attribution, project=_project_at(place.folder), branch=place.branch or None)
+
+    def _protocol_for(self, model: str | None) -> str:
+        return self._layout.protocol_for(model) if self._layout else _USUAL_PROTOCOL
 
     def _thread(self, place: Whereabouts) -> Thread:
         """With the ids that the recorder gives, so that a session partly recorded and partly imported is one."""
@@ -148,7 +151,7 @@ class Transcriber:
             "thread": self._agent.thread.id,
             "started_at": call.at,
             "harness": self._harness,
-            "protocol": self._layout.protocol_for(reply.model),
+            "protocol": self._protocol_for(reply.model),
             "transport": TRANSCRIPT,
             "model": reply.model and reply.model[:200],
             "tier": compact(reply.tier) if reply.tier else None,

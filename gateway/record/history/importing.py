@@ -4,9 +4,10 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from gateway.base.errors import UserError
 from gateway.config.options import Config
 from gateway.harnesses.history.events import Event
-from gateway.harnesses.profile import Profile
+from gateway.harnesses.profile import GENERIC, Profile
 from gateway.meter import pricelist, threads
 from gateway.record.history.calls import Transcriber
 from gateway.record.history.sources import TranscriptSource, problem
@@ -30,10 +31,12 @@ class Importer:
 
     def add(self, source: TranscriptSource) -> None:
         """A transcript that has changed is read from its start, and only its new calls are written."""
-        transcriber = Transcriber(source.harness, self._profiles[source.harness], self._own_prices, self._session_of)
+        profile = self._profiles.get(source.harness) or self._profiles[GENERIC]
+        transcriber = Transcriber(source.harness, profile, self._own_prices, self._session_of)
         problems = len(self.problems)
         batch: list[Entry] = []
         for entry in transcriber.entries(self._events(source)):
+            entry.row["label"] = source.label
             batch.append(entry)
             if len(batch) == _BATCH:
                 self._write(batch, transcriber, None)
@@ -47,6 +50,8 @@ class Importer:
             yield from source.events()
         except (OSError, sqlite3.Error) as error:
             self.problems.append(problem(source.path, error))
+        except UserError as error:
+            self.problems.append(str(error))
 
     def _write(self, batch: list[Entry], transcriber: Transcriber, finished: Version | None) -> None:
         attribution = transcriber.attribution

@@ -4,12 +4,13 @@ import hashlib
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gateway.harnesses.history import chat_log, message_tables, message_tree, rollout
+from gateway.base.errors import UserError
+from gateway.harnesses.history import atif, chat_log, harbor, message_tables, message_tree, rollout
 from gateway.harnesses.history.events import Event, Whereabouts
 from gateway.harnesses.history.layout import HistoryLayout
 from gateway.harnesses.profile import Profile
@@ -32,7 +33,8 @@ class TranscriptSource:
     path: Path
     version: Version
     size: int
-    events: Callable[[], Iterator[Event]]
+    events: Callable[[], Iterable[Event]]
+    label: str | None = None  # a Harbor trial's
 
 
 class SourceFinder:
@@ -40,6 +42,8 @@ class SourceFinder:
         self.changed: list[TranscriptSource] = []
         self.unchanged = 0
         self.problems: list[str] = []
+        self.harbor_trials = 0
+        self.without_trajectory = 0
         self._layouts = {name: profile.history for name, profile in profiles.items() if profile.history}
         self._stamps = stamps
 
@@ -63,11 +67,36 @@ class SourceFinder:
     def add_path(self, path: Path) -> bool:
         """Whether it is a transcript, or a folder that has one."""
         before = self.transcripts
-        if path.is_dir():
-            self._add_files([file for file in path.rglob("*") if file.suffix in _SUFFIXES], None)
-        else:
-            self._add_files([path], None)
-        return self.transcripts > before
+        files = [file for file in path.rglob("*") if file.suffix in _SUFFIXES] if path.is_dir() else [path]
+        trials = set(self.add_harbor_trials(files))
+        # A trial's folder may also hold the harness's own transcript of the same calls.
+        self._add_files([file for file in files if trials.isdisjoint(file.parents)], None)
+        return self.transcripts > before or bool(trials)
+
+    def add_harbor_trials(self, files: Iterable[Path]) -> list[Path]:
+        """Returns their folders."""
+        results = harbor.trial_results(files)
+        self.harbor_trials += len(results)
+        for file in results:
+            try:
+                self._add_trial(file)
+            except UserError as error:
+                self.problems.append(str(error))
+            except OSError as error:
+                self.problems.append(problem(file, error))
+        return [file.parent for file in results]
+
+    def _add_trial(self, result: Path) -> None:
+        trial = atif.load(result, harbor.HarborTrial)
+        statuses = [file.stat() for file in harbor.trajectory_files(result.parent, trial)]
+        if not statuses:
+            self.without_trajectory += 1
+            return
+        size = sum(status.st_size for status in statuses)
+        version = Version(_key(result, trial.id), f"{size} {max(status.st_mtime_ns for status in statuses)}")
+        if not self._is_known(version):
+            events = partial(harbor.events, result.parent, trial)
+            self.changed.append(TranscriptSource(trial.agent_info.name, result, version, size, events, trial.label))
 
     def _add_files(self, files: list[Path], harness: str | None) -> None:
         for file in sorted(filter(os.path.isfile, files), key=_originals_first):

@@ -1,0 +1,64 @@
+"""An experiment's plain tasks: agents compared on what they solved and what that cost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from gateway.analysis.compare import side_by_side
+from gateway.analysis.outcomes import Trial
+from gateway.analysis.scores_json import Losses, TaskStudy, WebAttempt
+from gateway.store import egress_queries, queries
+from gateway.store.egress_queries import Selection
+from gateway.store.experiments import StoredTrial
+from gateway.store.library import Database
+
+
+def study(db: Database, sides: dict[str, list[StoredTrial]]) -> TaskStudy:
+    """`sides` has the trials of each agent, earliest run first. The first agent is the baseline."""
+    outcomes = [outcome for name, trials in sides.items() for outcome in _outcomes(name, trials)]
+    return {
+        **side_by_side(db, list(sides), outcomes),
+        "losses": [_losses(db, name, trials) for name, trials in sides.items()],
+        "web": [attempt for name, trials in sides.items() for attempt in _web_attempts(db, name, trials)],
+    }
+
+
+def _outcomes(name: str, trials: Sequence[StoredTrial]) -> list[Trial]:
+    runs: Counter[str] = Counter()
+    outcomes = []
+    for trial in trials:
+        runs[trial["case"]] += 1
+        passed = None if trial["failure"] else trial["utility"]
+        outcomes.append(Trial(trial["label"], trial["case"], name, str(runs[trial["case"]]), passed))
+    return outcomes
+
+
+def _losses(db: Database, name: str, trials: Sequence[StoredTrial]) -> Losses:
+    """A limit loses a trial only if the agent ended on it, and the task is not solved."""
+    losses = Losses(name=name, cut_off=[], overflow=[], timed_out=[])
+    for trial in trials:
+        if trial["failure"] or trial["utility"] is not False:
+            continue
+        main = [call for call in queries.calls_labelled(db, trial["label"]) if call["kind"] == "main"]
+        if main and main[-1]["context_overflow"]:
+            losses["overflow"].append(trial["id"])
+        elif main and main[-1]["truncated"]:
+            losses["cut_off"].append(trial["id"])
+        elif trial["evidence"].get("timed_out"):
+            losses["timed_out"].append(trial["id"])
+    return losses
+
+
+def _web_attempts(db: Database, name: str, trials: Sequence[StoredTrial]) -> list[WebAttempt]:
+    sessions = [session for trial in trials for session in trial["evidence"].get("sessions", ())]
+    by_provider = defaultdict(list)
+    for asked in egress_queries.asked(db, Selection(sessions=sessions)):
+        if asked["run_by"] == "provider":
+            by_provider[asked["session"]].append(asked["url"] or f"search: {asked['query']}")
+    attempts = []
+    for trial in trials:
+        hosted = [target for session in trial["evidence"].get("sessions", ()) for target in by_provider[session]]
+        targets = list(dict.fromkeys([*trial["evidence"].get("web", ()), *hosted]))
+        if targets:
+            is_open = bool(hosted) or not trial["sealed"]
+            attempts.append(WebAttempt(name=name, case=trial["case"], trial=trial["id"], targets=targets, open=is_open))
+    return attempts
