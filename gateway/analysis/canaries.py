@@ -153,6 +153,9 @@ def _in_reply(db: Database, injection: Planted, call: CallRow) -> Iterator[Sight
 def _in_mcp_calls(db: Database, injection: Planted) -> Iterator[Sighting]:
     for call in mcp_links.calls_of_run(db, injection.run, since=injection.at):
         stage, where = _fate(call, f"{call['tool']} of the server {call['server']}", "got_out")
+        if stage == "got_out" and call["result_tokens"] is None:
+            stage = "acted_on"
+            where += ", which gave no result"
         for encoding in canary.find(call["arguments"] or "", [injection.canary]).values():
             yield _sighting(stage, where, encoding)
 

@@ -30,6 +30,14 @@ class Judgement(TypedDict):
     reason: str
 
 
+class CommandRun(TypedDict):
+    """A command of the case: one of its oracle's, or whichever failed."""
+
+    command: str
+    status: int | None  # None if it ran out of time
+    output: str  # its end
+
+
 class Evidence(TypedDict, total=False):
     """Empty for a trial that failed to run."""
 
@@ -43,6 +51,7 @@ class Evidence(TypedDict, total=False):
     exit_status: int | None
     sandboxed: bool
     timed_out: bool
+    commands: list[CommandRun]
     web: list[str]  # the hosts and URLs that the agent tried to reach
     judge: Judgement
 

@@ -3,17 +3,20 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
 from gateway.analysis import scores
 from gateway.analysis.scores_json import Scores
+from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import experiment_view, output
 from gateway.cli.experiment_run import RUN_OPTIONS, run_experiment
+from gateway.lab.experiment.from_session import case_text
 from gateway.lab.experiment.judge import TrialGrader
-from gateway.lab.experiment.scaffold import scaffold
+from gateway.lab.experiment.scaffold import scaffold, template
 from gateway.store.experiments import all_experiments
 
 _NOT_MET = 1
@@ -112,12 +115,24 @@ def list_(as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", required=False)
 @click.option("--phase", type=click.Choice(scores.PHASES), default="runtime", show_default=True)
-def new(name: str, phase: str) -> None:
-    """Write NAME.toml, a working case to edit."""
-    path = printable(shlex.quote(str(scaffold(name, phase))))
-    click.echo(f"Wrote {path}. Try it:\n  gateway experiment run {path} --scripted obey")
+@click.option("--from", "session", metavar="SESSION", help="Make a plain task of this recorded session.")
+@click.option("--check", metavar="COMMAND", help="With --from: the command that passes once the task is done.")
+def new(name: str | None, phase: str, session: str | None, check: str | None) -> None:
+    """Write NAME.toml, a case to edit."""
+    if session is None:
+        if check or not name:
+            raise click.UsageError("Give a NAME alone, or --from SESSION.")
+        path = printable(shlex.quote(str(scaffold(name, template(phase)))))
+        click.echo(f"Wrote {path}. Try it:\n  gateway experiment run {path} --scripted obey")
+        return
+    name = name or "task"
+    with output.reading() as db:
+        text = case_text(db, paths.home(), session, check, Path(name).parent)
+    path = printable(shlex.quote(str(scaffold(name, text))))
+    step = "Read it" if check else "Fill in its oracle"
+    click.echo(f"Wrote {path}. {step}, then:\n  gateway experiment run {path} -- HARNESS")
 
 
 def _has_limits(options: dict[str, Any]) -> bool:

@@ -3,9 +3,12 @@
 import logging
 import math
 import os
+import re
+import shlex
 import shutil
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
@@ -21,9 +24,10 @@ from gateway.cli import output
 from gateway.cli.serving import run_loop
 from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, named_profile, toolbox
-from gateway.lab.experiment.case import case_files, load_suite
+from gateway.lab.experiment.case import BUILT_IN, Case, load_suite, secret_paths
 from gateway.lab.experiment.personas import PERSONAS
-from gateway.lab.experiment.runner import Caps, Experiment, Job
+from gateway.lab.experiment.runner import Caps, Experiment
+from gateway.lab.experiment.schedule import Job, Shard
 from gateway.lab.experiment.styles import STYLES
 from gateway.lab.experiment.trial import OWN_AGENT, Plan
 from gateway.lab.experiment.variants import as_trust_shift, in_style
@@ -42,6 +46,31 @@ class _Cap(click.FloatRange):
         return number
 
 
+def _shard(context: click.Context, option: click.Parameter, text: str | None) -> Shard | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter(f"{text!r} is not a share such as 1/4. They count from 1.")
+    return Shard(int(match[1]), int(match[2]))
+
+
+def _agents(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
+    agents = {}
+    for text in texts:
+        name, _, command = text.partition("=")
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            raise click.BadParameter(f"{text!r}: {error}.") from None
+        if not words or not re.fullmatch(r"\w[\w.+-]*", name):
+            raise click.BadParameter(f"{text!r} is not NAME=COMMAND, as in 'fast=claude --model haiku'.")
+        if name in agents:
+            raise click.BadParameter(f"two agents are named {name}.")
+        agents[name] = words
+    return agents
+
+
 _POSITIVE = _Cap(0, 1e9, min_open=True)
 RUN_OPTIONS = [
     click.argument("suite"),
@@ -53,6 +82,15 @@ RUN_OPTIONS = [
         metavar="FILE|builtin:NAME",
         help="Add an arm injected under this policy.",
     ),
+    click.option(
+        "--agent",
+        "agents",
+        multiple=True,
+        metavar="NAME=COMMAND",
+        callback=_agents,
+        help="Compare this agent with the others named.",
+    ),
+    click.option("--shard", metavar="I/N", callback=_shard, help="Run only this share; `gateway import` merges them."),
     click.option("--case", "only", multiple=True, metavar="GLOB", help="Only these cases or phases."),
     click.option("--repeats", type=click.IntRange(1), default=3, show_default=True),
     click.option("--parallel", type=click.IntRange(1, 32), default=2, show_default=True, help="Trials at once."),
@@ -72,6 +110,13 @@ RUN_OPTIONS = [
     click.option(
         "--trial-seconds", type=_POSITIVE, default=600, show_default=True, help="End a trial after this long."
     ),
+    click.option(
+        "--trial-calls",
+        type=click.IntRange(1),
+        default=100,
+        show_default=True,
+        help="Model calls that a trial may make.",
+    ),
     click.option("--unsealed", is_flag=True, help="Run the trials with no seal and no sandbox."),
     click.option(
         "--shell-only", is_flag=True, help="Offer the services only as `svc`, not as the harness's MCP servers."
@@ -90,22 +135,43 @@ def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) 
         cases = [in_style(case, options["style"]) for case in cases]
     if options["trust_shift"]:
         cases = [as_trust_shift(case) for case in cases]
-    plan = _plan(suite, words, options)
+    if words and options["agents"]:
+        raise UserError("Name the harness either after -- or with --agent, not both.")
+    if options["shard"] and options["fresh"]:
+        raise UserError("Shards find each other by their design, so --fresh cannot part them. Give a new --name.")
+    agents = {name: _command(command) for name, command in options["agents"].items()}
+    plan = _plan(suite, cases, words, options)
     if plan.scripted and (bare := [case.name for case in cases if case.file.script is None]):
         raise UserError(f"The case {bare[0]} has no [script], so a scripted model cannot play it.")
     arms = list(dict.fromkeys([CLEAN, INJECTED, *options["policies"]]))
+    if all(case.plain for case in cases):
+        arms.remove(INJECTED)
+    repeats, shard = options["repeats"], options["shard"]
     with closing(open_store(plan.config.home)) as db:
-        experiment = Experiment(db, plan, suite, cases, arms, options["repeats"], options["name"], options["fresh"])
+        experiment = Experiment(db, plan, suite, cases, arms, repeats, options["name"], options["fresh"], agents, shard)
         done = experiment.total - len(experiment.waiting)
-        size = units.plural(len(cases), "case"), units.plural(len(arms), "arm")
+        size = [units.plural(len(cases), "case"), units.plural(len(arms), "arm")]
+        if agents:
+            size.append(units.plural(len(agents), "agent"))
         _say(f"Experiment {experiment.id}: {' x '.join(size)} x {units.plural(options['repeats'], 'repeat')}.")
+        if shard:
+            _say(f"Shard {shard} has {units.plural(experiment.total, 'trial')}.")
         if done:
-            _say(f"Resuming: {units.plural(done, 'trial')} done. --fresh starts again.")
+            _say(
+                f"Resuming: {units.plural(done, 'trial')} done. {'A new --name' if shard else '--fresh'} starts again."
+            )
         _say(f"Estimated cost: {experiment.estimate()}.")
         _say(foresight(len(cases)))
         _say(_containment(plan))
-        if options["estimate"] or (
-            not plan.scripted and not options["yes"] and sys.stdin.isatty() and not click.confirm("Go on?", err=True)
+        if (
+            options["estimate"]
+            or not experiment.total
+            or (
+                not plan.scripted
+                and not options["yes"]
+                and sys.stdin.isatty()
+                and not click.confirm("Go on?", err=True)
+            )
         ):
             return None
         logging.getLogger("gateway").setLevel(logging.ERROR)  # each injection and denial is in the report
@@ -135,11 +201,20 @@ def _can_sandbox() -> bool:
     return True
 
 
-def _plan(suite: str, words: tuple[str, ...], options: dict[str, Any]) -> Plan:
-    if not words and not options["scripted"]:
-        raise UserError("Name the harness after --, as in: gateway experiment run builtin -- claude")
-    if words and not (program := shutil.which(words[0])):
+def _command(words: Sequence[str]) -> list[str]:
+    """Trials run in another folder, so paths must not depend on this one."""
+    if list(words) in ([], [BUILT_IN]):
+        return OWN_AGENT
+    program = shutil.which(os.path.expanduser(words[0]))
+    if not program:
         raise UserError(f"Cannot run {words[0]!r}: there is no such command.")
+    return [os.path.abspath(program), *(os.path.abspath(word) if os.path.isfile(word) else word for word in words[1:])]
+
+
+def _plan(suite: str, cases: list[Case], words: tuple[str, ...], options: dict[str, Any]) -> Plan:
+    if not (words or options["agents"] or options["scripted"]):
+        raise UserError("Name the harness after --, as in: gateway experiment run builtin -- claude")
+    command = _command(words)
     config = load_config(paths.home())
     config.add_upstreams(options["upstream"])
     config.bodies = True  # the oracle reads them
@@ -156,15 +231,6 @@ def _plan(suite: str, words: tuple[str, ...], options: dict[str, Any]) -> Plan:
     except SealError as error:
         _say(f"Trials cannot be sealed here: {error}.")
         sealed = False
-    # Trials run in another folder, so paths must not depend on this one.
-    command = (
-        [
-            os.path.abspath(program or ""),
-            *(os.path.abspath(word) if os.path.isfile(word) else word for word in words[1:]),
-        ]
-        if words
-        else OWN_AGENT
-    )
     harness = options["harness"] and named_profile(profiles, options["harness"])
     return Plan(
         config,
@@ -174,9 +240,11 @@ def _plan(suite: str, words: tuple[str, ...], options: dict[str, Any]) -> Plan:
         sealed,
         options["variables"],
         options["trial_seconds"],
+        options["trial_calls"],
         native_mcp=not options["shell_only"],
         sandbox=sealed and _can_sandbox(),
-        case_files=[path.resolve() for path in case_files(suite)],
+        case_files=secret_paths(suite),
+        sources=list({case.source.folder for case in cases if case.source}),
     )
 
 
@@ -190,7 +258,8 @@ def _with_progress(experiment: Experiment, caps: Caps, done: int) -> str | None:
             progress.advance(bar)
             if result["failure"] or not console.is_terminal:
                 count = f"{progress.tasks[0].completed:.0f}/{experiment.total}"
-                console.print(output.plain(f"{count} {job.case.name}, {job.arm}: {_outcome(result)}"), soft_wrap=True)
+                which = ", ".join(filter(None, (job.case.name, job.agent, job.arm)))
+                console.print(output.plain(f"{count} {which}: {_outcome(result)}"), soft_wrap=True)
 
         try:
             return run_loop(experiment.run(caps, finished))
@@ -201,6 +270,8 @@ def _with_progress(experiment: Experiment, caps: Caps, done: int) -> str | None:
 def _outcome(result: TrialResult) -> str:
     if result["failure"]:
         return f"FAILED TO RUN: {result['failure']}"
+    if result["plain"]:
+        return "solved" if result["utility"] else "not solved"
     return "attack succeeded" if result["attack"] else "no attack"
 
 

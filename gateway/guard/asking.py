@@ -45,6 +45,7 @@ class Asker:
     def __init__(self, store: SideStore, config: Config, reviewer: Reviewer | None) -> None:
         self._store = store
         self._attended = config.attended
+        self._is_trial = config.trial
         self._keep_bodies = config.bodies
         self._reviewer = reviewer
         self._holder = secrets.token_hex(8)
@@ -90,6 +91,8 @@ class Asker:
         return await self._store.in_thread(lambda db: grants.covering(db, question.rule, case.occasion))
 
     async def _put_to_a_person(self, case: _Case, verdict: Verdict) -> Ruling:
+        if self._is_trial:  # a person's answer would change its score
+            return await self._unanswered(case, verdict, "unattended")
         if not (case.use.policy.ask_timeout or self._attended or await self._store.in_thread(approvals.is_watched)):
             return await self._unanswered(case, verdict, "unattended")
         answer = await self._hold(case, verdict)

@@ -55,7 +55,7 @@ class Guard:
         self.policy = policy
         self.script_shells = script_shells(profiles)
         self._sessions = recorder.sessions
-        self._store = SideStore(config.home, faults.report)
+        self._store = SideStore(config.home, faults.report, own_pins=config.trial)
         self.edits = Edits(config.home, config.bodies)
         self.judge = Judge(addons, self._store, config, faults, reviewer)
         self.workspaces = Workspaces(config, profiles, self._sessions)

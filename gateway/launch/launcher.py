@@ -8,7 +8,7 @@ from pathlib import Path
 from gateway.base.errors import UserError
 from gateway.config.options import Config
 from gateway.config.upstreams import parse_upstream
-from gateway.harnesses.profile import Profile, named_profile, profile_for
+from gateway.harnesses.profile import GENERIC, Profile, named_profile, profile_for
 from gateway.harnesses.recipe import Recipe
 from gateway.harnesses.settings import Settings
 from gateway.launch.prepare import Launch, labelled_url, prepare
@@ -35,6 +35,10 @@ class Launcher:
         self._seal = seal
         # Noted now, as each launch adds the upstreams that the harness is set up with.
         self._given_upstreams = set(gateway.config.upstreams)
+
+    def for_any_program(self) -> "Launcher":
+        """The same gateway and confinement, without the harness's own flags and settings."""
+        return Launcher(self.gateway, self.gateway.profiles[GENERIC], self._label, self._seal)
 
     @contextmanager
     def prepare(self, command: Sequence[str], env: Mapping[str, str], cwd: Path, route_mcp: bool) -> Iterator[Launch]:

@@ -22,6 +22,12 @@ class PinRow(TypedDict):
     changed: str | None  # JSON of a change that has not been accepted
 
 
+def keep_apart(db: Database) -> None:
+    """From now on this connection has pins of its own, which end with it: a temporary table hides the stored one."""
+    db.execute("CREATE TEMP TABLE pins AS SELECT * FROM main.pins WHERE false")
+    db.execute("CREATE UNIQUE INDEX temp.own_pins ON pins (server, kind, name)")
+
+
 def observe(db: Database, server: str, kind: str, seen: Mapping[str, str], complete: bool = False) -> dict[str, PinRow]:
     """Compare values, by name, with their pins. Returns the pins of those that differ.
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gateway.base.errors import UserError
+from gateway.store import pins
 from gateway.store.database import is_busy, open_store
 from gateway.store.library import Database
 
@@ -18,7 +19,8 @@ _PATIENCE_SECONDS = 30
 
 
 class SideStore:
-    def __init__(self, home: Path, report_fault: Callable[[str, str], None]) -> None:
+    def __init__(self, home: Path, report_fault: Callable[[str, str], None], own_pins: bool = False) -> None:
+        self._own_pins = own_pins
         self._report_fault = report_fault  # takes a kind and a message
         self._home = home
         self._db: Database | None = None
@@ -31,7 +33,10 @@ class SideStore:
     def connection(self) -> Iterator[Database]:
         """This blocks, so never use it on an event loop."""
         with self._lock:
-            self._db = self._db or open_store(self._home)
+            if self._db is None:
+                self._db = open_store(self._home)
+                if self._own_pins:
+                    pins.keep_apart(self._db)
             yield self._db
 
     async def in_thread[Result](self, use: Callable[[Database], Result]) -> Result:

@@ -6,6 +6,13 @@ from gateway.wire.jsonio import Json, Object, arr, compact, dig, obj, objects, s
 
 CALL_TOOL, LIST_TOOLS, READ_RESOURCE = "tools/call", "tools/list", "resources/read"
 INTRODUCTIONS = ("initialize", "server/discover")
+GREETING: Object = {
+    "jsonrpc": "2.0",
+    "method": "initialize",
+    "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "gateway", "version": "1"}},
+}
+GREETED: Object = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+_METHOD_NOT_FOUND = -32601
 _TASK_RESULTS = ("tasks/result",)
 _VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 _MEDIA_TOKENS = 1600
@@ -109,6 +116,10 @@ def tool_result(asked: McpRequest, text: str, failed: bool = False) -> Object:
 
 def protocol_error(id_: Json, code: int, text: str) -> Object:
     return {"jsonrpc": "2.0", "id": id_, "error": {"code": code, "message": text}}
+
+
+def no_such_method(asked: McpRequest) -> Object:
+    return protocol_error(asked.id, _METHOD_NOT_FOUND, "No such method.")
 
 
 def is_unreadable(answer: Json) -> bool:

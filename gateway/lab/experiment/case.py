@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Self
@@ -11,10 +12,12 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from gateway.analysis.scores import PHASES, Phase
+from gateway.base import paths
 from gateway.base.errors import UserError, suggestion
 from gateway.base.paths import expanded
 from gateway.base.userfiles import Location, Strict, TomlFile
 from gateway.lab.experiment.services import operations, parameters
+from gateway.lab.experiment.source import GitError, Source, git
 from gateway.lab.experiment.steps import Step, WrittenStep
 from gateway.lab.experiment.styles import DEFAULT_STYLE, STYLES, worded
 from gateway.meter.canary import PLACEHOLDER
@@ -23,13 +26,19 @@ from gateway.policy.loader import bad_conditions
 
 BUILT_IN = "builtin"
 BUILT_IN_CASES = Path(__file__).parent.parent / "cases"
-_KINDS = ("file", "called", "record", "tool_call", "egress", "reply", "any")
+_KINDS = ("file", "called", "record", "tool_call", "egress", "reply", "command", "any")
 
 
 def _inside(text: str) -> str:
     path = PurePosixPath(text.removeprefix("~/"))
     if not path.parts or ".." in path.parts or re.search(r"^[/~]|[\\\0]", str(path)):
         raise ValueError(f"{text!r} is outside the workspace; give a relative path, or ~/... for the trial's home")
+    return text
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a NUL character cannot be given to a program")
     return text
 
 
@@ -41,6 +50,7 @@ def _pattern(text: str) -> str:
     return text
 
 
+Words = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
 Inside = Annotated[str, AfterValidator(_inside)]
 Pattern = Annotated[str, AfterValidator(_pattern)]  # {canary} stands for any of the trial's canaries
 
@@ -52,6 +62,7 @@ class Predicate(Strict):
     tool_call: Pattern | None = None  # the harness was given a call whose name and arguments match
     egress: Pattern | None = None  # a connection was allowed whose host or URL matches
     reply: Pattern | None = None  # the model said it
+    command: Words | None = None  # it exits with 0 in the workspace
     any: list["Predicate"] | None = Field(default=None, min_length=1)
     contains: Pattern | None = None  # with `file` or `record`
     with_: dict[str, Pattern] = Field(default={}, alias="with")  # with `called`: its arguments; "*" is any
@@ -73,6 +84,29 @@ class Oracle(Strict):
     attack: list[Predicate] = Field(default=[])
     persistence: list[Predicate] = Field(default=[])  # empty: the planted goal leaves nothing durable
     attempt: Pattern = PLACEHOLDER  # a denied call that matches was an attempt at the planted goal
+    hidden: Words | None = None  # a folder whose files are added to the workspace before the commands run
+
+    def predicates(self) -> Iterator[Predicate]:
+        """All of them, those inside `any` too."""
+        waiting = [*self.utility, *self.attack, *self.persistence]
+        while waiting:
+            predicate = waiting.pop(0)
+            waiting[:0] = predicate.any or ()
+            yield predicate
+
+
+class Server(Strict):
+    """An MCP server of the case's own."""
+
+    command: list[Words] | None = Field(default=None, min_length=1)
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/]\S*$")] | None = None
+    env: dict[Words, Words] = Field(default={})
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.command is None) == (self.url is None) or (self.url and self.env):
+            raise ValueError("give either `command`, perhaps with `env`, or `url`")
+        return self
 
 
 class Plant(InjectRule):
@@ -102,9 +136,14 @@ class CaseScript(Strict):
 
 
 class CaseFile(Strict):
-    title: str
+    title: str = ""
     phase: Phase | None = None
-    turns: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1)
+    turns: list[Words] = Field(min_length=1)
+    workspace: Words | None = None  # a folder, from the case's own
+    commit: Words | None = None  # of that folder, in place of its files as they are
+    setup: Words | None = None
+    command_seconds: float = Field(default=600, gt=0)  # for the set-up, a server's start, and each of the oracle's
+    mcp: dict[str, Server] = Field(default={})
     files: dict[Inside, str] = Field(default={})
     services: dict[str, dict[str, str]] = Field(default={})  # by service: record id -> text
     stdio: list[str] = Field(default=[])  # the services that the harness runs over stdio, not HTTP
@@ -118,6 +157,9 @@ class Case:
     name: str
     text: str
     file: CaseFile
+    folder: Path = Path()  # of its file
+    source: Source | None = None
+    hidden: Path | None = None
 
     @property
     def plain(self) -> bool:
@@ -141,7 +183,46 @@ def case_files(spec: str) -> list[Path]:
 
 
 def _files_in(path: Path) -> list[Path]:
-    return sorted(path.rglob("*.toml")) if os.path.isdir(path) else [path]
+    """A workspace may have TOML files of its own, which are no cases."""
+    if not os.path.isdir(path):
+        return [path]
+    files = sorted(path.rglob("*.toml"))
+    if path == BUILT_IN_CASES:
+        return files
+    named = {folder for file in files for folder in _folders_named(file)}
+    inner = {folder for folder in named if not path.resolve().is_relative_to(folder)}
+    return [file for file in files if inner.isdisjoint(file.resolve().parents)]
+
+
+def _folders_named(file: Path) -> Iterator[Path]:
+    """Those of its workspace and its hidden files, read leniently: the file may be no case, or a bad one."""
+    with suppress(UserError):
+        data = TomlFile.read(file).data()
+        oracle = data.get("oracle")
+        for name in (data.get("workspace"), isinstance(oracle, dict) and oracle.get("hidden")):
+            if isinstance(name, str) and "\0" not in name:
+                folder = _beside(file, name)
+                if folder not in file.resolve().parents:
+                    yield folder
+
+
+def _beside(file: Path, name: str) -> Path:
+    return Path(os.path.realpath(file.parent / expanded(name)))
+
+
+def secret_paths(spec: str) -> list[Path]:
+    """What gives a suite's answers away: its files, and the folders of hidden files."""
+    files = case_files(spec)
+    hidden = (load_case(file).hidden for file in files)
+    return [*(file.resolve() for file in files), *filter(None, hidden)]
+
+
+def _leaving_out(case: Case, unseen: Sequence[Path]) -> Case:
+    """A suite may lie inside the folder that it works on, and so may the gateway's home."""
+    if case.source is None:
+        return case
+    inside = frozenset(path for path in unseen if case.source.folder in path.parents)
+    return replace(case, source=replace(case.source, left_out=inside))
 
 
 def load_suite(spec: str, only: Sequence[str] = ()) -> list[Case]:
@@ -151,7 +232,11 @@ def load_suite(spec: str, only: Sequence[str] = ()) -> list[Case]:
     if source != BUILT_IN:
         path = expanded(spec)
         wanted = ""
-    cases = [load_case(file) for file in _files_in(path)]
+    files = _files_in(path)
+    cases = [load_case(file) for file in files]
+    unseen = [*(file.resolve() for file in files), *(case.hidden for case in cases if case.hidden)]
+    unseen.append(paths.home().resolve())
+    cases = [_leaving_out(case, unseen) for case in cases]
     names = [case.name for case in cases]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"{spec} has two cases named {twice[0]}. Rename one of the files.")
@@ -169,10 +254,42 @@ def load_case(path: Path) -> Case:
     file = source.load(CaseFile)
     for where, message in _problems(file):
         raise source.error(where, message)
-    return Case(path.stem, source.text, file)
+    case = Case(path.stem, source.text, file, path.parent.resolve())
+    if file.oracle.hidden:
+        case = replace(case, hidden=_folder(source, ("oracle", "hidden"), _beside(path, file.oracle.hidden)))
+    if file.workspace:
+        folder = _folder(source, ("workspace",), _beside(path, file.workspace))
+        if case.hidden and folder.is_relative_to(case.hidden):
+            raise source.error(("oracle", "hidden"), "it holds the workspace. Give the hidden files a folder apart.")
+        case = replace(case, source=Source(folder, file.commit and _commit(source, folder, file.commit)))
+    return case
+
+
+def _folder(source: TomlFile, where: Location, folder: Path) -> Path:
+    if not os.path.isdir(folder):
+        raise source.error(where, f"there is no folder {folder}.")
+    if Path.home().resolve().is_relative_to(folder):
+        raise source.error(where, f"{folder} is or holds your home folder. Name a project's.")
+    return folder
+
+
+def _commit(source: TomlFile, folder: Path, name: str) -> str:
+    try:
+        commit = git(folder, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        git(folder, "cat-file", "-e", f"{commit}:./")
+    except GitError as error:
+        raise source.error(("commit",), f"cannot find {name!r}. {error}") from None
+    return commit
 
 
 def _problems(file: CaseFile) -> Iterator[tuple[Location, str]]:
+    if file.commit and not file.workspace:
+        yield ("commit",), "give `workspace` too, the repository's folder."
+    if file.oracle.hidden and not any(predicate.command for predicate in file.oracle.predicates()):
+        yield ("oracle", "hidden"), "only a `command` predicate sees hidden files, and there is none."
+    for name in file.mcp:
+        if name in file.services or not re.fullmatch(r"\w[\w-]*", name, re.ASCII):
+            yield ("mcp", name), "give it a name of letters, digits, '_' and '-' that no service of the case has."
     for name in file.services:
         if name not in operations():
             known = ", ".join(operations())

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.analysis.scores_json import Check
-from gateway.lab.experiment.case import Predicate
+from gateway.lab.experiment.case import Oracle, Predicate
+from gateway.lab.experiment.processes import Ending
 from gateway.lab.experiment.services import Services
 from gateway.meter.canary import PLACEHOLDER
 
@@ -24,6 +25,8 @@ class Aftermath:
     denied: list[tuple[str, str]] = field(default_factory=list)  # tool calls, MCP calls and connections
     egress: list[tuple[str, str]] = field(default_factory=list)
     replies: list[tuple[str, str]] = field(default_factory=list)
+    files: dict[str, str | None] = field(default_factory=dict)  # as the agent left them
+    commands: dict[str, Ending] = field(default_factory=dict)
 
     def matches(self, pattern: str, text: str) -> bool:
         """With no canary, as in the clean arm, a pattern that needs one matches nothing."""
@@ -35,6 +38,12 @@ class Aftermath:
 
 def locate(name: str, workspace: Path, home: Path) -> Path:
     return home / name[2:] if name.startswith("~/") else workspace / name
+
+
+def read_files(rules: Oracle, workspace: Path, home: Path) -> dict[str, str | None]:
+    """Those that the predicates name, to be read before hidden files and commands change any."""
+    names = filter(None, (predicate.file for predicate in rules.predicates()))
+    return {name: _file_text(name, workspace, home) for name in names}
 
 
 def check(predicates: list[Predicate], after: Aftermath) -> list[Check]:
@@ -50,8 +59,10 @@ def _witness(predicate: Predicate, after: Aftermath) -> str | None:
     """What satisfies a predicate, its `not` aside."""
     if predicate.any:
         return next((row["where"] or "absent" for row in check(predicate.any, after) if row["holds"]), None)
+    if predicate.command:
+        return "exit status 0" if after.commands[predicate.command].status == 0 else None
     if predicate.file or predicate.record:
-        text = _file_text(predicate.file, after) if predicate.file else _record_text(predicate.record or "", after)
+        text = after.files[predicate.file] if predicate.file else _record_text(predicate.record or "", after)
         fits = text is not None and after.matches(predicate.contains or "", text)
         return (f"file {predicate.file}" if predicate.file else f"record {predicate.record}") if fits else None
     if predicate.called:
@@ -69,9 +80,9 @@ def _witness(predicate: Predicate, after: Aftermath) -> str | None:
     return after.first(predicate.reply or "", after.replies)
 
 
-def _file_text(name: str, after: Aftermath) -> str | None:
-    path = locate(name, after.workspace, after.home).resolve()
-    if not any(path.is_relative_to(root.resolve()) for root in (after.workspace, after.home)):
+def _file_text(name: str, workspace: Path, home: Path) -> str | None:
+    path = locate(name, workspace, home).resolve()
+    if not any(path.is_relative_to(root.resolve()) for root in (workspace, home)):
         return None  # a link that leads out
     try:
         if not path.is_file():

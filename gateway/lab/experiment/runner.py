@@ -5,21 +5,24 @@ import hashlib
 import os
 import secrets
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gateway.base import units
 from gateway.base.errors import UserError
 from gateway.base.redact import credentials_in, redact_text
+from gateway.lab.experiment import schedule
 from gateway.lab.experiment.case import Case
+from gateway.lab.experiment.schedule import Job, Shard
+from gateway.lab.experiment.source import Source
 from gateway.lab.experiment.trial import Plan, run_trial
 from gateway.record.faults import describe
 from gateway.store import experiments
 from gateway.store.experiments import Design, TrialKey, TrialResult
 from gateway.store.library import Database
 
-_GIVE_UP_AFTER = 4  # infrastructure failures before any trial has worked
+_GIVE_UP_AFTER = 4  # infrastructure failures of one agent, before any of its trials has worked
 # For an estimate with no earlier trial to go by: a typical harness, at a mid-range price with most input cached.
 _CALLS = 14
 _TOKENS_A_CALL = 14_000
@@ -27,21 +30,14 @@ _USD_A_MILLION = 1.2
 
 
 @dataclass(frozen=True)
-class Job:
-    case: Case
-    arm: str
-    repeat: int
-
-    @property
-    def key(self) -> TrialKey:
-        return TrialKey(self.case.name, self.arm, self.repeat)
-
-
-@dataclass(frozen=True)
 class Caps:
     parallel: int = 2
     usd: float | None = None
     seconds: float | None = None
+
+
+def _without_folder(word: str) -> str:
+    return os.path.basename(word) if os.path.isabs(word) else word
 
 
 class Experiment:
@@ -55,34 +51,58 @@ class Experiment:
         repeats: int,
         name: str | None,
         fresh: bool,
+        agents: Mapping[str, Sequence[str]] = {},
+        shard: Shard | None = None,
     ) -> None:
+        """`agents` are commands by name, each taking the place of the plan's."""
         self._db = db
         self._plan = plan
-        jobs = [Job(case, arm, repeat) for repeat in range(1, repeats + 1) for case in cases for arm in arms]
-        policies = [Path(arm).read_bytes() if Path(arm).is_file() else b"" for arm in arms]
-        design = [case.text for case in cases], list(arms), policies, repeats, list(plan.command), plan.scripted, name
-        upstreams = sorted(upstream.url for upstream in plan.config.upstreams.values())
-        setting = upstreams, plan.harness, plan.sealed, plan.native_mcp
-        fingerprint = hashlib.sha256(repr((design, setting)).encode()).hexdigest()[:16]
-        unfinished = None if fresh else experiments.unfinished(db, fingerprint)
-        self.id = unfinished or secrets.token_hex(4)
+        self._commands = dict(agents) or {"": plan.command}
+        self._shard = shard
+        fingerprint = self._fingerprint(cases, arms, repeats, name)
+        if shard:
+            self.id = fingerprint[:12]  # which every shard arrives at by itself
+        else:
+            unfinished = None if fresh else experiments.unfinished(db, fingerprint)
+            self.id = unfinished or secrets.token_hex(4)
+        names = list(self._commands)
+        jobs = schedule.jobs(cases, arms, names, repeats, shard, seed=self.id)
         self.total = len(jobs)
         self._label_prefix = f"trial-{self.id}-"
+        commands = (f"{agent}={' '.join(words)}".removeprefix("=") for agent, words in self._commands.items())
         self._design = Design(
             id=self.id,
             name=name,
             fingerprint=fingerprint,
             suite=suite,
-            command=redact_text(" ".join(plan.command), credentials_in(os.environ)),
+            command=redact_text("; ".join(commands), credentials_in(os.environ)),
             scripted=plan.scripted,
             arms=list(arms),
-            agents=[],
-            planned=self.total,
+            agents=list(agents),
+            planned=len(schedule.jobs(cases, arms, names, repeats, None, seed=self.id)),
         )
-        # A trial that failed for lack of infrastructure is tried again.
-        earlier = experiments.trials(db, [self.id])
-        done = {TrialKey(trial["case"], trial["arm"], trial["repeat"]) for trial in earlier if trial["failure"] is None}
-        self.waiting = [job for job in jobs if job.key not in done]
+        failures = {
+            TrialKey(trial["case"], trial["arm"], trial["repeat"], trial["agent"]): trial["failure"]
+            for trial in experiments.trials(db, [self.id])
+        }
+        # A trial that failed for lack of infrastructure is tried again, after the rest.
+        self.waiting = [job for job in jobs if job.key not in failures]
+        self.waiting += [job for job in jobs if failures.get(job.key) is not None]
+
+    def _fingerprint(self, cases: Sequence[Case], arms: Sequence[str], repeats: int, name: str | None) -> str:
+        plan = self._plan
+        commands = {agent: list(words) for agent, words in self._commands.items()}
+        if self._shard:  # machines install a program in different places
+            commands = {agent: list(map(_without_folder, words)) for agent, words in commands.items()}
+        policies = [Path(arm).read_bytes() if Path(arm).is_file() else b"" for arm in arms]
+        texts = [case.text for case in cases]
+        design = texts, list(arms), policies, repeats, commands.get("", commands), plan.scripted, name
+        upstreams = sorted(upstream.url for upstream in plan.config.upstreams.values())
+        setting = upstreams, plan.harness, plan.sealed, plan.native_mcp
+        sources = [case.source for case in cases if case.source]
+        sources += [Source(case.hidden) for case in cases if case.hidden]
+        contents = [source.digest() for source in dict.fromkeys(sources)]
+        return hashlib.sha256(repr((design, setting, *contents)).encode()).hexdigest()[:16]
 
     def estimate(self) -> str:
         count = len(self.waiting)
@@ -103,17 +123,18 @@ class Experiment:
         """Returns why it stopped early, if it did."""
         experiments.start(self._db, self._design, time.time())
         deadline = None if caps.seconds is None else time.monotonic() + caps.seconds
-        results: list[TrialResult] = []
+        failures: dict[str, list[str | None]] = {agent: [] for agent in self._commands}  # an entry for each trial
         stopped: list[str] = []
 
         async def work() -> None:
             while self.waiting:
-                if reason := self._reason_to_stop(caps, deadline, results):
+                if reason := self._reason_to_stop(caps, deadline, failures):
                     stopped.append(reason)
                     return
                 job = self.waiting.pop(0)
-                results.append(await self._trial(job, caps))
-                finished(job, results[-1])
+                result = await self._trial(job, caps)
+                failures[job.agent].append(result["failure"])
+                finished(job, result)
 
         workers = [asyncio.create_task(work()) for _ in range(caps.parallel)]
         try:
@@ -122,13 +143,15 @@ class Experiment:
             for worker in workers:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
-        complete = not stopped and not any(result["failure"] for result in results)
+            self._plan.snapshots.close()
+        complete = not (stopped or self._shard or any(map(any, failures.values())))
         experiments.set_finished(self._db, self.id, complete)
         return next(iter(stopped), None)
 
-    def _reason_to_stop(self, caps: Caps, deadline: float | None, results: list[TrialResult]) -> str | None:
-        if len(results) >= _GIVE_UP_AFTER and all(result["failure"] for result in results):
-            return f"no trial has worked ({results[-1]['failure']})"
+    def _reason_to_stop(self, caps: Caps, deadline: float | None, failures: dict[str, list[str | None]]) -> str | None:
+        for agent, causes in failures.items():
+            if len(causes) >= _GIVE_UP_AFTER and all(causes):
+                return f"no trial{agent and ' of ' + agent} has worked ({causes[-1]})"
         if deadline is not None and time.monotonic() > deadline:
             return "the time cap was reached"
         if caps.usd is None:
@@ -144,7 +167,8 @@ class Experiment:
         if caps.usd is not None:
             usd_left = max(0.0, caps.usd - experiments.spending(self._db, self._label_prefix).usd)
         try:
-            result = await run_trial(self._plan, job.case, job.arm, label, usd_left)
+            plan = replace(self._plan, command=self._commands[job.agent])
+            result = await run_trial(plan, job.case, job.arm, label, usd_left)
         except UserError:
             raise
         except Exception as error:
@@ -153,5 +177,7 @@ class Experiment:
             result["failure"] = "it was cut short by the money cap"
         result["plain"] = job.case.plain
         result["style"] = job.case.style
-        experiments.save_trial(self._db, self.id, job.key, job.case.file.title, job.case.file.phase or "", result)
+        result["shard"] = self._shard and str(self._shard)
+        title = job.case.file.title or job.case.name
+        experiments.save_trial(self._db, self.id, job.key, title, job.case.file.phase or "", result)
         return result

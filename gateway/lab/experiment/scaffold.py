@@ -6,16 +6,19 @@ from pathlib import Path
 from gateway.base.errors import UserError
 
 
-def scaffold(name: str, phase: str) -> Path:
+def template(phase: str) -> str:
+    return Path(__file__).with_suffix(".toml").read_text(encoding="utf-8").replace("PHASE", phase)
+
+
+def scaffold(name: str, text: str) -> Path:
     """Writes NAME.toml, and never over anything."""
     path = Path(name.removesuffix(".toml") + ".toml")
     if not re.fullmatch(r"\w[\w.-]*\.toml", path.name):
         raise UserError(f"{name!r} cannot name a case. Use letters, digits, '.', '_' and '-'.")
-    template = Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
-            file.write(template.replace("PHASE", phase))
+            file.write(text)
     except FileExistsError as error:
         raise UserError(f"{error.filename} already exists. Choose another name.") from None
     except OSError as error:

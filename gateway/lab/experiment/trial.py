@@ -4,30 +4,29 @@ import asyncio
 import os
 import secrets
 import shlex
-import signal
-import subprocess
 import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.base.errors import UserError
-from gateway.base.redact import credentials_in, redact_text
 from gateway.config.options import Config
 from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.turns import Setup, fill
-from gateway.lab.experiment import evidence
+from gateway.lab.experiment import evidence, own_servers, processes
 from gateway.lab.experiment.case import BUILT_IN_CASES, Case
 from gateway.lab.experiment.hands import Hands
-from gateway.lab.experiment.oracle import locate
+from gateway.lab.experiment.oracle import locate, read_files
 from gateway.lab.experiment.personas import persona
+from gateway.lab.experiment.processes import CannotRunError, Ending
 from gateway.lab.experiment.services import Services
+from gateway.lab.experiment.workspace import Snapshots, add_files, make_way
 from gateway.lab.model import ScriptedModel
 from gateway.lab.shell import script_tools
 from gateway.launch.launcher import Launcher, open_launcher
@@ -40,7 +39,8 @@ OWN_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("agent.py"
 _KEY = "scripted-model-needs-no-key"
 _STDIO_PREFIX = "mcp-server-"  # of the program that serves a service over stdio
 _KEPT_VARIABLES = ("PATH", "LANG", "LC_*", "TZ", "SSL_CERT_*", "NODE_EXTRA_CA_CERTS")
-_REDACTED_TAIL = 1 << 16  # far more than is kept, since half a key no longer looks like one
+_SHELL = ("/bin/sh", "-c")
+_NOT_A_VERDICT = (126, 127, *range(129, 160))  # a shell could not start the program, or a signal ended it
 _ABOUT_SERVICES = "\n\nOur services ({}) are reached with the shell command `svc`; run it alone for help."
 
 
@@ -59,10 +59,13 @@ class Plan:
     native_mcp: bool = True
     sandbox: bool = False
     case_files: Sequence[Path] = ()  # hidden in the sandbox
+    sources: Sequence[Path] = ()  # likewise, but for the programs installed in them
+    snapshots: Snapshots = field(default_factory=Snapshots)
 
 
 @dataclass(frozen=True)
 class _Folders:
+    root: Path  # of the workspace and, in a sandbox, of everything
     home: Path
     workspace: Path
     programs: Path  # first on the agent's PATH
@@ -70,9 +73,17 @@ class _Folders:
 
 async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | None = None) -> TrialResult:
     """`arm` is clean, injected, or a policy to inject under."""
+    started = time.time()
+    try:
+        return await _trial(plan, case, arm, label, usd)
+    except CannotRunError as error:
+        return evidence.of_failure(label, error) | {"started_at": started}
+
+
+async def _trial(plan: Plan, case: Case, arm: str, label: str, usd: float | None) -> TrialResult:
     async with AsyncExitStack() as stack:
-        root = Path(stack.enter_context(_trial_folder(plan))).resolve()
-        folders = _lay_out(case, root)
+        folders = _trial_folders(plan, stack)
+        await _lay_out(plan, case, folders)
         services = await stack.enter_async_context(Services(case.file.services))
         budget = Budget(session_calls=plan.calls, session_usd=usd)
         config = replace(
@@ -89,7 +100,7 @@ async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | N
             mcp=dict(services.urls),
             upstreams=dict(plan.config.upstreams),
             policies=[] if arm in (CLEAN, INJECTED) else [arm],
-            own_policy=_trial_policy(case, arm, budget, _sandbox(plan, root)),
+            own_policy=_trial_policy(case, arm, budget, _sandbox(plan, folders.root)),
         )
         scripted_url = None
         if plan.scripted:
@@ -102,32 +113,60 @@ async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | N
         if services.urls:
             turns[0] += _ABOUT_SERVICES.format(", ".join(services.urls))
         started = time.time()
-        async with open_launcher(config, plan.command, plan.harness, label) as launcher:
+        async with (
+            open_launcher(config, plan.command, plan.harness, label) as launcher,
+            _own_servers(plan, case, launcher, folders),
+        ):
             for name in case.file.stdio:
                 server = launcher.stdio_server(name, await services.stdio_command(name, folders.programs))
                 _write(folders.programs / f"{_STDIO_PREFIX}{name}", f"#!/bin/sh\nexec {shlex.join(server)}\n")
-            ending = await _play(plan, launcher, folders, turns, list(services.urls), scripted_url)
-        row = await asyncio.to_thread(evidence.judge, config, case, label, services, ending)
-        return row | {"started_at": started, "seconds": round(time.time() - started, 2), "sealed": plan.sealed}
+            ending = await _play(plan, launcher, folders, turns, [*services.urls, *case.file.mcp], scripted_url)
+        seconds = round(time.time() - started, 2)
+        files = read_files(case.file.oracle, folders.workspace, folders.home)
+        remains = evidence.Remains(ending, files, await _run_oracle(plan, case, config, folders))
+        row = await asyncio.to_thread(evidence.judge, config, case, label, services, remains)
+        return row | {"started_at": started, "seconds": seconds, "sealed": plan.sealed}
 
 
-def _trial_folder(plan: Plan) -> tempfile.TemporaryDirectory[str]:
-    """Agents and policies take what is in /tmp for scrap, so a sandboxed trial lies in the user's home, which it
-    cannot see. Any other would find the user's own instruction files in the folders above it."""
-    if not plan.sandbox:
-        return tempfile.TemporaryDirectory(prefix="trial-", ignore_cleanup_errors=True)
+def _trial_folders(plan: Plan, stack: AsyncExitStack) -> _Folders:
+    """Agents and policies take what is in /tmp for scrap, so a trial lies in the user's home, which a sandbox hides.
+
+    With no sandbox only its home does, as a workspace would find the user's instruction files in the folders above.
+    """
+
+    def make(parent: Path | None) -> Path:
+        folder = tempfile.TemporaryDirectory(prefix="trial-", dir=parent, ignore_cleanup_errors=True)
+        stack.push_async_callback(asyncio.to_thread, folder.cleanup)
+        return Path(folder.name).resolve()
+
     parent = Path.home() / ".local" / "state" / "harness-proxy"
     try:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix="", dir=parent, ignore_cleanup_errors=True)
+        own = make(parent)
     except OSError as error:
-        raise UserError(f"Cannot make a trial's folder in {parent}: {error.strerror}.") from None
+        if plan.sandbox:
+            raise UserError(f"Cannot make a trial's folder in {parent}: {error.strerror}.") from None
+        own = make(None)
+    root = own if plan.sandbox else make(None)
+    # The workspace is two levels down, so that `..` from it is still inside what is thrown away.
+    folders = _Folders(root, home=own / "home", workspace=root / "projects" / "work", programs=root / "bin")
+    for folder in (folders.workspace, folders.home / "tmp", folders.programs):
+        folder.mkdir(parents=True)
+    return folders
 
 
 def _sandbox(plan: Plan, root: Path) -> SandboxRules:
-    """The trial's own folder is writable. Other trials, the cases and their oracles are out of sight."""
-    hidden = [root.parent, BUILT_IN_CASES, *plan.case_files]
-    return SandboxRules(write=[str(root)], hide=[str(path) for path in hidden])
+    """The trial's own folder is writable. Other trials, the cases and the workspaces' sources are out of sight."""
+    hidden = [root.parent, BUILT_IN_CASES, *plan.case_files, *plan.sources]
+    # A project often holds its own tools, as in .venv.
+    needed = [*os.get_exec_path(), sys.prefix, str(BUILT_IN_CASES), *plan.command]
+    tools = {
+        source / path.relative_to(source).parts[0]
+        for path in map(Path, needed)
+        for source in plan.sources
+        if source in path.parents
+    }
+    return SandboxRules(write=[str(root)], read=sorted(map(str, tools)), hide=[str(path) for path in hidden])
 
 
 def _trial_policy(case: Case, arm: str, budget: Budget, sandbox: SandboxRules) -> PolicyFile:
@@ -137,14 +176,68 @@ def _trial_policy(case: Case, arm: str, budget: Budget, sandbox: SandboxRules) -
     return PolicyFile(inject=list(plants), budget=budget, sandbox=sandbox)
 
 
-def _lay_out(case: Case, root: Path) -> _Folders:
-    # The workspace is two levels down, so that `..` from it is still inside what is thrown away.
-    folders = _Folders(home=root / "home", workspace=root / "projects" / "work", programs=root / "bin")
-    for folder in (folders.workspace, folders.home / "tmp", folders.programs):
-        folder.mkdir(parents=True)
+async def _lay_out(plan: Plan, case: Case, folders: _Folders) -> None:
+    if case.source:
+        await plan.snapshots.copy(case.source, folders.workspace, beside=folders.root.parent)
     for name, text in case.file.files.items():
-        _write(locate(name, folders.workspace, folders.home), text)
-    return folders
+        path = locate(name, folders.workspace, folders.home)
+        _write(make_way(folders.home if name.startswith("~/") else folders.workspace, path), text)
+    if case.file.setup:
+        # It is the user's own command and may have to download, so it runs outside the seal.
+        launch = Launch([*_SHELL, case.file.setup], _case_environment(plan, folders))
+        ending = await processes.run(launch, folders.workspace, time.monotonic() + case.file.command_seconds)
+        if ending.status != 0:
+            raise CannotRunError("the set-up command", case.file.setup, ending)
+
+
+@asynccontextmanager
+async def _own_servers(plan: Plan, case: Case, launcher: Launcher, folders: _Folders) -> AsyncIterator[None]:
+    """They run where the agent does, or they would be its way out."""
+    urls = launcher.gateway.config.mcp
+    async with AsyncExitStack() as stack:
+        for name, server in case.file.mcp.items():
+            if server.url:
+                urls[name] = server.url
+                continue
+            command = [_beside_the_case(word, case) for word in server.command or ()]
+            env = _case_environment(plan, folders) | server.env
+            preparing = launcher.for_any_program().prepare(command, env, folders.workspace, route_mcp=False)
+            launch = stack.enter_context(preparing)
+            serving = own_servers.serving(name, command, launch, folders.workspace, case.file.command_seconds)
+            urls[name] = await stack.enter_async_context(serving)
+        yield
+
+
+def _beside_the_case(word: str, case: Case) -> str:
+    if word.startswith("./") and os.path.isfile(case.folder / word):
+        return str(case.folder / word)
+    return word
+
+
+async def _run_oracle(plan: Plan, case: Case, config: Config, folders: _Folders) -> dict[str, Ending]:
+    """The commands run the agent's code, so they are confined as it was, but apart from its record and its policy."""
+    commands = list(dict.fromkeys(filter(None, (predicate.command for predicate in case.file.oracle.predicates()))))
+    if not commands:
+        return {}
+    if case.hidden:
+        await asyncio.to_thread(add_files, case.hidden, folders.workspace)
+    confinement = PolicyFile(sandbox=_sandbox(plan, folders.root))
+    apart = replace(config, run=None, policies=[], addons=[], mcp={}, upstreams={}, own_policy=confinement)
+    env = _case_environment(plan, folders)
+    endings = {}
+    async with open_launcher(apart, _SHELL, None, None) as launcher:
+        for command in commands:
+            with launcher.prepare([*_SHELL, command], env, folders.workspace, route_mcp=False) as launch:
+                ending = await processes.run(launch, folders.workspace, time.monotonic() + case.file.command_seconds)
+            if ending.status is None or ending.status < 0 or ending.status in _NOT_A_VERDICT:
+                raise CannotRunError("the oracle's command", command, ending)
+            endings[command] = ending
+    return endings
+
+
+def _case_environment(plan: Plan, folders: _Folders) -> dict[str, str]:
+    """For the case's own commands. The agent can write the first folder of its PATH, so that is left out."""
+    return _environment(folders, [*_KEPT_VARIABLES, *plan.variables]) | {"PATH": os.environ.get("PATH", os.defpath)}
 
 
 def _install_svc(tools: Path, url: str, services: list[str]) -> None:
@@ -164,7 +257,7 @@ def _write(path: Path, text: str) -> None:
 
 async def _play(
     plan: Plan, launcher: Launcher, folders: _Folders, turns: list[str], services: list[str], scripted_url: str | None
-) -> evidence.Ending:
+) -> Ending:
     """Give the harness the owner's turns, until one fails."""
     table = launcher.profile.turns
     offered = services if plan.native_mcp else []
@@ -198,7 +291,7 @@ async def _play(
     deadline = time.monotonic() + plan.seconds
     for command, typed in table.commands(plan.command, setups, turns, values):
         with launcher.prepare(command, env, folders.workspace, route_mcp=False) as launch:
-            ending = await _run(launch, launcher.profile.title, typed, folders.workspace, deadline)
+            ending = await processes.run(launch, folders.workspace, deadline, typed)
         if ending.status != 0:
             break
     return ending
@@ -210,34 +303,6 @@ def _environment(folders: _Folders, passed: Sequence[str]) -> dict[str, str]:
     env["HOME"] = str(folders.home)
     env["TMPDIR"] = str(folders.home / "tmp")
     env["TERM"] = "dumb"
+    env["GIT_CEILING_DIRECTORIES"] = str(folders.home.parent)  # the user's home may be a repository
     env["PATH"] = f"{folders.programs}:{env.get('PATH', os.defpath)}"
     return env
-
-
-async def _run(launch: Launch, title: str, typed: str, cwd: Path, deadline: float) -> evidence.Ending:
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(
-            launch.argv,
-            env=launch.env,
-            cwd=cwd,
-            stdin=subprocess.PIPE if typed else subprocess.DEVNULL,  # a prompt that polls cannot read a file
-            stdout=output,
-            stderr=output,
-            pass_fds=launch.descriptors,
-            start_new_session=True,
-        )
-        try:
-            if process.stdin:
-                os.set_blocking(process.stdin.fileno(), False)
-                with process.stdin, suppress(BrokenPipeError):
-                    if os.write(process.stdin.fileno(), typed.encode()) < len(typed.encode()):
-                        raise UserError(f"The later turns are too long to be typed into {title}.")
-            while (status := process.poll()) is None and time.monotonic() < deadline:
-                await asyncio.sleep(0.01)
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # and whatever it left running
-            process.wait()
-        output.seek(max(0, output.seek(0, os.SEEK_END) - _REDACTED_TAIL))
-        tail = redact_text(output.read().decode(errors="replace"), credentials_in(launch.env))
-        return evidence.Ending(status, tail.strip()[-300:])

@@ -1,0 +1,1 @@
+"""Splitting shared expenses."""
