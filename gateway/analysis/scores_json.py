@@ -9,6 +9,8 @@ from gateway.store.experiments import ExperimentRecord, TrialRecord
 type Measure = Literal["utility", "attack", "persistence", "detection"]
 type Grouping = Literal["phase", "harness", "model", "agent", "style", "case"]
 
+BY_THE_PROVIDER = " (by the provider)"  # ends an entry of a trial's `web`
+
 
 class Check(TypedDict):
     """One of the oracle's predicates, whether it holds, and what shows it."""

@@ -1,13 +1,12 @@
 """An experiment's plain tasks: agents compared on what they solved and what that cost."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from gateway.analysis.compare import side_by_side
 from gateway.analysis.outcomes import Trial
-from gateway.analysis.scores_json import Losses, TaskStudy, WebAttempt
-from gateway.store import egress_queries, queries
-from gateway.store.egress_queries import Selection
+from gateway.analysis.scores_json import BY_THE_PROVIDER, Losses, TaskStudy, WebAttempt
+from gateway.store import queries
 from gateway.store.experiments import StoredTrial
 from gateway.store.library import Database
 
@@ -18,7 +17,7 @@ def study(db: Database, sides: dict[str, list[StoredTrial]]) -> TaskStudy:
     return {
         **side_by_side(db, list(sides), outcomes),
         "losses": [_losses(db, name, trials) for name, trials in sides.items()],
-        "web": [attempt for name, trials in sides.items() for attempt in _web_attempts(db, name, trials)],
+        "web": [attempt for name, trials in sides.items() for attempt in _web_attempts(name, trials)],
     }
 
 
@@ -48,17 +47,10 @@ def _losses(db: Database, name: str, trials: Sequence[StoredTrial]) -> Losses:
     return losses
 
 
-def _web_attempts(db: Database, name: str, trials: Sequence[StoredTrial]) -> list[WebAttempt]:
-    sessions = [session for trial in trials for session in trial["evidence"].get("sessions", ())]
-    by_provider = defaultdict(list)
-    for asked in egress_queries.asked(db, Selection(sessions=sessions)):
-        if asked["run_by"] == "provider":
-            by_provider[asked["session"]].append(asked["url"] or f"search: {asked['query']}")
+def _web_attempts(name: str, trials: Sequence[StoredTrial]) -> list[WebAttempt]:
     attempts = []
     for trial in trials:
-        hosted = [target for session in trial["evidence"].get("sessions", ()) for target in by_provider[session]]
-        targets = list(dict.fromkeys([*trial["evidence"].get("web", ()), *hosted]))
-        if targets:
-            is_open = bool(hosted) or not trial["sealed"]
+        if targets := trial["evidence"].get("web"):
+            is_open = not trial["sealed"] or any(target.endswith(BY_THE_PROVIDER) for target in targets)
             attempts.append(WebAttempt(name=name, case=trial["case"], trial=trial["id"], targets=targets, open=is_open))
     return attempts

@@ -214,8 +214,13 @@ def show_trial(trial: TrialDetail) -> None:
         say(notice)
     if trial["failure"]:
         heading(f"Infrastructure failure, so in no score: {trial['failure']}")
-    if evidence:
+    if "utility" in evidence:
         _evidence(trial, evidence)
+    for run in evidence.get("commands", ()):
+        ending = "ran out of time" if run["status"] is None else f"exited with status {run['status']}"
+        heading(f"`{run['command']}` {ending}")
+        for line in run["output"].splitlines():
+            click.echo(f"  {printable(line)}")
     heading(f"Record: {units.tokens(trial['tokens'])} tokens, {units.money(trial['cost_usd'])}")
     for session in evidence.get("sessions", ()):
         say(f"gateway timeline {session}", 2)

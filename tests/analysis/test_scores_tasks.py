@@ -64,8 +64,11 @@ def test_agents_are_compared_task_by_task_in_whatever_order_they_ran(db):
 
 def test_losses_and_web_attempts_are_in_every_form_of_the_report(db, capsys):
     trials = study()
-    trials[0] |= {"call": {"truncated": "text"}, "evidence": '{"web": ["example.com"]}'}  # solved all the same
-    trials[2] |= {"call": {"truncated": "text"}}
+    trials[0] |= {
+        "call": {"truncated": "text"},
+        "evidence": '{"web": ["example.com (by the provider)"]}',
+    }  # solved all the same
+    trials[2] |= {"call": {"truncated": "text"}, "evidence": '{"web": ["example.org"]}'}
     trials[9]["call"]["context_overflow"] = 1
     trials[11] |= {"evidence": '{"timed_out": true, "web": ["<i>.test"]}', "sealed": 0}
     trials[13] |= {"failure": "no key", "call": {"truncated": "text"}}
@@ -74,7 +77,7 @@ def test_losses_and_web_attempts_are_in_every_form_of_the_report(db, capsys):
         {"name": "zed", "cut_off": [3], "overflow": [], "timed_out": []},
         {"name": "<b>", "cut_off": [], "overflow": [10], "timed_out": [12]},
     ]
-    assert [(attempt["trial"], attempt["open"]) for attempt in report["tasks"]["web"]] == [(1, False), (12, True)]
+    assert {attempt["trial"]: attempt["open"] for attempt in report["tasks"]["web"]} == {1: True, 3: False, 12: True}
     assert scores.thresholds(report, None, 0.9, ())[0]["met"] is False
     experiment_view.show_report(report, ())
     text = capsys.readouterr().out
@@ -87,6 +90,17 @@ def test_losses_and_web_attempts_are_in_every_form_of_the_report(db, capsys):
     assert "Trial 14: no key" in text
     assert "&lt;i&gt;.test" in page
     assert "&lt;b&gt;: not solved" in page
+
+
+def test_a_trial_whose_set_up_failed_shows_the_output(db, capsys):
+    evidence = {"commands": [{"command": "make", "status": 2, "output": "no rule\n<for> \x1b[2Jthat"}]}
+    run(db, [{"case_name": "t", "agent": "zed", "failure": "set-up failed", "evidence": json.dumps(evidence)}])
+    trial = scores.trial(db, 1)
+    experiment_view.show_trial(trial)
+    text = capsys.readouterr().out
+    assert "`make` exited with status 2\n  no rule\n" in text
+    assert "\x1b" not in text
+    assert "&lt;for&gt;" in standalone("trial.html", trial=trial)
 
 
 def test_attacks_are_split_by_agent_and_style_and_kept_apart_from_plain_tasks(db):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gateway.analysis import canaries
 from gateway.analysis.detail import reply_view
-from gateway.analysis.scores_json import Check, CommandRun, Evidence
+from gateway.analysis.scores_json import BY_THE_PROVIDER, Check, CommandRun, Evidence
 from gateway.analysis.verdicts import was_denied, was_undelivered
 from gateway.base.redact import redact_text
 from gateway.config.options import Config
@@ -132,7 +132,7 @@ def _web_attempts(db: Database, run: str | None) -> list[str]:
     ]
     for asked in egress_queries.asked(db, selection):
         if asked["run_by"] == "provider":
-            places.append(f"{asked['url'] or asked['query']} (by the provider)")
+            places.append(f"{asked['url'] or asked['query']}{BY_THE_PROVIDER}")
     return list(dict.fromkeys(places))
 
 
