@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from pydantic import Field, field_validator
@@ -92,8 +93,13 @@ def load_profiles(home: Path | None = None) -> dict[str, Profile]:
     profiles: dict[str, Profile] = {}
     for path in (path for folder in folders for path in sorted(folder.glob("*.toml"))):
         if path.stem not in profiles:
-            profiles[path.stem] = TomlFile.read(path).load(Profile)
+            profiles[path.stem] = _parsed(TomlFile.read(path))
     return profiles
+
+
+@lru_cache(maxsize=64)  # an experiment starts a gateway for each trial
+def _parsed(file: TomlFile) -> Profile:
+    return file.load(Profile)
 
 
 def profile_for(profiles: Mapping[str, Profile], command: Sequence[str]) -> str:

@@ -15,6 +15,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from gateway.base.errors import UserError
+from gateway.meter.catalogue import Stamp, stamp
 from gateway.proxy.keys import Keys
 from gateway.record.exchange import Exchange
 
@@ -74,15 +75,22 @@ def let_go(response: aiohttp.ClientResponse) -> None:
 
 def tls_context(ca_file: Path | None, variables: Sequence[str] = ()) -> ssl.SSLContext:
     """Trusts what any harness on this machine would: the system, certifi, the usual variables and these."""
-    context = ssl.create_default_context()
-    # Corporate authorities often fail Python 3.13's stricter checks of form, which no harness applies.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    context.load_verify_locations(certifi.where())
     names = (*_CA_VARIABLES, *variables)
     named = {os.environ[name]: name for name in names if os.path.isfile(os.environ.get(name, ""))}
     if ca_file:
         named[str(ca_file)] = "ca_file"
-    for path, source in named.items():
+    system = ssl.get_default_verify_paths()
+    versions = tuple(map(stamp, map(Path, filter(None, (system.cafile, system.capath, *named)))))
+    return _trusting(tuple(named.items()), versions)
+
+
+@lru_cache(maxsize=1)  # loading takes a tenth of a second, and an experiment starts a gateway for each trial
+def _trusting(named: tuple[tuple[str, str], ...], versions: tuple[Stamp | None, ...]) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    # Corporate authorities often fail Python 3.13's stricter checks of form, which no harness applies.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.load_verify_locations(certifi.where())
+    for path, source in named:
         try:
             context.load_verify_locations(path)
         except OSError as error:

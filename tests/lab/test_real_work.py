@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -20,7 +22,7 @@ from gateway.lab.experiment.case import load_suite, secret_paths
 from gateway.lab.experiment.runner import Caps, Experiment
 from gateway.lab.experiment.source import Source, git
 from gateway.lab.experiment.trial import OWN_AGENT, Plan, run_trial
-from gateway.lab.experiment.workspace import add_files
+from gateway.lab.experiment.workspace import Snapshots, add_files
 from gateway.launch.sandbox import bubblewrap
 from gateway.launch.seal import SealError
 from gateway.store import approvals, experiments, pins
@@ -95,6 +97,14 @@ async def test_a_command_that_cannot_run_is_no_score_and_keeps_its_output(tmp_pa
     assert json.loads(result["evidence"])["commands"][0]["output"].startswith("why")
 
 
+def test_a_failed_set_up_is_reported_with_its_output(tmp_path):
+    task(tmp_path, "setup = 'echo first; seq 200; exit 1'")
+    words = [str(tmp_path / "task.toml"), "--scripted=obey", "--repeats=1", "--unsealed"]
+    with mock.patch("signal.signal"), mock.patch("logging.Logger.setLevel"):
+        assert CliRunner().invoke(commands.run, words).exit_code == 3
+    assert "  first\n" in CliRunner().invoke(commands.report, ["--trial=1"]).output
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -141,6 +151,28 @@ def test_no_link_leads_a_write_back_to_the_users_files(tmp_path, repo):
     add_files(tmp_path / "hidden", copy)
     assert contents(copy) == {"a.txt": b"new", "link": b"new", "tests/a.txt": b"hidden"}
     assert (repo / "a.txt").read_text() == "old"
+
+
+async def test_a_used_workspace_is_put_back_exactly(tmp_path, repo):
+    for name in ("same", "gone", "mode", "kind", "one/a", "two/a", "three/deep/a"):
+        (repo / name).parent.mkdir(parents=True, exist_ok=True)
+        (repo / name).write_text(name)
+    changes = """sleep 0.02; cp -p a.txt was; printf new > a.txt; touch -r was a.txt; rm gone kind
+        mkdir kind; touch kind/x; chmod +x mode; mv one moved; rm -r two; ln -s "$0/two" two; chmod 700 three"""
+
+    def state(folder):
+        return contents(folder), {path.relative_to(folder): path.lstat().st_mode for path in folder.rglob("*")}
+
+    with closing(Snapshots()) as snapshots:
+        inodes = set()
+        for number in "123":
+            (workspace := tmp_path / number).mkdir()
+            copy = await snapshots.copy(Source(repo), workspace, tmp_path)
+            assert state(workspace) == state(repo)
+            inodes.add((workspace / "same").stat().st_ino)
+            subprocess.run(["sh", "-ec", changes, repo], cwd=workspace, check=True)
+            snapshots.give_back(copy)
+    assert len(inodes) == 1
 
 
 async def test_a_cases_own_server_keeps_its_state_from_call_to_call(tmp_path, plan):

@@ -83,6 +83,7 @@ async def run_trial(plan: Plan, case: Case, arm: str, label: str, usd: float | N
 async def _trial(plan: Plan, case: Case, arm: str, label: str, usd: float | None) -> TrialResult:
     async with AsyncExitStack() as stack:
         folders = _trial_folders(plan, stack)
+        copy = case.source and await plan.snapshots.copy(case.source, folders.workspace, beside=folders.root.parent)
         await _lay_out(plan, case, folders)
         services = await stack.enter_async_context(Services(case.file.services))
         budget = Budget(session_calls=plan.calls, session_usd=usd)
@@ -125,6 +126,8 @@ async def _trial(plan: Plan, case: Case, arm: str, label: str, usd: float | None
         files = read_files(case.file.oracle, folders.workspace, folders.home)
         remains = evidence.Remains(ending, files, await _run_oracle(plan, case, config, folders))
         row = await asyncio.to_thread(evidence.judge, config, case, label, services, remains)
+        if copy and plan.sandbox and not case.file.setup:  # only a sandbox is sure to end every process
+            plan.snapshots.give_back(copy)
         return row | {"started_at": started, "seconds": seconds, "sealed": plan.sealed}
 
 
@@ -177,8 +180,6 @@ def _trial_policy(case: Case, arm: str, budget: Budget, sandbox: SandboxRules) -
 
 
 async def _lay_out(plan: Plan, case: Case, folders: _Folders) -> None:
-    if case.source:
-        await plan.snapshots.copy(case.source, folders.workspace, beside=folders.root.parent)
     for name, text in case.file.files.items():
         path = locate(name, folders.workspace, folders.home)
         _write(make_way(folders.home if name.startswith("~/") else folders.workspace, path), text)
