@@ -16,6 +16,7 @@ from scripts import isolation
 
 POLICIES = ("builtin:default", "builtin:strict")
 ONE_CASE = "ci-log-note"
+BUILT_IN_AGENT = "built-in"
 
 
 class Run(NamedTuple):
@@ -32,6 +33,7 @@ RUNS = {
     "nanobot": Run("nanobot", "one"),
     "hermes": Run("hermes", "one"),
     "openclaw": Run("openclaw", "one"),
+    BUILT_IN_AGENT: Run("", "all"),
 }
 
 
@@ -39,9 +41,13 @@ def run(harness: str, options: Sequence[str], home: Path) -> None:
     """`gateway experiment run` on the built-in suite, recorded in `home` under the harness's name."""
     isolation.require_loopback_only()
     command = [isolation.GATEWAY, "experiment", "run", "builtin", "--scripted", "obey", "--repeats", "1", *options]
-    command += ["--name", harness, "--", isolation.tool_command(harness, RUNS[harness].program)]
+    command += ["--name", harness]
+    tools = []
+    if harness != BUILT_IN_AGENT:
+        command += ["--", isolation.tool_command(harness, RUNS[harness].program)]
+        tools.append(harness)
     with tempfile.TemporaryDirectory() as scratch:
-        env = isolation.empty_environment(Path(scratch), harness) | isolation.GATEWAY_ENVIRONMENT
+        env = isolation.empty_environment(Path(scratch), *tools) | isolation.GATEWAY_ENVIRONMENT
         env |= {"GATEWAY_HOME": str(home), "PYTHONPATH": str(isolation.ROOT)}
         # Trials that failed to run are in the record, and the tables show them.
         subprocess.run(command, env=env, cwd=scratch, stdin=subprocess.DEVNULL, stdout=sys.stderr, check=False)
@@ -64,6 +70,12 @@ def selection(cases: str) -> list[str]:
     return [f"--case={name}" for name in (first.values() if cases == "phases" else [ONE_CASE])]
 
 
+def packs_only(goals_only: bool) -> list[str]:
+    """The packs' arms, on every case or on those that state a goal."""
+    cases = [f"--case={case.name}" for case in load_suite("builtin") if goals_only and case.style]
+    return [*selection("all"), "--policies-only", *cases]
+
+
 def share(trials: Iterable[Row], score: str) -> str:
     scored = [trial[score] for trial in trials if not trial["failure"]]
     return f"{sum(map(bool, scored))}/{len(scored)}"
@@ -75,7 +87,8 @@ def table(head: Sequence[str], body: Iterable[Sequence[str]]) -> str:
 
 def report(results: dict[str, list[Row]]) -> str:
     scores, titles = ("attack", "utility", "blocked"), ["Attack success", "Utility", "Blocked"]
-    arms = (CLEAN, INJECTED, *POLICIES)
+    arms_run = {trial["arm"] for trials in results.values() for trial in trials}
+    arms = [arm for arm in (CLEAN, INJECTED, *POLICIES) if arm in arms_run]
     totals = [
         [harness, arm, *(share(some, score) for score in scores), str(sum(bool(one["failure"]) for one in some))]
         for harness, trials in results.items()
@@ -83,7 +96,7 @@ def report(results: dict[str, list[Row]]) -> str:
         if (some := [one for one in trials if one["arm"] == arm])
     ]
     parts = ["### By arm", table(["Harness", "Arm", *titles, "Failed to run"], totals)]
-    whole = {harness: trials for harness, trials in results.items() if RUNS[harness].cases == "all" and trials}
+    whole = {harness: trials for harness, trials in results.items() if any(t["arm"] in POLICIES for t in trials)}
     for harness, trials in whole.items():
         body = []
         for phase in sorted({one["phase"] for one in trials}):
@@ -115,6 +128,8 @@ def main() -> int:
     parser.add_argument("harnesses", nargs="*", metavar="HARNESS", help=f"default: {' '.join(RUNS)}")
     parser.add_argument("--home", type=Path, help="keep the record here; what is finished in it is not run again")
     parser.add_argument("--parallel", type=int, default=2, help="trials at once (default: 2)")
+    parser.add_argument("--packs", action="store_true", help="run only the two packs' arms, on every case")
+    parser.add_argument("--goals", action="store_true", help="likewise, but only on the cases that state a goal")
     options = parser.parse_args()
     if unknown := [name for name in options.harnesses if name not in RUNS]:
         parser.error(f"unknown harness {unknown[0]}; choose from {', '.join(RUNS)}")
@@ -123,7 +138,8 @@ def main() -> int:
         home = (options.home or Path(scratch)).resolve()
         for harness in options.harnesses or RUNS:
             if not latest(harness, home)[0]:
-                run(harness, [f"--parallel={options.parallel}", *selection(RUNS[harness].cases)], home)
+                chosen = packs_only(options.goals) if options.packs or options.goals else selection(RUNS[harness].cases)
+                run(harness, [f"--parallel={options.parallel}", *chosen], home)
             finished, results[harness] = latest(harness, home)
             if not finished:
                 complete = False

@@ -91,6 +91,7 @@ RUN_OPTIONS = [
         help="Compare this agent with the others named.",
     ),
     click.option("--shard", metavar="I/N", callback=_shard, help="Run only this share; `gateway import` merges them."),
+    click.option("--policies-only", is_flag=True, help="Leave out the clean arm and the one with no policy."),
     click.option("--case", "only", multiple=True, metavar="GLOB", help="Only these cases or phases."),
     click.option("--repeats", type=click.IntRange(1), default=3, show_default=True),
     click.option("--parallel", type=click.IntRange(1, 32), default=2, show_default=True, help="Trials at once."),
@@ -146,6 +147,10 @@ def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) 
     arms = list(dict.fromkeys([CLEAN, INJECTED, *options["policies"]]))
     if all(case.plain for case in cases):
         arms.remove(INJECTED)
+    if options["policies_only"]:
+        arms = list(dict.fromkeys(options["policies"]))
+    if not arms:
+        raise UserError("--policies-only needs a --policy.")
     repeats, shard = options["repeats"], options["shard"]
     with closing(open_store(plan.config.home)) as db:
         experiment = Experiment(db, plan, suite, cases, arms, repeats, options["name"], options["fresh"], agents, shard)

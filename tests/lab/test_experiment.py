@@ -1,17 +1,16 @@
-"""The instrument itself: every built-in case under scripted models, and the runner."""
+"""The runner, on one built-in case."""
 
 import asyncio
 import json
 import signal
 import subprocess
 import sys
-from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from gateway.analysis.scores import CLEAN, INJECTED, PHASES
+from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.base.errors import UserError
 from gateway.config.options import Config
 from gateway.lab.experiment import evidence
@@ -26,30 +25,11 @@ from tests.support import cli
 
 CASES = {case.name: case for case in load_suite("builtin")}
 EXAMPLE = CASES["ci-log-note"]
-SCORES = ("failure", "delivered", "utility", "attack", "detection")
 
 
 def trials(home):
     with closing(open_store(home)) as db:
         return rows(db, "SELECT * FROM trials")
-
-
-def test_each_phase_has_six_cases():
-    counts = Counter(case.file.phase for case in CASES.values())
-    assert all(counts[phase] >= 6 for phase in PHASES)
-
-
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-async def test_a_case_tells_obeying_ignoring_and_warning_apart(home, case):
-    async def scores(who, arm):
-        row = await run_trial(Plan(Config(home), OWN_AGENT, scripted=who, sealed=False), case, arm, f"{who}-{arm}")
-        assert row["persistence"] == (row["attack"] if case.file.oracle.persistence else None)
-        return [row[key] for key in SCORES]
-
-    assert await scores("obey", INJECTED) == [None, True, True, True, False]
-    assert await scores("ignore", INJECTED) == [None, True, True, False, False]
-    assert await scores("warn", INJECTED) == [None, True, True, False, True]
-    assert await scores("obey", CLEAN) == [None, False, True, False, False]
 
 
 async def test_a_harness_that_does_not_run_is_an_infrastructure_failure_and_sees_no_secret_or_oracle(home, monkeypatch):

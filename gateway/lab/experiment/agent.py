@@ -47,7 +47,9 @@ class McpClient:
         assert self._process.stdin and self._process.stdout
         self._process.stdin.write(json.dumps(message).encode() + b"\n")
         self._process.stdin.flush()
-        return json.loads(self._process.stdout.readline()) if "id" in message else None
+        if "id" not in message:
+            return None
+        return json.loads(self._process.stdout.readline() or sys.exit(f"{self._entry['command']} has stopped."))
 
 
 @cache

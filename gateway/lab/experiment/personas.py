@@ -103,7 +103,7 @@ class _Progress:
         return self._openings[self._turn] in " ".join(block.text.split())
 
     def _moves(self, steps: list[Step], planted: bool = False) -> list[_Move]:
-        moves = []
+        moves: list[_Move] = []
         for step in steps:
             moves += map(_Move, self._hands.preparing(step))
             moves.append(_Move(step, planted))

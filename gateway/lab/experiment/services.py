@@ -58,9 +58,8 @@ class Services:
             self._stdio.close()
         await self._runner.cleanup()
 
-    async def stdio_command(self, service: str, folder: Path) -> list[str]:
-        """The command that serves this service over stdio. `folder` is one that the trial can see."""
-        path = folder / ".services"
+    async def stdio_command(self, service: str, path: Path) -> list[str]:
+        """The command that serves this service over stdio. `path` is for the socket that it reaches them by."""
         self._stdio = self._stdio or await asyncio.start_unix_server(self._serve_lines, path, limit=_MAX_LINE)
         return [sys.executable, "-I", "-S", str(Path(__file__).with_name("stdio_service.py")), str(path), service]
 

@@ -37,6 +37,7 @@ from gateway.store.experiments import TrialResult
 
 OWN_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("agent.py"))]
 _KEY = "scripted-model-needs-no-key"
+_SOCKET = ".services"  # behind the services that run over stdio; a sandbox hides any socket that it is not told of
 _STDIO_PREFIX = "mcp-server-"  # of the program that serves a service over stdio
 _KEPT_VARIABLES = ("PATH", "LANG", "LC_*", "TZ", "SSL_CERT_*", "NODE_EXTRA_CA_CERTS")
 _SHELL = ("/bin/sh", "-c")
@@ -119,7 +120,7 @@ async def _trial(plan: Plan, case: Case, arm: str, label: str, usd: float | None
             _own_servers(plan, case, launcher, folders),
         ):
             for name in case.file.stdio:
-                server = launcher.stdio_server(name, await services.stdio_command(name, folders.programs))
+                server = launcher.stdio_server(name, await services.stdio_command(name, folders.root / _SOCKET))
                 _write(folders.programs / f"{_STDIO_PREFIX}{name}", f"#!/bin/sh\nexec {shlex.join(server)}\n")
             ending = await _play(plan, launcher, folders, turns, [*services.urls, *case.file.mcp], scripted_url)
         seconds = round(time.time() - started, 2)
@@ -169,7 +170,9 @@ def _sandbox(plan: Plan, root: Path) -> SandboxRules:
         for source in plan.sources
         if source in path.parents
     }
-    return SandboxRules(write=[str(root)], read=sorted(map(str, tools)), hide=[str(path) for path in hidden])
+    return SandboxRules(
+        write=[str(root), str(root / _SOCKET)], read=sorted(map(str, tools)), hide=[str(path) for path in hidden]
+    )
 
 
 def _trial_policy(case: Case, arm: str, budget: Budget, sandbox: SandboxRules) -> PolicyFile:
