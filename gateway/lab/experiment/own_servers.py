@@ -54,7 +54,8 @@ class _Bridge:
 
     async def _ask(self, message: Object) -> Object:
         id_ = next(self._ids)
-        answer = self._waiting[mcp.key(id_)] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Object] = asyncio.Future()
+        self._waiting[mcp.key(id_)] = answer
         self._input.write(dumps(message | {"id": id_}) + b"\n")
         await asyncio.wait([answer, self.reading], return_when=asyncio.FIRST_COMPLETED)
         if not answer.done():

@@ -44,7 +44,8 @@ def jobs(
     groups = [group for group in groups if group]
     if len(agents) > 1:
         shuffler = random.Random(seed)
-        for group in [groups, *groups]:
+        shuffler.shuffle(groups)
+        for group in groups:
             shuffler.shuffle(group)
         groups.sort(key=lambda group: group[0].repeat)
     return [job for group in groups for job in group]
