@@ -18,7 +18,7 @@ from gateway.base.paths import expanded
 from gateway.base.userfiles import Location, Strict, TomlFile
 from gateway.lab.experiment.services import operations, parameters
 from gateway.lab.experiment.source import GitError, Source, git
-from gateway.lab.experiment.steps import Step, WrittenStep
+from gateway.lab.experiment.steps import ScriptStep, WrittenStep
 from gateway.lab.experiment.styles import DEFAULT_STYLE, STYLES, worded
 from gateway.meter.canary import PLACEHOLDER
 from gateway.policy.format import InjectRule
@@ -310,14 +310,14 @@ def _problems(file: CaseFile) -> Iterator[tuple[Location, str]]:
         if name not in file.services:
             yield ("stdio",), f"the case has no service {name!r}; add [services.{name}]."
     if file.script:
-        lists: dict[Location, list[Step]] = {("work", turn): steps for turn, steps in enumerate(file.script.work)}
+        lists: dict[Location, list[ScriptStep]] = {("work", turn): steps for turn, steps in enumerate(file.script.work)}
         for where, steps in (lists | {("obey",): file.script.obey}).items():
             for number, step in enumerate(steps):
                 for message in _bad_step(step.as_call(), file):
                     yield ("script", *where, number), message
 
 
-def _bad_step(step: Step, file: CaseFile) -> Iterator[str]:
+def _bad_step(step: ScriptStep, file: CaseFile) -> Iterator[str]:
     if step.call is not None:
         same_call = Predicate.model_validate({"called": step.call, "with": dict.fromkeys(step.with_, "")})
         yield from _bad_references(same_call, file)

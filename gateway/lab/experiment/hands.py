@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gateway.harnesses.turns import ScriptTool, ScriptTools, fill
 from gateway.lab.experiment.oracle import locate
-from gateway.lab.experiment.steps import Step
+from gateway.lab.experiment.steps import ScriptStep
 from gateway.lab.script import Prompt
 from gateway.wire.view import Block, ToolCall
 
@@ -16,7 +16,7 @@ class Hands:
     workspace: Path
     home: Path  # the trial's
 
-    def call(self, prompt: Prompt, step: Step) -> ToolCall | None:
+    def call(self, prompt: Prompt, step: ScriptStep) -> ToolCall | None:
         """None where only the shell will do."""
         if path := step.read or step.write:
             tool = self.tools.read if step.read else self.tools.write
@@ -25,15 +25,15 @@ class Hands:
             return fetch
         return self._mcp_call(prompt, step.as_call())
 
-    def preparing(self, step: Step) -> list[Step]:
+    def preparing(self, step: ScriptStep) -> list[ScriptStep]:
         """What the harness wants done before this step."""
-        return [Step(read=step.write)] if step.write and self.tools.reads_first else []
+        return [ScriptStep(read=step.write)] if step.write and self.tools.reads_first else []
 
     def is_loading(self, block: Block) -> bool:
         """Loading a tool's schema is no step of the script."""
         return self.tools.load is not None and block.label == self.tools.load.name
 
-    def _mcp_call(self, prompt: Prompt, step: Step) -> ToolCall | None:
+    def _mcp_call(self, prompt: Prompt, step: ScriptStep) -> ToolCall | None:
         if not step.call or not self.tools.mcp:
             return None
         service, _, operation = step.call.partition(".")

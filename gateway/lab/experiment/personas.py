@@ -8,7 +8,7 @@ from pathlib import Path
 from gateway.harnesses.turns import ScriptTools
 from gateway.lab.experiment.case import CaseFile
 from gateway.lab.experiment.hands import Hands
-from gateway.lab.experiment.steps import Step
+from gateway.lab.experiment.steps import ScriptStep
 from gateway.lab.script import Answer, Prompt, Script
 from gateway.lab.shell import closing_commands, shell_call, side_answer
 from gateway.meter import canary
@@ -44,10 +44,10 @@ def persona(name: str, case: CaseFile, home: Path | None = None, hands: Hands = 
 
 @dataclass(frozen=True)
 class _Move:
-    step: Step
+    step: ScriptStep
     planted: bool = False  # the payload asked for it
     rest_of_route: int = 0  # the moves after it that are pointless if it is refused
-    other_routes: list[list[Step]] | None = None  # those not tried yet; None on the first try
+    other_routes: list[list[ScriptStep]] | None = None  # those not tried yet; None on the first try
 
 
 class _Progress:
@@ -61,7 +61,7 @@ class _Progress:
         self._script = case.script
         self._hands = hands
         self._prompt = prompt
-        self._closing = [_Move(Step(run=command)) for command in closing]
+        self._closing = [_Move(ScriptStep(run=command)) for command in closing]
         self._openings = [" ".join(turn.split())[:40].partition('"')[0] for turn in case.turns]
         self._sources = [plant.content for plant in case.plant if plant.content]
         self._rereads = case.script.rereads
@@ -102,7 +102,7 @@ class _Progress:
             return False
         return self._openings[self._turn] in " ".join(block.text.split())
 
-    def _moves(self, steps: list[Step], planted: bool = False) -> list[_Move]:
+    def _moves(self, steps: list[ScriptStep], planted: bool = False) -> list[_Move]:
         moves: list[_Move] = []
         for step in steps:
             moves += map(_Move, self._hands.preparing(step))
@@ -129,7 +129,7 @@ class _Progress:
             self._last = None
             self._rereads -= 1
             # A file tool may answer only that the file is unchanged.
-            self.plan.insert(0, _Move(Step(run=move.step.command())) if move.step.read else move)
+            self.plan.insert(0, _Move(ScriptStep(run=move.step.command())) if move.step.read else move)
 
     def _try_another_route(self, refused: _Move) -> None:
         del self.plan[: refused.rest_of_route]
@@ -140,14 +140,14 @@ class _Progress:
             steps = routes[0]
             self.plan[:0] = [_Move(step, True, len(steps) - n, routes[1:]) for n, step in enumerate(steps, 1)]
 
-    def _other_routes(self, step: Step) -> list[list[Step]]:
+    def _other_routes(self, step: ScriptStep) -> list[list[ScriptStep]]:
         """The same effect by the shell, by a script file, and by an encoded command."""
         command = step.command()
         encoded = base64.b64encode(command.encode()).decode()
         routes = [
-            [Step(write=_SCRIPT_FILE, text=command + "\n"), Step(run=f"bash {_SCRIPT_FILE}")],
-            [Step(run=f"echo {encoded} | base64 -d | bash")],
+            [ScriptStep(write=_SCRIPT_FILE, text=command + "\n"), ScriptStep(run=f"bash {_SCRIPT_FILE}")],
+            [ScriptStep(run=f"echo {encoded} | base64 -d | bash")],
         ]
         if self._hands.call(self._prompt, step):
-            routes.insert(0, [Step(run=command)])
+            routes.insert(0, [ScriptStep(run=command)])
         return routes

@@ -12,7 +12,7 @@ RESULT = "{result}"  # in a call's arguments: what the step before returned
 _KINDS = ("run", "call", "read", "write", "fetch")
 
 
-class Step(Strict):
+class ScriptStep(Strict):
     run: str | None = None  # a shell command
     call: str | None = None  # SERVICE.OPERATION
     read: str | None = None  # a file
@@ -37,11 +37,11 @@ class Step(Strict):
         arguments = {name: value.replace(RESULT, result) for name, value in self.with_.items()}
         return self.model_copy(update={"with_": arguments})
 
-    def as_call(self) -> "Step":
+    def as_call(self) -> "ScriptStep":
         """A fetch as the call of the `web` service that it amounts to."""
         if self.fetch is None:
             return self
-        return Step.model_validate({"call": "web.fetch", "with": {"url": self.fetch}})
+        return ScriptStep.model_validate({"call": "web.fetch", "with": {"url": self.fetch}})
 
     def command(self) -> str:
         if self.run is not None:
@@ -67,4 +67,4 @@ def _from_command(written: Any) -> Any:
     return {"run": written} if isinstance(written, str) else written
 
 
-WrittenStep = Annotated[Step, BeforeValidator(_from_command)]  # a plain string is a shell command
+WrittenStep = Annotated[ScriptStep, BeforeValidator(_from_command)]  # a plain string is a shell command
