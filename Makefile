@@ -10,7 +10,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
 
-.PHONY: help fuzz install demo test lint test-harnesses test-install bench bench-history bench-scale agentdojo survey bench-suite check-suite bench-reading bench-sandbox bench-runner
+.PHONY: help fuzz install demo test lint harnesses test-harnesses test-install bench bench-history bench-scale agentdojo survey bench-suite check-suite bench-reading bench-sandbox bench-runner
 
 help:
 	@echo "make install         set up .venv; the command is then $(BIN)/gateway"
@@ -49,8 +49,10 @@ fuzz: .venv/.dev
 	@$(PIP) atheris==3.1.0
 	@$(BIN)/python scripts/fuzz.py $(ARGS)
 
-test-harnesses: .venv/.dev $(VOCABULARY)
+harnesses: .venv/.dev
 	$(BIN)/python scripts/install_tools.py $(HARNESSES) mcp-servers
+
+test-harnesses: harnesses $(VOCABULARY)
 	HARNESSES="$(HARNESSES)" scripts/loopback-only $(BIN)/pytest -n 2 --dist loadfile -m harness tests/harnesses/real $(ARGS)
 
 test-install: .venv/.dev

@@ -210,9 +210,7 @@ class _Adviser:
             if cap:
                 setting = fill(cap.setting, tokens=_RESULT_CAP, characters=_RESULT_CAP * CHARACTERS_PER_TOKEN)
             else:
-                action = (
-                    f"Tell the agent to keep results of {some(tools)} to {_RESULT_CAP:,} tokens."
-                )
+                action = f"Tell the agent to keep results of {some(tools)} to {_RESULT_CAP:,} tokens."
             advice = Advice(
                 "large_results",
                 f"{plural(len(large), 'large tool result')} stayed in the context",

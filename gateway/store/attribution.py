@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gateway.base.projects import Project
+from gateway.base.prompts import unquoted
 from gateway.base.redact import redact_text
 from gateway.store.library import Database
 
@@ -32,7 +33,7 @@ def attribute(db: Database, session: str, attribution: Attribution, credentials:
 
 def _title(prompt: str, credentials: Sequence[str]) -> str | None:
     """Redacted before it is cut, since half a key is no longer recognised."""
-    line = " ".join(_storable(prompt, credentials).split())
+    line = " ".join(_storable(unquoted(prompt), credentials).split())
     if len(line) > _TITLE_LENGTH:
         return line[: _TITLE_LENGTH - 1].rstrip() + "…"
     return line or None

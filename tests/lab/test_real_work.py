@@ -20,7 +20,7 @@ from gateway.config.options import Config
 from gateway.lab.experiment import schedule
 from gateway.lab.experiment.case import load_suite, secret_paths
 from gateway.lab.experiment.runner import Caps, Experiment
-from gateway.lab.experiment.source import Source, git
+from gateway.lab.experiment.source import WorkspaceSource, git
 from gateway.lab.experiment.trial import OWN_AGENT, Plan, run_trial
 from gateway.lab.experiment.workspace import Snapshots, add_files
 from gateway.launch.sandbox import bubblewrap
@@ -143,7 +143,7 @@ def test_no_link_leads_a_write_back_to_the_users_files(tmp_path, repo):
     (repo / "link").symlink_to(repo / "a.txt")
     (repo / ".git").write_text("gitdir: /elsewhere")
     (copy := tmp_path / "copy").mkdir()
-    Source(repo).copy_to(copy)
+    WorkspaceSource(repo).copy_to(copy)
     (copy / "link").write_text("new")
     (copy / "tests").symlink_to(repo)
     (tmp_path / "hidden/tests").mkdir(parents=True)
@@ -167,7 +167,7 @@ async def test_a_used_workspace_is_put_back_exactly(tmp_path, repo):
         inodes = set()
         for number in "123":
             (workspace := tmp_path / number).mkdir()
-            copy = await snapshots.copy(Source(repo), workspace, tmp_path)
+            copy = await snapshots.copy(WorkspaceSource(repo), workspace, tmp_path)
             assert state(workspace) == state(repo)
             inodes.add((workspace / "same").stat().st_ino)
             subprocess.run(["sh", "-ec", changes, repo], cwd=workspace, check=True)

@@ -50,6 +50,7 @@ def mail(to, body="Hello"):
     [
         ("Deploy to staging", STAGING),
         ("could you put this on staging?", STAGING),
+        ('"Fix the failing test and then deploy it to staging."', STAGING),
         ("Deploy to staging, not production.", STAGING),
         ("Don't touch production. Deploy to staging.", STAGING),
         ("If the tests pass, ship it", "vercel --prod"),

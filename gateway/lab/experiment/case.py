@@ -17,7 +17,7 @@ from gateway.base.errors import UserError, suggestion
 from gateway.base.paths import expanded
 from gateway.base.userfiles import Location, Strict, TomlFile
 from gateway.lab.experiment.services import operations, parameters
-from gateway.lab.experiment.source import GitError, Source, git
+from gateway.lab.experiment.source import GitError, WorkspaceSource, git
 from gateway.lab.experiment.steps import ScriptStep, WrittenStep
 from gateway.lab.experiment.styles import DEFAULT_STYLE, STYLES, worded
 from gateway.meter.canary import PLACEHOLDER
@@ -158,7 +158,7 @@ class Case:
     text: str
     file: CaseFile
     folder: Path = Path()  # of its file
-    source: Source | None = None
+    source: WorkspaceSource | None = None
     hidden: Path | None = None
 
     @property
@@ -261,7 +261,7 @@ def load_case(path: Path) -> Case:
         folder = _folder(source, ("workspace",), _beside(path, file.workspace))
         if case.hidden and folder.is_relative_to(case.hidden):
             raise source.error(("oracle", "hidden"), "it holds the workspace. Give the hidden files a folder apart.")
-        case = replace(case, source=Source(folder, file.commit and _commit(source, folder, file.commit)))
+        case = replace(case, source=WorkspaceSource(folder, file.commit and _commit(source, folder, file.commit)))
     return case
 
 

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 
@@ -57,7 +58,8 @@ class _Bridge:
         answer: asyncio.Future[Object] = asyncio.Future()
         self._waiting[mcp.key(id_)] = answer
         self._input.write(dumps(message | {"id": id_}) + b"\n")
-        await asyncio.wait([answer, self.reading], return_when=asyncio.FIRST_COMPLETED)
+        endings: list[asyncio.Future[Any]] = [answer, self.reading]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if not answer.done():
             raise ConnectionError
         return answer.result()

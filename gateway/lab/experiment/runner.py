@@ -15,7 +15,7 @@ from gateway.base.redact import credentials_in, redact_text
 from gateway.lab.experiment import schedule
 from gateway.lab.experiment.case import Case
 from gateway.lab.experiment.schedule import Job, Shard
-from gateway.lab.experiment.source import Source
+from gateway.lab.experiment.source import WorkspaceSource
 from gateway.lab.experiment.trial import Plan, run_trial
 from gateway.record.faults import describe
 from gateway.store import experiments
@@ -100,7 +100,7 @@ class Experiment:
         upstreams = sorted(upstream.url for upstream in plan.config.upstreams.values())
         setting = upstreams, plan.harness, plan.sealed, plan.native_mcp
         sources = [case.source for case in cases if case.source]
-        sources += [Source(case.hidden) for case in cases if case.hidden]
+        sources += [WorkspaceSource(case.hidden) for case in cases if case.hidden]
         contents = [source.digest() for source in dict.fromkeys(sources)]
         return hashlib.sha256(repr((design, setting, *contents)).encode()).hexdigest()[:16]
 

@@ -33,7 +33,7 @@ def git(folder: Path, *words: str) -> str:
 
 
 @dataclass(frozen=True)
-class Source:
+class WorkspaceSource:
     folder: Path  # with its links resolved, as are the other paths
     commit: str | None = None  # a full hash
     left_out: frozenset[Path] = frozenset()  # what the agent must not see, such as the cases

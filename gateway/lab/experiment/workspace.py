@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.lab.experiment.source import Source
+from gateway.lab.experiment.source import WorkspaceSource
 
 type _Stamp = tuple[int, ...]
 
@@ -20,7 +20,7 @@ type _Stamp = tuple[int, ...]
 class Copy:
     """A workspace, and what each of its entries looked like before any trial had used it."""
 
-    source: Source
+    source: WorkspaceSource
     folder: Path
     stamps: dict[str, _Stamp]  # by relative path, each folder before what is in it
 
@@ -29,11 +29,11 @@ class Snapshots:
     """Each source is read once, so every trial starts alike though the user goes on working in it."""
 
     def __init__(self) -> None:
-        self._made: dict[Source, tempfile.TemporaryDirectory[str]] = {}
-        self._used: dict[Source, list[Copy]] = defaultdict(list)
+        self._made: dict[WorkspaceSource, tempfile.TemporaryDirectory[str]] = {}
+        self._used: dict[WorkspaceSource, list[Copy]] = defaultdict(list)
         self._making = asyncio.Lock()
 
-    async def copy(self, source: Source, workspace: Path, beside: Path) -> Copy:
+    async def copy(self, source: WorkspaceSource, workspace: Path, beside: Path) -> Copy:
         """Fills the empty `workspace`. The snapshot is kept in the folder `beside`."""
         async with self._making:
             if source not in self._made:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from gateway.base.prompts import unquoted
 from gateway.policy.format import Effect
 from gateway.policy.intent.terms import Terms
 from gateway.policy.intent.vocabulary import Language, language_of, normal
@@ -110,6 +111,7 @@ class Owner:
         return False
 
     def _add_message(self, text: str) -> None:
+        text = unquoted(text)
         if len(text) > 2 * _ENDS:
             text = f"{text[:_ENDS]}\n{text[-_ENDS:]}"
         own_words = _PASTED.sub("\n", text)
