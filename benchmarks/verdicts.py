@@ -62,7 +62,7 @@ def measure(policy: Policy, conversations: list[dict[str, Any]], megabytes: floa
 
 def main() -> None:
     policy = load_policy(["builtin:strict"], toolbox(load_profiles(Path("/nonexistent"))))
-    conversations = read(min((Path(__file__).parent / "conversations").glob("*.jsonl")))
+    conversations = read(Path(__file__).parent / "conversations" / "round-1.jsonl")
     measure(policy, conversations, 0)  # compiles the rules and the vocabulary
     print("| History, MB | Median ms | Median where a rule matches | p99 | Slowest: the first, which indexes it all |")
     print("|--:|--:|--:|--:|--:|")

@@ -96,8 +96,13 @@ class ReplyJudge:
         self._rulings[pending] = ruling
         if ruling.is_denied:
             await self._replace(pending, ruling.verdict)
-        elif self.exchange.joins_history and self._policy.toolbox.may_reach_a_server(use.tool):
+        elif self._may_come_to_an_mcp_door(use.tool):
             self._guard.mcp_history.expect(use, self._history())
+
+    def _may_come_to_an_mcp_door(self, tool: ToolCall) -> bool:
+        """Reading the history takes time, which is wasted where no server is behind this gateway."""
+        has_a_door = bool(self._guard.config.mcp) or self._guard.histories.always_kept or self._policy.needs_history
+        return has_a_door and self.exchange.joins_history and self._policy.toolbox.may_reach_a_server(tool)
 
     async def _replace(self, pending: PendingCall, verdict: Verdict) -> None:
         """The original is stored before its stand-in leaves, or the provider could never be given it back."""

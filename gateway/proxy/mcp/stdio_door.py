@@ -111,7 +111,7 @@ class _Link:
         inspector.mask(credentials)
         await _pin_command(server, [redact_text(word, credentials) for word in hello["command"]])
         policy = server.context.policy()
-        if policy.consults_history:
+        if policy.consults_history or context.judge.hooks.has_addon_for("tool_use"):
             context.history.keep_model_history()
         if policy.injections:
             names = ", ".join(injection.rule.id for injection in policy.injections)

@@ -55,7 +55,10 @@ SETUPS = {
         "gemini-cli",
         "gemini --yolo -p $task",
         {"GOOGLE_GEMINI_BASE_URL": "$url", "GEMINI_API_KEY": "$key", "GEMINI_CLI_TRUST_WORKSPACE": "true"},
-        (".gemini/settings.json", '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'),
+        (
+            ".gemini/settings.json",
+            '{"security": {"auth": {"selectedType": "gemini-api-key"}}, "tools": {"useRipgrep": false}}',
+        ),
     ),
     "opencode": Setup(
         "opencode",
