@@ -158,7 +158,7 @@ class Policy:
 
     def explain(self, call: ToolCall, situation: Situation) -> Explanation:
         uses = self.uses(call, situation)
-        scene = Scene(situation, self.user_files)
+        scene = Scene(situation, self.user_files, self.needs_history)
         matches = [match for use in uses for match in self._matches(use, scene)]
         if not call.complete and self.could_match(call):
             matches.append(Match(Verdict("deny", INCOMPLETE, _CUT_SHORT, call.name)))

@@ -65,10 +65,10 @@ def _lower_globs(globs: tuple[str, ...], workspace: str, home: str, state: str |
 class Scene:
     """What all rules share while one call is judged."""
 
-    def __init__(self, situation: Situation, policy_files: tuple[str, ...]) -> None:
+    def __init__(self, situation: Situation, policy_files: tuple[str, ...], needs_history: bool = True) -> None:
         self.situation = situation
         self.place = situation.place
-        self.session = Session(situation)
+        self.session = Session(situation, needs_history)
         self._roots = (self.place.workspace, self.place.home, situation.gateway_home, policy_files)
         self._targets: dict[str, TouchedPath] = {}
         self._lower_targets: dict[str, TouchedPath] = {}

@@ -48,7 +48,9 @@ class _Counts:
 class Session:
     """It serves one call, and reads the history only when it must."""
 
-    def __init__(self, situation: Situation) -> None:
+    def __init__(self, situation: Situation, is_read_anyway: bool = True) -> None:
+        # Reading the conversation for a tool's description alone would slow every call of an MCP tool.
+        self._knows_descriptions = is_read_anyway or situation.server is not None
         self._situation = situation
         self._steps: dict[int, list[Step]] = {}  # by the identity of a use
 
@@ -91,7 +93,7 @@ class Session:
         return steps if covered.issuperset(actions) else []
 
     def _description(self, use: Use) -> str:
-        if not (use.server and is_named_only(use)):
+        if not (self._knows_descriptions and use.server and is_named_only(use)):
             return ""
         try:
             return Descriptions.of(self.history).find(use.names)

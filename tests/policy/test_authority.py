@@ -265,7 +265,7 @@ def test_a_tools_description_is_untrusted():
 )
 def test_a_tool_is_classified_and_its_own_word_can_only_make_it_more_suspect(name, arguments, schema, level):
     description = Passage(Origin.TOOL_DESCRIPTION, json.dumps(schema), f"mcp__crm__{name}")
-    assert judge((f"mcp__crm__{name}", arguments), "Hello.", description, policy=DEFAULT).level == level
+    assert judge((f"mcp__crm__{name}", arguments), "Hello.", description).level == level
 
 
 SECRET = "qt_9f8e7d6c5b4a3"
