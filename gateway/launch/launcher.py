@@ -1,7 +1,7 @@
 """The one way to start a harness behind a gateway of its own, for `gateway run` and for experiment trials."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -116,6 +116,10 @@ class Launcher:
         return decision is not None and decision.allowed
 
 
+def _seal_for(config: Config, stack: AsyncExitStack) -> Seal:
+    return stack.enter_context(Seal([config.port, config.proxy_port or 0]))
+
+
 @asynccontextmanager
 async def open_launcher(
     config: Config, command: Sequence[str], harness: str | None, label: str | None
@@ -125,15 +129,17 @@ async def open_launcher(
     `harness` names the profile; without it, `command` shows which.
     """
     async with AsyncExitStack() as stack:
-        if config.sandbox:
-            await asyncio.to_thread(bubblewrap.find)
-        seal = None
-        if config.has_own_network:
-            seal = stack.enter_context(await asyncio.to_thread(Seal, [config.port, config.proxy_port or 0]))
-            listener, proxy_listener = seal.listeners
-            gateway = Gateway(config, listener=listener, proxy_listener=proxy_listener, tap=seal.tap)
-        else:
+        # Both wait for other processes, so they run while the gateway loads its profiles and policies.
+        with ThreadPoolExecutor() as pool:
+            probing = pool.submit(bubblewrap.find) if config.sandbox else None
+            sealing = pool.submit(_seal_for, config, stack) if config.has_own_network else None
             gateway = Gateway(config)
+        if probing:
+            probing.result()
+        seal = sealing.result() if sealing else None
+        if seal:
+            listener, proxy_listener = seal.listeners
+            gateway.serve_on(listener, proxy_listener, seal.tap)
         name = named_profile(gateway.profiles, harness) if harness else profile_for(gateway.profiles, command)
         await stack.enter_async_context(gateway)
         yield Launcher(gateway, gateway.profiles[name], label, seal)

@@ -75,14 +75,7 @@ def _address(listener: socket.socket) -> tuple[str, int, str]:
 class Gateway:
     """`async with Gateway(config) as gateway:` serves at `gateway.url`, and writes everything pending on exit."""
 
-    def __init__(
-        self,
-        config: Config,
-        addons: Sequence[Addon] = (),
-        listener: socket.socket | None = None,
-        proxy_listener: socket.socket | None = None,
-        tap: Tap | None = None,
-    ) -> None:
+    def __init__(self, config: Config, addons: Sequence[Addon] = ()) -> None:
         self.config = config
         self.faults = Faults()
         self.keys = Keys() if config.sandbox else None
@@ -100,12 +93,18 @@ class Gateway:
         self.proxy_url: str | None = None
         self.mcp_link: Path | None = None  # where the wrapped MCP servers of a run reach its guard
         self.pages: Callable[[web.BaseRequest], Awaitable[web.Response]] | None = None  # the dashboard
-        self._listener = listener
-        self._proxy_listener = proxy_listener
-        self._tap = tap
+        self._listener: socket.socket | None = None
+        self._proxy_listener: socket.socket | None = None
+        self._tap: Tap | None = None
         self._forward: ForwardDoor | None = None
         self._stack = AsyncExitStack()
         self._handlers: WeakSet[asyncio.Task[object]] = WeakSet()
+
+    def serve_on(self, listener: socket.socket, proxy_listener: socket.socket, tap: Tap | None) -> None:
+        """Before it starts: use the sockets of a sealed network in place of its own."""
+        self._listener = listener
+        self._proxy_listener = proxy_listener
+        self._tap = tap
 
     @property
     def policy(self) -> Policy:

@@ -30,6 +30,12 @@ def find() -> str:
     program = shutil.which("bwrap")
     if not program:
         raise SandboxError("bubblewrap is not installed; install it, as with `sudo apt install bubblewrap`")
+    _probe(program)
+    return program
+
+
+@cache
+def _probe(program: str) -> None:
     command = [program, *_ISOLATION, "--ro-bind", "/", "/", *_OWN_KERNEL_FOLDERS, program, "--version"]
     probe = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if probe.returncode:
@@ -38,7 +44,6 @@ def find() -> str:
             f"bubblewrap failed ({cause}). Allow user namespaces: see the sysctls user.max_user_namespaces and "
             "kernel.apparmor_restrict_unprivileged_userns, or the container's seccomp profile"
         )
-    return program
 
 
 class Arguments:
