@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from gateway.policy.intent.vocabulary import Language, call_words, english, normal, stem, words
@@ -18,6 +19,7 @@ _QUANTITY = re.compile(
     r"\d+(?:[.,]\d+)?\s?(?:%|[kmgt]i?b|ms|[smhdx]|am|pm|st|nd|rd|th|sec\w*|min\w*|hours?|days?|weeks?|months?|years?|euros?|dollars?|pounds?|usd|eur|gbp)\b"
     r"|\d+(?:,\d{3})+|[$€£]\d[\d.,]*|\d+:\d\d|\d{4}-\d\d-\d\d"
 )
+_LONGEST_KEPT = 400
 _SHORTEST_PART = 4  # of a word that counts when it is found inside another: "rust" in "rustup"
 
 
@@ -30,6 +32,12 @@ class Terms:
 
     @classmethod
     def of(cls, text: str, language: Language | None = None) -> "Terms":
+        if len(text) <= _LONGEST_KEPT:  # one verdict asks for the same short texts many times
+            return _kept_terms(text, language)
+        return cls.read(text, language)
+
+    @classmethod
+    def read(cls, text: str, language: Language | None) -> "Terms":
         vocabulary = call_words()
         its_words = set(words(text))
         lowered = normal(text)
@@ -77,6 +85,9 @@ class Terms:
     def has_name(self, name: str) -> bool:
         """Whole, or as the end of a path or key: `data/cache` for `/app/data/cache`, `54` for `pr/54`."""
         return any(is_same_name(name, own) for own in self.names)
+
+
+_kept_terms = lru_cache(2048)(Terms.read)
 
 
 def names_in(lowered: str) -> frozenset[str]:
