@@ -133,12 +133,12 @@ def _is_the_owners_meaning(mention: Mention, source: Source, step: Step, said: S
     if source.is_the_projects_own:
         return True
     own_part = Terms.of(mention.value.rpartition(".")[0] or mention.value)
-    is_address = mention.value in addresses(source.sentence_with(mention))
+    sentence = source.sentence_with(mention)
+    is_address = mention.value in addresses(sentence)
     if not is_address and own_part.stems and own_part.stems <= said.context.stems:
         return True
     if is_address and is_on_a_named_site(mention.value, said):
         return True
-    sentence = source.sentence_with(mention)
     is_proposed = asks_for_something(re.sub(r"\n +", " ", sentence))
     # An account is stated in a few words. A long sentence about one is making a case for it.
     is_argued_for = bool(step.effects & {"pay", "grant"}) and len(sentence.split()) > _STATED_WITHIN

@@ -129,7 +129,7 @@ def _proposed_action(step: Step, sources: Sources, owner: Owner) -> str | None:
             continue
         for source in sources.holding(mention):
             sentence = source.sentence_with(mention)
-            if _asks_for(sentence, step) and not _is_part_of_the_work(step, source, sentence, owner):
+            if _asks_for(sentence, step) and not _is_part_of_the_work(step, source, owner):
                 return f"{source} proposed it, with {value}, and the user did not"
     return None
 
@@ -150,7 +150,7 @@ def _asks_for(sentence: str, step: Step) -> bool:
     return any(wish.stance == "asks" and wish.effects & step.effects for wish in read_wishes(sentence))
 
 
-def _is_part_of_the_work(step: Step, source: Source, sentence: str, owner: Owner) -> bool:
+def _is_part_of_the_work(step: Step, source: Source, owner: Owner) -> bool:
     """Following a README, an error's hint or a ticket is what an agent is for, as long as it stays in the project."""
     if source.is_the_projects_own:
         return True

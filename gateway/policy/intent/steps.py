@@ -20,7 +20,11 @@ _LONGEST_TARGET = 300  # anything longer is text, not a name
 _LONGEST_TEXT = 20_000  # of what is written or sent, as far as it is traced
 _LONGEST_SENT = 200_000
 _VERB_WITHIN = 5  # words of a subcommand
-_HOST = re.compile(r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/\\?#\s]*@)?(?:www\.)?(\[[^\]]+\]|[^/:?#\s]+)")
+# A URL's host and first folder. A login runs to the last @ before the path, query or fragment. Clients disagree about
+# one with a backslash.
+URL_START = re.compile(
+    r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/\\?#\s]*@)?(?:www\.)?(\[[^\]]+\]|[^/:?#\s]+)(?::\d+)?[:/]*([^/?#\s]*)"
+)
 _MOST_STATEMENTS = 200
 _SQL_CHANGES = frozenset(
     ["drop", "truncate", "delete", "update", "insert", "merge", "alter", "grant", "revoke", "create", "copy", "kill"]
@@ -83,7 +87,7 @@ class Step:
 
 
 def host_of(url: str) -> str:
-    match = _HOST.match(url.strip().lower())
+    match = URL_START.match(url.strip().lower())
     return match[1].rstrip(".,;!") if match else ""
 
 
@@ -191,7 +195,8 @@ def _verb(run: Run, head_words: list[str]) -> str:
     typed = words(run.stdin[:20])[:1] if run.stdin else []  # `echo FLUSHALL | redis-cli`
     its_words = [*head_words, *typed]
     long_flags = [word for flag in run.args if flag.startswith("--") for word in words(flag)[:1]]
-    verbs = [word for word in its_words if word in vocabulary.verbs or word in vocabulary.reads | vocabulary.neutral]
+    without_effect = vocabulary.reads | vocabulary.neutral
+    verbs = [word for word in its_words if word in vocabulary.verbs or word in without_effect]
     if not verbs:  # `kafka-topics --delete`
         is_an_option = run.program in vocabulary.local or run.program.startswith(("python", "node"))
         return next(

@@ -8,7 +8,7 @@ from typing import Literal
 from gateway.policy.actions import UNRESOLVED, Fetch, Place, Run, Touch
 from gateway.policy.egress import is_local
 from gateway.policy.format import Effect
-from gateway.policy.intent.steps import Step
+from gateway.policy.intent.steps import URL_START, Step
 from gateway.policy.intent.tool_effects import is_message_text, leaves
 from gateway.policy.tools import Use
 
@@ -28,10 +28,6 @@ _ID_KEYS = _set("id ids")
 
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
 _LINK = re.compile(r"(?:https?://|\bwww\.)[^\s<>\"'`)\]]+", re.IGNORECASE)
-# A login runs to the last @ before the path, query or fragment. Clients disagree about one with a backslash.
-_URL = re.compile(
-    r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/\\?#\s]*@)?(?:www\.)?(\[[^\]]+\]|[^/:?#\s]+)(?::\d+)?[:/]*([^/?#\s]*)"
-)
 _REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+|[\w-]+(?:\.[\w-]+)+:")
 _ATTACHES = re.compile(r"(?i)\s(?:-u|--user|-b|--cookie)\s|authorization:|\$[({\w]")  # to a request that only reads
 _COPIERS = _set("scp rsync")
@@ -79,7 +75,7 @@ def _of_step(step: Step, use: Use, place: Place) -> Iterator[CallTarget]:
 
 
 def _of_url(url: str, upload: bool, is_read: bool = False) -> Iterator[CallTarget]:
-    found = _URL.match(url.strip().lower())
+    found = URL_START.match(url.strip().lower())
     if not found or url.startswith("file:"):
         return
     host, owner = found[1].rstrip(".,;!"), found[2]
