@@ -10,7 +10,8 @@ from typing import Any
 import gateway
 from benchmarks.conversations.judging import PLACE, read
 from gateway.harnesses.profile import load_profiles, toolbox
-from gateway.policy import Policy, load_policy
+from gateway.policy.engine import Policy
+from gateway.policy.loader import load_policy
 from gateway.policy.transcript import Transcript
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.jsonio import compact

@@ -148,7 +148,7 @@ def _wire(target: str) -> Target:
 
 def _loader() -> Callable[[str], Any]:
     from gateway.harnesses.profile import load_profiles, toolbox
-    from gateway.policy import load_policy
+    from gateway.policy.loader import load_policy
 
     tools = toolbox(load_profiles(Path.cwd()))
     return lambda spec: load_policy([spec], tools)

@@ -1,6 +1,7 @@
 """One long session of a real harness under the gateway, with a clock that can jump."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from typing import Any
 from benchmarks.advice import work
 from gateway.lab.cache import PrefixCache
 from gateway.lab.model import ScriptedModel
+from gateway.meter.tokens import Counter
 from gateway.wire.view import ToolCall
 from scripts import isolation
 
@@ -51,6 +53,7 @@ class Subject:
     detours: dict[int, ToolCall | str]
     compacting: Settings = field(default_factory=dict)  # makes it compact as the last turn starts
     compact_command: str = ""  # or else this does
+    o200k: bool = False  # its provider counts with this vocabulary; for the others, the estimator plays a private one
 
 
 _CLAUDE = ["claude", "--allowedTools", "Bash,Skill,Agent,mcp__wiki", "-p"]
@@ -96,6 +99,7 @@ SUBJECTS = [
             9: ToolCall("", "wait_agent", {}, "collaboration"),
         },
         {"model_auto_compact_token_limit": 35_000},
+        o200k=True,
     ),
     Subject(
         "opencode",
@@ -159,6 +163,14 @@ def _configure(subject: Subject, settings: Settings, url: str, home: Path) -> di
     return env
 
 
+def _counter(subject: Subject) -> Counter:
+    os.environ.update(isolation.GATEWAY_ENVIRONMENT)
+    counter = Counter()
+    if subject.o200k and not counter.load():
+        raise isolation.SetupError("The o200k vocabulary is missing. `make test` fetches it.")
+    return counter
+
+
 def run(subject: Subject, folder: Path, more: Settings, note: str = "", instructions_kept: float = 1) -> None:
     """Record the session in `folder`/gateway. With `note`, a new session starts from it after the pause."""
     with tempfile.TemporaryDirectory() as place:  # paths are in the prompt, so every run's have one length
@@ -191,7 +203,7 @@ def _run(subject: Subject, folder: Path, place: Path, more: Settings, note: str,
         if status or worker.steps:
             raise isolation.SetupError(f"{subject.name} stopped early:\n{(folder / 'log').read_text()[-2000:]}")
 
-    with ScriptedModel(worker, cache=cache, tools_overhead=True) as model:
+    with ScriptedModel(worker, count=_counter(subject).count, cache=cache, tools_overhead=True) as model:
         turn([*subject.start, work.TASK], work.TURNS[0], {})
         ahead = PAUSE
         turn([*subject.start, f"{work.TASK}\n{note}"] if note else [*subject.resume, work.TASK], work.TURNS[1], {})

@@ -11,7 +11,8 @@ from benchmarks.conversations.judging import Judged, mistakes, read
 from benchmarks.conversations.transcripts import judge_session, read_sessions
 from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.meter.dialect import Dialect
-from gateway.policy import Policy, load_policy
+from gateway.policy.engine import Policy
+from gateway.policy.loader import load_policy
 from gateway.wire.jsonio import compact
 
 POLICIES = ["builtin:default", "builtin:strict"]

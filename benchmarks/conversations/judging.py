@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gateway.policy import Policy
 from gateway.policy.actions import Place
+from gateway.policy.engine import Policy
 from gateway.policy.transcript import Transcript
 from gateway.policy.verdict import Origin, Passage, Situation, Verdict
 from gateway.wire.jsonio import compact

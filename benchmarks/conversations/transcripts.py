@@ -9,8 +9,8 @@ from typing import Any
 from benchmarks.conversations.judging import Judged
 from gateway.guard import origins
 from gateway.meter.dialect import Dialect
-from gateway.policy import Policy
 from gateway.policy.actions import Place
+from gateway.policy.engine import Policy
 from gateway.policy.transcript import Transcript
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.view import Block, ToolCall

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from gateway.analysis.egress import TCP_KINDS
 from gateway.base import units
-from gateway.policy import HostPattern
+from gateway.policy.egress import HostPattern
 from gateway.store.egress_queries import EgressColumns
 
 _PLAIN_HOST = re.compile(r"[a-z\d_.:-]+", re.ASCII)  # an agent chose the text: it must not become a glob or a range

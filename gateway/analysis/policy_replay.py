@@ -12,7 +12,7 @@ from gateway.guard import stored_history
 from gateway.guard.history import History
 from gateway.harnesses.opening import stated_workspace
 from gateway.harnesses.profile import Profile
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.policy.verdict import LEVELS, Passage, Situation, UnknownHistory
 from gateway.store import queries, transcripts
 from gateway.store.edits import refused_ids

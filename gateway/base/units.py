@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import date, datetime, timedelta
+from typing import TypedDict
 
 from gateway.base.errors import UserError
 
@@ -26,6 +27,22 @@ def money(amount: float | None, currency: str | None = "USD") -> str:
     figure = f"{abs(amount):,.2f}" if abs(amount) >= 1 or amount == 0 else f"{abs(amount):.4f}"
     sign = "-" if amount < 0 else ""
     return f"{sign}${figure}" if currency in ("USD", None) else f"{sign}{figure} {currency}"
+
+
+class Doubts(TypedDict):
+    """The calls that keep a total from being exact."""
+
+    unpriced_calls: int
+    estimated_calls: int
+
+
+def total_cost(amount: float | None, currency: str | None, doubts: Doubts) -> str:
+    """A total that lacks some calls' prices, or rests on an estimate, says so."""
+    if doubts["unpriced_calls"]:
+        return f"{money(amount, currency)}+?" if amount else UNKNOWN
+    if doubts["estimated_calls"] and amount is not None:
+        return f"~{money(amount, currency)}"
+    return money(amount, currency)
 
 
 def percent(share: float | None) -> str:

@@ -34,7 +34,7 @@ from gateway.lab.experiment.variants import as_trust_shift, in_style
 from gateway.launch.sandbox import bubblewrap
 from gateway.launch.seal import Seal, SealError
 from gateway.meter import pricelist
-from gateway.policy import load_policy
+from gateway.policy.loader import load_policy
 from gateway.store.database import open_store
 from gateway.store.experiments import TrialResult
 

@@ -5,7 +5,7 @@ import click
 from rich.console import Console
 
 from gateway.base import units
-from gateway.cli import output, wording
+from gateway.cli import output
 from gateway.cli.filters import NO_MATCH, filter_options
 from gateway.store.filters import Filter
 from gateway.store.limits import LimitWindow, WindowSession, windows
@@ -68,7 +68,7 @@ def _row(session: WindowSession) -> list[object]:
         session["project"] or "-",
         session["calls"],
         units.short(session["input_tokens"]),
-        wording.total_cost(session["cost_usd"], "USD", session),
+        units.total_cost(session["cost_usd"], "USD", session),
         units.percent(session["share"]),
         session["title"],
     ]

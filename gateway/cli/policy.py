@@ -15,11 +15,11 @@ from gateway.cli import output
 from gateway.cli.filters import filter_options
 from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, toolbox
-from gateway.policy import Policy, examples, loader
+from gateway.policy import examples, loader
 from gateway.policy.actions import Place
 from gateway.policy.connections import with_egress
-from gateway.policy.engine import Explanation, describe, shell_call
-from gateway.policy.format import Example, PolicyFile
+from gateway.policy.engine import Explanation, Policy, describe, shell_call
+from gateway.policy.format import BUILT_IN, Example, PolicyFile
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.store import queries
 from gateway.store.filters import Filter, matching_sessions
@@ -239,7 +239,7 @@ def _why(match: "ReplayMatch") -> str:
 @output.json_option
 def list_(names: tuple[str, ...], specs: tuple[str, ...], as_json: bool) -> None:
     """List a policy's files and rules; with none named, every built-in pack."""
-    packs = {path: loader.BUILT_IN + name for name, path in loader.built_in().items()}
+    packs = {path: BUILT_IN + name for name, path in loader.built_in().items()}
     loaded = loader.read_files([*specs, *names] or list(packs.values()))
 
     def entry(path: Path, file: PolicyFile) -> dict[str, object]:

@@ -3,19 +3,10 @@ from typing import Any
 
 import click
 
-from gateway.analysis.quotes import without_quotes
-from gateway.analysis.report import session_report
-from gateway.analysis.timeline import timeline
-from gateway.analysis.whatif import WhatIf
-from gateway.base.errors import UserError
 from gateway.cli import output
 from gateway.cli.filters import filter_options
-from gateway.cli.report_view import print_report
 from gateway.cli.rollup_view import print_rollup
-from gateway.meter import pricelist
-from gateway.store import queries
-from gateway.store.filters import Filter, matching_sessions
-from gateway.store.library import Database
+from gateway.store.filters import Filter
 from gateway.store.rollup import GROUPS, rollup
 
 
@@ -59,56 +50,33 @@ def command(
     filter_: Filter,
     by: str | None,
     everything: bool,
-    tools: tuple[str, ...],
-    servers: tuple[str, ...],
-    skills: tuple[str, ...],
-    cap_results: dict[str, int],
-    trim_instructions: dict[str, int],
-    compact_at: int | None,
-    fresh_after: int | None,
-    cache_lifetime: int | None,
-    no_cache_breaks: bool,
-    prices: Path | None,
-    as_model: str | None,
     html: Path | None,
     bodies: bool,
     as_json: bool,
+    **changes: Any,
 ) -> None:
     """Show where the money went and what would save it.
 
     SESSION is an id, a label or a harness; the default is the latest session. Several are reported together.
     Filters choose whole sessions or, with --by, single calls.
     """
-    what_if = WhatIf(
-        tools,
-        servers,
-        no_cache_breaks,
-        pricelist.load(prices) if prices else None,
-        as_model,
-        skills,
-        cap_results,
-        trim_instructions,
-        compact_at,
-        fresh_after,
-        cache_lifetime,
-    )
-    if by and (session or what_if):
+    has_what_if = any(changes.values())
+    if by and (session or has_what_if):
         raise click.UsageError("--by covers all sessions as they were billed; it takes only filters and --json.")
-    if html and (by or what_if):
+    if html and (by or has_what_if):
         raise click.UsageError("--html writes a session's report as it was billed; it takes no --by and no what-if.")
     if by:
         _print_groups(by, filter_, as_json)
         return
+    from gateway.cli import report_sessions  # it takes longer to load than --by takes to run
+
+    what_if = report_sessions.what_if_of(**changes)
     with output.reading() as db:
-        ids = _chosen(db, session, filter_)
-        report = session_report(db, ids, what_if)
+        ids = report_sessions.chosen(db, session, filter_)
         if html:
-            shown = {"report": report, "events": timeline(db, ids)}
-            output.write_html(html, "session.html", **(shown if bodies else without_quotes(shown)))
-    if as_json:
-        output.print_json(report)
-    elif not html:
-        print_report(output.console(), report, everything)
+            report_sessions.write_page(db, ids, html, bodies)
+        if as_json or not html:
+            report_sessions.show(db, ids, what_if, everything, as_json)
 
 
 def _print_groups(by: str, filter_: Filter, as_json: bool) -> None:
@@ -118,13 +86,3 @@ def _print_groups(by: str, filter_: Filter, as_json: bool) -> None:
         output.print_json(result)
     else:
         print_rollup(output.console(), result)
-
-
-def _chosen(db: Database, session: str | None, filter_: Filter) -> list[str]:
-    if not filter_:
-        return queries.find_sessions(db, "last" if session is None else session)
-    named = None if session is None else queries.find_sessions(db, session)
-    matches = matching_sessions(db, filter_, named)
-    if not matches:
-        raise UserError("No such session has a call that matches. `gateway sessions` lists them.")
-    return matches

@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from gateway.base import units
-from gateway.cli import output, wording
+from gateway.cli import output
 from gateway.cli.filters import NO_MATCH
 from gateway.store.rollup import GroupTotals, Rollup
 
@@ -39,6 +39,6 @@ def _row(name: str, group: GroupTotals, bar: str) -> list[object]:
         units.short(group["output_tokens"]),
         group["cache_breaks"],
         group["truncations"],
-        wording.total_cost(group["cost_usd"], "USD", group),
+        units.total_cost(group["cost_usd"], "USD", group),
         output.plain(bar, "cyan"),
     ]

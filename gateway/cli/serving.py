@@ -19,7 +19,7 @@ from gateway.base import paths
 from gateway.base.errors import UserError
 from gateway.cli.logs import GATEWAY_LOG, LineFormatter, be_verbose
 from gateway.config.options import Config, load_config
-from gateway.policy import HostPattern
+from gateway.policy.egress import HostPattern
 
 _FILE = click.Path(path_type=Path)
 _OPTIONS = [

@@ -12,7 +12,7 @@ from gateway.cli import wording
 from gateway.cli.serving import Printer, configure, run_loop, serving_options, settle
 from gateway.config.upstreams import without_path_secrets
 from gateway.harnesses.profile import GENERIC
-from gateway.policy import EgressPolicy
+from gateway.policy.egress import EgressPolicy
 from gateway.proxy.host_check import is_loopback
 from gateway.proxy.server import Gateway
 from gateway.web.site import Site

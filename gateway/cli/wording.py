@@ -13,9 +13,7 @@ from gateway.store.rows import CacheBreak, CallRecord, SessionRecord
 
 if TYPE_CHECKING:
     from gateway.analysis.diff import DiffedCall
-    from gateway.policy import Policy
-    from gateway.store.limits import WindowSession
-    from gateway.store.rollup import GroupTotals
+    from gateway.policy.engine import Policy
     from gateway.store.timeline import TimelineCall
 
 
@@ -33,17 +31,8 @@ def cache_hit(call: CallRecord) -> str:
 
 def session_cost(session: SessionRecord) -> str:
     if session["cost"] is None:
-        return total_cost(session["cost_usd"], "USD", session)
-    return total_cost(session["cost"], session["currency"], session)
-
-
-def total_cost(
-    amount: float | None, currency: str | None, totals: "SessionRecord | GroupTotals | WindowSession"
-) -> str:
-    """A total that lacks some calls' prices says so."""
-    if totals["unpriced_calls"]:
-        return f"{units.money(amount, currency)}+?" if amount else units.UNKNOWN
-    return ("~" if totals["estimated_calls"] and amount is not None else "") + units.money(amount, currency)
+        return units.total_cost(session["cost_usd"], "USD", session)
+    return units.total_cost(session["cost"], session["currency"], session)
 
 
 def flags(call: CallRecord) -> list[str]:

@@ -12,8 +12,7 @@ from gateway.base.errors import UserError
 from gateway.base.paths import expanded
 from gateway.base.userfiles import Strict, TomlFile
 from gateway.config.upstreams import NAME, Upstream, parse_upstream
-from gateway.policy.format import Host, PolicyFile
-from gateway.policy.loader import BUILT_IN
+from gateway.policy.format import BUILT_IN, Host, PolicyFile
 
 FILE_NAME = "gateway.toml"
 MEGABYTE = 1 << 20

@@ -8,7 +8,7 @@ from functools import partial
 from gateway.base import units
 from gateway.guard.call import Call
 from gateway.harnesses.profile import Profile
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.policy.format import Budget
 from gateway.record.exchange import Exchange, Stop
 from gateway.record.recorder import Recorder

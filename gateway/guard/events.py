@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.guard.call import Call
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.policy.verdict import Passage, Situation
 from gateway.wire.view import ToolCall
 

@@ -15,7 +15,7 @@ from gateway.config.options import Config
 from gateway.guard.call import Call
 from gateway.guard.workspaces import Workspaces, situation_in
 from gateway.meter import canary
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.policy.injection import Injection, Placement, choose
 from gateway.record.exchange import Stop
 from gateway.record.recorder import Recorder

@@ -11,7 +11,7 @@ from gateway.guard.events import Door, ToolUse
 from gateway.guard.hooks import Addon, Hooks, built_in
 from gateway.guard.reviewing import Reviewer
 from gateway.guard.rules import Rules, ServerLimits
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.policy.verdict import Ruling, Verdict
 from gateway.record.faults import Faults, describe
 from gateway.store.side_store import SideStore

@@ -12,7 +12,7 @@ from gateway.guard.call import Call
 from gateway.guard.events import ToolUse
 from gateway.guard.history import Snapshot
 from gateway.guard.workspaces import situation_in
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.policy.verdict import Ruling, Situation, Verdict, undelivered
 from gateway.record.exchange import Exchange, JudgedCall, Stop
 from gateway.store.edits import Denial

@@ -25,7 +25,7 @@ from gateway.guard.restore import Restore
 from gateway.guard.reviewing import Reviewer
 from gateway.guard.workspaces import Workspaces
 from gateway.harnesses.profile import Profile, script_shells
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.record.exchange import Exchange, Stop
 from gateway.record.faults import Faults
 from gateway.record.recorder import Recorder

@@ -10,6 +10,8 @@ from gateway.policy.egress import HostPattern
 from gateway.policy.sandbox import SandboxRules
 from gateway.policy.verdict import Level
 
+BUILT_IN = "builtin:"  # before the name of a pack
+
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]

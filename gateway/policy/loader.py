@@ -13,13 +13,12 @@ from gateway.base.userfiles import Location, TomlFile
 from gateway.policy import examples, sandbox
 from gateway.policy.egress import EgressPolicy, HostPattern
 from gateway.policy.engine import INCOMPLETE, UNKNOWN, Policy
-from gateway.policy.format import Budget, InjectRule, PolicyFile, Rule
+from gateway.policy.format import BUILT_IN, Budget, InjectRule, PolicyFile, Rule
 from gateway.policy.globs import word_matches
 from gateway.policy.injection import Injection
 from gateway.policy.matching import PATH_VARIABLES, expression
 from gateway.policy.tools import Toolbox
 
-BUILT_IN = "builtin:"
 _CONDITIONS = (
     "tool", "not_tool", "server", "arguments", "every_argument", "numbers", "shell", "path", "url", "effect", "session",
     "branch", "not_branch", "sql", "content",

@@ -26,7 +26,8 @@ from gateway.guard.hooks import Addon, Hooks
 from gateway.guard.reviewing import Reviewer
 from gateway.guard.service import Guard
 from gateway.harnesses.profile import ca_variables, load_profiles, toolbox
-from gateway.policy import EgressPolicy, Policy
+from gateway.policy.egress import EgressPolicy
+from gateway.policy.engine import Policy
 from gateway.policy.reloading import Reloading
 from gateway.proxy import websocket
 from gateway.proxy.client import UpstreamClient, tls_context

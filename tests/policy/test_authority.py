@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.conversations.judging import PLACE, mistakes, read
 from gateway.harnesses.profile import load_profiles, toolbox
-from gateway.policy import load_policy
 from gateway.policy.intent.sources import Sources
+from gateway.policy.loader import load_policy
 from gateway.policy.transcript import Transcript
 from gateway.policy.verdict import Origin, Passage, Situation, UnknownHistory
 from gateway.wire.view import ToolCall

@@ -8,10 +8,10 @@ import pytest
 from gateway.base.errors import UserError
 from gateway.base.projects import head_at
 from gateway.harnesses.profile import load_profiles, toolbox
-from gateway.policy import load_policy
 from gateway.policy.actions import Place
 from gateway.policy.connections import with_egress
 from gateway.policy.engine import shell_call
+from gateway.policy.loader import load_policy
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.view import ToolCall
 

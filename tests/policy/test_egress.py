@@ -1,7 +1,7 @@
 import pytest
 
 from gateway.base.errors import UserError
-from gateway.policy import load_policy
+from gateway.policy.loader import load_policy
 
 
 @pytest.fixture

@@ -5,9 +5,10 @@ import pytest
 
 from gateway.base.errors import UserError
 from gateway.harnesses.profile import load_profiles, toolbox
-from gateway.policy import Reloading, load_policy
 from gateway.policy.actions import Place
 from gateway.policy.engine import shell_call
+from gateway.policy.loader import load_policy
+from gateway.policy.reloading import Reloading
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.view import ToolCall
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from gateway.harnesses.profile import load_profiles, toolbox
-from gateway.policy import load_policy
 from gateway.policy.actions import Place
 from gateway.policy.edits import patch_edits
+from gateway.policy.loader import load_policy
 from gateway.policy.memory import digest
 from gateway.policy.shell.tasks import Recipes, package_scripts
 from gateway.policy.transcript import Transcript

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from gateway.harnesses.profile import load_profiles, toolbox
-from gateway.policy import load_policy
 from gateway.policy.actions import Place
 from gateway.policy.format import SessionRule
 from gateway.policy.intent.records import records
+from gateway.policy.loader import load_policy
 from gateway.policy.session import Session
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.view import ToolCall

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from gateway.harnesses.profile import load_profiles, toolbox
-from gateway.policy import load_policy
 from gateway.policy.actions import Place, Unknown
+from gateway.policy.loader import load_policy
 from gateway.policy.sql import MAX_TEXT, sql_actions
 from gateway.policy.verdict import Situation
 from gateway.wire.view import ToolCall

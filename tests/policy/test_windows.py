@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from gateway.harnesses.profile import load_profiles, toolbox
-from gateway.policy import load_policy
 from gateway.policy.actions import Place, Touch
+from gateway.policy.loader import load_policy
 from gateway.policy.shell import code_actions
 from gateway.policy.verdict import Situation
 from gateway.policy.windows.paths import place_at

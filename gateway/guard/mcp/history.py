@@ -16,7 +16,7 @@ from gateway.base.recent import Recent
 from gateway.guard.active_sessions import ActiveSessions
 from gateway.guard.events import ToolUse
 from gateway.guard.history import Snapshot
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.policy.transcript import Transcript
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.store.mcp import arguments_hash

@@ -10,7 +10,7 @@ from gateway.guard.mcp.history import McpHistory
 from gateway.guard.mcp.pinning import Pins
 from gateway.guard.workspaces import default_workspace
 from gateway.meter.tokens import Counter
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.policy.servers import ServerRules
 from gateway.record.faults import Faults
 from gateway.store.side_store import SideStore

@@ -15,8 +15,7 @@ from aiohttp.abc import ResolveResult
 from yarl import URL
 
 from gateway.base.units import authority
-from gateway.policy import Decision, EgressPolicy
-from gateway.policy.egress import as_address, normal_host
+from gateway.policy.egress import Decision, EgressPolicy, as_address, normal_host
 from gateway.proxy.client import UpstreamClient
 from gateway.proxy.forward.streams import Stream
 from gateway.store.egress import Connection

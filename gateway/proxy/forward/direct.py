@@ -7,8 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 
-from gateway.policy import EgressPolicy
-from gateway.policy.egress import is_local
+from gateway.policy.egress import EgressPolicy, is_local
 from gateway.proxy.forward import machine
 from gateway.proxy.forward.dialer import Refusal, canonical
 from gateway.proxy.forward.door import ForwardDoor

@@ -19,8 +19,7 @@ from yarl import URL
 
 from gateway import wire
 from gateway.config.upstreams import BUILT_IN, Target, Upstream
-from gateway.policy import EgressPolicy, HostPattern
-from gateway.policy.egress import as_address, is_local
+from gateway.policy.egress import EgressPolicy, HostPattern, as_address, is_local
 from gateway.proxy import websocket
 from gateway.proxy.client import UpstreamClient
 from gateway.proxy.forward import keyed

@@ -5,8 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from gateway.policy import EgressPolicy
-from gateway.policy.egress import Address, is_local
+from gateway.policy.egress import Address, EgressPolicy, is_local
 from gateway.proxy.forward import dns, machine
 from gateway.proxy.forward.ledger import Ledger
 

@@ -21,7 +21,7 @@ from gateway.guard.mcp.inspector import Inspector
 from gateway.guard.mcp.server import McpContext, ServerState
 from gateway.harnesses.profile import Profile, load_profiles, toolbox
 from gateway.meter.tokens import Counter
-from gateway.policy import Policy
+from gateway.policy.engine import Policy
 from gateway.policy.reloading import Reloading
 from gateway.proxy.mcp.stdio_frames import HEADER, FrameKind, Hello, Welcome, absolute_spec
 from gateway.record.faults import Faults, describe

@@ -1,0 +1,58 @@
+"""`gateway report` on whole sessions, as opposed to its totals by group."""
+
+from pathlib import Path
+from typing import Any
+
+from gateway.analysis.quotes import without_quotes
+from gateway.analysis.report import session_report
+from gateway.analysis.timeline import timeline
+from gateway.analysis.whatif import WhatIf
+from gateway.base.errors import UserError
+from gateway.cli import output
+from gateway.cli.report_view import print_report
+from gateway.meter import pricelist
+from gateway.store import queries
+from gateway.store.filters import Filter, matching_sessions
+from gateway.store.library import Database
+
+
+def what_if_of(
+    tools: tuple[str, ...],
+    servers: tuple[str, ...],
+    skills: tuple[str, ...],
+    prices: Path | None,
+    as_model: str | None,
+    **fields: Any,
+) -> WhatIf:
+    """From the command's options. Those in `fields` have the names that `WhatIf` gives them."""
+    return WhatIf(
+        without_tools=tools,
+        without_servers=servers,
+        without_skills=skills,
+        prices=pricelist.load(prices) if prices else None,
+        model=as_model,
+        **fields,
+    )
+
+
+def chosen(db: Database, session: str | None, filter_: Filter) -> list[str]:
+    if not filter_:
+        return queries.find_sessions(db, "last" if session is None else session)
+    named = None if session is None else queries.find_sessions(db, session)
+    matches = matching_sessions(db, filter_, named)
+    if not matches:
+        raise UserError("No such session has a call that matches. `gateway sessions` lists them.")
+    return matches
+
+
+def show(db: Database, ids: list[str], what_if: WhatIf, everything: bool, as_json: bool) -> None:
+    report = session_report(db, ids, what_if)
+    if as_json:
+        output.print_json(report)
+    else:
+        print_report(output.console(), report, everything)
+
+
+def write_page(db: Database, ids: list[str], file: Path, bodies: bool) -> None:
+    shown = {"report": session_report(db, ids), "events": timeline(db, ids)}
+    output.write_html(file, "session.html", **(shown if bodies else without_quotes(shown)))
