@@ -14,7 +14,7 @@ from gateway.analysis.bill import LINE_OF
 from gateway.analysis.verdicts import is_notable, was_denied, was_undelivered
 from gateway.base import units
 from gateway.base.errors import printable
-from gateway.web import chart
+from gateway.web import assets, chart
 
 _HERE = Path(__file__).parent
 
@@ -49,6 +49,6 @@ def render(template: str, **values: Any) -> str:
 
 def standalone(template: str, **values: Any) -> str:
     """A page with no script, no link and nothing to load."""
-    style = (_HERE / "static" / "style.css").read_text()
+    style = assets.stylesheet()
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     return render(template, **values, exported={"style": Markup(style), "digest": digest})

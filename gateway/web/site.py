@@ -1,21 +1,17 @@
-"""Serving the dashboard: who may see it, and the process that draws it.
-
-Pages are drawn in a process of their own, so that a large one never holds up a relayed call.
-"""
+"""Serving the dashboard, and who may see it."""
 
 import asyncio
 import hmac
 import json
 import secrets
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 from aiohttp import web
 
+from gateway.web import assets
+from gateway.web.drawer import Drawer
+
 BASE = "/_gateway/"
-STATIC = Path(__file__).with_name("static")
-_TYPES = {"style.css": "text/css", "live.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -24,7 +20,8 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_DRAW_SECONDS = 120
+# Each lane has its own process, so a held call never waits for a page, nor a page for a period's findings.
+_LANES = {"pulse": "quick", "approvals": "quick", "findings": "slow"}
 
 
 class Site:
@@ -34,9 +31,7 @@ class Site:
     def __init__(self, home: Path) -> None:
         self.token = secrets.token_urlsafe(24)
         self._reader = secrets.token_urlsafe(24)
-        self._home = home
-        self._worker: asyncio.subprocess.Process | None = None
-        self._lock = asyncio.Lock()
+        self._drawers = {lane: Drawer(home) for lane in ("quick", "pages", "slow")}
 
     def address(self, url: str) -> str:
         return f"{url}{BASE}?token={self.token}"
@@ -47,11 +42,8 @@ class Site:
         return response
 
     async def aclose(self) -> None:
-        if worker := self._worker:
-            self._worker = None
-            with suppress(ProcessLookupError):
-                worker.kill()
-            await worker.wait()
+        for drawer in self._drawers.values():
+            await drawer.aclose()
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         cookie = f"gateway-{request.url.port}"
@@ -67,30 +59,12 @@ class Site:
         if request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
             return web.Response(status=403, text="Another site asked for this page.\n")
         path = request.path.removeprefix(BASE.rstrip("/")).strip("/")
-        if path in _TYPES:
-            return web.Response(body=(STATIC / path).read_bytes(), content_type=_TYPES[path], charset="utf-8")
+        if asset := assets.named(path):
+            return web.Response(text=asset.text, content_type=asset.content_type)
         asked = {"method": request.method, "path": path, "query": list(request.query.items()), "owner": owner}
+        drawer = self._drawers[_LANES.get(path.partition("/")[0], "pages")]
         # Shielded, or a browser that leaves would leave its answer in the pipe for the next request.
-        return await asyncio.shield(self._draw(json.dumps(asked).encode() + b"\n"))
-
-    async def _draw(self, asked: bytes) -> web.Response:
-        async with self._lock:
-            try:
-                async with asyncio.timeout(_DRAW_SECONDS):
-                    worker = self._worker = self._worker or await self._start()
-                    assert worker.stdin and worker.stdout
-                    worker.stdin.write(asked)
-                    status, content_type, size = (await worker.stdout.readline()).decode().split()
-                    body = await worker.stdout.readexactly(int(size))
-            except (OSError, EOFError, ValueError):
-                await self.aclose()
-                return web.Response(status=503, text="The page could not be drawn. Try again.\n")
-        return web.Response(status=int(status), body=body, content_type=content_type, charset="utf-8")
-
-    async def _start(self) -> asyncio.subprocess.Process:
-        command = [sys.executable, "-P", "-m", "gateway.web.worker", str(self._home)]
-        pipe = asyncio.subprocess.PIPE
-        return await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, start_new_session=True)
+        return await asyncio.shield(drawer.draw(json.dumps(asked).encode() + b"\n"))
 
 
 def _same(given: str, secret: str) -> bool:

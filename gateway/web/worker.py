@@ -43,8 +43,8 @@ def answer(home: Path, asked: PageRequest) -> tuple[int, str, str]:
             if name not in pages.PAGES:
                 raise UserError("There is no such page.")
             version = _pulse(db, can_answer=False)["version"]  # first, so that a change while drawing is noticed
-            shown = pages.PAGES[name](db, rest, query)
-            return 200, "text/html", render(f"{name or 'sessions'}.html", version=version, **shown)
+            page = pages.PAGES[name]
+            return 200, "text/html", render(page.template, version=version, **page.variables(db, rest, query))
     except UserError as error:
         return 404, "text/html", render("error.html", message=str(error))
     except Exception as error:
