@@ -12,12 +12,14 @@ from gateway.web import assets
 from gateway.web.drawer import Drawer
 
 BASE = "/_gateway/"
+_PULSE_SECONDS = 0.8
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
 # Each lane has its own process, so a held call never waits for a page, nor a page for a period's findings.
@@ -49,22 +51,36 @@ class Site:
         cookie = f"gateway-{request.url.port}"
         if request.method == "GET" and _same(request.query.get("token", ""), self.token):
             place = request.rel_url.without_query_params("token").with_fragment(f"key={self.token}")
-            response = web.Response(status=303, headers={"Location": str(place)})
+            response = _sent_on(request, str(place))
             response.set_cookie(cookie, self._reader, path=BASE.rstrip("/"), httponly=True, samesite="Strict")
             return response
         owner = _same(request.headers.get("authorization", ""), f"Bearer {self.token}")
         if not owner and not (request.method == "GET" and _same(request.cookies.get(cookie, ""), self._reader)):
             text = "This page needs the token. Open the address that the gateway printed when it started.\n"
             return web.Response(status=401, text=text, headers={"WWW-Authenticate": "Bearer"})
-        if request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        if _is_from_another_site(request):
             return web.Response(status=403, text="Another site asked for this page.\n")
         path = request.path.removeprefix(BASE.rstrip("/")).strip("/")
         if asset := assets.named(path):
             return web.Response(text=asset.text, content_type=asset.content_type)
+        if path == "pulse" and "wait" in request.query:
+            await asyncio.sleep(_PULSE_SECONDS)
         asked = {"method": request.method, "path": path, "query": list(request.query.items()), "owner": owner}
         drawer = self._drawers[_LANES.get(path.partition("/")[0], "pages")]
         # Shielded, or a browser that leaves would leave its answer in the pipe for the next request.
         return await asyncio.shield(drawer.draw(json.dumps(asked).encode() + b"\n"))
+
+
+def _is_from_another_site(request: web.BaseRequest) -> bool:
+    return request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+
+
+def _sent_on(request: web.BaseRequest, place: str) -> web.Response:
+    """After a redirect, a link on another site would still count as that site's request. After a refresh it is ours."""
+    if not _is_from_another_site(request):
+        return web.Response(status=303, headers={"Location": place})
+    page = "<!doctype html><title>Signing in</title>"
+    return web.Response(text=page, content_type="text/html", headers={"Refresh": f"0; url={place}"})
 
 
 def _same(given: str, secret: str) -> bool:

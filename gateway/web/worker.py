@@ -8,9 +8,9 @@ from typing import TypedDict
 
 from multidict import MultiDict
 
-from gateway.base.errors import UserError
+from gateway.base.errors import UserError, printable
 from gateway.record.priced_store import priced_store
-from gateway.store import approvals, browse
+from gateway.store import approvals, browse, grants
 from gateway.store.library import Database
 from gateway.web import pages
 from gateway.web.render import render
@@ -23,11 +23,17 @@ class PageRequest(TypedDict):
     owner: bool  # whether it came with the token, and so may answer held calls
 
 
+class HeldNotice(TypedDict):
+    id: str
+    summary: str  # for a desktop notification, which others may see, so without the call's text
+
+
 class Pulse(TypedDict):
     """Enough for an open page to tell that something changed."""
 
     version: str
     waiting: int
+    held: list[HeldNotice]
 
 
 def answer(home: Path, asked: PageRequest) -> tuple[int, str, str]:
@@ -36,8 +42,7 @@ def answer(home: Path, asked: PageRequest) -> tuple[int, str, str]:
     try:
         with priced_store(home) as db:
             if asked["method"] == "POST" and name == "approvals":
-                approvals.answer(db, rest, query.get("answer", ""))
-                return 200, "application/json", "{}"
+                return _act(db, rest, query)
             if name == "pulse":
                 return 200, "application/json", json.dumps(_pulse(db, asked["owner"]))
             if name not in pages.PAGES:
@@ -54,8 +59,27 @@ def answer(home: Path, asked: PageRequest) -> tuple[int, str, str]:
 def _pulse(db: Database, can_answer: bool) -> Pulse:
     if can_answer:
         approvals.watching_unless_busy(db)
-    waiting = [question["id"] for question in approvals.pending(db)]
-    return {"version": repr((browse.latest_ids(db), waiting)), "waiting": len(waiting)}
+    held = [_notice(question) for question in approvals.pending(db)]
+    state = (browse.latest_ids(db), [notice["id"] for notice in held], [grant["id"] for grant in grants.in_force(db)])
+    return {"version": repr(state), "waiting": len(held), "held": held}
+
+
+def _notice(question: approvals.ApprovalRow) -> HeldNotice:
+    project = Path(question["project"] or "").name
+    summary = " · ".join(filter(None, [project, question["tool"], question["rule"]]))
+    return {"id": question["id"], "summary": printable(summary)}
+
+
+def _act(db: Database, path: str, query: MultiDict[str]) -> tuple[int, str, str]:
+    """Answer a held call, or withdraw a grant."""
+    try:
+        if path.startswith("grants/"):
+            grants.withdraw(db, path.removeprefix("grants/"))
+        else:
+            approvals.answer(db, path, query.get("answer", ""))
+    except UserError as error:
+        return 404, "text/plain", str(error)
+    return 200, "application/json", "{}"
 
 
 def main() -> None:
