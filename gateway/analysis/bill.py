@@ -11,7 +11,7 @@ from gateway.analysis.detail import context_parts
 from gateway.analysis.report_json import Counts
 from gateway.base.units import share
 from gateway.meter.prices import nested
-from gateway.store.rows import CallRecord
+from gateway.store.rows import Billed
 from gateway.wire.view import Usage
 
 LINES = ("system", "tools", "wrappers", "conversation", "reasoning", "tool_results", "output", "other")
@@ -31,7 +31,7 @@ def tokens(counts: Counts) -> int:
     return (counts["input_tokens"] or 0) + (counts["output_tokens"] or 0)
 
 
-def cache_hit_rate(calls: Sequence[CallRecord]) -> float | None:
+def cache_hit_rate(calls: Sequence[Billed]) -> float | None:
     """Over the calls whose provider says what it read from the cache."""
     known = [call for call in calls if call["cache_read_tokens"] is not None]
     return share(
@@ -39,7 +39,7 @@ def cache_hit_rate(calls: Sequence[CallRecord]) -> float | None:
     )
 
 
-def bands(call: CallRecord) -> list[int]:
+def bands(call: Billed) -> list[int]:
     """The input in the order that a cache lays it out: read, written for long, written, fresh."""
     usage = Usage(
         call["input_tokens"], call["cache_read_tokens"], call["cache_write_tokens"], call["cache_write_long_tokens"]
@@ -48,13 +48,13 @@ def bands(call: CallRecord) -> list[int]:
     return [read, long, written - long, total - read - written]
 
 
-def band_rates(call: CallRecord) -> list[float]:
+def band_rates(call: Billed) -> list[float]:
     """The price of one token in each band, in the call's own currency. Zeros where the rates are unknown."""
     fresh, read, write, long, _ = call["rates"] or [0] * 5
     return [rate / 1e6 for rate in (read, long, write, fresh)]
 
 
-def band_cost(call: CallRecord, sizes: Sequence[float]) -> float:
+def band_cost(call: Billed, sizes: Sequence[float]) -> float:
     return sum(size * rate for size, rate in zip(sizes, band_rates(call), strict=True))
 
 
@@ -64,7 +64,7 @@ def amount(call: Charge, currency: str = "USD") -> float | None:
     return cost if currency in ("USD", call["currency"]) or not cost else None
 
 
-def exchange_rate(call: CallRecord, currency: str) -> float:
+def exchange_rate(call: Billed, currency: str) -> float:
     """What turns the call's rates into shares of its cost in `currency`.
 
     A provider's own charge, or passes on a cheaper model, scale every line alike.
@@ -76,11 +76,11 @@ def exchange_rate(call: CallRecord, currency: str) -> float:
     return cost / (listed if call["price_source"] == "billed" else max(listed, call["cost"]))
 
 
-def _output_cost(call: CallRecord) -> float:
+def _output_cost(call: Billed) -> float:
     return (call["output_tokens"] or 0) * call["rates"][4] / 1e6 if call["rates"] else 0.0
 
 
-def price_in_order(call: CallRecord, sizes: Sequence[float], scale: float = 1.0) -> list[float]:
+def price_in_order(call: Billed, sizes: Sequence[float], scale: float = 1.0) -> list[float]:
     """The cost of consecutive stretches of the prompt, each priced by the bands that it lies in."""
     ends = list(accumulate(sizes))
     edges = list(accumulate(bands(call), initial=0))
@@ -100,7 +100,7 @@ def overlap(start: float, end: float, edges: Sequence[int]) -> list[float]:
     return [max(0, min(end, edges[band + 1]) - max(start, edges[band])) for band in range(len(edges) - 1)]
 
 
-def split_call(call: CallRecord, currency: str = "USD") -> dict[str, float] | None:
+def split_call(call: Billed, currency: str = "USD") -> dict[str, float] | None:
     """The cost by line, summing exactly to `cost_usd`. None if the price is unknown.
 
     From the row alone the prefix is taken as tools, system, wrappers, then the rest evenly mixed; `items.Itemiser`
@@ -115,7 +115,7 @@ def split_call(call: CallRecord, currency: str = "USD") -> dict[str, float] | No
     return settle(call, by_part | {part: rest_cost * parts[part] / rest for part in mixed if rest}, currency)
 
 
-def settle(call: CallRecord, by_part: Mapping[str, float], currency: str) -> dict[str, float] | None:
+def settle(call: Billed, by_part: Mapping[str, float], currency: str) -> dict[str, float] | None:
     """The lines of a call whose input has been priced."""
     cost = amount(call, currency)
     if cost is None:
@@ -137,7 +137,7 @@ def exactly[Key](shares: Mapping[Key, float], total: float) -> dict[Key, float]:
     return {key: count * unit for key, count in whole.items()}
 
 
-def uncached(call: CallRecord, currency: str = "USD") -> float | None:
+def uncached(call: Billed, currency: str = "USD") -> float | None:
     """What the call would have cost with all its input at the plain rate."""
     cost = amount(call, currency)
     sizes = bands(call)
@@ -157,7 +157,7 @@ def in_cache(sizes: Sequence[float], count: float) -> list[float]:
     return moved
 
 
-def cache_saving(call: CallRecord, count: int, currency: str) -> float | None:
+def cache_saving(call: Billed, count: int, currency: str) -> float | None:
     """What reading `count` more tokens from the cache would have saved, at the call's own rates."""
     if amount(call, currency) is None or not call["rates"]:
         return None

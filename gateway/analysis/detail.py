@@ -8,7 +8,7 @@ from gateway.meter.measure import item_text
 from gateway.meter.parts import Counted, apportion
 from gateway.store import contents, transcripts
 from gateway.store.library import Database
-from gateway.store.rows import TRANSCRIPT, CallRecord
+from gateway.store.rows import TRANSCRIPT, Billed, CallRecord
 from gateway.wire.jsonio import Json, compact, show_path
 from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Request, Text, ToolCall
 
@@ -41,7 +41,7 @@ class CallDetail(CallRecord):
     reply: list[ReplyItem] | None
 
 
-def context_parts(call: CallRecord) -> dict[str, int] | None:
+def context_parts(call: Billed) -> dict[str, int] | None:
     """`parts`, with recorded history that the provider held moved from `unseen` to the parts it consists of."""
     if call["parts"] is None:
         return None

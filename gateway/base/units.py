@@ -29,6 +29,14 @@ def money(amount: float | None, currency: str | None = "USD") -> str:
     return f"{sign}${figure}" if currency in ("USD", None) else f"{sign}{figure} {currency}"
 
 
+def round_money(amount: float, currency: str | None = "USD") -> str:
+    """For an axis: no more digits than the amount has."""
+    figure = f"{amount:,.8f}".rstrip("0").rstrip(".")
+    if len(figure.partition(".")[2]) == 1:
+        figure += "0"
+    return f"${figure}" if currency in ("USD", None) else figure
+
+
 class Doubts(TypedDict):
     """The calls that keep a total from being exact."""
 
@@ -67,6 +75,18 @@ def plural(count: int, noun: str) -> str:
 
 def local_time(stamp: str, pattern: str = "%H:%M:%S") -> str:
     return datetime.fromisoformat(stamp).astimezone().strftime(pattern)
+
+
+def dates(first: date, last: date) -> str:
+    """A span of days, such as "Dec 24 to 30, 2026"."""
+    end = f"{last:%b} {last.day}, {last.year}"
+    if first == last:
+        return end
+    if first.year != last.year:
+        return f"{first:%b} {first.day}, {first.year} to {end}"
+    if first.month == last.month:
+        return f"{first:%b} {first.day} to {last.day}, {last.year}"
+    return f"{first:%b} {first.day} to {end}"
 
 
 def moment(text: str) -> float:

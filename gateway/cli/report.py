@@ -43,7 +43,7 @@ _MINUTES: dict[str, Any] = {"type": click.IntRange(1), "metavar": "MINUTES", "ca
 @click.option("--prices", type=click.Path(path_type=Path), metavar="FILE", help="What if this price list applied?")
 @click.option("--as-model", metavar="NAME", help="What if this model's prices applied?")
 @output.html_option
-@click.option("--bodies", is_flag=True, help="Keep prompt text, commands and URLs in the page.")
+@click.option("--bodies", is_flag=True, help="Keep titles, prompt text, commands and URLs in the page.")
 @output.json_option
 def command(
     session: str | None,
@@ -58,13 +58,13 @@ def command(
     """Show where the money went and what would save it.
 
     SESSION is an id, a label or a harness; the default is the latest session. Several are reported together.
-    Filters choose whole sessions or, with --by, single calls.
+    Filters choose whole sessions or, with --by, single calls. With filters alone, --html writes the period's overview.
     """
     has_what_if = any(changes.values())
     if by and (session or has_what_if):
         raise click.UsageError("--by covers all sessions as they were billed; it takes only filters and --json.")
     if html and (by or has_what_if):
-        raise click.UsageError("--html writes a session's report as it was billed; it takes no --by and no what-if.")
+        raise click.UsageError("--html writes a report as it was billed; it takes no --by and no what-if.")
     if by:
         _print_groups(by, filter_, as_json)
         return
@@ -73,7 +73,9 @@ def command(
     what_if = report_sessions.what_if_of(**changes)
     with output.reading() as db:
         ids = report_sessions.chosen(db, session, filter_)
-        if html:
+        if html and filter_ and session is None:
+            report_sessions.write_period_page(db, filter_, html, bodies)
+        elif html:
             report_sessions.write_page(db, ids, html, bodies)
         if as_json or not html:
             report_sessions.show(db, ids, what_if, everything, as_json)

@@ -53,6 +53,12 @@ def show(db: Database, ids: list[str], what_if: WhatIf, everything: bool, as_jso
         print_report(output.console(), report, everything)
 
 
+def write_period_page(db: Database, filter_: Filter, file: Path, bodies: bool) -> None:
+    from gateway.web.pages.overview import period_report
+
+    output.write_html(file, "overview.html", **period_report(db, filter_, bodies))
+
+
 def write_page(db: Database, ids: list[str], file: Path, bodies: bool) -> None:
     shown = {"report": session_report(db, ids), "events": timeline(db, ids)}
     output.write_html(file, "session.html", **(shown if bodies else without_quotes(shown)))

@@ -2,64 +2,14 @@
 
 import time
 from contextlib import closing
-from typing import TypedDict
 
-from gateway.store import packing, planted, queries
+from gateway.store import packing
 from gateway.store.database import rows, scalar
 from gateway.store.library import Database
-from gateway.store.rows import CallRecord, SessionRecord
+from gateway.store.rows import CallRecord
 from gateway.wire.jsonio import compact
 
-PAGE = 50
 _SEARCH_SECONDS = 2.0  # for prompts, and again for replies
-_FLAGS = {
-    "cache break": "cache_break IS NOT NULL",
-    "truncation": "truncated IS NOT NULL",
-    "error": "outcome = 'error'",
-    "blocked": f"""(outcome = 'blocked' OR EXISTS
-        (SELECT 1 FROM tool_calls WHERE call = calls.id AND {queries.DENIED}))""",
-}
-
-
-class ListedSession(SessionRecord):
-    hit: int | None  # its first call that holds the text searched for
-    injected: bool
-
-
-class Listing(TypedDict):
-    sessions: list[ListedSession]
-    total: int
-    page: int
-    more: bool
-    searched_all: bool
-    harnesses: list[str]  # to filter by
-    flags: list[str]  # likewise
-
-
-def listing(db: Database, q: str = "", harness: str = "", label: str = "", flag: str = "", page: int = 0) -> Listing:
-    """A page of sessions, most recent first. With `q`, each has the first call that holds the text."""
-    hits, searched_all = search(db, q) if q else ({}, True)
-    where = """FROM sessions s WHERE (?1 = '' OR harness = ?1) AND instr(lower(coalesce(label, '')), lower(?2))
-               AND (?3 IS NULL OR id IN (SELECT value FROM json_each(?3)))"""
-    if flag in _FLAGS:
-        where += f" AND EXISTS (SELECT 1 FROM calls WHERE session = s.id AND {_FLAGS[flag]})"
-    values = harness, label, compact(list(hits)) if q else None
-    sql = f"SELECT id {where} ORDER BY last_at DESC LIMIT {PAGE} OFFSET ?4"
-    ids = [row["id"] for row in rows(db, sql, *values, page * PAGE)]
-    injected = planted.injected_sessions(db)
-    total = scalar(db, f"SELECT count(*) {where}", *values)
-    return {
-        "sessions": [
-            {**session, "hit": hits.get(session["id"]), "injected": session["id"] in injected}
-            for session in reversed(queries.sessions(db, ids))
-        ],
-        "total": total,
-        "page": page,
-        "more": (page + 1) * PAGE < total,
-        "searched_all": searched_all,
-        "harnesses": [row["harness"] for row in rows(db, "SELECT DISTINCT harness FROM sessions WHERE harness != ''")],
-        "flags": list(_FLAGS),
-    }
 
 
 def search(db: Database, text: str) -> tuple[dict[str, int], bool]:

@@ -13,7 +13,10 @@ class Clause(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Filter:
-    """A call matches when all that is stated holds. Names are globs, and ASCII letters match in either case."""
+    """A call matches when all that is stated holds.
+
+    Names are globs, and ASCII letters match in either case. The empty name matches calls that have none.
+    """
 
     since: float | None = None
     until: float | None = None  # calls that began before this
@@ -21,6 +24,7 @@ class Filter:
     project: str | None = None  # its name or its path
     branch: str | None = None
     user: str | None = None
+    harness: str | None = None
 
     def __bool__(self) -> bool:
         return self != Filter()
@@ -40,6 +44,7 @@ class Filter:
             _of_session(_named("project", "project_path")): self.project,
             _of_session(_named("branch")): self.branch,
             _of_session(_named("user")): self.user,
+            _named("calls.harness"): self.harness,
         }
         stated = {sql: value for sql, value in conditions.items() if value is not None}
         numbered = [sql.format(f"?{number}") for number, sql in enumerate(stated, first)]
@@ -66,6 +71,7 @@ def matching_sessions(db: Database, filter_: Filter, among: list[str] | None = N
 def _named(*columns: str) -> str:
     """A name such as `opus[1m]` is no glob for itself, so it is compared as it stands too."""
     tests = [f"lower({column}) = lower({{0}}) OR lower({column}) GLOB lower({{0}})" for column in columns]
+    tests.append(f"({{0}} = '' AND {columns[0]} IS NULL)")
     return f"({' OR '.join(tests)})"
 
 

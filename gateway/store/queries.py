@@ -177,6 +177,13 @@ def session_labels(db: Database) -> dict[str, str | None]:
     return dict(db.execute("SELECT id, label FROM sessions ORDER BY last_at").fetchall())
 
 
+def session_sizes(db: Database, ids: list[str] | None) -> list[tuple[str, int]]:
+    """Each session with its number of calls, the most recently active first."""
+    sql = """SELECT id, (SELECT count(*) FROM calls WHERE session = s.id) FROM sessions s
+             WHERE ?1 IS NULL OR id IN (SELECT value FROM json_each(?1)) ORDER BY last_at DESC"""
+    return db.execute(sql, [None if ids is None else compact(ids)]).fetchall()
+
+
 def price_sources(db: Database, session: str) -> set[str | None]:
     return {source for (source,) in db.execute("SELECT DISTINCT price_source FROM calls WHERE session = ?", [session])}
 

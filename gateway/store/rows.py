@@ -116,6 +116,24 @@ class CacheBreak(TypedDict):
     diagnosis: NotRequired[Json]  # the provider's own account
 
 
+class Billed(TypedDict):
+    """What it takes to split a cost into the bill's lines. A call's record has these keys, and so has a tally."""
+
+    input_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    cache_write_long_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    cost: float | None
+    currency: str | None
+    price_source: str | None
+    rates: list[float] | None
+    passes: list[dict[str, Json]] | None
+    parts: dict[str, int] | None
+    held_parts: dict[str, int] | None
+
+
 class CallRecord(_CallColumns):
     """An entry of `gateway calls --json`."""
 

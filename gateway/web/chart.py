@@ -49,7 +49,7 @@ def context_chart(report: SessionReport) -> Chart | None:
         return None
     stacks = [_stack(point["parts"] or {}) for point in points]
     tallest = max(map(sum, stacks)) or 1
-    step = _round_step(tallest / 4)
+    step = round_step(max(1, tallest / 4))
     lines = math.ceil(tallest / step)
     top = step * lines
     width = 100 / len(points)
@@ -99,6 +99,7 @@ def _marked_calls(report: SessionReport) -> dict[str, set[int | None]]:
     }
 
 
-def _round_step(rough: float) -> float:
-    power = 10.0 ** math.floor(math.log10(max(rough, 1)))
+def round_step(rough: float) -> float:
+    """The least of 1, 2, 5, 10, 20 and so on, or of their tenths and hundredths, that is at least this."""
+    power = 10.0 ** math.floor(math.log10(rough))
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)

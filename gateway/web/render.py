@@ -10,11 +10,14 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from gateway.analysis import periods
 from gateway.analysis.bill import LINE_OF
 from gateway.analysis.verdicts import is_notable, was_denied, was_undelivered
 from gateway.base import units
 from gateway.base.errors import printable
+from gateway.store.queries import timestamp
 from gateway.web import assets, chart
+from gateway.web.spend_chart import spend_chart
 
 _HERE = Path(__file__).parent
 
@@ -39,6 +42,8 @@ def _environment() -> jinja2.Environment:
         environment.filters[function.__name__] = function
     environment.globals |= {"chart": chart.context_chart, "share": units.share, "now": time.time, "base": "/_gateway/"}
     environment.globals["line_of"] = LINE_OF
+    environment.globals |= {"spend_chart": spend_chart, "periods": periods.NAMES, "dates": units.dates}
+    environment.filters |= {"total_cost": units.total_cost, "round_money": units.round_money, "timestamp": timestamp}
     environment.tests |= {"denied": was_denied, "undelivered": was_undelivered, "notable": is_notable}
     return environment
 

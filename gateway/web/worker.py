@@ -45,10 +45,8 @@ def answer(home: Path, asked: PageRequest) -> tuple[int, str, str]:
                 return _act(db, rest, query)
             if name == "pulse":
                 return 200, "application/json", json.dumps(_pulse(db, asked["owner"]))
-            if name not in pages.PAGES:
-                raise UserError("There is no such page.")
+            page = pages.page_at(name, query)
             version = _pulse(db, can_answer=False)["version"]  # first, so that a change while drawing is noticed
-            page = pages.PAGES[name]
             return 200, "text/html", render(page.template, version=version, **page.variables(db, rest, query))
     except UserError as error:
         return 404, "text/html", render("error.html", message=str(error))

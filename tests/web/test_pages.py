@@ -53,13 +53,13 @@ async def denied(guarded, upstream):
 
 @pytest.mark.parametrize("rule", [None, "some-rule"])
 async def test_an_undelivered_call_is_neither_allowed_nor_a_rules_denial(denied, home, rule):
-    assert "1 block" in page(home, "") and "Blocked" in page(home, "session/last")
+    assert "1 block" in page(home, "sessions") and "Blocked" in page(home, "session/last")
     denied.execute("UPDATE tool_calls SET decision = 'undelivered', rule = ?", [rule])
     shown = [page(home, "session/last"), page(home, "call/1")]
     shown += [cli(*words).stdout for words in (["timeline"], ["show", "1"], ["report"])]
     for text in shown:
         assert "never delivered" in text.lower() and "deny" not in text.lower()
-    assert "1 block" not in page(home, "") and "Blocked" not in page(home, "session/last")
+    assert "1 block" not in page(home, "sessions") and "Blocked" not in page(home, "session/last")
     assert "No session fits" in page(home, "", flag="blocked")
 
 
@@ -74,7 +74,7 @@ async def test_a_fetched_reply_has_no_request_and_no_tokens(denied, guarded, ups
     denied.execute("UPDATE calls SET (session, thread) = (SELECT session, thread FROM calls WHERE id = 1)")
     denied.execute("DELETE FROM sessions WHERE id NOT IN (SELECT session FROM calls)")
     denied.execute(f"{contents} WHERE call = 2")
-    assert "2 blocks" in page(home, "")
+    assert "2 blocks" in page(home, "sessions")
     assert "? in, ? cached, ? out" in page(home, "session/last")
     assert "no request body" in page(home, "call/2") and "deny: " in page(home, "call/2")
     assert cli("timeline").stdout.count("DENY") == 2

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gateway.base.errors import UserError
 from gateway.store.library import Database
-from gateway.web.pages import approvals, comparison, experiments, session, sessions
+from gateway.web.pages import approvals, comparison, experiments, overview, session, sessions
 from gateway.web.pages.query import Query, Variables
 
 
@@ -14,7 +15,10 @@ class Page(NamedTuple):
 
 
 PAGES = {  # by the first part of the path
-    "": Page("sessions.html", sessions.listing),
+    "": Page("overview.html", overview.first_page),
+    "findings": Page("period_findings.html", overview.findings),
+    "guard": Page("guard.html", overview.guard),
+    "sessions": Page("sessions.html", sessions.listing),
     "session": Page("session.html", session.session),
     "call": Page("call.html", session.call),
     "compare": Page("compare.html", comparison.compared),
@@ -23,3 +27,15 @@ PAGES = {  # by the first part of the path
     "trial": Page("trial.html", experiments.trial),
     "approvals": Page("approvals.html", approvals.waiting),
 }
+
+
+def page_at(name: str, query: Query) -> Page:
+    """The first page used to be the list of sessions, and addresses with that list's keys still lead to it."""
+    if not name and not query.keys() & {"period", "since", "until"}:
+        if query.get("q", "").strip() and "search" in PAGES:
+            return PAGES["search"]
+        if query.keys() & {"q", "harness", "label", "flag", "page"}:
+            return PAGES["sessions"]
+    if name not in PAGES:
+        raise UserError("There is no such page.")
+    return PAGES[name]

@@ -1,12 +1,31 @@
 """The list of sessions."""
 
-from gateway.store import browse
+from gateway.analysis import session_list
+from gateway.analysis.session_list import Narrowing
+from gateway.store import browse, tallies
 from gateway.store.library import Database
 from gateway.web.pages.query import Query, Variables
+from gateway.web.pages.scope import scope_of
+
+_NARROWING = ("label", "flag", "rule", "host", "q")
 
 
 def listing(db: Database, rest: str, query: Query) -> Variables:
-    filters = {key: query.get(key, "").strip() for key in ("q", "harness", "label", "flag")}
+    scope = scope_of(query, "all")
+    given = {key: query.get(key, "").strip() for key in _NARROWING}
+    order = query.get("sort") or "-time"
+    scope.chosen.update({key: value for key, value in given.items() if value})
+    if order != "-time":
+        scope.chosen["sort"] = order
+    text = given.pop("q")
+    narrowing = Narrowing(**given, among=set(browse.search(db, text)[0]) if text else None)
     page = query.get("page", "")
     number = int(page) if page.isdecimal() and len(page) < 9 else 0
-    return {**browse.listing(db, **filters, page=number), "filters": filters}
+    return {
+        "scope": scope,
+        "choices": tallies.choices(db),
+        "flags": list(session_list.FLAGS),
+        "order": order,
+        "listing": session_list.listing(db, scope.filter, narrowing, order, number),
+        "is_store_empty": tallies.last_call_at(db) is None,
+    }
