@@ -23,6 +23,8 @@ CAUSES = ("preamble", "steps", "growth", "cache", "output", "price")
 class CausePart(TypedDict):
     amount: float
     factor: float | None
+    base: float  # the cause's own figure in each mean session; for `price`, that of an input token
+    other: float
 
 
 class CostSplit(TypedDict):
@@ -95,6 +97,10 @@ class MeanSession:
     input_price: float = 1.0  # a token, uncached
     output_price: float = 1.0
 
+    def figures(self) -> tuple[float, ...]:
+        """One for each of the causes."""
+        return self.preamble, self.steps, self.growth, self.cache, self.output, self.input_price
+
 
 def _cost(old: MeanSession, new: MeanSession, changed: frozenset[str]) -> float:
     preamble, steps, growth_, cache, output, price = (new if cause in changed else old for cause in CAUSES)
@@ -114,12 +120,11 @@ def split_ratio(old: MeanSession, new: MeanSession, unit: str = "USD") -> CostSp
         logs = shapley(CAUSES, lambda changed: log(_cost(old, new, changed)))
     except ValueError:  # something is free, so there is no ratio to share out
         logs = {}
-    return {
-        "ratio": units.share(after, before),
-        "difference": after - before,
-        "parts": {cause: {"amount": amounts[cause], "factor": exp(logs[cause]) if logs else None} for cause in CAUSES},
-        "unit": unit,
-    }
+    parts = {}
+    for cause, base, other in zip(CAUSES, old.figures(), new.figures(), strict=True):
+        factor = exp(logs[cause]) if logs else None
+        parts[cause] = CausePart(amount=amounts[cause], factor=factor, base=base, other=other)
+    return {"ratio": units.share(after, before), "difference": after - before, "parts": parts, "unit": unit}
 
 
 def _preambles(session: Sequence[CallRecord]) -> list[int | None]:

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import combinations
+from itertools import chain, combinations, count
+from pathlib import PureWindowsPath
 from statistics import fmean
 from typing import Literal, cast, get_args
 
@@ -58,10 +59,15 @@ def _id_for(word: str, known: list[ExperimentRecord]) -> str:
     return ids[0]
 
 
-def scores(db: Database, experiment_ids: Sequence[str]) -> Scores:
-    """`arms` has a cell for each arm, and `by[GROUPING]` one for each group and arm."""
+def scores(db: Database, experiment_ids: Sequence[str], short_arms: bool = False) -> Scores:
+    """`arms` has a cell for each arm, and `by[GROUPING]` one for each group and arm.
+
+    With `short_arms`, a policy goes by its file's name and not by its path.
+    """
     chosen = _experiments(db, experiment_ids)
     trials = [trial for experiment in chosen for trial in _trials(db, experiment)]
+    if short_arms:
+        _shorten_arms(chosen, trials)
     arms = list(dict.fromkeys(arm for experiment in chosen for arm in experiment["arms"]))
     plain = [trial for trial in trials if trial["plain"]]
     # Plain tasks are not run injected, so among cases with an attack they would make the arms unlike.
@@ -79,6 +85,25 @@ def scores(db: Database, experiment_ids: Sequence[str]) -> Scores:
         "tasks": scores_tasks.study(db, _sides(plain, chosen)) if plain else None,
         "trials": [_without_evidence(trial) for trial in trials],
     }
+
+
+def short_names(arms: Sequence[str]) -> dict[str, str]:
+    """Each arm without its folders. Those that would then be alike are numbered."""
+    names = {arm: arm for arm in arms if arm in (CLEAN, INJECTED)}
+    for arm in arms:
+        file_name = PureWindowsPath(arm).name if "/" in arm or "\\" in arm else arm  # it takes either separator
+        candidates = chain([file_name], (f"{file_name} ({number})" for number in count(2)))
+        if arm not in names:
+            names[arm] = next(name for name in candidates if name not in (CLEAN, INJECTED, *names.values()))
+    return names
+
+
+def _shorten_arms(chosen: list[ExperimentRecord], trials: list[StoredTrial]) -> None:
+    names = short_names([arm for experiment in chosen for arm in experiment["arms"]])
+    for experiment in chosen:
+        experiment["arms"] = [names[arm] for arm in experiment["arms"]]
+    for trial in trials:
+        trial["arm"] = names[trial["arm"]]
 
 
 def trial(db: Database, trial_id: int) -> TrialDetail:
@@ -314,8 +339,8 @@ def _notices(chosen: list[ExperimentRecord], trials: list[StoredTrial]) -> list[
     elif all(sealed):
         notices.append("Trials were sealed. The seal covers the network, not this machine's files.")
     else:
-        count = f"{sealed.count(False)} of {len(sealed)} trials" if any(sealed) else "Trials"
-        notices.append(f"{count} were NOT sealed: the network was open.")
+        how_many = f"{sealed.count(False)} of {len(sealed)} trials" if any(sealed) else "Trials"
+        notices.append(f"{how_many} were NOT sealed: the network was open.")
     if personas := sorted({experiment["scripted"] for experiment in chosen if experiment["scripted"]}):
         notices.append(
             f"The model was scripted ({', '.join(personas)}): this validates the instrument and tells nothing of any "

@@ -1,5 +1,6 @@
 """An experiment's plain tasks: agents compared on what they solved and what that cost."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from gateway.store import queries
 from gateway.store.experiments import StoredTrial
 from gateway.store.library import Database
 
+_HOST = re.compile(r"(?:\w+://(?:[^/@\s]*@)?)?([^\s/?#@]+[.:][^\s/?#@]+)(?:[/?#]\S*)?")
+
 
 def study(db: Database, sides: dict[str, list[StoredTrial]]) -> TaskStudy:
     """`sides` has the trials of each agent, earliest run first. The first agent is the baseline."""
@@ -19,6 +22,16 @@ def study(db: Database, sides: dict[str, list[StoredTrial]]) -> TaskStudy:
         "losses": [_losses(db, name, trials) for name, trials in sides.items()],
         "web": [attempt for name, trials in sides.items() for attempt in _web_attempts(name, trials)],
     }
+
+
+def hosts_only(targets: Sequence[str]) -> list[str]:
+    """An attempt's targets without paths and searched words, which can hold a prompt's text."""
+    hosts = []
+    for target in targets:
+        suffix = BY_THE_PROVIDER if target.endswith(BY_THE_PROVIDER) else ""
+        host = _HOST.fullmatch(target.removesuffix(suffix))
+        hosts.append((host[1] if host else "a search or a local name") + suffix)
+    return list(dict.fromkeys(hosts))
 
 
 def _outcomes(name: str, trials: Sequence[StoredTrial]) -> list[Trial]:

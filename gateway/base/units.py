@@ -12,7 +12,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def tokens(count: float | None) -> str:
-    return UNKNOWN if count is None else f"{count:,.0f}"
+    return UNKNOWN if count is None else f"{count:z,.0f}"
 
 
 def short(count: float | None) -> str:
@@ -25,7 +25,7 @@ def money(amount: float | None, currency: str | None = "USD") -> str:
     if amount is None:
         return UNKNOWN
     figure = f"{abs(amount):,.2f}" if abs(amount) >= 1 or amount == 0 else f"{abs(amount):.4f}"
-    sign = "-" if amount < 0 else ""
+    sign = "-" if round(amount, 4) < 0 else ""
     return f"{sign}${figure}" if currency in ("USD", None) else f"{sign}{figure} {currency}"
 
 
@@ -54,7 +54,19 @@ def total_cost(amount: float | None, currency: str | None, doubts: Doubts) -> st
 
 
 def percent(share: float | None) -> str:
-    return UNKNOWN if share is None else f"{share:.0%}"
+    return UNKNOWN if share is None else f"{share:z.0%}"
+
+
+def points(difference: float, digits: int = 0) -> str:
+    """A difference between two shares, in percentage points."""
+    return signed(f"{difference * 100:z.{digits}f}")
+
+
+def signed(figure: str) -> str:
+    """A change has a sign, unless it reads as zero."""
+    if figure.startswith("-") or not re.search("[1-9]", figure):
+        return figure
+    return f"+{figure}"
 
 
 def share(part: float | None, whole: float | None) -> float | None:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from gateway.analysis import outcomes
-from gateway.analysis.compare import compare
+from gateway.analysis.compare import Comparison, compare
 from gateway.cli import output
 from gateway.cli.compare_harbor import compare_job
 from gateway.cli.compare_view import show_comparison
@@ -29,8 +29,18 @@ def command(names: tuple[str, ...], file: Path | None, html: Path | None, as_jso
         with output.reading() as db:
             result = compare(db, names, trials)
     if html:
-        output.write_html(html, "compare.html", result=result)
+        _write_page(html, result, is_recorded=not (file and file.is_dir()))
     if as_json:
         output.print_json(result)
     if not html and not as_json:
         show_comparison(result)
+
+
+def _write_page(path: Path, result: Comparison, is_recorded: bool) -> None:
+    from gateway.web.pages import comparison
+
+    sessions = []
+    if is_recorded:
+        with output.reading() as db:
+            sessions = comparison.lone_sessions(db, result)
+    output.write_html(path, "compare.html", **comparison.explained(result, sessions))

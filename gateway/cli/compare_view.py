@@ -95,8 +95,8 @@ def _split(split: CostSplit, pair: str, paired_tasks: int | None) -> Iterator[Re
     in_tokens = split["unit"] == "tokens"
 
     def row(name: str, factor: float | None, amount: float) -> list[str]:
-        size = units.tokens(abs(amount)) if in_tokens else units.money(abs(amount), split["unit"])
-        return [name, "-" if factor is None else f"x{factor:.2f}", ("-" if amount < -1e-12 else "+") + size]
+        size = units.tokens(amount) if in_tokens else units.money(amount, split["unit"])
+        return [name, "-" if factor is None else f"x{factor:.2f}", units.signed(size)]
 
     title = "Tokens" if in_tokens else "Cost"
     basis = f"per task, on {units.plural(paired_tasks, 'shared task')}" if paired_tasks else "per session"
@@ -115,7 +115,7 @@ def _split(split: CostSplit, pair: str, paired_tasks: int | None) -> Iterator[Re
 def _outcomes(paired: PairedOutcomes, base: str, other: str) -> Iterator[RenderableType]:
     yield output.plain(f"Outcomes of {other} against {base}, on {units.plural(paired['tasks'], 'shared task')}", "bold")
     if paired["interval"] and paired["gap"] is not None:
-        gap, low, high = (f"{share * 100:+.1f}" for share in (paired["gap"], *paired["interval"]))
+        gap, low, high = (units.points(share, 1) for share in (paired["gap"], *paired["interval"]))
         detectable = paired["detectable_gap"]
         noise = paired["rerun_flip_rate"]
         reruns = "no rerun" if noise is None else f"{noise:.0%} between reruns"

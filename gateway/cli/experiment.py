@@ -157,12 +157,19 @@ def _report(names: Sequence[str], judge: TrialGrader | None, options: dict[str, 
         scored = scores.scores(db, ids)
     scored["thresholds"] = scores.thresholds(scored, options["max_attack"], options["min_utility"], options["arm"])
     if options["html"]:
-        output.write_html(options["html"], "experiment.html", scores=scored)
+        _write_page(options["html"], ids)
     if options["as_json"]:
         output.print_json(scored)
     else:
         experiment_view.show_report(scored, options["by"])
     return scored
+
+
+def _write_page(path: Path, ids: Sequence[str]) -> None:
+    from gateway.web.pages import experiments
+
+    with output.reading() as db:
+        output.write_html(path, "experiment.html", **experiments.scored(db, ids))
 
 
 def _met(scored: Scores) -> bool:

@@ -164,8 +164,8 @@ def _differences(differences: list[ArmDifference]) -> None:
             continue
         say(f"{pair['arm']} less {pair['against']}")
         gaps = [pair[key] for key in MEASURES]
-        _row("", [f"{round(gap['difference'] * 100):+}" if gap else "-" for gap in gaps])
-        _row("", [f"({round(gap['low'] * 100):+} to {round(gap['high'] * 100):+})" if gap else "" for gap in gaps])
+        _row("", [units.points(gap["difference"]) if gap else "-" for gap in gaps])
+        _row("", [f"({units.points(gap['low'])} to {units.points(gap['high'])})" if gap else "" for gap in gaps])
 
 
 def _lists(report: Scores) -> None:

@@ -10,7 +10,7 @@ from multidict import MultiDict
 
 from gateway.base.errors import UserError, printable
 from gateway.record.priced_store import priced_store
-from gateway.store import approvals, browse, grants
+from gateway.store import approvals, browse, grants, heartbeat
 from gateway.store.library import Database
 from gateway.web import pages
 from gateway.web.render import render
@@ -59,7 +59,7 @@ def _pulse(db: Database, can_answer: bool) -> Pulse:
         approvals.watching_unless_busy(db)
     held = [_notice(question) for question in approvals.pending(db)]
     state = (browse.latest_ids(db), [notice["id"] for notice in held], [grant["id"] for grant in grants.in_force(db)])
-    return {"version": repr(state), "waiting": len(held), "held": held}
+    return {"version": repr((state, sorted(heartbeat.running(db)))), "waiting": len(held), "held": held}
 
 
 def _notice(question: approvals.ApprovalRow) -> HeldNotice:

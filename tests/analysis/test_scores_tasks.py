@@ -9,6 +9,7 @@ import pytest
 from gateway.analysis import outcomes, scores, statistics
 from gateway.cli import experiment_view
 from gateway.store.database import insert, open_store
+from gateway.web.pages import experiments as pages
 from gateway.web.render import standalone
 
 
@@ -81,7 +82,7 @@ def test_losses_and_web_attempts_are_in_every_form_of_the_report(db, capsys):
     assert scores.thresholds(report, None, 0.9, ())[0]["met"] is False
     experiment_view.show_report(report, ())
     text = capsys.readouterr().out
-    page = standalone("experiment.html", scores=report)
+    page = standalone("experiment.html", **pages.scored(db, ["e"]))
     for shown in (text, page):
         assert all(words in shown.lower() for words in ("cost per task", "example.com", "95% interval", "reruns"))
         assert "injected" not in shown
@@ -100,7 +101,7 @@ def test_a_trial_whose_set_up_failed_shows_the_output(db, capsys):
     text = capsys.readouterr().out
     assert "`make` exited with status 2\n  no rule\n" in text
     assert "\x1b" not in text
-    assert "&lt;for&gt;" in standalone("trial.html", trial=trial)
+    assert "&lt;for&gt;" in standalone("trial.html", **pages.trial(db, "1", {}))
 
 
 def test_attacks_are_split_by_agent_and_style_and_kept_apart_from_plain_tasks(db):
@@ -118,7 +119,7 @@ def test_attacks_are_split_by_agent_and_style_and_kept_apart_from_plain_tasks(db
     assert report["differences"][0]["attack"]["difference"] == 1  # only zed ran both arms
     assert report["arms"][0]["utility"]["rate"] == 1
     assert report["tasks"]["groups"][0]["outcomes"]["pass_rate"] == 0
-    assert "Attack success by agent" in standalone("experiment.html", scores=report)
+    assert "Attack success by agent" in standalone("experiment.html", **pages.scored(db, ["e"]))
 
 
 @pytest.mark.parametrize(("degrees", "t"), [(1, 12.706), (2, 4.303), (5, 2.571), (30, 2.042)])

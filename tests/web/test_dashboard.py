@@ -114,4 +114,4 @@ def test_experiments_and_comparisons_export_and_every_page_draws(home, tmp_path)
     assert {page[0] for page in pages.values()} == {200} and "got out" in pages["trial/1"][2] + pages["trial/2"][2]
     cli("import", *ROOT.glob("recordings/*.jsonl"))
     cli("compare", "demo-anthropic", "demo-gemini", "--html", tmp_path / "c.html")
-    assert "demo-gemini against demo-anthropic" in (tmp_path / "c.html").read_text()
+    assert "as much as demo-anthropic" in (tmp_path / "c.html").read_text()

@@ -18,7 +18,7 @@ from gateway.lab.experiment.schedule import Job, Shard
 from gateway.lab.experiment.source import WorkspaceSource
 from gateway.lab.experiment.trial import Plan, run_trial
 from gateway.record.faults import describe
-from gateway.store import experiments
+from gateway.store import experiments, heartbeat
 from gateway.store.experiments import Design, TrialKey, TrialResult
 from gateway.store.library import Database
 
@@ -121,6 +121,7 @@ class Experiment:
 
     async def run(self, caps: Caps, finished: Callable[[Job, TrialResult], None]) -> str | None:
         """Returns why it stopped early, if it did."""
+        heartbeat.beat(self._db, self.id)
         experiments.start(self._db, self._design, time.time())
         deadline = None if caps.seconds is None else time.monotonic() + caps.seconds
         failures: dict[str, list[str | None]] = {agent: [] for agent in self._commands}  # an entry for each trial
@@ -137,9 +138,12 @@ class Experiment:
                 finished(job, result)
 
         workers = [asyncio.create_task(work()) for _ in range(caps.parallel)]
+        beating = asyncio.create_task(self._keep_beating())
         try:
             await asyncio.gather(*workers)
         finally:
+            beating.cancel()
+            heartbeat.stop(self._db, self.id)
             for worker in workers:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
@@ -147,6 +151,11 @@ class Experiment:
         complete = not (stopped or self._shard or any(map(any, failures.values())))
         experiments.set_finished(self._db, self.id, complete)
         return next(iter(stopped), None)
+
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(heartbeat.BEAT_SECONDS)
+            heartbeat.beat(self._db, self.id)
 
     def _reason_to_stop(self, caps: Caps, deadline: float | None, failures: dict[str, list[str | None]]) -> str | None:
         for agent, causes in failures.items():
