@@ -87,7 +87,8 @@ class _Compared:
     chained: bool = False  # part of a call for which the provider held history
 
 
-def diff(db: Database, old: CallRecord, new: CallRecord) -> RequestDiff:
+def diff(db: Database, old: CallRecord, new: CallRecord, whole: bool = False) -> RequestDiff:
+    """With `whole`, a block's diff has every line that differs, uncut."""
     across = old["protocol"] != new["protocol"]
     before, was = _read(db, old, across)
     after, now = _read(db, new, across)
@@ -111,9 +112,9 @@ def diff(db: Database, old: CallRecord, new: CallRecord) -> RequestDiff:
         "input_tokens": _delta(old["input_tokens"], new["input_tokens"]),
         "parts": {part: _delta(old_parts.get(part), new_parts.get(part)) for part in PARTS},
         "settings": _settings(_model_settings(old) | was, _model_settings(new) | now),
-        "tools": _tools(first["tools"], second["tools"]),
-        "system": _sequence(first["system"], second["system"]),
-        "history": _sequence(first["history"], second["history"]),
+        "tools": _tools(first["tools"], second["tools"], whole),
+        "system": _sequence(first["system"], second["system"], whole),
+        "history": _sequence(first["history"], second["history"], whole),
     }
 
 
@@ -171,7 +172,7 @@ def _read(db: Database, call: CallRecord, across: bool) -> tuple[list[_Compared]
     pieces = [_Compared(position, block, None, chained=end > start) for position, block in enumerate(blocks)]
     request = detail.request_view(db, call)
     resolved = contents.resolve(db, call["id"])
-    if request is None or resolved is None or resolved.frame is None:
+    if request is None or resolved is None:
         return pieces, None
     if len(sent := pieces[:start] + pieces[end:]) != len(request.blocks):
         return pieces, None
@@ -179,6 +180,8 @@ def _read(db: Database, call: CallRecord, across: bool) -> tuple[list[_Compared]
         piece.text = _text(block, across)
     for piece in pieces[start:end]:
         piece.text = _held_text(db, piece.block)
+    if resolved.frame is None:  # an imported transcript has the text, but no options
+        return pieces, {}
     frame = loads(resolved.frame)[0]
     return pieces, dict(_options(frame, [block.path for block in request.blocks], ""))
 
@@ -225,11 +228,11 @@ def _sections(pieces: list[_Compared]) -> dict[str, list[_Compared]]:
     return sections
 
 
-def _tools(before: list[_Compared], after: list[_Compared]) -> SectionChanges:
+def _tools(before: list[_Compared], after: list[_Compared], whole: bool) -> SectionChanges:
     old = _by_name(before)
     new = _by_name(after)
     pairs = [(old.get(name), new.get(name)) for name in old | new]
-    changes = [_change(was, now) for was, now in pairs if not (was and now and was.key == now.key)]
+    changes = [_change(was, now, whole) for was, now in pairs if not (was and now and was.key == now.key)]
     order = [name for name in old if name in new]
     reorder = [name for name in new if name in old]
     runs = difflib.SequenceMatcher(None, order, reorder, autojunk=False).get_matching_blocks()
@@ -248,17 +251,18 @@ def _by_name(tools: list[_Compared]) -> dict[tuple[str, str, int], _Compared]:
     return named
 
 
-def _sequence(before: list[_Compared], after: list[_Compared]) -> SectionChanges:
+def _sequence(before: list[_Compared], after: list[_Compared], whole: bool) -> SectionChanges:
     matcher = difflib.SequenceMatcher(None, [was.key for was in before], [now.key for now in after], autojunk=False)
     changes = []
     for verb, left, right, start, end in matcher.get_opcodes():
         for was, now in zip_longest(before[left:right], after[start:end]) if verb != "equal" else ():
             unrelated = was and now and was.block.kind != now.block.kind
-            changes += [_change(was, None), _change(None, now)] if unrelated else [_change(was, now)]
+            pairs = [(was, None), (None, now)] if unrelated else [(was, now)]
+            changes += [_change(old, new, whole) for old, new in pairs]
     return {"unchanged": sum(run.size for run in matcher.get_matching_blocks()), "changes": changes}
 
 
-def _change(old: _Compared | None, new: _Compared | None) -> BlockChange:
+def _change(old: _Compared | None, new: _Compared | None, whole: bool) -> BlockChange:
     block = next(piece.block for piece in (new, old) if piece)
     was, now = (piece.text if piece else "" for piece in (old, new))
     return {
@@ -269,20 +273,25 @@ def _change(old: _Compared | None, new: _Compared | None) -> BlockChange:
         "old_block": old.position if old else None,
         "new_block": new.position if new else None,
         "tokens": _delta(old.block.tokens if old else 0, new.block.tokens if new else 0),
-        "diff": None if was is None or now is None else text_diff(was, now),
+        "diff": None if was is None or now is None else text_diff(was, now, whole),
     }
 
 
-def text_diff(old: str, new: str) -> list[str]:
-    """The first lines that differ, marked - and +. A long line is cut to the place where it differs."""
+def text_diff(old: str, new: str, whole: bool = False) -> list[str]:
+    """The first lines that differ, marked - and +. A long line is cut to the place where it differs, unless `whole`."""
     before, after = (text.split("\n") if text else [] for text in (old, new))
     lines = []
     for verb, left, right, start, end in difflib.SequenceMatcher(None, before, after).get_opcodes():
         for was, now in zip_longest(before[left:right], after[start:end]) if verb != "equal" else ():
+            if whole:
+                lines += [sign + line for sign, line in (("- ", was), ("+ ", now)) if line is not None]
+                continue
             shared = next((at for at, (a, b) in enumerate(zip_longest(was or "", now or "")) if a != b), 0)
             skip = shared - 20 if shared > _WIDTH - 20 else 0
             lines += [sign + _window(line, skip) for sign, line in (("- ", was), ("+ ", now)) if line is not None]
-    return lines if len(lines) <= _LINES + 1 else [*lines[:_LINES], f"  and {len(lines) - _LINES:,} more lines"]
+    if whole or len(lines) <= _LINES + 1:
+        return lines
+    return [*lines[:_LINES], f"  and {len(lines) - _LINES:,} more lines"]
 
 
 def _window(line: str, skip: int) -> str:

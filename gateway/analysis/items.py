@@ -161,6 +161,7 @@ class Itemiser:
                 {
                     "tool": (asker and asker["name"]) or item.name or None,
                     "call": asker["call"] if asker else None,
+                    "position": asker["position"] if asker else None,
                     "summary": asker["summary"] if asker else None,
                     "copies": self.copies[item.block] or 1,
                     **item.figures(),

@@ -83,6 +83,7 @@ class CarriedFile(CarriedTokens):
 class CarriedResult(CarriedTokens):
     tool: str | None
     call: int | None
+    position: int | None  # of the tool call, in that call's reply
     summary: str | None
     copies: int
 

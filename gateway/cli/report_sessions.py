@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from gateway.analysis.quotes import without_quotes
 from gateway.analysis.report import session_report
-from gateway.analysis.timeline import timeline
 from gateway.analysis.whatif import WhatIf
 from gateway.base.errors import UserError
 from gateway.cli import output
@@ -60,5 +58,6 @@ def write_period_page(db: Database, filter_: Filter, file: Path, bodies: bool) -
 
 
 def write_page(db: Database, ids: list[str], file: Path, bodies: bool) -> None:
-    shown = {"report": session_report(db, ids), "events": timeline(db, ids)}
-    output.write_html(file, "session.html", **(shown if bodies else without_quotes(shown)))
+    from gateway.web.pages.session import exported  # only a page needs web/
+
+    output.write_html(file, "session.html", **exported(db, ids, bodies))

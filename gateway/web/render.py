@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from gateway.analysis import periods
 from gateway.analysis.bill import LINE_OF
+from gateway.analysis.plain_text import gist
 from gateway.analysis.verdicts import is_notable, was_denied, was_undelivered
 from gateway.base import units
 from gateway.base.errors import printable
@@ -41,6 +42,7 @@ def _environment() -> jinja2.Environment:
     for function in (units.tokens, units.short, units.money, units.percent, units.size, units.plural, units.local_time):
         environment.filters[function.__name__] = function
     environment.globals |= {"chart": chart.context_chart, "share": units.share, "now": time.time, "base": "/_gateway/"}
+    environment.filters["gist"] = gist
     environment.globals["line_of"] = LINE_OF
     environment.globals |= {"spend_chart": spend_chart, "periods": periods.NAMES, "dates": units.dates}
     environment.filters |= {"total_cost": units.total_cost, "round_money": units.round_money, "timestamp": timestamp}

@@ -13,7 +13,7 @@ from gateway.record.priced_store import priced_store
 from gateway.store import approvals, browse, grants, heartbeat
 from gateway.store.library import Database
 from gateway.web import pages
-from gateway.web.render import render
+from gateway.web.render import render, standalone
 
 
 class PageRequest(TypedDict):
@@ -45,6 +45,8 @@ def answer(home: Path, asked: PageRequest) -> tuple[int, str, str]:
                 return _act(db, rest, query)
             if name == "pulse":
                 return 200, "application/json", json.dumps(_pulse(db, asked["owner"]))
+            if name == "download":
+                return 200, "text/html", standalone("session.html", **pages.session.download(db, rest, query))
             page = pages.page_at(name, query)
             version = _pulse(db, can_answer=False)["version"]  # first, so that a change while drawing is noticed
             return 200, "text/html", render(page.template, version=version, **page.variables(db, rest, query))

@@ -37,7 +37,7 @@ async def test_the_timeline_marks_an_estimate(gateway, upstream, home):
     running = await gateway(upstream.url)
     await running.send(MESSAGES, ask())
     call = await running.last()
-    timeline = page(home, "session/last").partition("<h2>Timeline")[2]
+    timeline = page(home, "session/last").partition("<h2>Conversation")[2]
     assert f"~{call['input_tokens']} in" in timeline and f"~{call['output_tokens']} out, ~$" in timeline
 
 
@@ -97,7 +97,7 @@ async def test_a_servers_error_shows_unless_the_call_was_stopped(denied, home, d
     [call] = denied.query("SELECT session, started_at FROM calls")
     row = {"uid": "u", "server": "shop", "tool": "refund", "arguments_hash": "h", "error": "It failed."}
     denied["mcp_calls"].insert(call | row | {"verdict": "deny", "rule": "no-refunds", "decision": decision})
-    timeline = page(home, "session/last").partition("<h2>Timeline")[2]
+    timeline = page(home, "session/last").partition("<h2>Conversation")[2]
     assert "deny: no-refunds" in timeline
     assert (">error<" in timeline) == (decision == "dry-run")
 

@@ -21,6 +21,7 @@ PAGES = {  # by the first part of the path
     "sessions": Page("sessions.html", sessions.listing),
     "session": Page("session.html", session.session),
     "call": Page("call.html", session.call),
+    "result": Page("result.html", session.result),
     "compare": Page("compare.html", comparison.compared),
     "experiments": Page("experiments.html", experiments.listing),
     "experiment": Page("experiment.html", experiments.experiment),
