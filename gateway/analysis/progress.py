@@ -7,12 +7,12 @@ from gateway.store import heartbeat
 from gateway.store.experiments import ExperimentRecord
 from gateway.store.library import Database
 
-type RunState = Literal["finished", "running", "incomplete", "abandoned"]
+type RunState = Literal["finished", "running", "incomplete", "partial", "abandoned"]
 
 
 class RunProgress(NamedTuple):
     experiment: ExperimentRecord
-    state: RunState  # incomplete: every trial was tried, and some failed to run
+    state: RunState  # incomplete: every trial was tried, and some failed to run. partial: it awaits shards
     share: float  # of the planned trials, those that were tried
 
 
@@ -33,4 +33,6 @@ def _state(experiment: ExperimentRecord, running: set[str]) -> RunState:
         return "running"
     if experiment["trials"] >= experiment["planned"]:
         return "incomplete"
+    if experiment["fingerprint"].startswith(experiment["id"]):  # only shards take their id from the design
+        return "partial"
     return "abandoned"

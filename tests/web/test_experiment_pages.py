@@ -113,8 +113,10 @@ def test_a_run_is_abandoned_once_its_heartbeat_stops(db, home):
     os.utime(home / "e.running", (0, 0))
     assert json.loads(drawn(home, "pulse"))["version"] != version
     assert "Abandoned: 2 of 5 trials" in drawn(home, "experiment/e") and "abandoned" in drawn(home, "experiments")
+    db.execute("UPDATE experiments SET fingerprint = 'e123'")
+    assert "Partial: 2 of 5 trials" in drawn(home, "experiment/e")
     set_finished(db, "e", True)
-    assert "Abandoned" not in drawn(home, "experiment/e")
+    assert 'id="progress-e"' not in drawn(home, "experiment/e")
 
 
 def test_a_failed_trial_shows_its_cause_and_no_score(db, home):
