@@ -23,7 +23,7 @@ from gateway.record.accounting import Accountant
 from gateway.record.exchange import Exchange
 from gateway.record.faults import Faults, describe
 from gateway.record.sessions import Sessions
-from gateway.store import queries
+from gateway.store import queries, search_index
 from gateway.store.database import is_busy, open_store
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
@@ -31,6 +31,8 @@ from gateway.store.writer import UnrecognisedRow, Writer
 
 MAX_BACKLOG = 256 << 20  # bytes waiting to be recorded
 _RESERVE = 32 << 20  # more, for records without content
+_IDLE_SECONDS = 30.0  # without a call, after which the search index is brought up to date
+_IDLE_BATCH = 25  # calls; the next job waits for one batch at most
 _PATIENCE_AT_EXIT = 10  # seconds to wait for a locked store
 
 
@@ -137,7 +139,7 @@ class Recorder:
             self.ready.set_exception(UserError(f"Cannot start recording: {describe(error)}"))
             return
         self.ready.set_result(None)
-        while job := self._queue.get():
+        while job := self._next_job():
             try:
                 job.run()
             except BaseException as error:  # a native library's panic is no Exception
@@ -148,6 +150,23 @@ class Recorder:
             del job  # or the last call's bytes would stay in memory while idle
             self._save_faults()
         self._save_faults()
+
+    def _next_job(self) -> _Job | None:
+        while True:
+            try:
+                return self._queue.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                self._index_while_idle()
+
+    def _index_while_idle(self) -> None:
+        try:
+            while self._config.bodies and self._queue.empty():
+                if not search_index.index_batch(self.writer.db, _IDLE_BATCH):
+                    return
+        except sqlite3.OperationalError:
+            return  # the store is locked or full; the next pause or search tries again
+        except BaseException as error:
+            self._faults.report("search", f"Calls could not be indexed for search: {describe(error)}")
 
     def price_unpriced(self) -> None:
         """Applies prices that were added since the calls were made. Only for the recorder's thread."""

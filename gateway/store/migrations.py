@@ -264,6 +264,29 @@ def _styles(db: Database) -> None:
     db.execute("ALTER TABLE trials ADD COLUMN style TEXT")
 
 
+def _search(db: Database) -> None:
+    """The triggers note an indexed call whose text has changed. Whatever gives a call its reply also sets `error`."""
+    _run(
+        db,
+        """
+        CREATE VIRTUAL TABLE search_words USING fts5 (words, content='', detail=none, tokenize=ascii);
+        CREATE TABLE search_places (
+            passage INTEGER NOT NULL, session TEXT NOT NULL, call INTEGER NOT NULL, PRIMARY KEY (passage, session)
+        ) WITHOUT ROWID;
+        CREATE TABLE search_changes (id INTEGER PRIMARY KEY, source TEXT NOT NULL, call INTEGER NOT NULL);
+        CREATE TRIGGER search_call_changed AFTER UPDATE OF error ON calls
+            WHEN new.id <= (SELECT value FROM meta WHERE key = 'indexed_calls')
+            BEGIN INSERT INTO search_changes (source, call) VALUES ('calls', new.id); END;
+        CREATE TRIGGER search_blocks_changed AFTER UPDATE OF blocks ON contents
+            WHEN new.call <= (SELECT value FROM meta WHERE key = 'indexed_calls')
+            BEGIN INSERT INTO search_changes (source, call) VALUES ('calls', new.call); END;
+        CREATE TRIGGER search_mcp_call_changed AFTER UPDATE OF arguments, error ON mcp_calls
+            WHEN new.id <= (SELECT value FROM meta WHERE key = 'indexed_mcp_calls')
+            BEGIN INSERT INTO search_changes (source, call) VALUES ('mcp_calls', new.id); END
+        """,
+    )
+
+
 MIGRATIONS: list[Callable[[Database], None]] = [
     _calls,
     _egress,
@@ -277,4 +300,5 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     _transcripts,
     _agents,
     _styles,
+    _search,
 ]

@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.store import denials, mcp_links
+from gateway.store import denials, mcp_links, search_index
 from gateway.store.database import Row, rows
 from gateway.store.declaration import (
     GREATER,
@@ -23,6 +23,7 @@ from gateway.wire.jsonio import Json, compact, loads
 _PRUNED = "(SELECT value FROM json_each(:sessions))"
 _PRUNED_RUNS = "(SELECT value FROM json_each(:runs))"
 _PRUNED_LABELS = "(SELECT value FROM json_each(:labels))"
+_INDEX = Stays("Each store makes its own search index.")
 _CALL_MENTION = re.compile(r"(?<=^call )[^\s,]+")
 
 
@@ -238,6 +239,9 @@ TABLES = (
     ),
     Table("transcripts", Stays("They say which of this machine's files were read."), Cascades("sessions")),
     Table("faults", Stays("They show what went wrong in this machine's gateway."), Deleted("at < :before")),
+    Table("search_words", _INDEX, search_index.clear),
+    Table("search_places", _INDEX, Deleted("true")),
+    Table("search_changes", _INDEX, Deleted("true")),
     Table("meta", Stays("It is how this store's processes signal to each other."), Kept("It names no session.")),
 )
 

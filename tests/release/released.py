@@ -43,7 +43,8 @@ def tables(store):
     """Every row of every table, read without the gateway."""
     with closing(sqlite3.connect(store)) as db:
         db.row_factory = sqlite3.Row
-        names = [row["name"] for row in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'search_words_*'"  # FTS5's own
+        names = [row["name"] for row in db.execute(sql)]
         return {name: [dict(row) for row in db.execute(f"SELECT * FROM {name}")] for name in names}
 
 

@@ -34,7 +34,8 @@ def move_to(monkeypatch, home):
 
 def test_every_table_is_declared_once(home):
     with closing(open_store(home)) as db:
-        assert sorted(table.name for table in TABLES) == sorted(set(db.table_names()) - {"sqlite_sequence"})
+        ours = [name for name in db.table_names() if not name.startswith(("sqlite_", "search_words_"))]
+        assert sorted(table.name for table in TABLES) == sorted(ours)
 
 
 def test_declarations_fit_the_schema(home):

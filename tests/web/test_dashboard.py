@@ -25,8 +25,8 @@ async def test_calls_appear_live_and_a_cache_break_leads_to_its_diff(served, pag
     await page.keyboard.press("Enter")
     await expect(page.locator("#diff .note .added")).to_contain_text("The time is 09:15")
     await expect(page.locator("#diff")).to_be_in_viewport()
-    await page.goto(f"{served.url}/_gateway/?q=FREE_shipping_from")
-    await expect(page.get_by_role("link", name="found in #3")).to_be_visible()
+    await page.goto(f"{served.url}/_gateway/search?q=FREE_shipping_from")
+    await expect(page.get_by_text("Tool result in #3")).to_be_visible()
 
 
 @pytest.mark.parametrize(("button", "passes"), [("Allow once", True), ("Deny", False)])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gateway.base.errors import UserError
 from gateway.store.library import Database
-from gateway.web.pages import approvals, comparison, experiments, overview, session, sessions
+from gateway.web.pages import approvals, comparison, experiments, overview, search, session, sessions
 from gateway.web.pages.query import Query, Variables
 
 
@@ -20,6 +20,7 @@ PAGES = {  # by the first part of the path
     "guard": Page("guard.html", overview.guard),
     "sessions": Page("sessions.html", sessions.listing),
     "session": Page("session.html", session.session),
+    "search": Page("search.html", search.results),
     "call": Page("call.html", session.call),
     "result": Page("result.html", session.result),
     "compare": Page("compare.html", comparison.compared),
@@ -33,7 +34,7 @@ PAGES = {  # by the first part of the path
 def page_at(name: str, query: Query) -> Page:
     """The first page used to be the list of sessions, and addresses with that list's keys still lead to it."""
     if not name and not query.keys() & {"period", "since", "until"}:
-        if query.get("q", "").strip() and "search" in PAGES:
+        if query.get("q", "").strip():
             return PAGES["search"]
         if query.keys() & {"q", "harness", "label", "flag", "page"}:
             return PAGES["sessions"]
