@@ -82,7 +82,7 @@ survey: .venv/.dev $(VOCABULARY)
 	@scripts/loopback-only $(BIN)/python -m benchmarks.survey $(SURVEYED)
 
 bench-reading: .venv/.dev $(VOCABULARY)
-	@scripts/loopback-only $(BIN)/python -m benchmarks.reading
+	@scripts/loopback-only $(BIN)/python -m benchmarks.reading $(ARGS)
 
 bench-sandbox: .venv/.dev $(VOCABULARY)
 	@$(BIN)/python scripts/install_tools.py sandbox-runtime >&2

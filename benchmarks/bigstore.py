@@ -31,13 +31,12 @@ _SESSION_CALLS = [5, 10, 20, 40, 75, 150]
 _TOOLS = [Tool(f"mcp__server{n % 3}__tool{n}" if n > 9 else f"tool{n}", f"Does thing {n}. " * 60) for n in range(24)]
 
 
-def build(home: Path, calls: int = 100_000, long_calls: int = 500) -> Month:
-    month = _import_month(home, calls - long_calls)
+def build(home: Path, calls: int = 100_000, long_calls: int = 500) -> None:
+    _import_month(home, calls - long_calls)
     asyncio.run(_record(home, long_calls))
-    return month
 
 
-def _import_month(home: Path, calls: int) -> Month:
+def _import_month(home: Path, calls: int) -> None:
     month = Month()
     chance = random.Random(0)
     profiles = load_profiles()
@@ -51,7 +50,6 @@ def _import_month(home: Path, calls: int) -> Month:
             transcriber = Transcriber(harness, profiles[harness], None, lambda key: threads.session_id(None, key))
             entries = list(transcriber.entries(events))
             writer.write_batch(entries, transcriber.attribution, None)
-    return month
 
 
 async def _record(home: Path, count: int) -> None:

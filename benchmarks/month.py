@@ -32,7 +32,6 @@ class Month:
     def __init__(self) -> None:
         author = workload.Author()
         self.calls = 0
-        self.bytes_read = 0  # the text of all prompts, which is less than their requests would be
         self._random = random.Random(0)
         self._sources = [(path, code.splitlines()) for path, code in author.pieces]
         self._sentences = " ".join(" ".join(topics.values()).split()).split(". ")
@@ -61,7 +60,6 @@ class Month:
             written = tokens - cached if harness == "claude-code" else None
             usage = Usage(input=tokens, cache_read=cached, cache_write=written, output=30 + len(words) // 4)
             self.calls += 1
-            self.bytes_read += size
             yield Called(tool.id, at, Reply(id=f"msg_{tool.id}", model=model, items=items, usage=usage, ended=True))
             cached = tokens
             size += len(words) + len(str(tool.arguments))

@@ -1,6 +1,7 @@
 """The ways from the client to the upstream. To add a peer, pin it in scripts/tools.toml and give it a row in PEERS."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks import edited, workload
+from gateway.store import search_index
+from gateway.store.database import FILE_NAME, open_store
 from scripts import isolation
 
 
@@ -100,6 +103,10 @@ class Running:
 
 
 def stored_bytes(home: Path) -> int:
+    """A gateway's store is measured with its whole search index, which it would make at its next pause."""
+    for store in home.rglob(FILE_NAME):
+        with contextlib.closing(open_store(store.parent)) as db:
+            search_index.catch_up(db, math.inf)
     return sum(file.stat().st_size for file in home.rglob("*") if file.is_file())
 
 

@@ -29,7 +29,7 @@ class PassageKind(IntEnum):
 BLOCK_KINDS = (PassageKind.BLOCK, PassageKind.PREAMBLE)
 
 
-class Occurrence(NamedTuple):
+class PassagePlace(NamedTuple):
     """A row of `search_places`."""
 
     passage: int
@@ -41,26 +41,26 @@ def kind_of(passage: int) -> PassageKind:
     return PassageKind(passage % _KINDS)
 
 
-def in_calls(db: Database, calls: list[int]) -> list[Occurrence]:
+def in_calls(db: Database, calls: list[int]) -> list[PassagePlace]:
     """Earliest first. A block that a call takes over from its base is left to that base."""
     places = []
     sql = f"SELECT c.session, c.id, t.reply IS NOT NULL, c.error IS NOT NULL FROM {_CALLS_WITH_BODIES}"
     for session, call, has_reply, has_error in db.execute(sql, [compact(calls)]).fetchall():
         if has_reply:
-            places.append(Occurrence(call * _KINDS + PassageKind.REPLY, session, call))
+            places.append(PassagePlace(call * _KINDS + PassageKind.REPLY, session, call))
         if has_error:
-            places.append(Occurrence(call * _KINDS + PassageKind.ERROR, session, call))
+            places.append(PassagePlace(call * _KINDS + PassageKind.ERROR, session, call))
     sql = f"""SELECT b.id * {_KINDS} + iif(b.kind IN {_PREAMBLE}, {PassageKind.PREAMBLE}, {PassageKind.BLOCK}),
                   c.session, c.id
               FROM {_CALLS_WITH_BODIES} CROSS JOIN json_each(t.blocks) entry CROSS JOIN blocks b
               WHERE entry.type = 'integer' AND b.id = entry.value AND b.body IS NOT NULL AND b.kind != 'media'"""
-    places += map(Occurrence._make, db.execute(sql, [compact(calls)]))
+    places += map(PassagePlace._make, db.execute(sql, [compact(calls)]))
     return sorted(places, key=lambda place: place.call)
 
 
-def in_mcp_calls(db: Database, calls: list[int]) -> list[Occurrence]:
+def in_mcp_calls(db: Database, calls: list[int]) -> list[PassagePlace]:
     sql = "SELECT id FROM mcp_calls WHERE arguments IS NOT NULL AND id IN (SELECT value FROM json_each(?))"
-    return [Occurrence(id_ * _KINDS + PassageKind.MCP_CALL, "", id_) for (id_,) in db.execute(sql, [compact(calls)])]
+    return [PassagePlace(id_ * _KINDS + PassageKind.MCP_CALL, "", id_) for (id_,) in db.execute(sql, [compact(calls)])]
 
 
 def text_of(db: Database, passage: int) -> str:

@@ -13,7 +13,7 @@ from gateway.store.database import scalar
 from gateway.store.library import Database
 from gateway.store.passages import PassageKind
 from gateway.store.queries import timestamp
-from gateway.store.words import PASTED_WORDS, WORD_LENGTH, Needle, Snippet
+from gateway.store.words import PASTED_WORDS, WORD_LENGTH, MatchSnippet, Needle
 from gateway.wire.jsonio import compact, loads
 
 LONGEST_QUERY = 2000  # characters; the rest is ignored
@@ -45,12 +45,12 @@ class SessionNames(NamedTuple):
 class TextHit(NamedTuple):
     call: int | None  # None for an MCP call
     place: str  # a block's kind, "reply", "error" or "mcp_call"
-    snippet: Snippet
+    snippet: MatchSnippet
 
 
 class SessionHits(NamedTuple):
     session: SessionNames | None  # None for MCP calls of no session
-    names: dict[str, Snippet]  # those of its names that match, by column
+    names: dict[str, MatchSnippet]  # those of its names that match, by column
     hits: list[TextHit]
 
 
@@ -106,14 +106,14 @@ class _Searcher:
         self.backlog = 0
         self._db = db
         self._needle = Needle(text[:LONGEST_QUERY])
-        self._snippets: dict[int, Snippet | None] = {}  # by passage, since sessions share blocks
+        self._snippets: dict[int, MatchSnippet | None] = {}  # by passage, since sessions share blocks
         self._candidates: dict[str, dict[int, int]] = defaultdict(dict)  # session -> passage -> call
         if self._needle.words:
             self._catch_up()
             self._look_up()
             self._place_mcp_calls()
 
-    def names(self, session: SessionNames | None) -> dict[str, Snippet]:
+    def names(self, session: SessionNames | None) -> dict[str, MatchSnippet]:
         typed = self._needle.text
         if session is None or not typed:
             return {}
@@ -130,7 +130,7 @@ class _Searcher:
     def hits(self, session: SessionNames | None) -> Iterator[TextHit]:
         """In the conversation's order, and the preamble last. A reply that the next request repeats comes once."""
         calls = self._candidates.get(session.id if session else "", {})
-        shown: list[Snippet] = []
+        shown: list[MatchSnippet] = []
         for passage in sorted(calls, key=lambda passage: (*_rank(passage), calls[passage], passages.kind_of(passage))):
             if passage not in self._snippets:
                 self._snippets[passage] = self._needle.snippet(passages.text_of(self._db, passage))
@@ -194,7 +194,7 @@ def _rank(passage: int) -> tuple[bool, bool]:
     return kind == PassageKind.PREAMBLE, kind == PassageKind.MCP_CALL
 
 
-def _repeats(snippet: Snippet, earlier: Snippet) -> bool:
+def _repeats(snippet: MatchSnippet, earlier: MatchSnippet) -> bool:
     """A reply is one passage and comes back as several, each with less around the match."""
     before = snippet.before.lstrip("…")
     return earlier.before.endswith(before) and earlier.after.startswith(snippet.after.rstrip("…"))

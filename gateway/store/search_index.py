@@ -8,7 +8,7 @@ from gateway.store import passages, words
 from gateway.store.database import scalar, writing
 from gateway.store.declaration import Pruning
 from gateway.store.library import Database
-from gateway.store.passages import Occurrence
+from gateway.store.passages import PassagePlace
 from gateway.wire.encoding import zstd
 from gateway.wire.jsonio import compact
 
@@ -31,7 +31,7 @@ def backlog(db: Database) -> int:
     return int(new + scalar(db, "SELECT count(*) FROM search_changes"))
 
 
-def unindexed(db: Database) -> list[Occurrence]:
+def unindexed(db: Database) -> list[PassagePlace]:
     return [place for source in _SOURCES for place in _places(db, _next_batch(db, source, -1))]
 
 
@@ -76,13 +76,13 @@ def _next_batch(db: Database, source: str, size: int) -> _Batch:
     return _Batch(source, [*changes.values(), *(id_ for (id_,) in new)], max(changes, default=0))
 
 
-def _places(db: Database, batch: _Batch) -> list[Occurrence]:
+def _places(db: Database, batch: _Batch) -> list[PassagePlace]:
     if batch.source == "calls":
         return passages.in_calls(db, batch.ids)
     return passages.in_mcp_calls(db, batch.ids)
 
 
-def _entries(db: Database, places: list[Occurrence]) -> list[tuple[int, str]]:
+def _entries(db: Database, places: list[PassagePlace]) -> list[tuple[int, str]]:
     """In ascending order, in which FTS5 writes them as one segment. A block never changes, so it is read once."""
     wanted = {place.passage for place in places}
     sql = "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM search_places WHERE passage = value)"

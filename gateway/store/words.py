@@ -17,7 +17,7 @@ _AFTER = 150
 _LONGEST_MARK = 400
 
 
-class Snippet(NamedTuple):
+class MatchSnippet(NamedTuple):
     before: str
     match: str
     after: str
@@ -41,7 +41,7 @@ class Needle:
         self.text = " ".join(_folded(typed).split())
         self._unspaced = self.text.replace(" ", "")
 
-    def snippet(self, text: str) -> Snippet | None:
+    def snippet(self, text: str) -> MatchSnippet | None:
         line = " ".join(text.split())
         span = self._span(_folded(line))
         if span is None:
@@ -54,7 +54,7 @@ class Needle:
         after = line[end : end + _AFTER]
         if end + _AFTER < len(line):
             after = (after.rsplit(" ", 1)[0] or after) + "…"
-        return Snippet(before, line[start:end], after)
+        return MatchSnippet(before, line[start:end], after)
 
     def _span(self, line: str) -> tuple[int, int] | None:
         start = line.find(self.text)

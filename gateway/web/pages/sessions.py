@@ -2,7 +2,7 @@
 
 from gateway.analysis import session_list
 from gateway.analysis.session_list import Narrowing
-from gateway.store import browse, tallies
+from gateway.store import search, tallies
 from gateway.store.library import Database
 from gateway.web.pages.query import Query, Variables
 from gateway.web.pages.scope import scope_of
@@ -18,7 +18,7 @@ def listing(db: Database, rest: str, query: Query) -> Variables:
     if order != "-time":
         scope.chosen["sort"] = order
     text = given.pop("q")
-    narrowing = Narrowing(**given, among=set(browse.search(db, text)[0]) if text else None)
+    narrowing = Narrowing(**given, among=set(search.matching_sessions(db, text).ids) if text else None)
     page = query.get("page", "")
     number = int(page) if page.isdecimal() and len(page) < 9 else 0
     return {
