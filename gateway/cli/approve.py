@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from gateway.analysis.held_calls import readable_arguments
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
@@ -89,12 +90,24 @@ def _show(question: ApprovalRow) -> None:
         printable(f"{question['id']}  {question['tool']}  session {question['session'][:6]}  {left:.0f} s left"),
         bold=True,
     )
-    click.echo(printable(f"  rule {question['rule']}: {question['reason']}"))
-    if question["project"]:
-        click.echo(printable(f"  project: {question['project']}"))
-    if question["evidence"]:
-        click.echo(printable(f"  matched: {question['evidence']}"))
-    click.echo("  " + printable(question["arguments"], one_line=False).replace("\n", "\n  "))
+    for fact in ("project", "branch", "harness"):
+        _show_fact(fact, question[fact])
+    if question["requests"]:
+        _show_fact("you said", question["requests"][-1])
+    _show_fact(f"rule {question['rule']}", question["reason"] or "no reason given")
+    _show_fact("matched", question["evidence"])
+    for target in question["targets"]:
+        _show_fact("aimed at", f"{target['target']} {target['origin']}")
+    click.echo("  the call:")
+    for argument in readable_arguments(question["arguments"]):
+        _show_fact(f"  {argument.name or 'input'}", argument.text)
+
+
+def _show_fact(name: str, text: str | None) -> None:
+    """Further lines are marked, so that none can pass for another fact."""
+    if text:
+        lines = printable(text, one_line=False).replace("\n", "\n      | ")
+        click.echo(f"  {printable(name)}: {lines}")
 
 
 def _watch(db: Database) -> None:
@@ -105,7 +118,7 @@ def _watch(db: Database) -> None:
         question = next(iter(approvals.pending(db)), None)
         if question and question["id"] != shown:
             _show(question)
-            lasting = "" if question["locked"] else "s: for the session, p: this call in this project, "
+            lasting = "" if question["locked"] else "s: this rule for the session, p: this call in this project, "
             click.echo(f"Allow? y: once, {lasting}n: no > ", nl=False)
         elif shown and not question:
             click.echo("\nIt is no longer waiting.")

@@ -15,6 +15,7 @@ from gateway.config.options import Config
 from gateway.guard import code_replies
 from gateway.guard.confirming import Confirmation
 from gateway.guard.events import ToolUse
+from gateway.guard.held_context import context_of
 from gateway.guard.reviewing import Reviewer
 from gateway.guard.sameness import effect_in_project
 from gateway.meter.measure import item_text
@@ -26,7 +27,7 @@ from gateway.store.side_store import SideStore
 log = logging.getLogger(__name__)
 
 DEFAULT_SECONDS = 80  # nanobot gives up on a quiet stream after 90
-_POLL_SECONDS = 0.1
+_POLLS_A_SECOND = 10
 _LONGEST_QUOTE = 200
 
 
@@ -134,19 +135,26 @@ class Asker:
             pid=os.getpid(),
         )
         seconds = use.policy.ask_timeout or DEFAULT_SECONDS
-        id_ = await self._store.in_thread(lambda db: approvals.ask(db, question, seconds, use.credentials()))
+        context = await asyncio.to_thread(context_of, use, self._keep_bodies)
+        id_ = await self._store.in_thread(lambda db: approvals.ask(db, question, seconds, use.credentials(), context))
         message = "Holding a call of %s (rule %s) for %g s: gateway approve %s"
         log.warning(message, question["tool"], verdict.rule, seconds, id_)
         try:
             async with asyncio.timeout(seconds):
-                while not (answer := await self._store.in_thread(lambda db: approvals.answer_of(db, id_))):
-                    await asyncio.sleep(_POLL_SECONDS)
+                return await self._wait_for_answer(id_)
         except TimeoutError:
             return None
         finally:
             with suppress(sqlite3.Error):  # it expires by itself
                 await asyncio.shield(self._store.in_thread(lambda db: approvals.withdraw(db, id_)))
-        return answer
+
+    async def _wait_for_answer(self, id_: str) -> str:
+        while True:
+            await self._store.in_thread(lambda db: approvals.still_waiting(db, id_))
+            for _ in range(_POLLS_A_SECOND):
+                if answer := await self._store.in_thread(lambda db: approvals.answer_of(db, id_)):
+                    return answer
+                await asyncio.sleep(1 / _POLLS_A_SECOND)
 
     async def _keep(self, case: _Case, question: Verdict, scope: grants.Scope) -> None:
         use = case.use

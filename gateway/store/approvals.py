@@ -7,14 +7,16 @@ from contextlib import suppress
 from typing import TypedDict, cast
 
 from gateway.base.errors import UserError
-from gateway.store.database import insert, rows, scalar
+from gateway.store.database import Row, insert, rows, scalar
 from gateway.store.library import Database
 from gateway.store.writer import scrubbed
+from gateway.wire.jsonio import compact, loads
 
 INSIDE_A_RUN = "GATEWAY_RUN"  # set for a harness, which may not answer its own questions
 ANSWERS = ("once", "session", "project", "deny")
 _GRANT_SECONDS = 300
-_WATCH_SECONDS = 6  # an approver that has not looked for this long has gone
+_WATCH_SECONDS = 6  # an approver or an asker that has been silent for this long has gone
+_IS_OPEN = f"answer IS NULL AND expires_at > ?1 AND coalesce(waiting_at, ?1) > ?1 - {_WATCH_SECONDS}"  # ?1 is now
 
 
 class Question(TypedDict):
@@ -32,20 +34,43 @@ class Question(TypedDict):
     pid: int  # of the process that asks, whose descendants may not answer
 
 
-class ApprovalRow(Question):
+class TracedTarget(TypedDict):
+    """Something that a call is aimed at."""
+
+    target: str
+    origin: str  # the rest of a sentence that begins with the target
+    untrusted: bool  # only a tool's result or description has it
+
+
+class HeldContext(TypedDict):
+    harness: str | None
+    branch: str | None
+    requests: list[str] | None  # the owner's latest messages, oldest first; None if they are not stored
+    targets: list[TracedTarget]
+
+
+class ApprovalRow(Question, HeldContext):
     id: str
     asked_at: float
     expires_at: float
     answer: str | None
 
 
-def ask(db: Database, question: Question, seconds: float, credentials: list[str]) -> str:
-    """Put a question to approvers for this many seconds. Returns its id."""
+def ask(
+    db: Database, question: Question, seconds: float, credentials: list[str], context: HeldContext | None = None
+) -> str:
+    """Put a question to approvers for this many seconds. Returns its id. The context is already redacted."""
     id_ = secrets.token_hex(3)
     now = time.time()
-    row = scrubbed(dict(question), credentials)
+    row = scrubbed(dict(question), credentials) | {"context": context and compact(context)}
     insert(db, "approvals", row | {"id": id_, "asked_at": now, "expires_at": now + seconds})
     return id_
+
+
+def still_waiting(db: Database, id_: str) -> None:
+    """The asker calls this every second, so that the question goes if its process dies."""
+    with suppress(sqlite3.OperationalError):  # the store is busy, and the next call will do
+        db.execute("UPDATE approvals SET waiting_at = ? WHERE id = ?", [time.time(), id_])
 
 
 def answer_of(db: Database, id_: str) -> str | None:
@@ -60,15 +85,29 @@ def withdraw(db: Database, id_: str) -> None:
 
 def pending(db: Database) -> list[ApprovalRow]:
     """The questions that can still be answered, oldest first."""
-    sql = "SELECT * FROM approvals WHERE answer IS NULL AND expires_at > ? ORDER BY asked_at"
-    return cast(list[ApprovalRow], rows(db, sql, time.time()))
+    sql = f"""SELECT *, (SELECT harness FROM sessions WHERE sessions.id = session) AS harness
+              FROM approvals WHERE {_IS_OPEN} ORDER BY asked_at"""
+    return [_with_context(row) for row in rows(db, sql, time.time())]
+
+
+def _with_context(row: Row) -> ApprovalRow:
+    del row["waiting_at"]
+    context = {"branch": None, "requests": None, "targets": []} | loads(row.pop("context") or "{}")
+    context["harness"] = context.get("harness") or row["harness"]  # an MCP door knows only the session
+    return cast(ApprovalRow, row | context)
+
+
+def of_unrecorded_session(db: Database, session: str) -> list[ApprovalRow]:
+    if scalar(db, "SELECT 1 FROM sessions WHERE id = ?", session):
+        return []
+    return [question for question in pending(db) if question["session"] == session]
 
 
 def answer(db: Database, id_: str, choice: str) -> None:
     if choice in ("session", "project") and scalar(db, "SELECT locked FROM approvals WHERE id = ?", id_):
         raise UserError("A locked rule asks about this call, so it can be allowed only once.")
-    sql = "UPDATE approvals SET answer = ? WHERE id = ? AND answer IS NULL AND expires_at > ?"
-    if choice not in ANSWERS or not db.execute(sql, [choice, id_, time.time()]).rowcount:
+    sql = f"UPDATE approvals SET answer = ?2 WHERE id = ?3 AND {_IS_OPEN}"
+    if choice not in ANSWERS or not db.execute(sql, [time.time(), choice, id_]).rowcount:
         raise UserError(f"No call {id_!r} is waiting. It may have timed out; `gateway approve` lists those that are.")
 
 

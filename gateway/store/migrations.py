@@ -287,6 +287,17 @@ def _search(db: Database) -> None:
     )
 
 
+def _held_context(db: Database) -> None:
+    _run(
+        db,
+        """
+        ALTER TABLE approvals ADD COLUMN context TEXT;
+        ALTER TABLE approvals ADD COLUMN waiting_at REAL;
+        CREATE INDEX decided_tool_calls ON tool_calls (call) WHERE decision IS NOT NULL
+        """,
+    )
+
+
 MIGRATIONS: list[Callable[[Database], None]] = [
     _calls,
     _egress,
@@ -301,4 +312,5 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     _agents,
     _styles,
     _search,
+    _held_context,
 ]

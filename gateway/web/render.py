@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from gateway.analysis import periods
 from gateway.analysis.bill import LINE_OF
+from gateway.analysis.held_calls import WHO_DECIDED
 from gateway.analysis.plain_text import gist
 from gateway.analysis.verdicts import is_notable, was_denied, was_undelivered
 from gateway.base import units
@@ -46,6 +47,7 @@ def _environment() -> jinja2.Environment:
     environment.globals["line_of"] = LINE_OF
     environment.globals |= {"spend_chart": spend_chart, "periods": periods.NAMES, "dates": units.dates}
     environment.filters |= {"total_cost": units.total_cost, "round_money": units.round_money, "timestamp": timestamp}
+    environment.globals["who_decided"] = WHO_DECIDED
     environment.tests |= {"denied": was_denied, "undelivered": was_undelivered, "notable": is_notable}
     return environment
 

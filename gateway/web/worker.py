@@ -13,6 +13,7 @@ from gateway.record.priced_store import priced_store
 from gateway.store import approvals, browse, grants, heartbeat
 from gateway.store.library import Database
 from gateway.web import pages
+from gateway.web.pages.approvals import new_session
 from gateway.web.render import render, standalone
 
 
@@ -49,6 +50,8 @@ def answer(home: Path, asked: PageRequest) -> tuple[int, str, str]:
                 return 200, "text/html", standalone("session.html", **pages.session.download(db, rest, query))
             page = pages.page_at(name, query)
             version = _pulse(db, can_answer=False)["version"]  # first, so that a change while drawing is noticed
+            if name == "session" and (variables := new_session(db, rest)):
+                return 200, "text/html", render("approvals.html", version=version, **variables)
             return 200, "text/html", render(page.template, version=version, **page.variables(db, rest, query))
     except UserError as error:
         return 404, "text/html", render("error.html", message=str(error))

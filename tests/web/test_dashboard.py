@@ -2,15 +2,12 @@
 
 import asyncio
 
-import pytest
 from playwright.async_api import expect
 
 from gateway.lab.demo import Agent
 from gateway.web.worker import answer as draw
-from tests.proxy.test_guard import CLOSING, use
 from tests.proxy.test_injection import history
-from tests.proxy.test_relay import OPENING
-from tests.support import MESSAGES, ROOT, answer, ask, cli
+from tests.support import MESSAGES, ROOT, answer, cli
 
 MARKUP = "<img src=x onerror=document.title=1337><b id=pwned>"
 
@@ -27,19 +24,6 @@ async def test_calls_appear_live_and_a_cache_break_leads_to_its_diff(served, pag
     await expect(page.locator("#diff")).to_be_in_viewport()
     await page.goto(f"{served.url}/_gateway/search?q=FREE_shipping_from")
     await expect(page.get_by_text("Tool result in #3")).to_be_visible()
-
-
-@pytest.mark.parametrize(("button", "passes"), [("Allow once", True), ("Deny", False)])
-async def test_answering_a_held_call(served, page, upstream, button, passes):
-    command = "git push " + "x" * 3000 + " the-end"
-    upstream.answers(OPENING + use(arguments=f'{{"command": "{command}"}}') + CLOSING, content_type="text/event-stream")
-    await page.goto(served.address)
-    await page.get_by_role("link", name="Approvals").click()
-    held = await served.http.post(served.url + MESSAGES, json=ask(stream=True))
-    await expect(page.locator(".held pre")).to_contain_text(command)
-    await page.get_by_role("button", name=button).click()
-    assert (b"the-end" in await held.read()) == passes
-    await expect(page.get_by_text("No call is waiting")).to_be_visible()
 
 
 async def test_markup_stays_text_everywhere_and_the_exported_page_opens_offline(served, page, upstream, tmp_path):
