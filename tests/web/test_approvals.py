@@ -122,8 +122,9 @@ async def test_a_link_signs_in_and_a_tab_without_timers_is_present_and_shows_a_h
 async def test_a_page_updates_around_what_is_typed_and_selected(served, page, upstream):
     upstream.answers(json.dumps(answer()).encode(), content_type="application/json")
     await served.http.post(f"{served.url}/s/earlier{MESSAGES}", json=ask("One"))
-    await page.goto(served.address)
-    field = page.locator("main input[name=q]")
+    await page.goto(served.address.replace("/?", "/sessions?"))
+    await page.get_by_role("row", name="earlier").get_by_role("checkbox").check()
+    field = page.get_by_role("searchbox")
     await field.press_sequentially("ac")
     await field.press("ArrowLeft")
     await served.http.post(f"{served.url}/s/later{MESSAGES}", json=ask("Two"))
@@ -136,6 +137,10 @@ async def test_a_page_updates_around_what_is_typed_and_selected(served, page, up
     await served.http.post(f"{served.url}/s/latest{MESSAGES}", json=ask("Three"))
     await expect(page.locator("tbody")).to_contain_text("latest")
     assert await page.evaluate("getSelection().toString()") == selected != ""
+
+    await page.reload()
+    await expect(page.get_by_role("row", name="earlier").get_by_role("checkbox")).to_be_checked()
+    await expect(page.locator("[data-tick-count]")).to_have_text("1 selected")
 
 
 @pytest.mark.parametrize("bodies", [True, False])

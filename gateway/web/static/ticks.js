@@ -8,7 +8,8 @@ function show() {
   const form = document.querySelector("form[data-keep-ticks]");
   if (!form) return;
   const ticked = stored();
-  for (const count of form.querySelectorAll("[data-tick-count]")) count.textContent = ticked.size;
+  const words = ticked.size ? `${ticked.size} selected` : "";
+  for (const count of form.querySelectorAll("[data-tick-count]")) count.textContent = words;
   for (const field of form.querySelectorAll("[data-ticked-elsewhere]")) field.remove();
   const elsewhere = new Set(ticked);
   for (const box of form.querySelectorAll(BOXES)) {
