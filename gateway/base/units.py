@@ -21,10 +21,12 @@ def short(count: float | None) -> str:
     return f"{count / 1e3:.1f}k" if abs(count) < 999_950 else f"{count / 1e6:.2f}M"
 
 
-def money(amount: float | None, currency: str | None = "USD") -> str:
+def money(amount: float | None, currency: str | None = "USD", whole: float | None = None) -> str:
+    """As a part of a `whole` that is shown in cents, so is any amount of a cent or more."""
     if amount is None:
         return UNKNOWN
-    figure = f"{abs(amount):,.2f}" if abs(amount) >= 1 or amount == 0 else f"{abs(amount):.4f}"
+    least_in_cents = 0.01 if whole and whole >= 1 else 1
+    figure = f"{abs(amount):,.2f}" if abs(amount) >= least_in_cents or amount == 0 else f"{abs(amount):.4f}"
     sign = "-" if round(amount, 4) < 0 else ""
     return f"{sign}${figure}" if currency in ("USD", None) else f"{sign}{figure} {currency}"
 
@@ -44,13 +46,13 @@ class Doubts(TypedDict):
     estimated_calls: int
 
 
-def total_cost(amount: float | None, currency: str | None, doubts: Doubts) -> str:
+def total_cost(amount: float | None, currency: str | None, doubts: Doubts, whole: float | None = None) -> str:
     """A total that lacks some calls' prices, or rests on an estimate, says so."""
     if doubts["unpriced_calls"]:
-        return f"{money(amount, currency)}+?" if amount else UNKNOWN
+        return f"{money(amount, currency, whole)}+?" if amount else UNKNOWN
     if doubts["estimated_calls"] and amount is not None:
-        return f"~{money(amount, currency)}"
-    return money(amount, currency)
+        return f"~{money(amount, currency, whole)}"
+    return money(amount, currency, whole)
 
 
 def percent(share: float | None) -> str:

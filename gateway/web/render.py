@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import time
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,30 @@ from gateway.web import assets, chart
 from gateway.web.spend_chart import spend_chart
 
 _HERE = Path(__file__).parent
+_FILTERS: tuple[Callable[..., str], ...] = (
+    gist,
+    timestamp,
+    units.local_time,
+    units.money,
+    units.percent,
+    units.plural,
+    units.round_money,
+    units.short,
+    units.size,
+    units.tokens,
+    units.total_cost,
+)
+_GLOBALS = {
+    "base": "/_gateway/",
+    "chart": chart.context_chart,
+    "dates": units.dates,
+    "line_of": LINE_OF,
+    "now": time.time,
+    "periods": periods.NAMES,
+    "share": units.share,
+    "spend_chart": spend_chart,
+    "who_decided": WHO_DECIDED,
+}
 
 
 def _visible(value: Any) -> Any:
@@ -40,14 +65,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_visible,
     )
-    for function in (units.tokens, units.short, units.money, units.percent, units.size, units.plural, units.local_time):
-        environment.filters[function.__name__] = function
-    environment.globals |= {"chart": chart.context_chart, "share": units.share, "now": time.time, "base": "/_gateway/"}
-    environment.filters["gist"] = gist
-    environment.globals["line_of"] = LINE_OF
-    environment.globals |= {"spend_chart": spend_chart, "periods": periods.NAMES, "dates": units.dates}
-    environment.filters |= {"total_cost": units.total_cost, "round_money": units.round_money, "timestamp": timestamp}
-    environment.globals["who_decided"] = WHO_DECIDED
+    environment.filters |= {function.__name__: function for function in _FILTERS}
+    environment.globals |= _GLOBALS
     environment.tests |= {"denied": was_denied, "undelivered": was_undelivered, "notable": is_notable}
     return environment
 

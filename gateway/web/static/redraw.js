@@ -3,10 +3,12 @@ import { morphChildren } from "./morph.js";
 
 const RELOAD_MS = 60_000;
 const isLive = "live" in document.body.dataset;
+const isUrgent = location.pathname.endsWith("/approvals");
 const loads = new WeakMap(); // for each [data-load] element: what it was last filled from, and when
 let drawnVersion = document.body.dataset.version;
 let latestVersion = drawnVersion;
 let isRedrawing = false;
+let restsUntil = 0; // a page that is slow to draw is drawn less often
 
 async function fetchPage(address) {
   const response = await fetch(address);
@@ -24,6 +26,7 @@ function patch(old, fresh) {
 export async function redraw() {
   if (isRedrawing) return;
   isRedrawing = true;
+  const began = Date.now();
   try {
     const version = latestVersion;
     const { ok, page } = await fetchPage(location.pathname + location.search);
@@ -33,6 +36,7 @@ export async function redraw() {
     if (!(error instanceof TypeError)) throw error; // the pulse reports a gateway that has stopped
   } finally {
     isRedrawing = false;
+    restsUntil = Date.now() + 3 * (Date.now() - began);
   }
 }
 
@@ -58,7 +62,7 @@ function fillWhatIsDue() {
 // A hidden tab catches up when it is shown.
 function catchUp() {
   if (document.hidden) return;
-  if (isLive && latestVersion !== drawnVersion) redraw();
+  if (isLive && latestVersion !== drawnVersion && (isUrgent || Date.now() >= restsUntil)) redraw();
   fillWhatIsDue();
 }
 
