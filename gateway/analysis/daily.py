@@ -35,7 +35,7 @@ def stacked(
     name_of: Callable[[Tally], str | None],
     amount_of: Callable[[Tally], float],
     first_day: date | None,
-    last_day: date,
+    last_day: date | None,
 ) -> Stacked:
     """There is a bar for each unit between the two days, used or not. `tallies` must not be empty."""
     by_name: dict[str, dict[date, float]] = defaultdict(lambda: defaultdict(float))

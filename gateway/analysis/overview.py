@@ -97,8 +97,11 @@ def _namer(stack: str, sessions: list[SessionSpend]) -> Callable[[Tally], str | 
     return lambda tally: projects.get(tally["session"])
 
 
-def _days(period: Period) -> tuple[date | None, date]:
-    first = None if period.since is None else date.fromtimestamp(max(0, period.since))
+def _days(period: Period) -> tuple[date | None, date | None]:
+    """A period with no start is drawn from its first call to its last."""
+    if period.since is None:
+        return None, None
+    first = date.fromtimestamp(max(0, period.since))
     end = time.time() if period.until is None else min(time.time(), period.until - 1)
     return first, date.fromtimestamp(end)
 
