@@ -4,21 +4,25 @@ from gateway.analysis import detail, diff, edits
 from gateway.analysis.conversation import conversation
 from gateway.analysis.quotes import without_quotes
 from gateway.analysis.report import session_report
+from gateway.analysis.report_json import SessionReport
 from gateway.analysis.subagents import subagents
 from gateway.analysis.timeline import Event, timeline
 from gateway.analysis.tool_result import whole_result
+from gateway.base.recent import Recent
 from gateway.store import browse, queries
 from gateway.store.library import Database
 from gateway.web.call_rows import call_rows
 from gateway.web.pages.query import Query, Variables
 
 _STEPS_A_PAGE = 100
+_LONG_SESSION = 300  # events
+_long_reports: Recent[int, SessionReport] = Recent(2)
 
 
 def session(db: Database, rest: str, query: Query) -> Variables:
     ids = queries.find_sessions(db, rest)
-    report = session_report(db, ids)
     events = timeline(db, ids)
+    report = _report(db, ids, events)
     starts = range(0, max(len(events), 1), _STEPS_A_PAGE)
     page = _page_asked_for(events, query, len(starts))
     start = starts[page - 1]
@@ -31,6 +35,16 @@ def session(db: Database, rest: str, query: Query) -> Variables:
         "address": ids[0] if len(ids) == 1 else rest,
         "wanted_call": query.get("call", ""),
     }
+
+
+def _report(db: Database, ids: list[str], events: list[Event]) -> SessionReport:
+    """A long session's takes seconds, so it is kept while its pages are turned and nothing in it changes."""
+    if len(events) < _LONG_SESSION:
+        return session_report(db, ids)
+    state = hash(repr((queries.sessions(db, ids), events)))
+    report = _long_reports.get(state) or session_report(db, ids)
+    _long_reports.put(state, report)
+    return report
 
 
 def _page_asked_for(events: list[Event], query: Query, pages: int) -> int:
