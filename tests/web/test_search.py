@@ -182,7 +182,7 @@ async def test_a_search_goes_on_indexing_and_its_snippet_opens_the_match(served,
     await page.get_by_label("Text to find").fill(TRACEBACK)
     await page.keyboard.press("Enter")
     await page.locator(".search-result li a").click()
-    await expect(page.get_by_role("heading", level=1)).to_contain_text("#1")
+    await expect(page.locator("#match")).to_contain_text("ZeroDivisionError")
 
 
 def test_a_snippet_marks_any_part_of_a_text():
