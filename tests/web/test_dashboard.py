@@ -17,7 +17,7 @@ async def test_calls_appear_live_and_a_cache_break_leads_to_its_diff(served, pag
     await expect(page.get_by_text("Nothing recorded yet")).to_be_visible()
     assert "token" not in page.url and "key" not in page.url
     await Agent().work(f"{served.url}/s/live/to/demo", "anthropic")
-    await page.get_by_role("link", name="live").click()
+    await page.locator("#dearest a").click()
     await page.get_by_label("cache break at call 3").focus()
     await page.keyboard.press("Enter")
     await expect(page.locator("#diff .note .added")).to_contain_text("The time is 09:15")
@@ -33,7 +33,7 @@ async def test_markup_stays_text_everywhere_and_the_exported_page_opens_offline(
     }
     await served.http.post(f"{served.url}/s/{MARKUP}{MESSAGES}", json=request)
     await page.goto(served.address)
-    await expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
+    await expect(page.locator("#dearest a")).to_be_visible()
     assert (await asyncio.to_thread(cli, "report", "--html", tmp_path / "r.html")).returncode == 0
     assert "private" not in (tmp_path / "r.html").read_text()
 
@@ -41,7 +41,7 @@ async def test_markup_stays_text_everywhere_and_the_exported_page_opens_offline(
         await expect(page.locator("main")).to_contain_text(MARKUP)
         return await page.locator("#pwned, img").count() == 0 and await page.title() != "1337"
 
-    for path in ("", "session/last", f"compare?name=last&name={MARKUP}", f"session/{MARKUP}x", "call/1"):
+    for path in ("sessions", f"?period=all&project={MARKUP}", "session/last", f"compare?name=last&name={MARKUP}", f"session/{MARKUP}x", "call/1"):
         await page.goto(f"{served.url}/_gateway/{path}")
         assert await is_inert(), path
     sent, saw = await page.locator("#edits pre").all_inner_texts()

@@ -18,7 +18,8 @@ def listing(db: Database, rest: str, query: Query) -> Variables:
     if order != "-time":
         scope.chosen["sort"] = order
     text = given.pop("q")
-    narrowing = Narrowing(**given, among=set(search.matching_sessions(db, text).ids) if text else None)
+    with_text = search.matching_sessions(db, text) if text else None
+    narrowing = Narrowing(**given, among=set(with_text.ids) if with_text else None)
     page = query.get("page", "")
     number = int(page) if page.isdecimal() and len(page) < 9 else 0
     return {
@@ -27,5 +28,6 @@ def listing(db: Database, rest: str, query: Query) -> Variables:
         "flags": list(session_list.FLAGS),
         "order": order,
         "listing": session_list.listing(db, scope.filter, narrowing, order, number),
+        "is_partly_searched": with_text and not with_text.complete,
         "is_store_empty": tallies.last_call_at(db) is None,
     }
