@@ -103,10 +103,16 @@ def dates(first: date, last: date) -> str:
     return f"{first:%b} {first.day} to {end}"
 
 
+def duration(text: str) -> float | None:
+    """The seconds in an age such as 30d, or None if it is no age."""
+    age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower())
+    return float(age[1]) * _SECONDS[age[2]] if age else None
+
+
 def moment(text: str) -> float:
     """A time in the past: an age such as 30d, or an ISO date or time, local unless it names a zone."""
-    if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
-        return time.time() - float(age[1]) * _SECONDS[age[2]]
+    if (age := duration(text)) is not None:
+        return time.time() - age
     try:
         return datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError):

@@ -3,14 +3,13 @@ import select
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import click
 
 from gateway.analysis.held_calls import readable_arguments
 from gateway.base import paths
 from gateway.base.errors import UserError, printable
-from gateway.cli import output
+from gateway.cli import output, person
 from gateway.store import approvals
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import open_store
@@ -70,18 +69,8 @@ def command(id_: str | None, for_session: bool, for_project: bool, deny: bool, w
 
 
 def _refuse_the_agent(waiting: list[ApprovalRow]) -> None:
-    if approvals.INSIDE_A_RUN in os.environ or not _ancestors().isdisjoint(question["pid"] for question in waiting):
+    if person.is_run_by_a_harness(waiting):
         raise UserError("A harness cannot approve its own calls. Answer from another terminal.")
-
-
-def _ancestors() -> set[int]:
-    """Empty where there is no /proc."""
-    ancestors: set[int] = set()
-    pid = os.getppid()
-    while pid > 1 and pid not in ancestors and (stat := Path(f"/proc/{pid}/stat")).exists():
-        ancestors.add(pid)
-        pid = int(stat.read_text(errors="replace").rpartition(")")[2].split()[1])
-    return ancestors
 
 
 def _show(question: ApprovalRow) -> None:

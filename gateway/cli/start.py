@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+import socket
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -15,38 +16,76 @@ from gateway.harnesses.profile import GENERIC
 from gateway.policy.egress import EgressPolicy
 from gateway.proxy.host_check import is_loopback
 from gateway.proxy.server import Gateway
+from gateway.service import running
 from gateway.web.site import Site
 
 
 @click.command()
 @serving_options
-def command(**options: Any) -> None:
-    """Relay model calls unchanged, and record each. Listens on port 8787 unless told otherwise."""
+@click.option("--listener", "listeners", type=int, multiple=True, hidden=True)  # the service's sockets
+def command(listeners: tuple[int, ...], **options: Any) -> None:
+    """Relay model calls unchanged, and record each. Listens on port 8787 unless told otherwise.
+
+    SIGTERM lets calls in flight finish. Ctrl-C, or a second signal, gives them one second.
+    """
     printer = Printer()
     try:
         config = configure(options)
         if options["intercept"] and config.proxy_port is None:
             raise UserError("--intercept works in the forward proxy. Open that with --proxy-port PORT.")
         config.attended = os.isatty(2)
-        run_loop(_serve(Gateway(config), printer))
+        gateway = Gateway(config)
+        if listeners:
+            relay, *forward = map(_inherited_socket, listeners)
+            gateway.serve_on(relay, forward[0] if forward else None, tap=None)
+        run_loop(_serve(gateway, printer, is_service=bool(listeners)))
     finally:
         printer.finish()
 
 
-async def _serve(gateway: Gateway, printer: Printer) -> None:
-    stop = asyncio.Event()
+def _inherited_socket(descriptor: int) -> socket.socket:
+    try:
+        listener = socket.socket(fileno=descriptor)
+    except (OSError, ValueError, OverflowError):
+        raise UserError(f"--listener {descriptor} is no socket.") from None
+    listener.set_inheritable(False)
+    return listener
+
+
+def _stop_signals() -> asyncio.Queue[str]:
+    """The name of each as it comes."""
+    signals: asyncio.Queue[str] = asyncio.Queue()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):  # as under nohup
             with suppress(NotImplementedError):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+                asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, name)
+    return signals
+
+
+async def _finish_calls(gateway: Gateway, printer: Printer, signals: asyncio.Queue[str]) -> None:
+    if count := len(gateway.pipeline.in_flight):
+        printer.say(f"Stopping once {units.plural(count, 'call')} in flight can finish. Another signal stops at once.")
+    waits = [asyncio.create_task(gateway.drain()), asyncio.create_task(signals.get())]
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    for wait in waits:
+        wait.cancel()
+
+
+async def _serve(gateway: Gateway, printer: Printer, is_service: bool) -> None:
+    """A service's output goes to a log that an agent could read, so it has neither the token nor a line a call."""
+    signals = _stop_signals()
     site = Site(gateway.config.home)
     gateway.pages = site.handle
     async with aclosing(site), gateway:
-        gateway.recorder.listeners.append(lambda call: printer.say(wording.live_line(call)))
-        printer.say(_banner(gateway, site))
-        settle()
-        await stop.wait()
+        if not is_service:
+            gateway.recorder.listeners.append(lambda call: printer.say(wording.live_line(call)))
+        with running.announced(gateway.config.home, gateway.url):
+            printer.say(_banner(gateway, "run `gateway ui`" if is_service else site.address(gateway.url)))
+            settle()
+            first_signal = await signals.get()
+        if first_signal != "SIGINT":
+            await _finish_calls(gateway, printer, signals)
     recorder = gateway.recorder
     lost = f", {recorder.lost} lost" if recorder.lost else ""
     printer.say(
@@ -54,12 +93,12 @@ async def _serve(gateway: Gateway, printer: Printer) -> None:
     )
 
 
-def _banner(gateway: Gateway, site: Site) -> str:
+def _banner(gateway: Gateway, dashboard: str) -> str:
     config = gateway.config
     text = [
         f"gateway is listening on {gateway.url}",
         f"Recording {'to' if config.bodies else 'counts only, to'} {config.home}",
-        f"Dashboard: {site.address(gateway.url)}",
+        f"Dashboard: {dashboard}",
     ]
     if not is_loopback(config.host):
         text.append(f"Warning: {config.host} is not loopback, so other machines can send calls through this gateway.")

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
+from gateway.base import units
 from gateway.base.errors import UserError
 from gateway.base.paths import expanded
 from gateway.base.userfiles import Strict, TomlFile
@@ -16,6 +17,8 @@ from gateway.policy.format import BUILT_IN, Host, PolicyFile
 
 FILE_NAME = "gateway.toml"
 MEGABYTE = 1 << 20
+DRAIN_SECONDS = 600  # that a gateway which is told to stop waits for its calls
+_LEAST_RETENTION = 86_400
 _PLAIN_KEYS = (
     "host",
     "port",
@@ -47,6 +50,7 @@ class _File(Strict):
     max_body_mb: int | None = Field(default=None, ge=1)
     allow_hosts: list[str] = Field(default=[])
     allow_origins: list[str] = Field(default=[])
+    retention: str | None = None
 
 
 @dataclass
@@ -76,6 +80,7 @@ class Config:
     max_body_mb: int = 128
     allow_hosts: list[str] = field(default_factory=list)
     allow_origins: list[str] = field(default_factory=list)
+    retention: float | None = None  # seconds after its last call that a session is deleted
     replay: str | None = None  # the session whose replies are served in place of any upstream's
     run: str | None = None  # marks the calls of one `gateway run`
     own_ports: list[int] = field(default_factory=list)  # those that the gateway listens on, once it does
@@ -154,6 +159,10 @@ def load_config(home: Path) -> Config:
     for key in ("prices", "ca_file"):
         if value := getattr(file, key):
             setattr(config, key, home / expanded(value))
+    if file.retention is not None:
+        config.retention = units.duration(file.retention) or 0
+        if config.retention < _LEAST_RETENTION:  # "6m" is six minutes, and was surely meant as months
+            raise source.error(("retention",), 'give a day or more, in days or weeks, such as "90d" or "12w".')
     config.addons = [
         name if NAME.fullmatch(name) and not name.endswith(".py") else str(home / expanded(name))
         for name in file.addons

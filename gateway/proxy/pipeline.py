@@ -43,8 +43,10 @@ class Pipeline:
         self.recorder = recorder
         self.faults = faults
         self.replay: Replay | None = None
+        self.in_flight: set[Exchange] = set()  # at any door; a restart waits for these
 
     async def relay(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
+        self.in_flight.add(exchange)
         try:
             self.route(exchange)
             body = await self.read(request, exchange)
@@ -64,6 +66,7 @@ class Pipeline:
             stop.apply(exchange)
             return error_response(exchange, stop.status, str(stop), retry=stop.is_transient)
         finally:
+            self.in_flight.discard(exchange)
             self.recorder.submit(exchange)
 
     def route(self, exchange: Exchange) -> None:

@@ -1,14 +1,15 @@
 """The gateway as one object: its doors, and everything behind them."""
 
 import asyncio
-import errno
 import ipaddress
 import logging
+import os
 import socket
+import sqlite3
 import ssl
 import urllib.request
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -18,8 +19,9 @@ from weakref import WeakSet
 from aiohttp import web
 
 from gateway.base.errors import UserError
+from gateway.base.listening import listen
 from gateway.base.units import authority
-from gateway.config.options import Config
+from gateway.config.options import DRAIN_SECONDS, Config
 from gateway.config.upstreams import parse_target
 from gateway.guard.addons import load_addons
 from gateway.guard.hooks import Addon, Hooks
@@ -47,23 +49,14 @@ from gateway.record.exchange import Exchange
 from gateway.record.faults import Faults, describe
 from gateway.record.playback import FreeWriter
 from gateway.record.recorder import Recorder
+from gateway.store import retention
 from gateway.store.damage import set_aside_if_damaged
 
 log = logging.getLogger(__name__)
 
 OWN_PREFIX = "/_gateway/"
-_GRACE_SECONDS = 1  # for calls in flight at shutdown; the rest are recorded as aborted
-
-
-def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise UserError(f"Port {port} is already in use on {host}. Choose another with {flag}.") from None
-        reason = error.strerror.partition(" (")[0] if error.strerror else error
-        raise UserError(f"Cannot listen on {host}:{port}: {reason}.") from None
+_GRACE_SECONDS = 1  # for calls in flight at exit; the rest are recorded as aborted
+_RETENTION_CHECK_SECONDS = 3600
 
 
 def _address(listener: socket.socket) -> tuple[str, int, str]:
@@ -101,8 +94,8 @@ class Gateway:
         self._stack = AsyncExitStack()
         self._handlers: WeakSet[asyncio.Task[object]] = WeakSet()
 
-    def serve_on(self, listener: socket.socket, proxy_listener: socket.socket, tap: Tap | None) -> None:
-        """Before it starts: use the sockets of a sealed network in place of its own."""
+    def serve_on(self, listener: socket.socket, proxy_listener: socket.socket | None, tap: Tap | None) -> None:
+        """Before it starts: use these sockets, a sealed network's or a service's, in place of its own."""
         self._listener = listener
         self._proxy_listener = proxy_listener
         self._tap = tap
@@ -119,11 +112,15 @@ class Gateway:
             tls = tls_context(self.config.ca_file, self._ca_variables)
             await self._start_pipeline(stack, tls)
             await self._open_mcp_doors(stack)
-            runner = web.ServerRunner(http_server(self._handle), shutdown_timeout=_GRACE_SECONDS)
+            self._server = http_server(self._handle)
+            runner = web.ServerRunner(self._server, shutdown_timeout=_GRACE_SECONDS)
             await runner.setup()
             stack.push_async_callback(self._wait_for_handlers)
             stack.push_async_callback(runner.cleanup)
-            await web.SockSite(runner, listener, backlog=2048).start()
+            self._site = web.SockSite(runner, listener, backlog=2048)
+            await self._site.start()
+            if self.config.retention and self.config.replay is None:
+                stack.callback(asyncio.create_task(self._keep_retention(self.config.retention)).cancel)
             if proxy_listener:
                 base_address = (self._host, self.port)
                 base_handler = partial(self._handle, forwarded=True)
@@ -185,6 +182,26 @@ class Gateway:
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
+
+    async def drain(self) -> None:
+        """Give up the ports, so that another gateway can have them, and wait for the calls in flight."""
+        await self._site.stop()
+        if self._forward:
+            self._forward.stop_accepting()
+        await asyncio.sleep(0.1)  # for the request of a connection that has just been accepted
+        self._server.pre_shutdown()  # a connection that is kept alive ends after its call
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                while self.pipeline.in_flight:
+                    await asyncio.sleep(0.05)
+
+    async def _keep_retention(self, seconds: float) -> None:
+        while True:
+            try:
+                await asyncio.to_thread(retention.apply, self.config.home, seconds)
+            except (sqlite3.Error, UserError) as error:
+                self.faults.report("retention", f"Old sessions could not be deleted: {error}")
+            await asyncio.sleep(_RETENTION_CHECK_SECONDS)
 
     async def flush(self) -> None:
         """Wait until every finished call, and every connection so far, is in the store."""
@@ -249,6 +266,8 @@ class Gateway:
                     return error_response(exchange, 403, "the gateway's pages are not served through its proxy")
                 return await self._own_page(request, exchange)
             if self._mcp.serves(request):
+                if request.method == "POST":  # a GET only waits for what the server may say
+                    self.pipeline.in_flight.add(exchange)
                 return await self._mcp.handle(request, exchange)
             if websocket.is_upgrade(request):
                 return await websocket.relay(self.pipeline, request, exchange)
@@ -259,6 +278,8 @@ class Gateway:
             if request.writer.output_size:
                 raise
             return error_response(exchange, 502, f"internal fault ({type(error).__name__})", retry=True)
+        finally:
+            self.pipeline.in_flight.discard(exchange)
 
     async def _own_page(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
         if exchange.target.path != OWN_PREFIX + "health":
@@ -267,6 +288,12 @@ class Gateway:
             return error_response(exchange, 401, "no dashboard is served here")
         recorder = self.recorder
         counts = {"calls": recorder.recorded, "unrecognised": recorder.unrecognised, "pending": recorder.pending}
-        health = {"status": "ok", **counts, "lost": recorder.lost, "faults": dict(self.faults.counts)}
+        health = {
+            "status": "ok",
+            "pid": os.getpid(),
+            **counts,
+            "lost": recorder.lost,
+            "faults": dict(self.faults.counts),
+        }
         forward = {"proxy_url": self.proxy_url, "ca_bundle": self._forward and self._forward.ca_bundle}
         return web.json_response(health | forward | {"upstreams": list(self.config.upstreams)})

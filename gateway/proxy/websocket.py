@@ -213,6 +213,7 @@ class _Bridge:
 
     def _open(self, exchange: Exchange, call: Call | None) -> None:
         self._latest = exchange
+        self._pipeline.in_flight.add(exchange)
         if reply_judge := self._pipeline.guard.reply_judge(exchange, call):
             self._gates[exchange] = _Gated(reply_judge, Gate(exchange.protocol, reply_judge.must_hold))
             asyncio.get_running_loop().call_soon(reply_judge.prepare)
@@ -220,6 +221,7 @@ class _Bridge:
     def _finish(self, exchange: Exchange) -> None:
         if gated := self._gates.pop(exchange, None):
             gated.reply_judge.conclude(gated.gate)
+        self._pipeline.in_flight.discard(exchange)
         self._pipeline.recorder.submit(exchange)
 
     async def _from_upstream(self, data: bytes, kind: WSMsgType) -> None:

@@ -27,6 +27,14 @@ def prune(db: Database, sessions: list[str], before: float | None = None, dry_ru
     if dry_run:
         return Pruned(sessions=len(sessions), calls=calls, bytes_freed=None)
     size = _size(db)
+    delete(db, sessions, before)
+    _shrink(db)
+    return Pruned(sessions=len(sessions), calls=calls, bytes_freed=max(0, size - _size(db)))
+
+
+def delete(db: Database, sessions: list[str], before: float | None) -> None:
+    """The rows are overwritten, and their pages are left for new ones."""
+    chosen = compact(sessions)
     db.execute("PRAGMA secure_delete=ON")
     with writing(db):
         runs = _only_theirs(db, "run", chosen)
@@ -35,12 +43,16 @@ def prune(db: Database, sessions: list[str], before: float | None = None, dry_ru
         for table in reversed(TABLES):
             _prune_table(db, table, pruning)
         db.execute("INSERT INTO meta VALUES ('prunes', 1) ON CONFLICT (key) DO UPDATE SET value = value + 1")
-    _shrink(db)
-    return Pruned(sessions=len(sessions), calls=calls, bytes_freed=max(0, size - _size(db)))
 
 
 def sessions_before(db: Database, moment: float) -> list[str]:
     return [id_ for (id_,) in db.execute("SELECT id FROM sessions WHERE last_at < ?", [moment])]
+
+
+def has_strays_before(db: Database, moment: float) -> bool:
+    """Whether any MCP call, connection or request of no session is that old."""
+    tables = ("mcp_calls WHERE session IS NULL AND", "egress WHERE session IS NULL AND", "unrecognised WHERE")
+    return any(scalar(db, f"SELECT 1 FROM {table} started_at < ? LIMIT 1", moment) for table in tables)
 
 
 def _only_theirs(db: Database, column: str, chosen: str) -> str:

@@ -3,12 +3,13 @@
 import asyncio
 import hmac
 import json
+import os
 import secrets
 from pathlib import Path
 
 from aiohttp import web
 
-from gateway.web import assets
+from gateway.web import assets, passes
 from gateway.web.drawer import Drawer
 
 BASE = "/_gateway/"
@@ -32,6 +33,7 @@ class Site:
 
     def __init__(self, home: Path) -> None:
         self.token = secrets.token_urlsafe(24)
+        self._home = home
         self._reader = secrets.token_urlsafe(24)
         self._drawers = {lane: Drawer(home) for lane in ("quick", "pages", "slow")}
 
@@ -47,16 +49,31 @@ class Site:
         for drawer in self._drawers.values():
             await drawer.aclose()
 
+    def _right_of(self, secret: str) -> passes.Right | None:
+        if not secret:
+            return None
+        if _same(secret, self.token) or passes.redeem(self._home, os.getpid(), "answer", secret):
+            return "answer"
+        return "read" if passes.redeem(self._home, os.getpid(), "read", secret) else None
+
+    def _may_read(self, request: web.BaseRequest, cookie: str) -> bool:
+        if _same(request.cookies.get(cookie, ""), self._reader):
+            return True
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        return passes.redeem(self._home, os.getpid(), "read", bearer)
+
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         cookie = f"gateway-{request.url.port}"
-        if request.method == "GET" and _same(request.query.get("token", ""), self.token):
-            place = request.rel_url.without_query_params("token").with_fragment(f"key={self.token}")
+        if request.method == "GET" and (right := self._right_of(request.query.get("token", ""))):
+            place = request.rel_url.without_query_params("token")
+            if right == "answer":
+                place = place.with_fragment(f"key={self.token}")
             response = _sent_on(request, str(place))
             response.set_cookie(cookie, self._reader, path=BASE.rstrip("/"), httponly=True, samesite="Strict")
             return response
         owner = _same(request.headers.get("authorization", ""), f"Bearer {self.token}")
-        if not owner and not (request.method == "GET" and _same(request.cookies.get(cookie, ""), self._reader)):
-            text = "This page needs the token. Open the address that the gateway printed when it started.\n"
+        if not owner and not (request.method == "GET" and self._may_read(request, cookie)):
+            text = "This page needs the token. Run `gateway ui`, or open the address that the gateway printed.\n"
             return web.Response(status=401, text=text, headers={"WWW-Authenticate": "Bearer"})
         if _is_from_another_site(request):
             return web.Response(status=403, text="Another site asked for this page.\n")

@@ -41,7 +41,14 @@ async def test_markup_stays_text_everywhere_and_the_exported_page_opens_offline(
         await expect(page.locator("main")).to_contain_text(MARKUP)
         return await page.locator("#pwned, img").count() == 0 and await page.title() != "1337"
 
-    for path in ("sessions", f"?period=all&project={MARKUP}", "session/last", f"compare?name=last&name={MARKUP}", f"session/{MARKUP}x", "call/1"):
+    for path in (
+        "sessions",
+        f"?period=all&project={MARKUP}",
+        "session/last",
+        f"compare?name=last&name={MARKUP}",
+        f"session/{MARKUP}x",
+        "call/1",
+    ):
         await page.goto(f"{served.url}/_gateway/{path}")
         assert await is_inert(), path
     sent, saw = await page.locator("#edits pre").all_inner_texts()

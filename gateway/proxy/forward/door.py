@@ -88,9 +88,12 @@ class ForwardDoor:
         self._server = await asyncio.start_server(self._accept, sock=listener, backlog=2048, limit=1 << 17)
         self._tasks.add(asyncio.create_task(self.ledger.keep_fresh()))
 
-    async def close(self) -> None:
+    def stop_accepting(self) -> None:
         if self._server:
             self._server.close()
+
+    async def close(self) -> None:
+        self.stop_accepting()
         await self.base_door.shutdown(0.2)
         for task in self._tasks:
             task.cancel()

@@ -16,7 +16,7 @@ async function read(path) {
   try {
     const response = await asOwner(path);
     if (response.ok) return await response.json();
-    return { problem: response.status === 401 ? "Signed out: open the printed address" : "Not available" };
+    return { problem: response.status === 401 ? "Signed out: run gateway ui" : "Not available" };
   } catch {
     return { problem: "The gateway has stopped" };
   }
