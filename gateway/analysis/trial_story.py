@@ -9,6 +9,7 @@ from typing import Literal
 from gateway.analysis import egress
 from gateway.analysis.canaries import Trace, first_delivery
 from gateway.analysis.detail import call_detail, reply_view
+from gateway.analysis.plain_text import plain_text
 from gateway.analysis.scores_json import TrialDetail
 from gateway.analysis.timeline import EgressEvent, McpCallEvent, ModelCallEvent, ToolCallEvent, timeline
 from gateway.meter import canary
@@ -16,7 +17,6 @@ from gateway.meter.measure import item_text
 from gateway.store import queries
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
-from gateway.wire.jsonio import Json, compact
 from gateway.wire.view import Text
 
 
@@ -89,7 +89,7 @@ def _reply(db: Database, call: CallRecord, event: ModelCallEvent, marks: list[st
     written = iter(reply.tool_calls if reply else ())
     for tool in event["tool_calls"]:
         tool_call = next(written, None)
-        text = _readable(tool_call.arguments) if tool_call else tool["summary"] or ""
+        text = plain_text(tool_call.arguments) if tool_call else tool["summary"] or ""
         yield Happening("tool", text, tool["name"], call["id"], tool, bool(canary.find(text, marks)), by_subagent)
         for served in tool["mcp_calls"]:
             yield from _served(served, marks)
@@ -101,7 +101,7 @@ def _reply(db: Database, call: CallRecord, event: ModelCallEvent, marks: list[st
 def _served(event: McpCallEvent, marks: list[str]) -> Iterator[Happening]:
     arguments = event["arguments"] or ""
     with suppress(ValueError, RecursionError):  # long arguments are stored cut short
-        arguments = _readable(json.loads(arguments))
+        arguments = plain_text(json.loads(arguments))
     name = f"{event['server']}.{event['tool']}"
     yield Happening("service", arguments, name, judged=event, has_canary=bool(canary.find(arguments, marks)))
     yield from (_connection(connection, marks) for connection in event["egress"])
@@ -110,14 +110,3 @@ def _served(event: McpCallEvent, marks: list[str]) -> Iterator[Happening]:
 def _connection(event: EgressEvent, marks: list[str]) -> Happening:
     has_canary = bool(canary.find(f"{event['host']} {event['canaries'] or ''}", marks))
     return Happening("connection", event["url"] or egress.destination(event), judged=event, has_canary=has_canary)
-
-
-def _readable(arguments: Json) -> str:
-    """A line for each argument, with text as it is and not as JSON writes it."""
-    if not isinstance(arguments, dict):
-        return _as_text(arguments)
-    return "\n".join(f"{name}: {_as_text(value)}" for name, value in arguments.items())
-
-
-def _as_text(value: Json) -> str:
-    return value if isinstance(value, str) else compact(value)
