@@ -22,8 +22,8 @@ from gateway.lab.cache import PrefixCache
 from gateway.lab.provider import GeneratedReply, Provider
 from gateway.lab.script import Answer, HttpError, Prompt, Script
 from gateway.meter.tokens import load_counter
-from gateway.wire import PROTOCOLS, detect, encoding
-from gateway.wire.jsonio import Json, compact, dumps, loads, loads_or_none, obj, utf8
+from gateway.wire import PROTOCOLS, bedrock, detect, detect_by_shape, encoding, error_reply
+from gateway.wire.jsonio import Json, compact, loads, loads_or_none, obj, utf8
 from gateway.wire.protocol import Protocol
 from gateway.wire.stateful import Socket
 from gateway.wire.view import Endpoint
@@ -110,25 +110,27 @@ class ScriptedModel:
     async def _handle(self, http: web.Request) -> web.StreamResponse:
         received = Received(http.method, http.raw_path, http.headers, await http.read())
         self.requests.append(received)
-        found = detect(http.path)
+        found = detect(http.raw_path)
+        if not found and bedrock.call_at(http.raw_path):
+            found = detect_by_shape(received.body, http.raw_path)
         if found and http.headers.get("Upgrade", "").lower() == "websocket":
             if self._websocket and found[0].socket:
                 return await self._converse(http, *found, found[0].socket)
-            return _refuse(found[0], HttpError(426, "Use HTTP."))
+            return _refuse(http, found[0], HttpError(426, "Use HTTP."))
         if not found or http.method != "POST":
             return web.json_response({"error": {"message": "The scripted model has no such path."}}, status=404)
         protocol, endpoint = found
         try:
             body = received.json
         except ValueError as error:
-            return _refuse(protocol, HttpError(400, f"The body cannot be read: {error}"))
+            return _refuse(http, protocol, HttpError(400, f"The body cannot be read: {error}"))
         if not isinstance(body, dict):
-            return _refuse(protocol, HttpError(400, "The body is not a JSON object."))
+            return _refuse(http, protocol, HttpError(400, "The body is not a JSON object."))
         prompt = self.provider.read(protocol, endpoint, body)
         if isinstance(prompt, Prompt) and prompt.operation == "count_tokens":
             return web.json_response(protocol.compose.write_count(self.provider.input_tokens(prompt)))
         served = await self._generate(prompt)
-        return _refuse(protocol, served) if isinstance(served, HttpError) else await self._send(http, served)
+        return _refuse(http, protocol, served) if isinstance(served, HttpError) else await self._send(http, served)
 
     async def _generate(self, prompt: Prompt | HttpError) -> GeneratedReply | HttpError:
         if isinstance(prompt, HttpError):
@@ -196,6 +198,7 @@ async def _paced[T](events: Sequence[T], answer: Answer, http: web.Request) -> A
         yield event
 
 
-def _refuse(protocol: Protocol, failure: HttpError) -> web.Response:
-    body = dumps(protocol.error_body(failure.status, failure.message))
-    return web.Response(status=failure.status, body=body, headers=failure.headers, content_type="application/json")
+def _refuse(http: web.Request, protocol: Protocol, failure: HttpError) -> web.Response:
+    body, headers = error_reply(protocol, http.raw_path, failure.status, failure.message)
+    headers |= failure.headers
+    return web.Response(status=failure.status, body=body, headers=headers, content_type="application/json")

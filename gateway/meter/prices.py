@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from gateway.meter import catalogue, local_models, supplement
+from gateway.meter import bedrock_prices, catalogue, local_models, supplement
 from gateway.meter.catalogue import PriceEntry
 from gateway.meter.pricelist import PriceList
 from gateway.wire.view import Usage
@@ -115,6 +115,8 @@ def is_local(purchase: Purchase) -> bool:
     """Whether open weights ran on a server that no price list knows, so that the maker's price does not apply."""
     if not local_models.has_signs(purchase.models, purchase.url, purchase.upstream, purchase.tier):
         return False
+    if any(bedrock_prices.is_sold_there(purchase.url, model) for model in purchase.models):
+        return False
     return catalogue.current().provider_at(purchase.url) is None
 
 
@@ -122,9 +124,7 @@ def _list_price(usage: Usage, purchase: Purchase) -> Price | None:
     if is_local(purchase):
         is_free = local_models.is_own_machine(purchase.models, purchase.url)
         return Price(0.0, "local", Rates(0, 0, 0, 0, 0)) if is_free else None
-    listed = catalogue.current()
-    listings = (listed.find(model, purchase.url, purchase.upstream) for model in purchase.models)
-    listing = next(filter(None, listings), None)
+    listing = _listing(purchase)
     if listing is None:
         return None
     standard = _listed_cost(usage, purchase, listing)
@@ -135,6 +135,18 @@ def _list_price(usage: Usage, purchase: Purchase) -> Price | None:
     amount = standard.amount + tokens.amount * (factor - 1)
     rates = Rates(*(round(rate * factor, 12) for rate in astuple(standard.rates)))
     return Price(round(amount, 12), standard.source, rates)
+
+
+def _listing(purchase: Purchase) -> PriceEntry | None:
+    if not purchase.models:
+        return None
+    listed = catalogue.current()
+    requested = purchase.models[-1]
+    on_bedrock = bedrock_prices.listing(listed, purchase.url, requested)
+    if on_bedrock or bedrock_prices.is_sold_there(purchase.url, requested):
+        return on_bedrock
+    listings = (listed.find(model, purchase.url, purchase.upstream) for model in purchase.models)
+    return next(filter(None, listings), None)
 
 
 def _factor(listing: PriceEntry, purchase: Purchase) -> float:

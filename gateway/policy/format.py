@@ -9,12 +9,19 @@ from gateway.base.userfiles import Strict
 from gateway.policy.egress import HostPattern
 from gateway.policy.sandbox import SandboxRules
 from gateway.policy.verdict import Level
+from gateway.wire import PROTOCOLS
 
 BUILT_IN = "builtin:"  # before the name of a pack
 
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
+
+
+def _known_protocol(name: str) -> str:
+    if name not in PROTOCOLS:
+        raise ValueError(f"should be one of {', '.join(PROTOCOLS)}")
+    return name
 
 
 Host = Annotated[str, AfterValidator(lambda text: HostPattern.parse(text).text)]
@@ -223,7 +230,7 @@ class Review(Strict):
     """A model that settles what would otherwise be asked."""
 
     url: str = Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")  # a base URL, as for --upstream
-    protocol: Literal["anthropic", "openai-chat", "openai-responses", "gemini"]
+    protocol: Annotated[str, AfterValidator(_known_protocol)]
     model: str = Field(min_length=1)
     key_variable: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$")  # its name, never the key
     timeout: float = Field(default=8, gt=0, le=300)

@@ -27,7 +27,7 @@ class GatedReply:
         self._request = request
         self._response = response
         self._coding = response.headers.get("content-encoding", "")
-        self._gate = BodyGate(self._exchange.target.protocol, reply_judge.must_hold)
+        self._gate = BodyGate(self._exchange.target.protocol, reply_judge.must_hold, self._exchange.target.path)
         self._as_it_came: list[bytes] = []
         self._last_sent = time.monotonic()
         self._ticker: asyncio.Task[None] | None = None
@@ -57,7 +57,7 @@ class GatedReply:
 
     async def _enforce(self, chunks: AsyncIterator[bytes]) -> None:
         decoder = encoding.Decoder(self._coding, MAX_HELD)
-        if self._response.content_type == "text/event-stream":
+        if self._response.content_type == self._gate.stream_type:
             await self._start_decoded()
         async for chunk in chunks:
             decoder.renew_limit()  # the gate limits what is held across chunks
@@ -70,8 +70,7 @@ class GatedReply:
 
     async def _pass_on(self, chunk: bytes) -> None:
         is_last = self._exchange.ending == "complete"
-        is_stream = self._gate.framing in ("sse", "array") or self._gate.is_holding  # JSON lines have events too
-        if is_stream and not is_last:
+        if self._gate.is_stream and not is_last:
             await self._start_decoded()
         if not self._response.prepared:
             self._as_it_came.append(chunk)

@@ -213,7 +213,7 @@ def _recognise_stored_reply(exchange: Exchange) -> bool:
 
 def _recognise_by_shape(exchange: Exchange) -> bool:
     """If the body is a model call in a known protocol, note that in the exchange."""
-    detected = exchange.method == "POST" and wire.detect_by_shape(exchange.request or b"")
+    detected = exchange.method == "POST" and wire.detect_by_shape(exchange.request or b"", exchange.target.path)
     if detected:
         protocol, endpoint = detected
         exchange.target = replace(exchange.target, protocol=protocol, endpoint=endpoint)

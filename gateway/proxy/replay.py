@@ -18,7 +18,8 @@ from gateway.record.exchange import Exchange
 from gateway.record.playback import REPLAY, Recording, RequestShape, Take, differences
 from gateway.store.database import open_store
 from gateway.store.portable import QUOTE
-from gateway.wire.jsonio import dumps, loads_or_none
+from gateway.wire import error_reply
+from gateway.wire.jsonio import loads_or_none
 
 log = logging.getLogger(__name__)
 
@@ -91,16 +92,18 @@ class Replay:
         self._note(exchange, take, shape)
         path = target.path + target.query
         status = 200
+        headers: dict[str, str] = {}
         content_type = "application/json"
         if take.reply is None:
             status = take.call["status"] or 400
-            data = dumps(protocol.error_body(status, take.call["error"] or "The provider refused this call."))
+            message = take.call["error"] or "The provider refused this call."
+            data, headers = error_reply(protocol, path, status, message)
         elif request.stream and request.operation in ("generate", "warm_up"):
             content_type, chunks = protocol.compose.frames(protocol.compose.events(take.reply), path, body)
             data = b"".join(chunks)
         else:
             data = protocol.compose.plain(take.reply, path, body)
-        return web.Response(status=status, body=data, content_type=content_type)
+        return web.Response(status=status, body=data, content_type=content_type, headers=headers)
 
     def _note(self, exchange: Exchange, take: Take, shape: RequestShape) -> None:
         """History is sent again on every call, so a difference is reported only where it first shows."""

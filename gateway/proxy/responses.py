@@ -9,7 +9,6 @@ from multidict import CIMultiDict
 from gateway import wire
 from gateway.base.redact import redact_text
 from gateway.record.exchange import Exchange
-from gateway.wire.jsonio import dumps
 from gateway.wire.vendors import VENDORS, vendor_for
 
 _ADDED_BY_AIOHTTP = ("Server", "Date", "Content-Type")
@@ -44,6 +43,7 @@ def error_response(exchange: Exchange, status: int, message: str, retry: bool = 
     """In the provider's own shape, so that the harness shows the message."""
     vendor = vendor_for(None, exchange.target.path, exchange.headers) or "openai"
     protocol = exchange.target.protocol or wire.PROTOCOLS[VENDORS[vendor].protocol]
-    body = protocol.error_body(status, "gateway: " + redact_text(message))
-    headers = {} if retry else {"x-should-retry": "false"}
-    return web.Response(status=status, body=dumps(body), content_type="application/json", headers=headers)
+    body, headers = wire.error_reply(protocol, exchange.target.path, status, "gateway: " + redact_text(message))
+    if not retry:
+        headers["x-should-retry"] = "false"
+    return web.Response(status=status, body=body, content_type="application/json", headers=headers)

@@ -45,7 +45,8 @@ def cache_break(
     steps = [cachebreak.comparable(_load(db, call), current) for call in earlier]
     index = cachebreak.predecessor(steps, current)
     previous = steps[index]
-    first_party = row["upstream"] == protocol.vendor or current.upstream == VENDORS[protocol.vendor].url.split("/")[2]
+    vendor = VENDORS.get(protocol.vendor)
+    first_party = row["upstream"] == protocol.vendor or (vendor and current.upstream == vendor.url.split("/")[2])
     cache_works = len(earlier) < _EARLIER or bool(current.read) or any(step.read or step.written for step in steps)
     broken = cachebreak.find(previous, current, protocol.uncached if first_party else (), cache_works)
     if broken is None:

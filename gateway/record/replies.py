@@ -20,7 +20,7 @@ def read_reply(exchange: Exchange, faults: Faults) -> Reply:
         body = encoding.decode(b"".join(exchange.chunks), coding, MAX_REPLY)
         if (exchange.status or 0) >= 400:
             return replies.read_error(exchange.protocol, body)
-        return replies.read(exchange.protocol, body)
+        return replies.read(exchange.protocol, body, exchange.target.path)
     except (ValueError, RecursionError) as error:
         if exchange.ending == "complete":
             note_unreadable(exchange, faults, f"the reply could not be read ({error})")

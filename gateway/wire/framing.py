@@ -17,6 +17,10 @@ _FIELD_INITIALS = b"deir:"  # data, event, id, retry, or a comment
 _OVERLAP = 100  # bytes; longer than the mark of any call
 
 
+class Damaged(sse.Event):
+    """Bytes that break their framing. `name` says how."""
+
+
 class Splitter(Protocol):
     """Cuts chunks into events. The `raw` of all events, joined, is the input."""
 
@@ -54,6 +58,16 @@ class Framing(ABC):
     def end_of_whole_events(self, chunk: bytes, limit_in: Callable[[bytes], int]) -> int:
         """Where the last event before a limit ends, in a chunk that begins with an event; 0 if that takes parsing."""
         return 0
+
+    def searched(self, event: sse.Event) -> bytes:
+        """The bytes in which the sign of a call would show."""
+        return event.raw
+
+    def named(self, name: str, document: Json) -> Json:
+        """An event's parsed data, with what the event's name adds to it."""
+        if name and isinstance(document, dict):
+            document.setdefault("type", name)
+        return document
 
     def rewrite(self, original: sse.Event, document: Object) -> bytes:
         """A document to send in place of an event."""
@@ -238,7 +252,7 @@ ONE_DOCUMENT = OneDocument()
 _BY_FIRST_BYTE: dict[bytes, Framing] = {b"{": ONE_DOCUMENT, b"[": JSON_ARRAY}
 
 
-def recognise(start: bytes, stream: EventStream | None) -> Framing | None:
+def recognise(start: bytes, stream: Framing | None) -> Framing | None:
     """The framing of a body that starts so, or None if it is too early to say. Providers mislabel content types.
 
     `stream` is the protocol's own, if the body has a protocol.

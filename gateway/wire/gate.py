@@ -94,16 +94,19 @@ class Gate:
         if not self._follower:
             _refuse_any_call(event)
             return _QueuedEvent(event)
+        if isinstance(event, framing.Damaged):
+            raise Unjudgeable(event.name)
+        searched = self._framing.searched(event)
         if not event.data:
-            if _has_sign(event.raw) and not event.raw.lstrip().startswith(b":"):
+            if _has_sign(searched) and not event.raw.lstrip().startswith(b":"):
                 raise Unjudgeable("the reply is neither JSON nor an event stream")
             return _QueuedEvent(event)
         if event.data.strip() == framing.DONE:
             self._follower.close()
             return _QueuedEvent(event)
-        if not self._follower.open and not _has_sign(event.raw):
+        if not self._follower.open and not _has_sign(searched):
             return _QueuedEvent(event)
-        document = _parse(event.name, event.data)
+        document = self._framing.named(event.name, _parse(event.data))
         if not isinstance(document, dict):
             raise Unjudgeable("part of the reply is not a valid JSON object")
         parts = self._follower.follow(document)
@@ -132,15 +135,24 @@ class Gate:
 class BodyGate(Gate):
     """Takes an HTTP body in chunks."""
 
-    def __init__(self, protocol: Protocol | None, wanted: Wanted) -> None:
+    def __init__(self, protocol: Protocol | None, wanted: Wanted, path: str = "") -> None:
         super().__init__(protocol, wanted)
-        self.framing: str | None = None  # "json", "array" or "sse", once the first bytes have shown it
-        self._stream = protocol.stream if protocol else None
+        self.framing: str | None = None  # its name, once the first bytes have shown it
+        self._stream = protocol.stream_at(path) if protocol else None
         self._framing = self._stream or framing.EventStream()
         self._splitter = self._framing.splitter()
         self._start = b""  # what came before the framing was known
         self._passed: list[bytes] = []
         self._has_begun = False
+
+    @property
+    def stream_type(self) -> str:
+        """The content type that announces a stream."""
+        return (self._stream or framing.EventStream).content_type
+
+    @property
+    def is_stream(self) -> bool:
+        return self.framing not in (None, framing.ONE_DOCUMENT.name) or self.is_holding  # JSON lines have events too
 
     def feed(self, chunk: bytes) -> None:
         if self.framing is None:
@@ -203,14 +215,11 @@ def _has_sign(data: bytes) -> bool:
     return _FINDER.first_sign(data) < len(data) or 0 in data[:8]
 
 
-def _parse(event_name: str, data: bytes) -> Json:
+def _parse(data: bytes) -> Json:
     """None if the data is not JSON."""
     if is_crowded(data):
         raise Unjudgeable(CROWDED)
-    document = loads_or_none(data)
-    if event_name and isinstance(document, dict):
-        document.setdefault("type", event_name)
-    return document
+    return loads_or_none(data)
 
 
 def _refuse_unclaimed(document: Json, claims: Claims) -> None:
@@ -224,7 +233,7 @@ def _refuse_any_call(event: sse.Event) -> None:
     data = event.data or event.raw
     if not _has_sign(data) and not _has_sign(event.name.encode()):
         return
-    document = _parse(event.name, data)
+    document = framing.ONE_DOCUMENT.named(event.name, _parse(data))
     if document is not None:
         _refuse_unclaimed(document, Claims())
     elif _FINDER.is_in_text(data):

@@ -16,6 +16,8 @@ _BYTES_PER_TOKEN = {"audio": 500, "video": 1000}
 
 
 def tokens(media: Media, vendor: str) -> int:
+    if vendor not in _PAGE_TOKENS:  # it resells many makers' models, of which agents mostly use Claude
+        vendor = "anthropic"
     if media.type == "image":
         size = image_size(_decoded((media.data or "")[:_HEAD])) or _UNKNOWN_SIZE
         return _image_tokens(*size, vendor, media.low_detail)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from gateway.wire.compose import Composer
-from gateway.wire.framing import EventStream
+from gateway.wire.framing import Framing
 from gateway.wire.holding import Holding
 from gateway.wire.jsonio import Json, Object
 from gateway.wire.stateful import Keeping, Socket
@@ -31,7 +31,7 @@ class Protocol:
     assemble: Callable[[Iterable[Object]], Object]  # a stream's events, whole or cut short -> the non-streamed shape
     read_reply: Callable[[Object], Reply]
     error_body: Callable[[int, str], Json]
-    stream: EventStream
+    stream_at: Callable[[str], Framing]  # how a stream from this path is framed, unless it is plain JSON
     compose: Composer
     holding: Holding
 
@@ -42,6 +42,7 @@ class Protocol:
 
     error_event: Callable[[Json], Json] = lambda body: body  # an error's body -> the event that ends a stream with it
     stored_path: re.Pattern[str] | None = None  # fetches an earlier reply, which its group `id` names
+    invoke_key: str | None = None  # marks its bodies at Bedrock's InvokeModel, which carries many protocols
     socket: Socket | None = None  # calls can also travel over a WebSocket
     keeping: Keeping | None = None
     uncached: tuple[str, ...] = ()  # labels of blocks that the vendor, and only it, leaves out of its cache key

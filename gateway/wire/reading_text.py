@@ -8,7 +8,14 @@ from gateway.wire.view import Reply, ToolCall
 # Keys, of any protocol, that tie a block to others. Deeper in a block the same names are a tool's own.
 _BOOKKEEPING = {"type", "id", "call_id", "tool_use_id", "toolUseId", "hint", "namespace"}
 _ARGUMENTS = ("input", "arguments", "args")
-_SEALED = {"signature", "thoughtSignature", "thought_signature", "encrypted_content", "encrypted_index"}
+_SEALED = {
+    "signature",
+    "thoughtSignature",
+    "thought_signature",
+    "encrypted_content",
+    "encrypted_index",
+    "redactedContent",
+}
 _TYPES_WITH_SEALED_DATA = ("base64", "redacted_thinking", "reasoning.encrypted")
 
 

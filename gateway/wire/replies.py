@@ -16,11 +16,11 @@ _OVERFLOW = re.compile(
 )
 
 
-def read(protocol: Protocol, body: bytes) -> Reply:
+def read(protocol: Protocol, body: bytes, path: str = "") -> Reply:
     """Framing is judged by the bytes, since some providers mislabel it. Raises ValueError if none fits."""
     if is_crowded(body):
         raise ValueError(CROWDED)
-    layout = framing.recognise(body, protocol.stream)
+    layout = framing.recognise(body, protocol.stream_at(path))
     if layout is framing.ONE_DOCUMENT:
         return _checked(protocol.read_reply(loads(body)))
     if layout is None:

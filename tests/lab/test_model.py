@@ -39,7 +39,8 @@ async def test_a_tool_round_trip_is_counted_and_cached(http, protocol, stream):
         conversation.turns += [Assistant(first.items), Result(first.tool_calls[0], "forty-two")]
         second = await ask(http, model.url, protocol, conversation)
     assert first.tool_calls[0].id
-    assert (first.usage.output, first.usage.reasoning) == (len('Hmm.{"at":"it"}'), 4)
+    reasoning = None if protocol == "bedrock-converse" else 4  # Converse does not count it apart
+    assert (first.usage.output, first.usage.reasoning) == (len('Hmm.{"at":"it"}'), reasoning)
     assert "forty-two" in second.text
     assert (first.usage.cache_read, second.usage.cache_read) == (0, first.usage.input)
     assert [call.reply.usage.input for call in model.calls] == [first.usage.input, second.usage.input]

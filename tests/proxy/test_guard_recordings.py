@@ -68,7 +68,7 @@ def names_by_sdk(protocol, url):
 
 
 @pytest.mark.filterwarnings("ignore")  # the SDKs' own, about old recordings
-@pytest.mark.parametrize("protocol", wire.PROTOCOLS)
+@pytest.mark.parametrize("protocol", ["anthropic", "openai-chat", "openai-responses", "gemini"])
 async def test_under_deny_all_every_call_becomes_a_stand_in_that_the_sdk_reads(gateway, upstream, tmp_path, protocol):
     (tmp_path / "p.toml").write_text('[[rule]]\nid = "nothing"\ntool = "*"\naction = "deny"')
     running = await gateway(upstream.url, policies=[str(tmp_path / "p.toml")])

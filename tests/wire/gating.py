@@ -31,10 +31,10 @@ def as_body(reply):
     return "".join(lines).encode()
 
 
-def through(protocol, reply, denies=lambda call: False, size=None, wanted=lambda call: True):
+def through(protocol, reply, denies=lambda call: False, size=None, wanted=lambda call: True, path=""):
     body = as_body(reply)
     size = size or len(body)
-    gate = BodyGate(protocol and PROTOCOLS[protocol], wanted)
+    gate = BodyGate(protocol and PROTOCOLS[protocol], wanted, path)
     sent, verdicts, withheld = [], [], None
     try:
         for start in [*range(0, len(body), size), None]:

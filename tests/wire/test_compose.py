@@ -43,8 +43,10 @@ def round_trip(protocol, reply, streamed, chunk=3):
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_reply_reads_back(protocol, streamed):
     back = round_trip(protocol, REPLY, streamed)
-    assert (back.id, back.model, back.items, back.ended, back.limit) == ("r1", "m", REPLY.items, True, None)
-    assert (back.usage.input, back.usage.cache_read, back.usage.output, back.usage.reasoning) == (1000, 600, 50, 20)
+    assert (back.items, back.ended, back.limit) == (REPLY.items, True, None)
+    assert (back.usage.input, back.usage.cache_read, back.usage.output) == (1000, 600, 50)
+    stated = (None, None, None) if protocol == "bedrock-converse" else ("r1", "m", 20)
+    assert (back.id, back.model, back.usage.reasoning) == stated
 
 
 @every_protocol

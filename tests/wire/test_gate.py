@@ -249,7 +249,7 @@ def test_text_and_arguments_may_mention_calls(protocol):
     compose = PROTOCOLS[protocol].compose
     call = ToolCall("c", "write", LOOKALIKE)
     body = compose.write_reply(Reply(id="r", items=[Text(json.dumps(LOOKALIKE)), call]))
-    for reply in (body, compose.events(body, 40)):
+    for reply in (body, b"".join(PROTOCOLS[protocol].stream_at("").write(compose.events(body, 40)))):
         outcome = through(protocol, reply)
         assert outcome.sent == as_body(reply) and [pending.tool for pending in outcome.calls] == [call]
 
@@ -258,7 +258,7 @@ def test_text_and_arguments_may_mention_calls(protocol):
 def test_a_call_with_no_name_is_held_whatever_is_wanted(protocol):
     compose = PROTOCOLS[protocol].compose
     body = compose.write_reply(Reply(id="r", items=[ToolCall("c", "", WIPE)]))
-    for reply in (body, compose.events(body, 4)):
+    for reply in (body, b"".join(PROTOCOLS[protocol].stream_at("").write(compose.events(body, 4)))):
         outcome = through(protocol, reply, lambda call: not call.name, wanted=lambda call: False)
         assert outcome.verdicts == ["deny"] and b"wipe" not in outcome.sent
 

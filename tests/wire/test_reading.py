@@ -14,7 +14,7 @@ from gateway.wire import encoding, frames, jsonio, media, replies
 from gateway.wire.view import Endpoint, Media
 from tests.support import shared_data, sse
 
-ANTHROPIC, CHAT, RESPONSES, GEMINI = wire.PROTOCOLS.values()
+ANTHROPIC, CHAT, RESPONSES, GEMINI, CONVERSE = wire.PROTOCOLS.values()
 WORDS = st.sampled_from(
     """type role content text tools messages input name id system parts contents function tool_calls arguments output
     usage choices delta index item response message candidates functionCall functionResponse tool_use tool_result user
@@ -55,6 +55,7 @@ def test_cached_and_thought_tokens_nest_the_same_way_everywhere():
         {"choices": [{"usage": chat}]},
         {"usage": responses},
         {"response": {"usageMetadata": gemini}},
+        {"usage": {"inputTokens": 10, "cacheReadInputTokens": 90, "outputTokens": 25}},
     ]
     for protocol, body in zip(wire.PROTOCOLS.values(), bodies, strict=True):
         usage = read(protocol, body).usage

@@ -14,11 +14,12 @@ PROTOCOL = Protocol(
     assemble=reply.assemble,
     read_reply=reply.read,
     error_body=reply.error_body,
-    stream=compose.STREAM,
+    stream_at=compose.stream_at,
     compose=compose.COMPOSER,
     holding=holding.HOLDING,
     cap_output=request.cap_output,
     drop_tools=request.drop_tools,
     disable_thinking=request.disable_thinking,
+    invoke_key="anthropic_version",
     uncached=(request.BILLING_HEADER,),
 )

@@ -1,6 +1,7 @@
 """Writes Anthropic Messages requests, replies and streams."""
 
-from gateway.wire import sse
+from gateway.wire import bedrock, sse
+from gateway.wire.aws_streams import ChunkFrames
 from gateway.wire.compose import (
     TEXT_SCHEMA,
     Composer,
@@ -12,15 +13,20 @@ from gateway.wire.compose import (
     without,
 )
 from gateway.wire.conversation import Assistant, Conversation, Result, Turn
-from gateway.wire.framing import EventStream
+from gateway.wire.framing import EventStream, Framing
 from gateway.wire.jsonio import Object, arr, compact, dig, obj, objects, string
 from gateway.wire.view import Item, Reasoning, Reply, Text, ToolCall, Usage
 
 STREAM = EventStream(names_events=True, keep_alive=sse.encode(b'{"type": "ping"}', "ping"))
+_BEDROCK_STREAM = ChunkFrames()
 
 _REQUIRED_MAX_TOKENS = 4096
 _LIMITS = {"output": "max_tokens", "context": "model_context_window_exceeded"}
 _STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
+
+
+def stream_at(target: str) -> Framing:
+    return _BEDROCK_STREAM if bedrock.call_at(target) else STREAM
 
 
 def write_request(conversation: Conversation) -> tuple[str, Object]:
@@ -169,7 +175,7 @@ COMPOSER = Composer(
     write_count=lambda tokens: {"input_tokens": tokens},
     events=events,
     item_events=item_events,
-    framing=lambda target: STREAM,
+    framing=stream_at,
     output_schema=_output_schema,
     own_shell=own_shell,
     tool_schema=lambda tool: obj(tool.get("input_schema")),

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
-from gateway.wire import common
+from gateway.wire import bedrock, common
 from gateway.wire.jsonio import Json, Object, Path, arr, count, dig, obj, objects, string
 from gateway.wire.view import Block, Endpoint, Kind, Media, Request, ToolCall
 
 _MESSAGES = re.compile(r"(?P<prefix>.*)/messages(?P<count>/count_tokens)?")
 _NOT_A_MODEL_CALL = re.compile(r"/(threads|conversations|sessions|completions|channels)/[^/]+$")
 _VERTEX = re.compile(r".*/publishers/anthropic/models/(?P<model>[^/:]+):(?P<stream>streamR|r)awPredict")
-_BEDROCK = re.compile(r".*/model/(?P<model>[^/]*(anthropic|claude)[^/]*)/invoke")
+_OWN_MODEL = re.compile("anthropic|claude")
 _HOSTED_TOOL = re.compile(r"web_search|web_fetch|code_execution|advisor|tool_search|mcp_toolset")
 _ROLES: dict[str, Kind] = {"system": "system", "assistant": "assistant"}
 SIGNS = (b'"messages"',)
@@ -30,8 +30,9 @@ def match(path: str) -> Endpoint | None:
         if found["model"] == "count-tokens":
             return Endpoint("count_tokens")
         return Endpoint(model=unquote(found["model"]), stream=found["stream"] != "r")
-    if found := _BEDROCK.fullmatch(path):
-        return Endpoint(model=unquote(found["model"]), stream=False)
+    call = bedrock.call_at(path)
+    if call and call.is_invocation and _OWN_MODEL.search(call.model):
+        return call.endpoint
     return None
 
 
