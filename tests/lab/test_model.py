@@ -46,7 +46,7 @@ async def test_a_tool_round_trip_is_counted_and_cached(http, protocol, stream):
     assert [call.reply.usage.input for call in model.calls] == [first.usage.input, second.usage.input]
     growth = second.usage.input - first.usage.input
     assert model.calls[1].cache.written == growth > 0
-    assert (second.usage.cache_write or 0) == (growth if protocol == "anthropic" else 0)
+    assert (second.usage.cache_write or 0) == (growth if protocol in ("anthropic", "bedrock-converse") else 0)
     assert all(call.sent for call in model.calls)
 
 
