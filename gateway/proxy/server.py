@@ -176,7 +176,7 @@ class Gateway:
         context = self.pipeline.guard.mcp
         self._connections = Connections(context)
         stack.push_async_callback(self._connections.close)
-        self._mcp = McpDoor(self.pipeline, self._connections, self.port)
+        self._mcp = McpDoor(self.pipeline, self._connections, self.port, self.egress)
         if self.config.run:
             self.mcp_link = await stack.enter_async_context(stdio_door(context, self.profiles))
 

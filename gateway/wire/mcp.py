@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gateway.wire.jsonio import Json, Object, arr, compact, dig, obj, objects, string
+from gateway.wire.jsonio import Json, Object, arr, compact, dig, loads_or_none, obj, objects, string
 
 CALL_TOOL, LIST_TOOLS, READ_RESOURCE = "tools/call", "tools/list", "resources/read"
 INTRODUCTIONS = ("initialize", "server/discover")
@@ -14,6 +14,7 @@ GREETING: Object = {
 GREETED: Object = {"jsonrpc": "2.0", "method": "notifications/initialized"}
 _METHOD_NOT_FOUND = -32601
 _TASK_RESULTS = ("tasks/result",)
+_TASK_NOTICES = ("notifications/tasks", "notifications/tasks/status")
 _VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 _MEDIA_TOKENS = 1600
 
@@ -64,7 +65,12 @@ def answers(message: Json) -> str | None:
 def presumed(answer: Object) -> McpRequest | None:
     """The request that an answer's shape implies, for one that is resent or comes on another stream."""
     result = obj(answer.get("result"))
-    shapes = {"tools": LIST_TOOLS, "instructions": INTRODUCTIONS[0], "content": CALL_TOOL}
+    shapes = {
+        "tools": LIST_TOOLS,
+        "instructions": INTRODUCTIONS[0],
+        "content": CALL_TOOL,
+        "structuredContent": CALL_TOOL,
+    }
     return next((McpRequest(answer.get("id"), method, {}) for name, method in shapes.items() if name in result), None)
 
 
@@ -73,7 +79,36 @@ def cancels(asked: McpRequest) -> str | None:
 
 
 def started_task(result: Object) -> str | None:
-    return string(dig(result, "task", "taskId")) or None
+    task = result if result.get("resultType") == "task" else obj(result.get("task"))
+    return task_id(task) or None
+
+
+def task_id(state: Object) -> str:
+    return string(state.get("taskId"))
+
+
+def task_state(message: Json) -> Object:
+    """The part of a server's answer or notification that tells of a task. Empty if there is none."""
+    part = "params" if dig(message, "method") in _TASK_NOTICES else "result"
+    state = obj(dig(message, part))
+    return state if task_id(state) and "status" in state and "content" not in state else {}
+
+
+def task_answer(state: Object) -> Object | None:
+    """What an ended task says, as the answer to its call. The result is the state's own, so an edit reaches both."""
+    if isinstance(state.get("result"), dict):
+        return {"result": state["result"]}
+    if isinstance(state.get("error"), dict):
+        return {"error": state["error"]}
+    if state.get("status") == "cancelled":
+        return {"error": {"code": "cancelled", "message": string(state.get("statusMessage"))}}
+    return None
+
+
+def fail_task(state: Object, answer: Object) -> None:
+    """In place, with the error in `answer`."""
+    state.pop("result", None)
+    state.update(status="failed", error=answer["error"])
 
 
 def needs_input(result: Object) -> bool:
@@ -141,9 +176,30 @@ def text_holders(result: Object) -> list[Object]:
 
 
 def result_text(result: Object) -> str:
-    """What a model would read. Structured content usually repeats the text, so it counts only alone."""
-    text = "\n".join(holder["text"] for holder in text_holders(result))
-    return text or (compact(result["structuredContent"]) if "structuredContent" in result else "")
+    """All that a model may read: the text, and whatever the structured content adds to it."""
+    texts = [holder["text"] for holder in text_holders(result)]
+    structured = result.get("structuredContent")
+    if structured is None:
+        return "\n".join(texts)
+    if not any(texts):
+        return compact(structured)
+    parsed = [value for text in texts if (value := loads_or_none(text)) is not None]
+    if structured in parsed:
+        return "\n".join(texts)
+    added = _without(structured, {compact(value) for value in (*texts, *parsed)}, depth=2)
+    return "\n".join(texts if added is None else [*texts, compact(added)])
+
+
+def _without(value: Json, repeats: set[str], depth: int) -> Json:
+    """None if nothing is left. SDKs put a repeated value under a key, and spread a list over several texts."""
+    if compact(value) in repeats:
+        return None
+    if depth and isinstance(value, dict):
+        fields = {name: _without(inner, repeats, depth - 1) for name, inner in value.items()}
+        return {name: inner for name, inner in fields.items() if inner is not None} or None
+    if depth and isinstance(value, list):
+        return [item for item in value if compact(item) not in repeats] or None
+    return value
 
 
 def media_tokens(result: Object) -> int:

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from gateway.proxy.mcp import connections
 from gateway.store.database import rows
-from gateway.wire import sse
+from gateway.wire import mcp, sse
 from tests.support import Upstream, cli, on_disk, started, until
 
 PATH = "/mcp/lab"
@@ -236,7 +236,7 @@ async def test_a_challenge_leads_to_metadata_for_the_dialled_address(front, upst
     upstream.reply = {"resource": resource, "authorization_servers": [upstream.url]}
     document = (await running.send(metadata, None, {"authorization": "Bearer x"}, "GET")).json
     assert document == upstream.reply | {"resource": running.url + PATH if own else resource}
-    assert upstream.seen[-1].path == "/meta" and "authorization" not in upstream.seen[-1].headers
+    assert upstream.seen[1].path == "/meta" and not any("authorization" in seen.headers for seen in upstream.seen)
     assert "HTTP 401" in (await recorded(running))[0]["error"]
 
 
@@ -279,3 +279,57 @@ async def test_a_call_that_cannot_be_stored_is_relayed_and_counted_as_a_fault(fr
     await running.gateway.flush()  # the recorder stores faults after each of its jobs
     (fault,) = rows(running.db, "SELECT message FROM faults WHERE kind = 'lost'")
     assert "An MCP record was lost" in fault["message"] and "no room" in fault["message"]
+
+
+CAP = "[mcp.lab]\nmax_result_tokens = 100\n"
+ROWS = {"rows": [f"row number {number}" for number in range(2000)]}
+LARGE = {"content": [{"type": "text", "text": "Found some."}], "structuredContent": ROWS}
+TASK = {"taskId": "t1", "status": "working"}
+DONE = TASK | {"status": "completed", "result": LARGE}
+
+
+async def test_structured_content_beside_a_short_text_is_counted_and_cut(front, upstream):
+    upstream.reply = result() | {"result": LARGE}
+    running = await front(CAP)
+    got = await running.send(PATH, call())
+    assert len(json.dumps(got.json)) < 1000 and "row number 1" in json.dumps(got.json)
+    assert (await recorded(running))[0]["capped_from"] > 5000
+
+
+@pytest.mark.parametrize(
+    ("texts", "structured", "added"),
+    [
+        (['{\n "a": 1\n}'], {"a": 1}, []),
+        (["words"], {"result": "words"}, []),
+        (["one", '{"b": 2}'], {"result": ["one", {"b": 2}]}, []),
+        (["words"], {"content": "words", "note": "more"}, ['{"note":"more"}']),
+        (["words"], 0, ["0"]),
+    ],
+)
+def test_what_structured_content_repeats_is_read_once(texts, structured, added):
+    content = [{"type": "text", "text": text} for text in texts]
+    assert mcp.result_text({"content": content, "structuredContent": structured}) == "\n".join(texts + added)
+
+
+@pytest.mark.parametrize("headers", [{}, {"mcp-session-id": "s"}], ids=["stateless", "session"])
+@pytest.mark.parametrize(
+    ("begun", "method", "ending"),
+    [
+        (TASK | {"resultType": "task"}, "tasks/get", {"id": 1, "result": DONE}),
+        (TASK | {"resultType": "task"}, "subscriptions/listen", {"method": "notifications/tasks", "params": DONE}),
+        ({"task": TASK}, "tasks/result", {"id": 1, "result": LARGE}),
+    ],
+)
+async def test_a_tasks_result_is_cut_each_time_and_recorded_once(front, upstream, headers, begun, method, ending):
+    running = await front(CAP)
+    upstream.reply = result() | {"result": begun}
+    await running.send(PATH, call("search"), headers)
+    upstream.reply = result() | {"result": TASK}
+    await running.send(PATH, {"id": 1, "method": "tasks/get", "params": {"taskId": "t1"}}, headers)
+    assert await recorded(running) == []
+    upstream.reply = ending
+    for _ in range(2):
+        got = json.dumps((await running.send(PATH, {"id": 1, "method": method, "params": TASK}, headers)).json)
+        assert len(got) < 1000 and "The gateway cut" in got
+    (row,) = await recorded(running)
+    assert row["tool"] == "search" and row["capped_from"] > 5000 and 50 < row["result_tokens"] < 150

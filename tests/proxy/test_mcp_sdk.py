@@ -3,8 +3,8 @@
 import asyncio
 import socket
 from contextlib import asynccontextmanager
-from urllib.parse import parse_qsl
 
+import aiohttp
 import pytest
 import uvicorn
 from aiohttp import web
@@ -144,7 +144,8 @@ async def test_the_client_logs_in_through_the_gateway(gateway, upstream, has_res
         return web.json_response({"jsonrpc": "2.0", "id": message["id"], "result": result})
 
     async def browse(url):
-        asked.update(parse_qsl(url.partition("?")[2]))
+        async with aiohttp.ClientSession() as browser, browser.get(url) as page:
+            asked.update(page.url.query)
 
     async def come_back():
         return AuthorizationCodeResult(code="code", state=asked["state"])
@@ -154,4 +155,4 @@ async def test_the_client_logs_in_through_the_gateway(gateway, upstream, has_res
     auth = OAuthClientProvider(url, OAuthClientMetadata(redirect_uris=[base]), Storage(), browse, come_back)
     async with Client(url, auth=auth, mode="legacy") as client:
         assert client.server_info.name == "in"
-    assert asked["resource"] == url  # the limit that the manual states
+    assert asked["resource"] == f"{base}/rpc"

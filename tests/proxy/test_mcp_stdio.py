@@ -192,3 +192,14 @@ def test_the_last_message_of_a_server_that_ends_while_the_guard_loads_is_deliver
     command = [sys.executable, "-c", SLOW_TO_LOAD, "print('x' * (5 << 20))"]
     done = subprocess.run(command, input=sent.encode(), capture_output=True, timeout=60)
     assert (len(done.stdout), done.returncode) == ((5 << 20) + 1, 0)
+
+
+def test_a_server_that_ignores_its_input_and_sigterm_ends_when_the_wrapper_is_killed(home):
+    stubborn = ["sh", "-c", "trap '' TERM; echo ready; exec sleep 60"]
+    command = [sys.executable, "-m", "gateway", "mcp", "--name", "lab", "--", *stubborn]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes) as wrapper:
+        assert wrapper.stdout.readline() == b"ready\n"
+        wrapper.terminate()
+        wrapper.kill()
+        wrapper.communicate(timeout=20)  # the server holds stderr open for as long as it lives

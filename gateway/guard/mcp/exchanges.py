@@ -1,8 +1,9 @@
 """One connection's requests that await an answer, and the record of each tool call once it ends."""
 
 import time
+from functools import partial
 
-from gateway.guard.mcp.server import ServerState
+from gateway.guard.mcp.server import OpenTask, ServerState
 from gateway.record.mcp_calls import McpExchange, mcp_call_row
 from gateway.store.mcp import add_call
 from gateway.wire import mcp
@@ -14,7 +15,7 @@ _MAX_WAITING = 10_000
 class OpenExchanges:
     def __init__(self, server: ServerState, label: str | None) -> None:
         self.by_request: dict[str, McpExchange] = {}
-        self.by_task: dict[str, McpExchange] = {}  # tool calls that were answered with a task
+        self.by_task: dict[str, OpenTask] = {}
         self.credentials: list[str] = []  # to keep out of the record
         self._server = server
         self._label = label
@@ -44,9 +45,18 @@ class OpenExchanges:
             self.record(exchange, time.time())
 
     def end_all(self, why: str) -> None:
-        for exchange in [*self.by_request.values(), *self.by_task.values()]:
+        for exchange in list(self.by_request.values()):
             self.end_unanswered(exchange, "cancelled" if exchange.is_cancelled else why)
-        self.by_task.clear()
+        while self.by_task:
+            self.by_task.popitem()[1].abandon(why)
+
+    def await_task(self, tasks: dict[str, OpenTask], task_id: str, exchange: McpExchange) -> None:
+        """Keep the call in `tasks`, which are this connection's or the server's."""
+        if replaced := tasks.pop(task_id, None):
+            replaced.abandon("the server gave its task to another call")
+        tasks[task_id] = OpenTask(exchange, partial(self.end_unanswered, exchange))
+        if len(tasks) > _MAX_WAITING:
+            tasks.pop(next(iter(tasks))).abandon("no answer")
 
     def record(self, exchange: McpExchange, at: float) -> None:
         exchange.ended_at = at

@@ -10,7 +10,7 @@ from gateway.guard import origins, stand_ins
 from gateway.guard.events import ToolResult, ToolUse
 from gateway.guard.mcp import answers
 from gateway.guard.mcp.exchanges import OpenExchanges
-from gateway.guard.mcp.server import ServerState
+from gateway.guard.mcp.server import OpenTask, ServerState
 from gateway.guard.workspaces import situation_in
 from gateway.policy.verdict import Origin, Passage, Ruling, Verdict, undelivered
 from gateway.record.faults import describe
@@ -48,6 +48,10 @@ class Inspector:
     @property
     def _connection(self) -> object:
         return self._identity if self.has_session else None
+
+    @property
+    def _tasks(self) -> dict[str, OpenTask]:
+        return self._exchanges.by_task if self.has_session else self.server.tasks
 
     def mask(self, credentials: Iterable[str]) -> None:
         """Keep these out of records and logs. Earlier ones stay masked, since a late result may quote one."""
@@ -87,7 +91,7 @@ class Inspector:
         return Delivery(to_server, dumps(refusals if isinstance(document, list) else refusals[0]))
 
     async def from_server(self, data: bytes, at: float) -> bytes:
-        if not (self._exchanges.by_request or self.server.limits_answers):
+        if not (self._exchanges.by_request or self._tasks or self.server.limits_answers):
             return data
         try:
             document = await _parse(data)
@@ -157,28 +161,51 @@ class Inspector:
     async def _inspect_answer(self, message: Json, at: float) -> bool:
         """Returns whether the message was edited."""
         key = mcp.answers(message)
-        if key is None:
-            return False
-        if exchange := self._exchanges.by_request.pop(key, None):
+        exchange = None if key is None else self._exchanges.by_request.pop(key, None)
+        if exchange and exchange.is_tool_call and (task_id := mcp.started_task(obj(message.get("result")))):
+            self._exchanges.await_task(self._tasks, task_id, exchange)
+            exchange = None
+        if not (exchange and exchange.is_tool_call) and (state := mcp.task_state(message)):
+            return await self._inspect_task(state, at)
+        if exchange:
             return await self._inspect_awaited(exchange, message, at)
-        # It was resent, or came on another stream. The limits hold for it too, but it is not recorded again.
-        request = mcp.presumed(message) if self.server.limits_answers else None
+        return key is not None and await self._inspect_unawaited(message, at)
+
+    async def _inspect_unawaited(self, answer: Object, at: float) -> bool:
+        """It was resent, or came on another stream. The limits hold for it too, but it is not recorded again."""
+        request = mcp.presumed(answer) if self.server.limits_answers else None
         if request is None:
             return False
-        return await self._edit(McpExchange(request, self.server.name, self._label, at), message)
+        return await self._edit(McpExchange(request, self.server.name, self._label, at), answer)
+
+    async def _inspect_task(self, state: Object, at: float) -> bool:
+        answer = mcp.task_answer(state)
+        if answer is None:
+            return False
+        edited = await self._inspect_task_answer(mcp.task_id(state), answer, at)
+        if edited and "result" not in answer:
+            mcp.fail_task(state, answer)
+        return edited
+
+    async def _inspect_task_answer(self, task_id: str, answer: Object, at: float) -> bool:
+        if task := self._tasks.pop(task_id, None):
+            return await self._end_call(task.exchange, answer, at)
+        edited = await self._inspect_unawaited(answer, at)  # fetched again, or begun before the gateway was
+        self._remember(Passage(Origin.TOOL, mcp.result_text(obj(answer.get("result")))))
+        return edited
 
     async def _inspect_awaited(self, exchange: McpExchange, answer: Object, at: float) -> bool:
-        exchange = self._exchanges.by_task.pop(exchange.request.task or "", exchange)
-        result = obj(answer.get("result"))
+        if exchange.request.task:
+            return await self._inspect_task_answer(exchange.request.task, answer, at)
         if not exchange.is_tool_call:
             edited = await self._edit(exchange, answer)
             self._remember_other_answer(exchange, obj(answer.get("result")))
             return edited
-        if task := mcp.started_task(result):
-            self._exchanges.by_task[task] = exchange
+        if mcp.needs_input(obj(answer.get("result"))):  # the retry is the call; this round is not counted twice
             return False
-        if mcp.needs_input(result):  # the retry is the call; this round is not counted twice
-            return False
+        return await self._end_call(exchange, answer, at)
+
+    async def _end_call(self, exchange: McpExchange, answer: Object, at: float) -> bool:
         try:
             edited = await self._edit(exchange, answer)
         finally:

@@ -13,6 +13,7 @@ from gateway.meter.tokens import Counter
 from gateway.policy.engine import Policy
 from gateway.policy.servers import ServerRules
 from gateway.record.faults import Faults
+from gateway.record.mcp_calls import McpExchange
 from gateway.store.side_store import SideStore
 from gateway.wire.jsonio import Json
 
@@ -30,6 +31,14 @@ class McpContext:
     faults: Faults
 
 
+@dataclass(frozen=True)
+class OpenTask:
+    """A tool call that was answered with a task, whose result is yet to come."""
+
+    exchange: McpExchange
+    abandon: Callable[[str], None]  # records the call, with this as its error
+
+
 class ServerState:
     """What all connections to one MCP server share."""
 
@@ -40,6 +49,7 @@ class ServerState:
         self.pins = Pins(name, context.store)
         self.scope = secrets.token_hex(6)  # within which an injection's `after` and `times` count
         self.output_schemas: dict[str, Json] = {}  # by tool
+        self.tasks: dict[str, OpenTask] = {}  # of clients with no session, who fetch a result on another connection
 
     @property
     def rules(self) -> ServerRules:

@@ -86,6 +86,9 @@ class Connections:
         for name, session in list(self._sessions):
             self.end(name, session, "the gateway stopped before the server answered")
         await self._jobs.join()
+        for server in self._servers.values():
+            for task in server.tasks.values():
+                task.abandon("the gateway stopped before the task's result was fetched")
         self._worker.cancel()
 
     async def _work(self) -> None:

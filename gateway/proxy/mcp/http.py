@@ -23,26 +23,30 @@ from gateway.base.errors import suggestion
 from gateway.base.redact import redact_text
 from gateway.config.upstreams import without_path_secrets
 from gateway.guard.mcp.inspector import Inspector
-from gateway.policy.egress import normal_host
+from gateway.policy.egress import EgressPolicy, is_local, normal_host
 from gateway.proxy.client import end_to_end, let_go
+from gateway.proxy.mcp import marks
 from gateway.proxy.mcp.connections import Connections
-from gateway.proxy.mcp.login import RESOURCE_METADATA, Login, same_origin
+from gateway.proxy.mcp.login import RESOURCE_METADATA, SERVER_METADATA, Login, same_origin
+from gateway.proxy.mcp.oauth import Fetched, LoginRelay
 from gateway.proxy.mcp.replies import McpReply
 from gateway.proxy.pipeline import UPSTREAM_ERRORS, Pipeline
 from gateway.record.exchange import Exchange, Stop
 from gateway.wire import encoding, mcp
-from gateway.wire.jsonio import Object, dumps, loads, obj
+from gateway.wire.jsonio import dumps, loads
 
 log = logging.getLogger(__name__)
 
 _ROUTE = re.compile(
-    rf"(?P<metadata>{re.escape(RESOURCE_METADATA)})?"
+    rf"(?P<metadata>{re.escape(RESOURCE_METADATA)}|{re.escape(SERVER_METADATA)})?"
     r"(?P<base>(?:/s/(?P<label>[^/]+))?/mcp/(?P<name>[^/]+))(?P<rest>/.*)?"
 )
 _DISCOVERY = ("/.well-known/oauth-", "/.well-known/openid-")
+_LOGIN = "login/"
 _SESSION = "mcp-session-id"
 _MAX_REDIRECTS = 5
 _MAX_METADATA = 1 << 20
+_LOGIN_SECONDS = 30
 _GATEWAY_ERROR = -32000
 # A stream may rightly stay silent for hours, and MCP clients time their own requests.
 _PATIENT = aiohttp.ClientTimeout(total=None, connect=30)
@@ -80,12 +84,16 @@ class _Visit:
 
 
 class McpDoor:
-    def __init__(self, pipeline: Pipeline, connections: Connections, port: int) -> None:
+    def __init__(
+        self, pipeline: Pipeline, connections: Connections, port: int, egress: Callable[[], EgressPolicy]
+    ) -> None:
         self._pipeline = pipeline
         self._config = pipeline.config
         self._connections = connections
         self._port = port
+        self._egress = egress
         self._login = Login()
+        self._logins = LoginRelay(self._login, self._call, self._is_barred)
         self._legacy: dict[str, _Legacy] = {}
 
     def through(self, pipeline: Pipeline) -> Self:
@@ -148,11 +156,18 @@ class McpDoor:
             raise Stop(508, f"the MCP server {name} is this gateway itself")
         await self._admit(name)
         dialled = request.url.origin().with_path(route["base"], encoded=True)
+        if route["metadata"] == SERVER_METADATA:
+            if not token.startswith(_LOGIN):
+                raise Stop(404, "this path names no authorisation server")
+            return _json(dumps(await self._logins.server_metadata(server, dialled, token.removeprefix(_LOGIN))))
         if route["metadata"]:
-            document = await self._login.metadata(server, dialled, self._fetch)
+            document = await self._logins.resource_metadata(server, dialled)
             if document is None:
                 raise Stop(404, f"the server {name} publishes no login metadata")
             return _json(dumps(document))
+        if token.startswith(_LOGIN):
+            body = await self._pipeline.read(request, exchange)
+            return await self._logins.step(request, body, server, dialled, token.removeprefix(_LOGIN))
         query = "&".join(filter(None, [server.raw_query_string, request.rel_url.raw_query_string]))
         url = URL(str(server.with_query(None)) + (f"?{query}" if query else ""), encoded=True)
         label = unquote(route["label"])[:200] if route["label"] else None
@@ -214,6 +229,8 @@ class McpDoor:
     async def _relay(self, visit: _Visit, body: bytes) -> web.StreamResponse:
         request = visit.request
         headers = end_to_end(request.headers, "host", "content-length", "expect")
+        if tokens := marks.unmark_header(headers, visit.server):
+            visit.inspector.mask(tokens)
         if visit.dialled and headers.get("origin", "").lower() == str(visit.dialled.origin()):
             headers["origin"] = str(visit.server.origin())
         if not (body and visit.inspector.server.is_guarded):
@@ -346,15 +363,26 @@ class McpDoor:
             url = target
         raise Stop(502, f"{url.host} redirected {_MAX_REDIRECTS} times")
 
-    async def _fetch(self, url: URL) -> Object | None:
-        """A public document, so no header of the client's goes with the request."""
-        body = b""
-        async with await self._send("GET", url, CIMultiDict(Accept="application/json"), b"") as upstream:
-            with suppress(*UPSTREAM_ERRORS):
-                while upstream.ok and len(body) < _MAX_METADATA and (chunk := await upstream.content.readany()):
-                    body += chunk
-                return obj(loads(encoding.decode(body, upstream.headers.get("content-encoding", ""), _MAX_METADATA)))
-        return None
+    async def _call(self, method: str, url: URL, headers: CIMultiDict[str], body: bytes) -> Fetched:
+        """One step of a login."""
+        raw = b""
+        try:
+            async with asyncio.timeout(_LOGIN_SECONDS), await self._send(method, url, headers, body) as upstream:
+                while len(raw) < _MAX_METADATA and (chunk := await upstream.content.readany()):
+                    raw += chunk
+            plain = encoding.decode(raw, upstream.headers.get("content-encoding", ""), _MAX_METADATA)
+        except TimeoutError:
+            raise Stop(504, f"{url.host} did not answer a step of the login in {_LOGIN_SECONDS} s") from None
+        except (encoding.TooLarge, encoding.Undecodable) as error:
+            raise Stop(502, f"the reply of {url.host} cannot be read: {error}") from None
+        except UPSTREAM_ERRORS as error:
+            raise Stop(*self._pipeline.client.explain(error, url)) from None
+        return Fetched(upstream.status, CIMultiDict(upstream.headers), plain)
+
+    def _is_barred(self, host: str, port: int) -> bool:
+        if is_local(host) and port in self._config.own_ports:
+            return True
+        return not self._egress().by_address(host, host, port).allowed  # judged by its name alone
 
 
 def _plain_path(url: URL) -> str:

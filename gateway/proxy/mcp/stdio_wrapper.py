@@ -12,7 +12,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from gateway.proxy.mcp.stdio_frames import HEADER, FrameKind, Hello, Welcome
@@ -68,9 +68,10 @@ class Wrapper:
         self._to_server = _Outlet(child.stdin)
         self._last_from_server = 0
         self._stop_if_unguarded()
-        _in_thread(self._relay_client)
-        server_relay = _in_thread(self._relay_server, child.stdout)
-        status = child.wait()
+        with _killed_with_this_process(child):
+            _in_thread(self._relay_client)
+            server_relay = _in_thread(self._relay_server, child.stdout)
+            status = child.wait()
         # What the server wrote must all be delivered, but a process that it left behind may hold the pipe open.
         ended_at = time.monotonic()
         while server_relay.is_alive():
@@ -213,6 +214,21 @@ class _Outlet:
             if written is None:  # the other side made the pipe non-blocking
                 time.sleep(0.001)
             data = data[written or 0 :]
+
+
+@contextmanager
+def _killed_with_this_process(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    """SIGKILL cannot be passed on, so a shell waits for the end of a pipe that only this process holds."""
+    if os.name != "posix":
+        yield
+        return
+    command = ["/bin/sh", "-c", f"read _; kill -9 {child.pid}"]
+    nowhere = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, env={}, start_new_session=True
+    ) as watcher:
+        yield
+        watcher.kill()
 
 
 def _in_thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
