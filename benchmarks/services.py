@@ -26,17 +26,19 @@ PAGE = b"0123456789abcdef" * 64
 class Model:
     def __init__(self) -> None:
         self.frames: list[bytes] = []
+        self.content_type = ""
         self.together = asyncio.Barrier(1)
 
     async def script(self, request: web.Request) -> web.Response:
         script = await request.json()
-        self.frames = [frame.encode() for frame in script["frames"]]
+        self.frames = [frame.encode("latin-1") for frame in script["frames"]]
+        self.content_type = script["content_type"]
         self.together = asyncio.Barrier(script["together"])
         return web.Response()
 
     async def call(self, request: web.Request) -> web.StreamResponse:
         await request.read()
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        response = web.StreamResponse(headers={"Content-Type": self.content_type})
         await response.prepare(request)
         for number, frame in enumerate(self.frames):
             if number == len(self.frames) // 2:
@@ -71,8 +73,10 @@ def post(url: str, body: bytes) -> bytes:
         return bytes(response.read())
 
 
-def script(upstream: str, frames: list[bytes], together: int = 1) -> None:
-    post(upstream + "/script", json.dumps({"frames": [f.decode() for f in frames], "together": together}).encode())
+def script(upstream: str, frames: list[bytes], together: int = 1, content_type: str = "text/event-stream") -> None:
+    texts = [frame.decode("latin-1") for frame in frames]  # some are binary
+    fields = {"frames": texts, "together": together, "content_type": content_type}
+    post(upstream + "/script", json.dumps(fields).encode())
 
 
 def rows(home: Path, source: str = "calls WHERE outcome = 'complete'") -> int:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-TARGETS = ("sse", "request", "reparse", "reply", "gate", "shell", "powershell", "cmd", "sql", "policy")
+TARGETS = ("sse", "frames", "request", "reparse", "reply", "gate", "shell", "powershell", "cmd", "sql", "policy")
 ODD: list[Any] = [None, True, -1, 1.5, 10**30, "", "x", "\ud800", [], {}, [None], [[]], [{}], {"type": []}]
 
 type Target = tuple[Callable[[bytes], None], list[bytes]]  # a check, and inputs to start from
@@ -45,6 +45,35 @@ def _sse() -> Target:
         assert [one.data for one in events if one.data] == [one.data for one in sse.parse(data) if one.data]
 
     return check, [b"event: a\r\ndata: 1\r\ndata: 2\r\n\r\n: c\n\ndata: 3\r\r"]
+
+
+def _frames() -> Target:
+    """AWS's event stream. A fuzzer cannot guess checksums, so its bytes also go into a frame that has them right."""
+    import struct
+    from zlib import crc32
+
+    from gateway.wire import aws_frames
+    from gateway.wire.aws_streams import ChunkFrames, NamedFrames
+
+    def sealed(data: bytes) -> bytes:
+        lengths = struct.pack(">II", 15 + len(data), data[0])
+        message = lengths + struct.pack(">I", crc32(lengths)) + data[1:]
+        return message + struct.pack(">I", crc32(message))
+
+    def check(data: bytes) -> None:
+        for body in (data, sealed(data) * 2) if data else ():
+            parser, step = aws_frames.AwsFrameParser(), data[-1] % 7 + 1
+            frames = [frame for at in range(0, len(body), step) for frame in parser.feed(body[at : at + step])]
+            frames += parser.close()
+            assert b"".join(frame.raw for frame in frames) == body
+            whole = aws_frames.AwsFrameParser().feed(body)
+            assert [one for one in frames if not one.problem] == [one for one in whole if not one.problem]
+            for framing in (ChunkFrames(), NamedFrames()):
+                with suppress(ValueError):
+                    framing.read(body)
+
+    examples = ChunkFrames().write([{"type": "ping"}, {"type": "error"}])
+    return check, examples + [frame[7:8] + frame[12:-4] for frame in examples]
 
 
 def _reparse() -> Target:
@@ -98,15 +127,20 @@ def _dialogues() -> list[tuple[str, str, bytes, bytes]]:
 
 def _wire(target: str) -> Target:
     from gateway.wire import PROTOCOLS, jsonio, replies, sse
+    from gateway.wire.framing import Framing
     from gateway.wire.gate import BodyGate
     from gateway.wire.holding import Unjudgeable
+    from gateway.wire.jsonio import obj
     from gateway.wire.view import ToolCall
 
     dialogues = _dialogues()
 
-    def bent(body: bytes, choices: bytes) -> bytes:
+    def bent(body: bytes, choices: bytes, stream: Framing) -> bytes:
         if body.startswith(b"{"):
             return json.dumps(_bent(json.loads(body), choices)).encode()
+        if stream.name == "frames":
+            bent_events = _bent(stream.read(body), choices)
+            return b"".join(stream.write([{key: value} for one in bent_events for key, value in obj(one).items()]))
         events = [json.loads(one.data) for one in sse.parse(body) if one.data and one.data != b"[DONE]"]
         return b"".join(sse.encode(json.dumps(one).encode()) for one in _bent(events, choices))
 
@@ -115,7 +149,11 @@ def _wire(target: str) -> Target:
             return
         name, path, request, reply = dialogues[data[0] % len(dialogues)]
         protocol = PROTOCOLS[name]
-        body = bent(request if target == "request" else reply, data[2:]) if data[1] % 4 else data[2:]
+        body = (
+            bent(request if target == "request" else reply, data[2:], protocol.stream_at(path))
+            if data[1] % 4
+            else data[2:]
+        )
         if target == "request":
             endpoint = protocol.match(path.partition("?")[0])
             if endpoint and isinstance(document := jsonio.loads_or_none(body), dict):
@@ -213,7 +251,7 @@ def _fuzz(target: str, seconds: int, findings: Path) -> None:
         import gateway.wire.gate
         import gateway.wire.reparse
         import gateway.wire.replies  # noqa: F401
-    others = {"sse": _sse, "reparse": _reparse, "shell": _shell, "sql": _sql, "policy": _policy}
+    others = {"sse": _sse, "frames": _frames, "reparse": _reparse, "shell": _shell, "sql": _sql, "policy": _policy}
     others |= {"powershell": lambda: _windows("powershell"), "cmd": lambda: _windows("cmd")}
     check, seeds = others[target]() if target in others else _wire(target)
     corpus = Path(target)

@@ -51,3 +51,12 @@ def test_every_kind_of_finding_is_documented(modules):
     manual = (PACKAGE.parent / "docs" / "report.md").read_text(encoding="utf-8")
     assert constants
     assert [kind.value for kind in constants if f"`{kind.value}`" not in manual] == []
+
+
+def test_only_wire_imports_a_protocols_folder():
+    wire = PACKAGE / "wire"
+    folders = "|".join(path.parent.name for path in wire.glob("*/__init__.py"))
+    importing = re.compile(rf"gateway\.wire(\.|\s+import\s+(\([^)]*?|[\w, ]*?))\b({folders})\b")
+    importers = {path for path in PACKAGE.rglob("*.py") if importing.search(path.read_text())}
+    assert wire / "__init__.py" in importers
+    assert {path for path in importers if wire not in path.parents} == set()

@@ -1,7 +1,7 @@
 """AWS's binary event stream. A frame is its two lengths, their checksum, headers, a payload and a checksum of all."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
@@ -10,6 +10,7 @@ _PRELUDE = struct.Struct(">III")
 _CHECKSUM = struct.Struct(">I")
 _OVERHEAD = _PRELUDE.size + _CHECKSUM.size
 _MAX_HEADERS = 128 << 10
+_WRONG_CHECKSUM = "a frame of the event stream has a wrong checksum"
 _BYTES, _STRING = 6, 7  # the types of header whose value states its own length
 _VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # of the other types
 
@@ -31,6 +32,27 @@ def encode(headers: Mapping[str, str], payload: bytes) -> bytes:
     return message + _CHECKSUM.pack(crc32(message))
 
 
+def whole_frames(data: bytes | bytearray) -> Iterator[tuple[Mapping[str, str], bytes, int]]:
+    """The headers, payload and end of each complete frame. Raises ValueError at a damaged one."""
+    size = len(data)
+    start = 0
+    while start + _PRELUDE.size <= size:
+        length, headers_length, checksum = _PRELUDE.unpack_from(data, start)
+        if crc32(data[start : start + 8]) != checksum:
+            raise ValueError(_WRONG_CHECKSUM)
+        if headers_length > length - _OVERHEAD or headers_length > _MAX_HEADERS:
+            raise ValueError("a frame of the event stream has impossible lengths")
+        end = start + length
+        if end > size:
+            return
+        message = bytes(data[start : end - 4])
+        if crc32(message) != _CHECKSUM.unpack_from(data, end - 4)[0]:
+            raise ValueError(_WRONG_CHECKSUM)
+        payload_at = _PRELUDE.size + headers_length
+        yield _headers(message[_PRELUDE.size : payload_at]), message[payload_at:], end
+        start = end
+
+
 class AwsFrameParser:
     """Feed it chunks; the `raw` of all frames, joined, is the input. Nothing after a damaged frame is read."""
 
@@ -44,35 +66,21 @@ class AwsFrameParser:
 
     def feed(self, chunk: bytes) -> list[AwsFrame]:
         self._buffer += chunk
+        if self._problem:
+            return self._rest(self._problem)
         frames = []
+        start = 0
         try:
-            while not self._problem and (frame := self._next()):
-                frames.append(frame)
+            for headers, payload, end in whole_frames(self._buffer):
+                frames.append(AwsFrame(headers, payload, bytes(self._buffer[start:end])))
+                start = end
         except ValueError as error:
             self._problem = str(error)
+        del self._buffer[:start]
         return frames + self._rest(self._problem) if self._problem else frames
 
     def close(self) -> list[AwsFrame]:
         return self._rest("the event stream ends inside a frame")
-
-    def _next(self) -> AwsFrame | None:
-        buffer = self._buffer
-        if len(buffer) < _PRELUDE.size:
-            return None
-        length, headers_length, checksum = _PRELUDE.unpack_from(buffer)
-        if crc32(buffer[:8]) != checksum:
-            raise ValueError("a frame of the event stream has a wrong checksum")
-        if headers_length > min(_MAX_HEADERS, length - _OVERHEAD):
-            raise ValueError("a frame of the event stream has impossible lengths")
-        if len(buffer) < length:
-            return None
-        raw = bytes(buffer[:length])
-        if crc32(raw[:-4]) != int.from_bytes(raw[-4:]):
-            raise ValueError("a frame of the event stream has a wrong checksum")
-        payload_at = _PRELUDE.size + headers_length
-        headers = _headers(raw[_PRELUDE.size : payload_at])
-        del buffer[:length]
-        return AwsFrame(headers, raw[payload_at:-4], raw)
 
     def _rest(self, problem: str) -> list[AwsFrame]:
         raw = bytes(self._buffer)

@@ -4,13 +4,20 @@ In both, an exception is read as, and written from, `{"type": "error", "error": 
 """
 
 import base64
+import re
 from abc import abstractmethod
+from binascii import a2b_base64
+from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import accumulate
 
 from gateway.wire import aws_frames, sse
 from gateway.wire.aws_frames import AwsFrame, AwsFrameParser
 from gateway.wire.framing import Damaged, Framing, Splitter
 from gateway.wire.jsonio import Json, Object, dig, dumps, loads_if_sparse, obj, string
+
+_USUAL_CHUNK = re.compile(rb'\{"bytes":"([^"\\]*+)"(?:,"p":"\w*+")?\}')  # `p` is padding
 
 
 def _frame(kind: str, name: str, payload: Json) -> bytes:
@@ -34,6 +41,24 @@ class _AwsStream(Framing):
     @abstractmethod
     def _pack(self, document: Object) -> bytes:
         """The frame for a document that is not an error."""
+
+    def _data(self, payload: bytes) -> bytes:
+        """The JSON in an ordinary frame. Raises ValueError."""
+        return payload
+
+    def end_of_whole_events(self, chunk: bytes, limit_in: Callable[[bytes], int]) -> int:
+        """The data of all the frames is searched at once, which is several times faster than one by one."""
+        texts = []
+        ends = [0]
+        with suppress(ValueError):  # the splitter will meet it again, and say what is wrong
+            for _, payload, end in aws_frames.whole_frames(chunk):
+                data = self._data(payload)
+                if not data.startswith(b'{"'):  # perhaps not UTF-8, so a search could miss a sign
+                    break
+                texts.append(data)
+                ends.append(end)
+        clear = limit_in(b"".join(texts))
+        return ends[bisect_right(list(accumulate(map(len, texts))), clear)]
 
     def splitter(self) -> Splitter:
         return _FrameSplitter(self._event)
@@ -123,13 +148,17 @@ class ChunkFrames(_AwsStream):
         if name != "chunk":
             return sse.Event(name, frame.payload, frame.raw)
         try:
-            return sse.Event("", base64.b64decode(_base64_in(frame.payload), validate=True), frame.raw)
-        except (ValueError, TypeError):
+            return sse.Event("", self._data(frame.payload), frame.raw)
+        except ValueError:
             return Damaged("a chunk of the event stream is not base64 in JSON", None, frame.raw)
 
     def _pack(self, document: Object) -> bytes:
         return _frame("event", "chunk", {"bytes": base64.b64encode(dumps(document)).decode()})
 
-
-def _base64_in(payload: bytes) -> Json:
-    return obj(loads_if_sparse(payload)).get("bytes")
+    def _data(self, payload: bytes) -> bytes:
+        if usual := _USUAL_CHUNK.fullmatch(payload):
+            return a2b_base64(usual[1], strict_mode=True)
+        encoded = obj(loads_if_sparse(payload)).get("bytes")
+        if not isinstance(encoded, str):
+            raise ValueError("no bytes")
+        return a2b_base64(encoded, strict_mode=True)

@@ -1,6 +1,8 @@
 """Reading and editing Converse requests. A part is an object with one key, which says what it is."""
 
+import base64
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 from gateway.wire import bedrock, common
@@ -39,9 +41,8 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
     for index, message in objects(inner.get("messages"), start):
         kind = _ROLES.get(string(message.get("role")), "user")
         blocks += reader.parts(kind, (*root, "messages", index, "content"), message.get("content"))
-    if invocation := obj(dig(body, "input", "invokeModel")):  # or it wraps an InvokeModel body, in base64
-        encoded = Media("document", string(invocation.get("body")))
-        blocks.append(common.media_part(("input", "invokeModel"), invocation, encoded))
+    if invocation := obj(dig(body, "input", "invokeModel")):
+        blocks.append(_wrapped_invocation(invocation))
 
     is_claude = "claude" in (endpoint.model or "")  # other models may cache without marks
     request = Request(
@@ -123,6 +124,14 @@ def _attachment(kind: Kind, path: Path, part: Object) -> Block:
         if source:
             return common.media_part(path, part, Media(type_, string(source.get("bytes")) or None))
     return Block(kind, path, part)
+
+
+def _wrapped_invocation(invocation: Object) -> Block:
+    """An InvokeModel body for CountTokens. The block has it decoded, since base64 would hide secrets from redaction."""
+    encoded = string(invocation.get("body"))
+    with suppress(ValueError):
+        invocation = invocation | {"body": base64.b64decode(encoded, validate=True).decode()}
+    return common.media_part(("input", "invokeModel"), invocation, Media("document", encoded))
 
 
 def _settings(body: Object) -> Object:
