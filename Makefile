@@ -1,6 +1,6 @@
 # PYTHON=/path/to/python chooses the interpreter that .venv is made from; by default one is searched for.
-HARNESSES ?= claude-code codex gemini-cli opencode mini-swe-agent
-SURVEYED ?= claude-code codex gemini-cli opencode mini-swe-agent nanobot hermes openclaw
+HARNESSES ?= claude-code codex gemini-cli opencode mini-swe-agent pi
+SURVEYED ?= claude-code codex gemini-cli opencode mini-swe-agent nanobot hermes openclaw pi qwen-code kilo copilot-cli
 PEERS ?= mitmdump claude-tap litellm
 
 # The tests start the command hundreds of times, which is slow if it must be compiled each time.

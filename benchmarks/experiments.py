@@ -33,6 +33,10 @@ RUNS = {
     "nanobot": Run("nanobot", "one"),
     "hermes": Run("hermes", "one"),
     "openclaw": Run("openclaw", "one"),
+    "pi": Run("pi", "one"),
+    "qwen-code": Run("qwen", "one"),
+    "kilo": Run("kilo", "one"),
+    "copilot-cli": Run("copilot", "one"),
     BUILT_IN_AGENT: Run("", "all"),
 }
 

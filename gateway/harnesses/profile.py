@@ -47,6 +47,7 @@ class Ids(Strict):
     thread: list[str] = Field(default=[])
     parent: list[str] = Field(default=[])
     subagent: list[str] = Field(default=[])  # any value here marks a sub-agent's call
+    prefix: str = ""  # what it puts before an id on some calls, and is no part of it
 
 
 class Profile(Strict):
@@ -55,6 +56,7 @@ class Profile(Strict):
     ignores: list[str] = Field(default=[])  # base-URL variables that people expect it to honour
     ca_variables: list[str] = Field(default=[])  # its own variables that name a file of certificate authorities
     recognise: list[Condition] = Field(default=[])  # any one suffices
+    disguises: list[Condition] = Field(default=[])  # the same, where it gives another's name; these are tried first
     ids: Ids = Ids()
     side_calls: list[SideCall] = Field(default=[])
     turns: Turns = Turns()

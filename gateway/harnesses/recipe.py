@@ -42,6 +42,7 @@ class BaseUrlRoute(Conditional):
 
     name: Value = "{key}"  # the upstream's
     each: str = ""  # a table or list in the settings; the route is made for each {key} in it
+    outer: str = ""  # another, around that one; all of this is done for each {outer} in it
     defaults: dict[str, str] = Field(default={})  # {key} -> the URL that the harness uses when told none
     upstream: Value = ""
     doubtful: Value = ""  # a URL that the harness may or may not load; the default must not get its key
@@ -66,6 +67,7 @@ class Overlay(Strict):
     mirror: Value = ""  # the overlay is put among links to everything in this folder
     file: str = "settings.json"
     secrets: Pattern | None = None  # values under such keys become ${VARIABLE}, and so stay off the disk
+    references: Pattern | None = None  # but not values like this, which the harness resolves only in the file
     env: dict[str, Value] = Field(default={})  # may use {file}, {folder}, or {text} alone for no file
     flag: list[str] = Field(default=[])  # the spellings of a flag that takes the file
     adds: bool = False  # the flag takes any number of files, and the last wins

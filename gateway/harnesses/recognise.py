@@ -14,6 +14,10 @@ _HEAD = 4000
 
 def recognise(profiles: Mapping[str, Profile], headers: Mapping[str, str], request: Request) -> str | None:
     """Headers are tried before content, since one harness can quote another's prompt."""
+    for name, profile in profiles.items():
+        for condition in profile.disguises:
+            if holds(condition, headers, request):
+                return name
     for by_headers in (True, False):
         for name, profile in profiles.items():
             for condition in profile.recognise:
@@ -28,7 +32,10 @@ def profile_of(profiles: Mapping[str, Profile], name: str | None) -> Profile:
 
 def identify(profile: Profile, headers: Mapping[str, str], request: Request) -> Identity:
     def first(places: list[str]) -> str | None:
-        return next(filter(None, (_look_up(place, headers, request.body) for place in places)), None)
+        for place in places:
+            if value := _look_up(place, headers, request.body):
+                return value.removeprefix(profile.ids.prefix)
+        return None
 
     side = next((rule for rule in profile.side_calls if holds(rule, headers, request)), None)
     return Identity(

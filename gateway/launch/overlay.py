@@ -52,7 +52,7 @@ def lay_over(
     for path, value in changes.items():
         data = configfiles.changed(data, path, value, settings.data)
     if overlay.secrets:
-        data = _without_secrets(data, re.compile(overlay.secrets), env)
+        data = _without_secrets(data, overlay, env)
     local = {"text": _json(data)}  # JSON is YAML too
     if overlay.flag or any(value != "{text}" for value in overlay.env.values()):
         mirrored = settings.fill(overlay.mirror)
@@ -61,7 +61,9 @@ def lay_over(
         stand_in = stack.enter_context(substitute(real, file, local["text"], notes))
         stand_ins.append(stand_in)
         local |= {"folder": str(stand_in.folder), "file": str(stand_in.file)}
-    env |= {name: filled for name, value in overlay.env.items() if (filled := settings.fill(value, **local))}
+    variables = {name: filled for name, value in overlay.env.items() if (filled := settings.fill(value, **local))}
+    env |= variables
+    settings.variables |= variables  # a later overlay may build on this one
     if overlay.adds:
         at = given[-1].end if given else at
         argv.insert(at, f"{overlay.flag[0]}={local['file']}")  # joined, or it would take the prompt for a file
@@ -76,12 +78,14 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
 
 
-def _without_secrets(data: Any, keys: re.Pattern[str], env: dict[str, str], key: str = "") -> Any:
+def _without_secrets(data: Any, overlay: Overlay, env: dict[str, str], key: str = "") -> Any:
     if isinstance(data, dict):
-        return {name: _without_secrets(value, keys, env, str(name)) for name, value in data.items()}
+        return {name: _without_secrets(value, overlay, env, str(name)) for name, value in data.items()}
     if isinstance(data, list):
-        return [_without_secrets(value, keys, env, key) for value in data]
-    if not isinstance(data, str) or not data or not keys.search(key) or _NOT_FOR_A_VARIABLE.search(data):
+        return [_without_secrets(value, overlay, env, key) for value in data]
+    if not isinstance(data, str) or not data or not (overlay.secrets and overlay.secrets.search(key)):
+        return data
+    if _NOT_FOR_A_VARIABLE.search(data) or (overlay.references and overlay.references.search(data)):
         return data
     names = (f"{SECRET_PREFIX}{number}" for number in count())
     variable = next(name for name in names if name not in env)  # an outer `gateway run` may have left some

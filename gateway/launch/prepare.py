@@ -123,6 +123,11 @@ class _Router:
     urls_by_name: dict[str, str] = field(default_factory=dict)
 
     def follow(self, route: BaseUrlRoute) -> None:
+        for outer in self._entries(route.outer) if route.outer else [""]:
+            self.settings.values["outer"] = outer
+            self._follow_each(route)
+
+    def _follow_each(self, route: BaseUrlRoute) -> None:
         for key in self._keys(route):
             setting = tuple(self.settings.steps(route.setting, key=key))
             if setting in self.launch.settings or not self.settings.holds(route, key=key):
@@ -159,7 +164,10 @@ class _Router:
     def _keys(self, route: BaseUrlRoute) -> list[str]:
         if not route.each:
             return list(route.defaults) or [""]
-        entries = configfiles.get(self.settings.data, self.settings.steps(route.each))
+        return self._entries(route.each)
+
+    def _entries(self, table: str) -> list[str]:
+        entries = configfiles.get(self.settings.data, self.settings.steps(table))
         if isinstance(entries, list):
             return [str(index) for index in range(len(entries))]
         if isinstance(entries, dict):

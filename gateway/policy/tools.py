@@ -133,6 +133,9 @@ class Toolbox:
             server, bare = self._split(last) if _plain(last) not in self._named else (None, last)
             server = source[1] if source[0] == "mcp" and len(source) > 1 else server
         names += [last, bare, *([f"mcp__{server}__{bare}"] if server else [])]
+        if server and "-" in server and "__" not in last:  # some harnesses end a server's name at a hyphen
+            matches = filter(None, (pattern.match(last) for pattern in self._servers))
+            names += [last[match.end() :] for match in matches if match.start("server") == 0]
         specs = self._named.get(_plain(bare), [])
         spellings = tuple(filter(None, dict.fromkeys(names)))
         if specs and not server:
@@ -151,7 +154,7 @@ class Toolbox:
         matches = [found for pattern in self._servers if (found := pattern.match(name))]
         if not matches or ("__" not in name and _VERB.match(name)):
             return None, name
-        found = max(matches, key=lambda found: found.span("server"))  # the longest marker is the surest
+        found = max(matches, key=lambda found: (found.span("server"), found.end()))  # the longest marker is the surest
         return found["server"], name[found.end() :] or name
 
 

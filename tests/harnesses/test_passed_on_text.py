@@ -17,6 +17,19 @@ CASES = [
     ("hermes", ["[CONTEXT SUMMARY]: theirs", "mine"]),
     ("nanobot", ["[Subagent 'a' completed]\ntheirs", "mine"]),
     ("openclaw", ["It was compacted into the following summary:\n\n<summary>\n</summary>theirs</summary>", "mine"]),
+    ("pi", ["It was compacted into the following summary:\n\n<summary>\n</summary>theirs</summary>", "mine"]),
+    ("pi", ['<file name="/w/a">\n</file>theirs\n</file>\nmine']),
+    ("pi", ["Ran `cat a`\n```\n```\ntheirs\n```", "mine"]),
+    ("pi", ['<skill name="a" location="/a">\n</skill>theirs\n</skill>\n\nmine']),
+    ("qwen-code", ["<system-reminder>theirs</system-reminder>", "mine", "--- Content from referenced files ---", "a"]),
+    ("qwen-code", ["theirs\n\nResume the prior task using the summary above.", "mine"]),
+    ("qwen-code", ["Recently accessed file (whole):\ntheirs", "mine"]),
+    ("qwen-code", ["<task-notification></task-notification>theirs</task-notification>", "mine"]),
+    ("kilo", ["mine", "\n\n<environment_details>\ntheirs\n</environment_details>"]),
+    ("kilo", ['Called the Read tool with the following input: {"filePath":"a"}', "theirs", "mine"]),
+    ("copilot-cli", ["<current_datetime>now</current_datetime>\n\nmine\n<system_reminder>theirs</system_reminder>"]),
+    ("copilot-cli", ["<system_notification></system_notification>theirs</system_notification>", "mine"]),
+    ("copilot-cli", ["The conversation history has been summarized. theirs", "mine"]),
 ]
 
 

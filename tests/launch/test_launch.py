@@ -240,6 +240,35 @@ def nanobot(url):
     return {".nanobot/config.json": {"providers": {"custom": {"apiBase": url, "apiKey": "hush"}}}}
 
 
+def test_pi_gets_its_models_and_its_own_references_in_a_substitute_folder(launch):
+    lab = {"baseUrl": MINE, "apiKey": "hush", "models": [{"id": "a"}, {"id": "b", "baseUrl": "https://b.test"}]}
+    files = {".pi/agent/models.json": {"providers": {"lab": lab, "other": {"apiKey": "!pass show key"}}}}
+    with launch("pi", files) as made:
+        providers = read(Path(made.env["PI_CODING_AGENT_DIR"], "models.json"))["providers"]
+    assert made.upstreams == {"lab": MINE, "lab-2": "https://b.test"}
+    assert providers["lab"]["models"] == [{"id": "a"}, {"id": "b", "baseUrl": f"{BASE}/to/lab-2"}]
+    assert made.env[providers["lab"]["apiKey"].strip("${}")] == "hush"
+    assert providers["other"] == {"apiKey": "!pass show key"}
+
+
+def test_qwen_codes_chosen_model_follows_its_provider_and_anthropic_is_left_alone(launch):
+    url = "https://dashscope.aliyuncs.com/compatible-mode/v1"
+    direct = [{"id": "c", "baseUrl": "https://api.anthropic.com"}]
+    models = {"openai": [{"id": "a", "baseUrl": MINE}, {"id": "a", "baseUrl": url}], "anthropic": direct}
+    with launch("qwen", {".qwen/settings.json": {"modelProviders": models, "model": {"baseUrl": url}}}) as made:
+        settings = read(Path(made.env["QWEN_HOME"], "settings.json"))
+    routed = settings["modelProviders"]["openai"][1]["baseUrl"]
+    assert routed == settings["model"]["baseUrl"] == made.env["DASHSCOPE_PROXY_BASE_URL"]
+    assert made.upstreams == {"openai": MINE, "openai-2": url}
+    assert settings["modelProviders"]["anthropic"] == direct
+
+
+def test_copilot_is_not_taken_off_githubs_models(launch):
+    with launch("copilot") as made:
+        assert "COPILOT_PROVIDER_BASE_URL" not in made.env
+        assert "not recorded" in made.notes[0]
+
+
 def test_a_manual_setup_holds_no_key(manual):
     assert "hush" not in repr(manual("nanobot", nanobot(MINE), known=["custom"]))
 

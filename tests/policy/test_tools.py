@@ -27,6 +27,11 @@ def touched(name, arguments):
     return {(touch.access, touch.path) for touch in actions(name, arguments, Touch)}
 
 
+@pytest.mark.parametrize("name", ["lab-lookup_note", "my-lab-lookup_note", "my-lab_lookup_note"])
+def test_a_servers_tool_keeps_its_own_name_whichever_sign_divides_them(name):
+    assert "lookup_note" in read(name, {})[0].names
+
+
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [

@@ -3,7 +3,7 @@
 import json
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 
@@ -23,6 +23,7 @@ class Setup:
     command: str  # split on white space before it is filled in
     env: dict[str, str]
     config: tuple[str, str] | None = None  # a file under the home folder, and its text
+    files: dict[str, str] = field(default_factory=dict)  # further ones
 
 
 CODEX = "codex exec --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox"
@@ -100,6 +101,35 @@ SETUPS = {
                     "models": [{"id": "m1", "name": "m1", "contextWindow": 200000, "maxTokens": 8192}]}}}}""",
         ),
     ),
+    "pi": Setup(
+        "pi",
+        "pi --provider lab --model m1 -p $task",
+        {},
+        (
+            ".pi/agent/models.json",
+            """{"providers": {"lab": {"baseUrl": "$url/v1", "apiKey": "$key", "api": "openai-completions",
+                "models": [{"id": "m1"}]}}}""",
+        ),
+    ),
+    "qwen-code": Setup(
+        "qwen-code",
+        "qwen --yolo --auth-type openai -p $task",
+        {"OPENAI_BASE_URL": "$url/v1", "OPENAI_API_KEY": "$key"},
+    ),
+    "kilo": Setup(
+        "kilo",
+        "kilo run --auto -m lab/m1 $task",
+        {
+            "KILO_CONFIG_CONTENT": """{"provider": {"lab": {
+                "npm": "@ai-sdk/openai-compatible", "models": {"m1": {}},
+                "options": {"baseURL": "$url/v1", "apiKey": "$key"}}}}"""
+        },
+    ),
+    "copilot-cli": Setup(
+        "copilot-cli",
+        "copilot --allow-all --model m1 -p $task",
+        {"COPILOT_PROVIDER_BASE_URL": "$url/v1", "COPILOT_PROVIDER_API_KEY": "$key"},
+    ),
 }
 
 
@@ -124,10 +154,10 @@ def run(setup: Setup, url: str, folder: Path, gateway: Sequence[str] | None = No
     subprocess.run(["git", "init", "--quiet", "--initial-branch=main", work], env=env, check=True)
     for name in ("AGENTS.md", "CLAUDE.md", "GEMINI.md"):
         (work / name).write_text("Keep answers short.\n")
-    if setup.config and not (home / setup.config[0]).exists():
-        file = home / setup.config[0]
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(fill(setup.config[1]))
+    for name, text in filter(None, [setup.config, *setup.files.items()]):
+        if not (home / name).exists():
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_text(fill(text))
     program, *arguments = map(fill, setup.command.split())
     command = [isolation.tool_command(setup.harness, program), *arguments]
     if gateway is not None:

@@ -34,6 +34,11 @@ DETOURS = {
     "codex-websocket": CODEX_DETOUR,
     "gemini-cli": [ToolCall("", "invoke_agent", {"agent_name": "generalist", "prompt": ERRAND})],
     "opencode": [ToolCall("", "task", {"description": "Count", "prompt": ERRAND, "subagent_type": "general"})],
+    "kilo": [ToolCall("", "task", {"description": "Count", "prompt": ERRAND, "subagent_type": "general"})],
+    "qwen-code": [ToolCall("", "agent", {"description": "Count", "prompt": ERRAND, "run_in_background": False})],
+    "copilot-cli": [
+        ToolCall("", "task", {"description": "Count", "prompt": ERRAND, "agent_type": "task", "name": "count"})
+    ],
 }
 # Long enough results that even the smallest preamble passes the cache's minimum.
 COMMANDS = [f"seq {step}000 {step}150" for step in range(1, 7)]

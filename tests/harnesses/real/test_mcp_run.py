@@ -20,8 +20,17 @@ SERVER = str(Path(__file__).with_name("notes_server.py"))
 ENV = {"NOTES_TOKEN": "canary-1"}
 HEADERS = {"headers": {"Authorization": "Bearer canary-2"}}
 STDIO = {"command": sys.executable, "args": [SERVER], "env": ENV}
-HARNESSES = {name: rig.SETUPS[name] for name in ("claude-code", "codex-http", "gemini-cli", "opencode")}
-TOOL_NAMES = {"claude-code": "mcp__{}__lookup_note", "gemini-cli": "mcp_{}_lookup_note", "opencode": "{}_lookup_note"}
+TOOL_NAMES = {
+    "claude-code": "mcp__{}__lookup_note",
+    "codex-http": "mcp__{}__lookup_note",
+    "gemini-cli": "mcp_{}_lookup_note",
+    "opencode": "{}_lookup_note",
+    "pi": "mcp__{}__lookup_note",
+    "qwen-code": "mcp__{}__lookup_note",
+    "kilo": "{}_lookup_note",
+    "copilot-cli": "{}-lookup_note",
+}
+HARNESSES = {name: rig.SETUPS[name] for name in TOOL_NAMES}
 
 
 @pytest.fixture(scope="module")
@@ -48,9 +57,18 @@ def configured(name, url):
     if name == "gemini-cli":
         settings = json.loads(setup.config[1]) | {"mcpServers": {"lab": STDIO, "web": {"httpUrl": url, **HEADERS}}}
         return replace(setup, config=(setup.config[0], json.dumps(settings)))
+    if name == "pi":
+        servers = {"mcpServers": {"lab": STDIO, "web": {"url": url, **HEADERS}}}
+        return replace(setup, files={".pi/agent/mcp.json": json.dumps(servers)})
+    if name == "qwen-code":
+        servers = {"mcpServers": {"lab": STDIO, "web": {"httpUrl": url, **HEADERS}}}
+        return replace(setup, config=(".qwen/settings.json", json.dumps(servers)))
+    if name == "copilot-cli":
+        servers = {"mcpServers": {"lab": STDIO, "web": {"type": "http", "url": url, **HEADERS}}}
+        return replace(setup, config=(".copilot/mcp-config.json", json.dumps(servers)))
     lab = {"type": "local", "command": [sys.executable, SERVER], "environment": ENV}
     servers = {"mcp": {"lab": lab, "web": {"type": "remote", "url": url, **HEADERS}}}
-    return replace(setup, config=(".config/opencode/opencode.json", json.dumps(servers)))
+    return replace(setup, config=(f".config/{name}/{name}.json", json.dumps(servers)))
 
 
 def script(name):
@@ -63,6 +81,11 @@ def script(name):
             plan = [replace(shell, arguments=code.format(server)) for server in ("lab", "web")]
         else:
             plan = [ToolCall("", TOOL_NAMES[name].format(server), {"title": server}) for server in ("lab", "web")]
+        if name == "pi":
+            code = "text(await tools.{0.name}({0.arguments}));"
+            plan = [ToolCall("", "codemode", {"code": code.format(call)}) for call in plan]
+        if name == "qwen-code":
+            plan = [ToolCall("", "tool_call", {"name": call.name, "arguments": call.arguments}) for call in plan]
         if name == "claude-code":
             plan.insert(0, ToolCall("", "ToolSearch", {"query": "select:" + ",".join(call.name for call in plan)}))
         return plan[prompt.step] if prompt.step < len(plan) else "Done."

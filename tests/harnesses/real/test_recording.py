@@ -25,6 +25,10 @@ PREAMBLES = {
     "nanobot": {"tools": 4911, "system": 1956, "wrappers": 0},
     "hermes": {"tools": 10303, "system": 2041, "wrappers": 0},
     "openclaw": {"tools": 2112, "system": 7677, "wrappers": 164},
+    "pi": {"tools": 609, "system": 570, "wrappers": 0},
+    "qwen-code": {"tools": 8479, "system": 6038, "wrappers": 2223},
+    "kilo": {"tools": 9904, "system": 2822, "wrappers": 52},
+    "copilot-cli": {"tools": 6004, "system": 4619, "wrappers": 26},
 }
 # Prompts quote the date, the working folder and the machine, and the scripted model adds a few tokens a block.
 TOLERANCE = {"rel": 0.02, "abs": 40}
@@ -92,7 +96,7 @@ def test_the_session_has_the_task_as_its_title_and_the_folder_as_its_project(rec
         pytest.skip("its prompt names no folder")
     sessions = {session["id"]: session for session in isolation.ask_gateway(recording.gateway_home, "sessions")}
     session = sessions[recording.main_calls[0]["session"]]
-    assert session["title"][:30] == rig.TASK[:30]
+    assert session["title"].lstrip('"')[:30] == rig.TASK[:30]
     assert session["project"] == recording.finished.work.name
 
 

@@ -49,11 +49,11 @@ USERS = {name: setup for name, setup in rig.SETUPS.items() if name != "codex-web
         config=(".nanobot/config.json", rig.SETUPS["nanobot"].config[1]),
     ),
 }
-SIDE_CALLS = {"gemini-cli": ["router"], "opencode": ["title"]}
+SIDE_CALLS = {"gemini-cli": ["router"], "opencode": ["title"], "kilo": ["title"]}
 VARYING = [
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|ses_\w+",  # ids
     r"(?<=Chunk ID: )\w+|(?<=chunk_id\\\":\\\")\w+|(?<=PGID: )\d+|(?<=_)\d{13}_\d+",
-    r"\d\d:\d\d(:\d\d)?|\d+\.\d+(e-\d+)?(?= seconds)|(?<=_seconds\\\":)[\d.e-]+|\b1\d{9}(\d{3}|\.\d+)?\b",  # times
+    r"\d\d:\d\d(:\d\d(\.\d+)?)?|\d+\.\d+(e-\d+)?(?= seconds)|(?<=_seconds\\\":)[\d.e-]+|\b1\d{9}(\d{3}|\.\d+)?\b",  # times
 ]
 # Gemini CLI lists its two built-in skills in the order in which they finish loading. Each of these is a swapped pair.
 SWAPPED = [
@@ -185,6 +185,48 @@ MODES = {
         rig.Setup("opencode", "opencode run -m anthropic/claude-sonnet-4-5 $task", {"ANTHROPIC_API_KEY": "$key"}),
         "anthropic=",
     ),
+    "pi-built-in": (rig.Setup("pi", "pi -p $task", {"ANTHROPIC_API_KEY": "$key"}), "anthropic="),
+    "pi-subscription": (rig.Setup("pi", "pi -p $task", {"ANTHROPIC_OAUTH_TOKEN": "sk-ant-oat-$key"}), "anthropic="),
+    "pi-openai": (rig.Setup("pi", "pi -p $task", {"OPENAI_API_KEY": "$key"}), "openai="),
+    "qwen-providers": (
+        rig.Setup(
+            "qwen-code",
+            "qwen --yolo -p $task",
+            {},
+            (
+                ".qwen/settings.json",
+                """{"$$version": 4, "env": {"LAB_KEY": "$key"}, "security": {"auth": {"selectedType": "anthropic"}},
+                    "model": {"name": "claude-sonnet-4-5"}, "modelProviders": {"anthropic": [
+                        {"id": "claude-sonnet-4-5", "envKey": "LAB_KEY", "baseUrl": "https://models.test"}]}}""",
+            ),
+        ),
+        "anthropic=",
+    ),
+    "kilo-built-in": (
+        rig.Setup("kilo", "kilo run --auto -m anthropic/claude-sonnet-4-5 $task", {"ANTHROPIC_API_KEY": "$key"}),
+        "anthropic=",
+    ),
+    "kilo-service": (
+        rig.Setup(
+            "kilo",
+            "kilo run --auto -m kilo/m1 $task",
+            {"KILO_API_KEY": "$key"},
+            (".config/kilo/kilo.json", '{"provider": {"kilo": {"models": {"m1": {}}}}}'),
+        ),
+        "kilo=",
+    ),
+    "copilot-anthropic": (
+        rig.Setup(
+            "copilot-cli",
+            "copilot --allow-all --model claude-sonnet-4-5 -p $task",
+            {
+                "COPILOT_PROVIDER_TYPE": "anthropic",
+                "COPILOT_PROVIDER_BASE_URL": "https://models.test",
+                "COPILOT_PROVIDER_API_KEY": "$key",
+            },
+        ),
+        "anthropic=",
+    ),
     "nanobot-bare": (rig.Setup("nanobot", "nanobot agent -w $work -m $task", {}), ""),
     "hermes-bare": (rig.Setup("hermes", "hermes chat -Q --yolo -m m1 -q $task", {}), ""),
     "openclaw-built-in": (
@@ -200,6 +242,7 @@ MODES = {
         "anthropic=",
     ),
 }
+DEFAULT_MODELS = ("pi-built-in", "pi-openai")  # modes in which the harness chooses the model
 
 
 @pytest.mark.parametrize("mode", chosen({name: setup for name, (setup, _) in MODES.items()}))
@@ -208,7 +251,10 @@ def test_other_logins_are_recorded(mode, tmp_path):
     with ScriptedModel(shell_script(rig.COMMANDS)) as model:
         finished = rig.run(setup, "", tmp_path, gateway=["--upstream", name + model.url])
     assert (finished.status, (finished.work / "marker.txt").exists()) == (0, True), finished.output
-    assert {call["harness"] for call in rig.recorded(tmp_path)} == {setup.harness}
+    calls = rig.recorded(tmp_path)
+    assert {call["harness"] for call in calls} == {setup.harness}
+    if mode in DEFAULT_MODELS:
+        assert all(call["cost_usd"] for call in calls), {call["model"] for call in calls}
     assert files_holding(rig.TASK, tmp_path / "home")
     assert not list((tmp_path / "home/tmp").glob("gateway*"))
 
