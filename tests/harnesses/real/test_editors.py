@@ -47,7 +47,7 @@ def dialogue(tool, command, folder, variables, settings):
 
 def claude_code(url, folder):
     command = "claude --input-format stream-json --output-format stream-json --verbose --allowedTools Bash"
-    variables = {"CLAUDE_CODE_ENTRYPOINT": "claude-vscode", "ANTHROPIC_API_KEY": rig.KEY}
+    variables = {"CLAUDE_CODE_ENTRYPOINT": "claude-vscode", "ANTHROPIC_AUTH_TOKEN": rig.KEY}
     settings = json.dumps({"env": {"ANTHROPIC_BASE_URL": url, "ENABLE_TOOL_SEARCH": "true"}})
     with dialogue("claude-code", command, folder, variables, (".claude/settings.json", settings)) as say:
         say({"type": "user", "message": {"role": "user", "content": rig.TASK}}, until='"type":"result"')

@@ -33,7 +33,10 @@ reason = "Off limits."
 """
 # For each harness: the argument that holds a path, and its tools that write, read and edit, with their other arguments.
 FILE_TOOLS = {
-    "pi": ("path", {"write": {"content": "one"}, "read": {}, "edit": {"edits": [{"oldText": "one", "newText": "two"}]}}),
+    "pi": (
+        "path",
+        {"write": {"content": "one"}, "read": {}, "edit": {"edits": [{"oldText": "one", "newText": "two"}]}},
+    ),
     "qwen-code": (
         "file_path",
         {"write_file": {"content": "one"}, "read_file": {}, "edit": {"old_string": "one", "new_string": "two"}},
@@ -52,7 +55,10 @@ def other_calls(name, url):
             ("tool_call", {"name": "web_fetch", "arguments": {"url": url, "prompt": "Read it."}}, "no-fetch"),
             ("tool_call", {"name": "monitor", "arguments": touch}, "no-write"),
         ],
-        "kilo": [("webfetch", {"url": url}, "no-fetch"), ("background_process", touch | {"action": "start"}, "no-write")],
+        "kilo": [
+            ("webfetch", {"url": url}, "no-fetch"),
+            ("background_process", touch | {"action": "start"}, "no-write"),
+        ],
         "copilot-cli": [
             ("web_fetch", {"url": url}, "no-fetch"),
             ("grep", {"pattern": "one", "paths": ["denied.txt"]}, "no-read"),
