@@ -18,7 +18,7 @@ pytestmark = pytest.mark.harness
 
 SERVER = str(Path(__file__).with_name("notes_server.py"))
 ENV = {"NOTES_TOKEN": "canary-1"}
-HEADERS = {"headers": {"Authorization": "Bearer canary-2"}}
+HEADERS = {"headers": {"Authorization": "canary-2"}}  # Copilot CLI would mask a result with "Bearer" in it
 STDIO = {"command": sys.executable, "args": [SERVER], "env": ENV}
 TOOL_NAMES = {
     "claude-code": "mcp__{}__lookup_note",
@@ -52,7 +52,7 @@ def configured(name, url):
     if name == "codex-http":
         lab = f'command = "{sys.executable}"\nargs = ["{SERVER}"]\nenv.NOTES_TOKEN = "canary-1"\n'
         text = f'[mcp_servers.lab]\n{lab}required = true\nstartup_timeout_sec = 60\n[mcp_servers.web]\nurl = "{url}"\n'
-        text += 'http_headers.Authorization = "Bearer canary-2"\n'
+        text += 'http_headers.Authorization = "canary-2"\n'
         return replace(setup, config=(".codex/config.toml", text))
     if name == "gemini-cli":
         settings = json.loads(setup.config[1]) | {"mcpServers": {"lab": STDIO, "web": {"httpUrl": url, **HEADERS}}}
@@ -100,7 +100,7 @@ def test_each_call_is_recorded_once_under_the_model_call_that_asked_for_it(name,
     assert finished.status == 0, finished.output
     results = "\n".join(block.text for block in model.calls[-1].prompt.of_kind("tool_result"))
     assert "note lab opened with canary-1" in results
-    assert "note web opened with Bearer canary-2" in results
+    assert "note web opened with canary-2" in results
     events = rig.recorded(tmp_path, "timeline")
     assert not [event for event in events if event["type"] == "mcp_call"]
     asking = [tool for event in events for tool in event.get("tool_calls", ()) if tool["name"] != "ToolSearch"]

@@ -53,7 +53,8 @@ SIDE_CALLS = {"gemini-cli": ["router"], "opencode": ["title"], "kilo": ["title"]
 VARYING = [
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|ses_\w+",  # ids
     r"(?<=Chunk ID: )\w+|(?<=chunk_id\\\":\\\")\w+|(?<=PGID: )\d+|(?<=_)\d{13}_\d+",
-    r"\d\d:\d\d(:\d\d(\.\d+)?)?|\d+\.\d+(e-\d+)?(?= seconds)|(?<=_seconds\\\":)[\d.e-]+|\b1\d{9}(\d{3}|\.\d+)?\b",  # times
+    r"\d\d:\d\d(:\d\d(\.\d+)?)?|\d+\.\d+(e-\d+)?(?= seconds)",  # times
+    r"(?<=_seconds\\\":)[\d.e-]+|\b1\d{9}(\d{3}|\.\d+)?\b",  # times
 ]
 # Gemini CLI lists its two built-in skills in the order in which they finish loading. Each of these is a swapped pair.
 SWAPPED = [
