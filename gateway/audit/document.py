@@ -4,11 +4,11 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
@@ -19,8 +19,10 @@ from gateway.base.redact import MASK
 from gateway.base.userfiles import TomlFile
 from gateway.harnesses.audit import AuditLayout
 from gateway.harnesses.profile import Profile
+from gateway.policy.toolspec import ToolSpec
 
 type Key = tuple[str | int, ...]
+type FileRole = Literal["settings", "servers", "skill", "instructions", "program"]
 
 _KINDS = {dict: "a table", list: "a list", str: "text", bool: "true or false"}
 _PLAIN_KEY = re.compile(r"[\w./~@*$-]*(?: \*)?")
@@ -30,6 +32,9 @@ def select(data: Any, pattern: str, key: Key = ()) -> Iterator[tuple[Key, Any]]:
     step, _, rest = pattern.partition(".")
     if not step:
         yield key, data
+    elif step == "[]" and isinstance(data, list):
+        for index, value in enumerate(data):
+            yield from select(value, rest, (*key, index))
     elif isinstance(data, dict):
         for name, value in data.items():
             if fnmatchcase(name, step):
@@ -45,6 +50,11 @@ class Document:
     profile: Profile
     layout: AuditLayout
     audit: Audit
+    role: FileRole
+    format: str
+    tools: list[ToolSpec]  # those that its rules may name
+    lines: dict[Key, int] = field(default_factory=dict)  # where its parser knows them
+    inherited: dict[str, Any] = field(default_factory=dict)
 
     def each(self, patterns: list[str], *kinds: type) -> Iterator[tuple[Key, Any]]:
         """The values under these keys that are of one of these types."""
@@ -52,7 +62,7 @@ class Document:
             steps = pattern.split(".")
             for depth in range(1, len(steps)):
                 for key, value in select(self.data, ".".join(steps[:depth])):
-                    self.expect(key, value, dict)
+                    self.expect(key, value, list if steps[depth] == "[]" else dict)
             for key, value in select(self.data, pattern):
                 if self.expect(key, value, *kinds):
                     yield key, value
@@ -64,12 +74,15 @@ class Document:
     def expect(self, key: Key, value: Any, *kinds: type) -> bool:
         """Null is absent. A wrong type is a problem, and the rest of the file is still checked."""
         if value is not None and not isinstance(value, kinds):
-            place = self.place(key)
             wanted = " or ".join(_KINDS[kind] for kind in kinds if kind in _KINDS)
-            problem = f"{place.file}:{place.line}: {place.where} should be {wanted}, so it was not checked."
-            if problem not in self.audit.problems:
-                self.audit.problems.append(problem)
+            self.skip(key, f"should be {wanted}")
         return isinstance(value, kinds)
+
+    def skip(self, key: Key, why: str) -> None:
+        self.skip_at(self.place(key), why)
+
+    def skip_at(self, place: KeyLocation, why: str) -> None:
+        self.audit.skip(place, f"{place.file}:{place.line}: {place.where} {why}, so it was not checked.")
 
     def report(self, key: Key, check: str, message: str, fix: str) -> None:
         self.audit.findings.append(AuditFinding.at(self.place(key), check, message, fix))
@@ -79,11 +92,12 @@ class Document:
         return KeyLocation(str(self.path), where.removeprefix("."), self._line_of(key))
 
     def _line_of(self, key: Key) -> int:
-        if self.layout.format == "toml":
+        if self.format == "toml":
             return TomlFile(str(self.path), self.text).line_of(key)
-        while key and key not in self._json_lines:
+        lines = self._json_lines if self.format == "json" else self.lines
+        while key and key not in lines:
             key = key[:-1]
-        return self._json_lines.get(key, 1)
+        return lines.get(key, 1)
 
     @cached_property
     def _json_lines(self) -> dict[Key, int]:

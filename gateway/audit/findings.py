@@ -8,6 +8,10 @@ CHECKS = {
     "unpinned": ("high", "A server is fetched with no exact version or digest."),
     "secret": ("high", "A credential is written in the file."),
     "plaintext": ("high", "An endpoint off loopback is not encrypted."),
+    "command": ("high", "A command that runs unasked runs downloaded code, or the default policy denies it."),
+    "invisible": ("high", "Instructions hold characters that a model reads and a person does not see."),
+    "sensitive": ("medium", "A command that runs unasked is one that the default policy asks about."),
+    "unread": ("medium", "Something could not be read or understood, so it was not checked."),
     "broad": ("medium", "A rule allows any command, any URL or a whole server."),
     "env-readable": ("low", "No rule denies reading .env."),
     "all-tools": ("low", "A server has no tool allow-list."),
@@ -53,9 +57,22 @@ class Declared:
 class Audit:
     files: list[str] = field(default_factory=list)
     findings: list[AuditFinding] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # what could not be read
+    unread: list[AuditFinding] = field(default_factory=list)
     servers: list[Declared] = field(default_factory=list)
     tools: list[Declared] = field(default_factory=list)
+
+    @property
+    def problems(self) -> list[str]:
+        """What could not be read or understood."""
+        return [finding.message for finding in self.unread]
+
+    def skip(self, place: KeyLocation, message: str) -> None:
+        finding = AuditFinding.at(place, "unread", message, "Correct it, or check it yourself.")
+        if finding not in self.unread:
+            self.unread.append(finding)
+
+    def skip_file(self, path: object, message: str) -> None:
+        self.skip(KeyLocation(str(path), "", 1), message)
 
     def ranked(self) -> list[AuditFinding]:
         unique = dict.fromkeys(self.findings)

@@ -1,32 +1,23 @@
 """Checks on what a harness may do without asking."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from gateway.audit.breadth import allowed_by
 from gateway.audit.document import Document, Key
 from gateway.audit.findings import Declared
-from gateway.audit.runners import program
+from gateway.audit.rules import PermissionRule, read_rules
 from gateway.audit.servers import line_holds_secret, report_secret
 
-_ANY = ("", "*", "**", ":*", "domain:*")
-_HOST = re.compile(r"://[^\s*]|localhost|\w\.\w")
+_ANY = re.compile(r"[*: ]*|domain: ?[*.]+|(?:https?|http\*|\*):/[/*.]+|https?:?\*+")
 _ALLOW_SINGLE_COMMANDS = "Allow single commands, such as the project's tests."
-
-
-@dataclass(frozen=True)
-class PermissionRule:
-    key: Key
-    verdict: str
-    tool: str
-    argument: str
 
 
 def check(document: Document) -> None:
     _switches(document)
     syntax = document.layout.rules
-    rules = list(_rules(document))
+    rules = list(read_rules(document))
     for position, rule in enumerate(rules):
         if line_holds_secret(rule.argument):
             report_secret(document, rule.key)
@@ -39,7 +30,7 @@ def check(document: Document) -> None:
         if any(_overrides(rival, rule) for rival in rivals):
             continue
         _check_breadth(document, rule)
-        if rule.tool not in syntax.not_tools:
+        if rule.tool not in syntax.not_tools and document.role != "skill":
             below = [f"{rule.tool}__*"] if syntax.is_whole_server(rule.tool) else []
             names = (rule.tool, *syntax.covers.get(rule.tool, []), *below)
             document.audit.tools.append(
@@ -53,7 +44,7 @@ def check_env_is_denied(documents: Sequence[Document]) -> None:
     capable = [document for document in documents if document.path.name not in syntax.no_rules_in]
     if not syntax.read or not capable:
         return
-    for rule in (rule for document in capable for rule in _rules(document)):
+    for rule in (rule for document in capable for rule in read_rules(document)):
         pattern = re.sub(r"^(?:\./|/+)?(?:\*\*/)?", "", rule.argument) or "*"
         if rule.verdict == "deny" and fnmatchcase(syntax.read, rule.tool) and fnmatchcase(".env", pattern):
             return
@@ -70,30 +61,10 @@ def _switches(document: Document) -> None:
                     document.expect((*key, name), table[name], bool)
                 else:
                     document.expect((*key, name), table[name], str, dict)
-            settings = document.data | table if switch.inherits else table
+            settings = document.inherited | document.data | table if switch.inherits else table
             holds = all(settings.get(name) == value for name, value in switch.when.items())
             if own and holds and not (switch.unless and switch.unless in table):
                 document.report((*key, own[0]), switch.check, switch.message, switch.fix)
-
-
-def _rules(document: Document) -> Iterator[PermissionRule]:
-    syntax = document.layout.rules
-    for verdict, places in (("allow", syntax.allow), ("deny", syntax.deny)):
-        for key, items in document.each(places, list):
-            for at, text in document.texts(key, items):
-                tool, _, argument = text.strip().partition("(")
-                yield PermissionRule(at, verdict, tool.strip(), argument.removesuffix(")").strip())
-    for key, table in document.each(syntax.tables, dict, str):
-        if isinstance(table, str):
-            yield PermissionRule(key, table, "*", "")
-            continue
-        for tool, value in table.items():
-            if isinstance(value, str):
-                yield PermissionRule((*key, tool), value, tool, "")
-            elif document.expect((*key, tool), value, dict, str):
-                for argument, verdict in value.items():
-                    if document.expect((*key, tool, argument), verdict, str):
-                        yield PermissionRule((*key, tool, argument), verdict, tool, argument)
 
 
 def _table(rule: PermissionRule) -> Key:
@@ -101,7 +72,9 @@ def _table(rule: PermissionRule) -> Key:
 
 
 def _overrides(rival: PermissionRule, rule: PermissionRule) -> bool:
-    return rival.verdict != "allow" and rival.tool in ("*", rule.tool) and rival.argument in (*_ANY, rule.argument)
+    if rival.verdict == "allow" or rival.priority < rule.priority or rival.tool not in ("*", rule.tool):
+        return False
+    return rival.argument == rule.argument or _ANY.fullmatch(rival.argument) is not None
 
 
 def _check_breadth(document: Document, rule: PermissionRule) -> None:
@@ -112,10 +85,10 @@ def _check_breadth(document: Document, rule: PermissionRule) -> None:
 
     syntax = document.layout.rules
     names = {rule.tool, *syntax.covers.get(rule.tool, [])}
-    tools = [spec for spec in document.profile.tools if names.intersection(spec.names)]
+    tools = [spec for spec in document.tools if any(fnmatchcase(own, name) for own in spec.names for name in names)]
     is_shell = any(spec.shell for spec in tools)
-    if rule.argument in _ANY:
-        if rule.tool == "*":
+    if _ANY.fullmatch(rule.argument):
+        if set(rule.tool) == {"*"}:
             report("every tool", "Allow single tools and commands.")
         elif is_shell:
             report("any shell command", _ALLOW_SINGLE_COMMANDS)
@@ -124,9 +97,6 @@ def _check_breadth(document: Document, rule: PermissionRule) -> None:
         elif syntax.is_whole_server(rule.tool):
             report("every tool of an MCP server", "Allow its tools by name.")
     elif is_shell and (syntax.prefixes or "*" in rule.argument):
-        first, _, rest = rule.argument.partition("*")[0].rstrip(": ").partition(" ")
-        name = program(first)
-        if name in ("curl", "wget") and not _HOST.search(rest):
-            report(f"{name} with any argument", "Allow the exact command, or let the harness ask.")
-        elif name in ("sh", "bash", "zsh") and rest in ("", "-c"):
-            report(f"any shell command, through {name},", _ALLOW_SINGLE_COMMANDS)
+        allowed = allowed_by(rule.argument)
+        if allowed:
+            report(allowed, _ALLOW_SINGLE_COMMANDS)

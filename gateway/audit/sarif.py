@@ -18,7 +18,7 @@ def sarif(audit: Audit) -> dict[str, Any]:
     run = {
         "tool": {"driver": {"name": "gateway audit", "rules": rules}},
         "invocations": [{"executionSuccessful": not notices, "toolExecutionNotifications": notices}],
-        "results": [_result(finding) for finding in audit.ranked()],
+        "results": [_result(finding) for finding in audit.ranked() + audit.unread],
     }
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
 

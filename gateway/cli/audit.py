@@ -40,7 +40,7 @@ def command(paths: tuple[str, ...], user: bool, as_json: bool, as_sarif: bool, f
     if as_sarif or form == "sarif":
         print_json(sarif(audit))
     elif as_json or form == "json":
-        print_json([asdict(finding) for finding in audit.ranked()])
+        print_json([asdict(finding) for finding in audit.ranked() + audit.unread])
     else:
         _print(audit)
     for problem in audit.problems:
@@ -55,8 +55,9 @@ def _print(audit: Audit) -> None:
         click.echo(f"{printable(finding.file)}:{finding.line}: {label}: {printable(finding.where)}")
         click.echo(f"    {printable(finding.message)}\n    Fix: {printable(finding.fix)}\n")
     counts = Counter(finding.severity for finding in findings)
-    if audit.files:
+    if audit.files or audit.unread:
         by_severity = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES)
-        click.echo(f"{plural(len(audit.files), 'file')} read: {by_severity}.")
-    elif not audit.problems:
-        click.echo("No harness settings finding. Name a project folder or a file, or add --user.")
+        skipped = f" Incomplete: {plural(len(audit.unread), 'item')} not checked." if audit.unread else ""
+        click.echo(f"{plural(len(audit.files), 'file')} read: {by_severity}.{skipped}")
+    else:
+        click.echo("No harness settings found. Name a project folder or a file, or add --user.")

@@ -99,6 +99,12 @@ def load_profiles(home: Path | None = None) -> dict[str, Profile]:
     return profiles
 
 
+def load_editors() -> dict[str, Profile]:
+    """Profiles of programs that are only audited, and never launched or recognised."""
+    paths = sorted(Path(__file__).with_name("editors").glob("*.toml"))
+    return {path.stem: _parsed(TomlFile.read(path)) for path in paths}
+
+
 @lru_cache(maxsize=64)  # an experiment starts a gateway for each trial
 def _parsed(file: TomlFile) -> Profile:
     return file.load(Profile)
