@@ -21,6 +21,7 @@ PI = "You are a coding assistant running inside pi, a harness."
         ("QwenCode/0.24.4 (linux; x64)", "", "qwen-code"),
         ("GeminiCLI/0.72.0", "", "gemini-cli"),
         ("Kilo-Code/7.7.9 ai-sdk", "", "kilo"),
+        ("kilo/latest/7.7.9/cli ai-sdk", "", "kilo"),
         ("opencode/1.19.5 ai-sdk", "", "opencode"),
         ("OpenAI/JS 5.20.1", "", None),
     ],
@@ -30,5 +31,7 @@ def test_each_is_known_by_its_own_name(user_agent, system, harness):
     assert recognise(PROFILES, {"user-agent": user_agent}, request) == harness
 
 
-def test_a_prefix_is_no_part_of_a_session_id():
-    assert identify(PROFILES["kilo"], {"x-session-id": "title-ses_1"}, Request({}, blocks=[])).session == "ses_1"
+def test_kilos_title_call_belongs_to_the_session_that_it_names():
+    request = Request({}, blocks=[Block("system", (), "You are a title generator.")])
+    identity = identify(PROFILES["kilo"], {"x-session-id": "title-ses_1"}, request)
+    assert (identity.session, identity.purpose) == ("ses_1", "title")

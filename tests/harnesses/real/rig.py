@@ -118,11 +118,12 @@ SETUPS = {
     ),
     "kilo": Setup(
         "kilo",
-        "kilo run --auto -m lab/m1 $task",
+        "kilo run --auto --title Marker -m lab/m1 $task",  # or a title call races its exit
         {
+            "KILO_TELEMETRY_LEVEL": "off",
             "KILO_CONFIG_CONTENT": """{"provider": {"lab": {
                 "npm": "@ai-sdk/openai-compatible", "models": {"m1": {}},
-                "options": {"baseURL": "$url/v1", "apiKey": "$key"}}}}"""
+                "options": {"baseURL": "$url/v1", "apiKey": "$key"}}}}""",
         },
     ),
     "copilot-cli": Setup(

@@ -96,7 +96,7 @@ def test_the_session_has_the_task_as_its_title_and_the_folder_as_its_project(rec
         pytest.skip("its prompt names no folder")
     sessions = {session["id"]: session for session in isolation.ask_gateway(recording.gateway_home, "sessions")}
     session = sessions[recording.main_calls[0]["session"]]
-    assert session["title"].lstrip('"')[:30] == rig.TASK[:30]
+    assert session["title"].lstrip('"')[:30] == rig.TASK[:30]  # Kilo puts the task in quotes
     assert session["project"] == recording.finished.work.name
 
 

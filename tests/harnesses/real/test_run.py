@@ -49,7 +49,7 @@ USERS = {name: setup for name, setup in rig.SETUPS.items() if name != "codex-web
         config=(".nanobot/config.json", rig.SETUPS["nanobot"].config[1]),
     ),
 }
-SIDE_CALLS = {"gemini-cli": ["router"], "opencode": ["title"], "kilo": ["title"]}
+SIDE_CALLS = {"gemini-cli": ["router"], "opencode": ["title"]}
 VARYING = [
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|ses_\w+",  # ids
     r"(?<=Chunk ID: )\w+|(?<=chunk_id\\\":\\\")\w+|(?<=PGID: )\d+|(?<=_)\d{13}_\d+",
