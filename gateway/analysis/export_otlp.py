@@ -14,6 +14,7 @@ from gateway import wire
 from gateway.base.errors import UserError
 from gateway.meter import catalogue
 from gateway.store.rows import CallRecord
+from gateway.wire import bedrock
 from gateway.wire.jsonio import Json, dumps
 
 try:
@@ -85,6 +86,8 @@ def _provider(call: CallRecord, host: str, protocol_vendor: str) -> str:
     for pattern, name in _HOSTS.items():
         if re.search(pattern, host):
             return name
+    if bedrock.call_at(call["url"] or ""):  # a private endpoint has a host of its own
+        return _PROVIDERS["aws"]
     listed = catalogue.current()
     if provider := listed.provider_at(call["url"] or ""):
         name = provider.id

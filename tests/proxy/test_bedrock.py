@@ -21,7 +21,7 @@ from gateway.proxy import gated
 from gateway.store import contents
 from gateway.wire import PROTOCOLS
 from gateway.wire.view import Reasoning, Reply, Text, ToolCall
-from tests.support import shared_data
+from tests.support import cli, shared_data
 
 CONVERSE = PROTOCOLS["bedrock-converse"]
 FRAMES = "application/vnd.amazon.eventstream"
@@ -216,3 +216,10 @@ async def test_the_id_that_was_asked_for_sets_the_price(gateway, upstream):
     calls = await running.calls(len(input_rates))
     assert {call["model"]: call["rates"] and call["rates"][0] for call in calls} == input_rates
     assert calls[1]["cost_usd"] == pytest.approx((20 * 3.3 + 3 * 16.5) / 1e6)
+
+
+async def test_an_exported_span_names_bedrock_at_any_host(gateway, upstream):
+    running = await gateway(upstream.url)
+    await running.send(f"/model/{SONNET}/invoke", INVOCATION)
+    await running.calls(1)
+    assert '"aws.bedrock"' in cli("export", "--format", "otlp").stdout
