@@ -104,6 +104,11 @@ def test_a_session_has_its_parts_its_cache_break_and_its_owner(gateway, tmp_path
     assert (match["tool"], match["workspace"]) == ("Bash", "/srv/shop")
 
 
+def test_counts_written_as_text_are_skipped_and_not_priced_at_zero(gateway, tmp_path):
+    result = gateway("import", save(tmp_path / "s1.jsonl", [*session(), reply(32, text("More."), "13010", 5)]))
+    assert (result["calls"], result["skipped_lines"]) == (3, 1)
+
+
 def test_a_file_imported_as_it_grows_gives_what_the_whole_file_does(gateway, tmp_path):
     path = save(tmp_path / "s1.jsonl", session())
     whole = path.read_bytes()

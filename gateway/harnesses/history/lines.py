@@ -18,6 +18,13 @@ def objects_in(path: Path) -> Iterator[Object]:
                 yield obj(loads_or_none(line.removeprefix(codecs.BOM_UTF8)))
 
 
+def has_quoted_counts(usage: Json) -> bool:
+    """Whether a tool has rewritten numbers of tokens as text, which would otherwise count as none."""
+    if isinstance(usage, dict):
+        return any(map(has_quoted_counts, usage.values()))
+    return isinstance(usage, str) and usage.isdigit()
+
+
 def moment(value: Json) -> float | None:
     """Seconds since the epoch, from an ISO time or from milliseconds."""
     try:

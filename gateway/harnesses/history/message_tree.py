@@ -11,7 +11,7 @@ from pathlib import Path
 from gateway import wire
 from gateway.harnesses.history.events import Called, Checkpoint, Event, Joined, Restarted, Skipped, Whereabouts, note
 from gateway.harnesses.history.layout import HistoryLayout
-from gateway.harnesses.history.lines import moment, objects_in
+from gateway.harnesses.history.lines import has_quoted_counts, moment, objects_in
 from gateway.wire.jsonio import Json, Object, arr, obj, objects, string
 from gateway.wire.view import Endpoint
 
@@ -97,7 +97,8 @@ class _Reader:
         if message.get("model") == _NO_MODEL:
             return
         at = moment(line.get("timestamp"))
-        if at is None or not string(message.get("id")) or not obj(message.get("usage")):
+        usage = obj(message.get("usage"))
+        if at is None or not string(message.get("id")) or not usage or has_quoted_counts(usage):
             yield Skipped()
             return
         if self._reply is None or self._reply.message["id"] != message["id"]:
