@@ -1,14 +1,16 @@
 """Finding the commands in hooks, helper settings and skills."""
 
+import re
 import shlex
 from typing import Any
 
 from gateway.audit import commands
 from gateway.audit.document import Document, Key
-from gateway.audit.findings import KeyLocation
 from gateway.audit.formats import line_at
 from gateway.audit.servers import check_endpoint, check_values, line_holds_secret, report_secret
 
+_INLINE = "inline command"
+_MAX_INLINE = 200
 _COMMAND_KEYS = ("command", "bash", "linux", "osx")
 _POWERSHELL_KEYS = ("powershell", "windows", "commandWindows", "command_windows")
 _OTHER_HANDLERS = ("url", "prompt", "tool")  # these start no program
@@ -78,12 +80,18 @@ def _command(document: Document, key: Key, line: str) -> None:
 
 
 def _inline(document: Document) -> None:
-    for pattern in document.layout.skills.inline:
-        if document.format != "markdown":
-            for key, text in document.data.items():
-                for inline in pattern.finditer(str(text)):
-                    _command(document, (key,), inline[pattern.groups])
-            continue
-        for inline in pattern.finditer(document.text):
-            place = KeyLocation(str(document.path), "inline command", line_at(document.text, inline.start()))
-            commands.check(document, place, inline[pattern.groups])
+    if document.format != "markdown":
+        for name, text in document.data.items():
+            for inline in _inline_commands(document, name, str(text)):
+                _command(document, (name,), inline[inline.re.groups])
+        return
+    for number, inline in enumerate(_inline_commands(document, _INLINE, document.text)):
+        document.lines[_INLINE, number] = line_at(document.text, inline.start())
+        _command(document, (_INLINE, number), inline[inline.re.groups])
+
+
+def _inline_commands(document: Document, name: str, text: str) -> list[re.Match[str]]:
+    matches = [match for pattern in document.layout.skills.inline for match in pattern.finditer(text)]
+    if len(matches) > _MAX_INLINE:
+        document.skip((name,), f"after the first {_MAX_INLINE} is too much to read")
+    return matches[:_MAX_INLINE]

@@ -86,6 +86,8 @@ def _check_breadth(document: Document, rule: PermissionRule) -> None:
     syntax = document.layout.rules
     names = {rule.tool, *syntax.covers.get(rule.tool, [])}
     tools = [spec for spec in document.tools if any(fnmatchcase(own, name) for own in spec.names for name in names)]
+    own_tools = [spec for spec in tools if spec in document.profile.tools]
+    tools = own_tools or tools
     is_shell = any(spec.shell for spec in tools)
     if _ANY.fullmatch(rule.argument):
         if set(rule.tool) == {"*"}:

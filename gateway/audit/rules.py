@@ -13,6 +13,7 @@ from gateway.audit.document import Document, Key
 
 _RULE = re.compile(r"[^\s,()]+(?:\((?:[^()]|\([^()]*\))*\)?)?")
 _SLASHED = re.compile(r"/(.+)/[a-z]*")
+_VERDICTS = ("allow", "ask", "ask_user", "prompt", "deny", "forbidden")
 _MAX_ALTERNATIVES = 200
 
 
@@ -83,8 +84,8 @@ def _record(document: Document, key: Key, record: dict[str, Any]) -> Iterator[Pe
     if is_ignored or any(name in record for name in names.conditions):
         return
     verdict = record.get(names.verdict, names.defaults.get("verdict"))
-    if not isinstance(verdict, str):
-        document.skip(key, f"has no {names.verdict}")
+    if not isinstance(verdict, str) or verdict.lower() not in _VERDICTS:
+        document.skip(key, f"has no known {names.verdict}")
         return
     if verdict != "allow" and any(name in record for name in names.ignored_with):
         return  # it holds only at times, so it overrides nothing

@@ -87,12 +87,11 @@ class _Auditor:
         harness = file.harness or self._guess_harness(path, parsed.data, format)
         profile = self._profiles[harness]
         layout = self._layouts[harness]
+        # A fork has its parent's tools, and a skill may have been written for any harness.
+        tools = [spec for other in (profile, *self._profiles.values()) for spec in other.tools]
         document = Document(
-            path, parsed.text, parsed.data, harness, profile, layout, self.audit, file.role, format, profile.tools
+            path, parsed.text, parsed.data, harness, profile, layout, self.audit, file.role, format, tools, parsed.lines
         )
-        document.lines = parsed.lines
-        if file.role == "skill":  # it may have been written for any harness
-            document.tools = [spec for other in self._profiles.values() for spec in other.tools]
         if any(path.match(name) for name in layout.servers.bare_in):
             document.role = "servers"
         for key, why in parsed.skipped:

@@ -14,8 +14,8 @@ from gateway.audit.findings import Declared
 # Programs whose URL argument is the real server.
 _BRIDGE = re.compile(r"(?:^|[/\\:])(?:mcp-remote|mcp-proxy|supergateway)(?:$|[@=.:])")
 _COMMENT = re.compile(r"[$_/#]|(?:comment|description|version)$")
-_IMPORTANT = re.compile(r"mcp[_ -]?servers?|servers|hooks?|permissions?", re.IGNORECASE)
-_PLAIN_SERVER_KEYS = ("type", "args", "cwd", "description", "tools", "oauth", "disabled_tools", "excludeTools")
+_IMPORTANT = re.compile(r"mcp[_ -]?servers?|servers|hooks?|rules?|permissions?", re.IGNORECASE)
+_PLAIN_SERVER_KEYS = ("type", "cwd", "description", "tools", "oauth", "disabled_tools", "excludeTools")
 
 
 def check(document: Document) -> None:
@@ -46,6 +46,7 @@ def line_holds_secret(line: str) -> bool:
 def _known_tables(document: Document) -> set[str]:
     layout = document.layout
     patterns = [*layout.servers.at, *layout.hooks.at, *layout.rules.allow, *layout.rules.tables, *layout.marks]
+    patterns += layout.rules.records.at
     return {pattern.partition(".")[0] for pattern in patterns}
 
 
