@@ -13,8 +13,10 @@ os.environ["GATEWAY_OFFLINE"] = "1"
 if VOCABULARY.is_dir():
     os.environ["TIKTOKEN_CACHE_DIR"] = str(VOCABULARY)
 for name in list(os.environ):
-    if name.lower().endswith("_proxy") or name.startswith(("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_")):
+    if name.lower().endswith("_proxy") or name.startswith(("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_", "AWS_")):
         del os.environ[name]
+os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -1,5 +1,6 @@
 """Where a request goes: `[/s/LABEL][/to/NAME]` and the provider's own path, to one upstream's URL."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from urllib.parse import unquote, urlsplit
 from gateway import wire
 from gateway.base.errors import suggestion
 from gateway.base.redact import MASK, redact_text
+from gateway.config import clouds
+from gateway.wire import bedrock
 from gateway.wire.protocol import Protocol
 from gateway.wire.vendors import VENDORS, key_issuer, vendor_for
 from gateway.wire.view import Endpoint
@@ -87,6 +90,8 @@ def choose(configured: Mapping[str, Upstream], target: Target, headers: Mapping[
     if not target.name and "" in configured:
         return configured[""]
     known = BUILT_IN | dict(configured)
+    if cloud := _cloud_named_by(target, headers):
+        return configured.get(cloud) or _regional(cloud, target, headers)
     if target.name:
         if target.name not in known:
             names = sorted(filter(None, known))
@@ -104,6 +109,27 @@ def choose(configured: Mapping[str, Upstream], target: Target, headers: Mapping[
     if vendor not in configured and (issuer := key_issuer(headers)) not in (None, vendor):
         raise NoRoute(f"this call has a key of {issuer}, so it was not sent to {vendor}. {advice}")
     return known[vendor]
+
+
+def _cloud_named_by(target: Target, headers: Mapping[str, str]) -> str | None:
+    if target.name:
+        return target.name if target.name in (clouds.VERTEX, *clouds.AWS_SERVICES) else None
+    if signature := clouds.aws_signature(headers):
+        return signature.service.name
+    if target.path.startswith("/model/") and bedrock.call_at(target.path) and not key_issuer(headers):
+        return clouds.BEDROCK.name
+    return None
+
+
+def _regional(name: str, target: Target, headers: Mapping[str, str]) -> Upstream:
+    if name == clouds.VERTEX:
+        return Upstream(name, clouds.vertex_origin(target.path))
+    signature = clouds.aws_signature(headers)
+    region = signature.region if signature else clouds.aws_login(os.environ).region
+    if not region:
+        advice = f"Start the gateway with AWS_REGION set, or with --upstream {name}=URL."
+        raise NoRoute(f"cannot tell which AWS region {target.path} is for. {advice}")
+    return Upstream(name, clouds.AWS_SERVICES[name].origin(region))
 
 
 def url_for(upstream: Upstream, target: Target) -> str:

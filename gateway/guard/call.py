@@ -9,6 +9,7 @@ from gateway.record.exchange import Exchange, Stop
 from gateway.record.sessions import Sessions
 from gateway.wire import jsonio
 from gateway.wire.jsonio import Path
+from gateway.wire.vendors import takes_output_limit
 from gateway.wire.view import Block, Endpoint, Request
 
 
@@ -75,9 +76,13 @@ class Call:
 
     def cap_output(self, tokens: int) -> None:
         request = self.request
-        if request.operation == "generate" and (request.max_output is None or request.max_output > tokens):
-            self.exchange.protocol.cap_output(request, tokens)
-            self.changed()
+        if request.operation != "generate" or (request.max_output is not None and request.max_output <= tokens):
+            return
+        if request.max_output is None and not takes_output_limit(self.exchange.url, self.exchange.headers):
+            self.exchange.notes.append("output not capped: a ChatGPT login takes no output limit")
+            return
+        self.exchange.protocol.cap_output(request, tokens)
+        self.changed()
 
     def drop_tools(self, unwanted: Callable[[Block], bool]) -> None:
         tools = [block for block in self.request.blocks if block.kind in ("tool", "deferred_tool") and unwanted(block)]

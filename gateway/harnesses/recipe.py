@@ -37,6 +37,15 @@ class Layer(Conditional):
     override: bool = False  # this dotenv file beats the environment
 
 
+class AwsRoute(Strict):
+    """A route whose requests the harness signs with SigV4. Its `default` may use {region}."""
+
+    profile: Value = ""  # the harness's own settings, which beat AWS's variables
+    region: Value = ""
+    default_region: str = ""
+    unsigned: Value = ""  # a bearer key, or another sign that it signs nothing
+
+
 class BaseUrlRoute(Conditional):
     """One base URL: where the user's is, and where to put the gateway's."""
 
@@ -45,6 +54,9 @@ class BaseUrlRoute(Conditional):
     outer: str = ""  # another, around that one; all of this is done for each {outer} in it
     defaults: dict[str, str] = Field(default={})  # {key} -> the URL that the harness uses when told none
     upstream: Value = ""
+    default: Value = ""  # as `defaults`, for a URL that depends on the settings
+    root: bool = False  # the harness also calls paths beside the URL's closing /v1
+    aws: AwsRoute | None = None
     doubtful: Value = ""  # a URL that the harness may or may not load; the default must not get its key
     fallback: str | None = None  # with no URL known, use this path on the gateway, which then finds the vendor
     env: list[str] = Field(default=[])
@@ -54,7 +66,7 @@ class BaseUrlRoute(Conditional):
 
 class LaunchRule(Conditional):
     env: dict[str, str] = Field(default={})  # set unless the user has
-    settings: dict[str, str] = Field(default={})
+    settings: dict[str, str | list[str]] = Field(default={})
     note: str = ""
 
 
@@ -119,6 +131,7 @@ class Recipe(Strict):
     values: dict[str, Value] = Field(default={})  # the profile's own placeholders
     config: list[Layer] = Field(default=[])
     routes: list[BaseUrlRoute] = Field(default=[])
+    leave: list[Reason] = Field(default=[])  # no base URL can be routed
     rules: list[LaunchRule] = Field(default=[])
     overlay: Overlay = Overlay()
     mcp: McpRecipe = McpRecipe()

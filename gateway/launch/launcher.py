@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from gateway.base.errors import UserError
@@ -18,6 +19,7 @@ from gateway.launch.sandbox.plan import Planner
 from gateway.launch.seal import Seal
 from gateway.launch.servers import Routing, wrapped
 from gateway.launch.withholding import withhold
+from gateway.proxy.aws.signer import NO_EXTRA
 from gateway.proxy.mcp import stdio_frames
 from gateway.proxy.server import Gateway
 from gateway.store.approvals import INSIDE_A_RUN
@@ -44,11 +46,26 @@ class Launcher:
     def prepare(self, command: Sequence[str], env: Mapping[str, str], cwd: Path, route_mcp: bool) -> Iterator[Launch]:
         """The process to start. Its temporary settings files last until the block ends."""
         routing = self._mcp_routing() if route_mcp else None
+        signer = self.gateway.pipeline.signer
         with (
             ExitStack() as sandbox,  # left last, to see all that the run has written
-            prepare(self.profile, command, env, self.base_url, cwd, self._given_upstreams, routing) as launch,
+            prepare(
+                self.profile,
+                command,
+                env,
+                self.base_url,
+                cwd,
+                self._given_upstreams,
+                routing,
+                run_token=signer.run_token,
+                sandboxed=self._config.sandbox,
+            ) as launch,
         ):
             self._add_destinations(launch, command[0])
+            if launch.aws:
+                if self._config.replay is None and not find_spec("botocore"):
+                    raise UserError(f"{command[0]} is set to use AWS, and {NO_EXTRA}")
+                signer.use(launch.aws)
             launch.env |= self._child_variables(launch.env)
             if self._config.sandbox:
                 sandbox.enter_context(withhold(launch, env, cwd, self.gateway))

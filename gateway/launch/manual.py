@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gateway.config.clouds import AWS_SERVICES
 from gateway.harnesses import SECRET_PREFIX
 from gateway.harnesses.profile import Profile
 from gateway.launch.prepare import prepare
@@ -41,7 +42,11 @@ def manual_setup(
         if not needs_file:
             # A flag that takes a file takes the same settings as JSON text.
             setup.arguments = [Path(word).read_text() if os.path.isfile(word) else word for word in launch.argv[1:]]
-    _add_missing_upstreams(setup, profile, launch.upstreams)
+    upstreams = launch.upstreams
+    if launch.aws:  # a signature names its region, so the gateway finds AWS's own hosts by itself
+        origins = {name: service.origin(launch.aws.region) + "/" for name, service in AWS_SERVICES.items()}
+        upstreams = {name: url for name, url in upstreams.items() if not f"{url}/".startswith(origins.get(name, ()))}
+    _add_missing_upstreams(setup, profile, upstreams)
     if needs_file:
         for key in list(setup.variables):
             if key in overlay.env or key.startswith(SECRET_PREFIX):  # it serves only the temporary file, which is gone

@@ -4,10 +4,11 @@ import re
 import socket
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+from gateway.config.clouds import AWS_SERVICES, AwsLogin, aws_login
 from gateway.config.upstreams import parse_target
 from gateway.harnesses import configfiles
 from gateway.harnesses.profile import GENERIC, Profile, load_profiles
@@ -42,6 +43,7 @@ class Launch:
     settings: Changes = field(default_factory=dict)  # those of the harness that point it at the gateway
     url_variables: set[str] = field(default_factory=set)  # those of `env` that do
     keys: list[ModelKey] = field(default_factory=list)
+    aws: AwsLogin | None = None  # if the gateway has to sign its requests again
     files: list[Path] = field(default_factory=list)  # of settings, the user's and the temporary ones
     masked: dict[Path, bytes] = field(default_factory=dict)  # a file that holds a key -> what a sandbox shows of it
     server_words: set[str] = field(default_factory=set)  # those in the settings of the routed MCP servers
@@ -66,17 +68,25 @@ def prepare(
     overridden: Collection[str] = (),
     mcp: Routing | None = None,
     long_lived: bool = False,
+    run_token: str = "",
+    sandboxed: bool = False,
 ) -> Iterator[Launch]:
     """`overridden` names the upstreams that the gateway was given; the unnamed one, "", takes every call.
 
-    A `long_lived` gateway outlasts the harness, so the user's set-up may point at it already.
+    A `long_lived` gateway outlasts the harness, so the user's set-up may point at it already. By `run_token`
+    the gateway knows a harness that it started.
     """
     recipe = profile.launch
     settings = Settings(recipe, command, env, cwd)
     launch = Launch(list(command), dict(env), notes=list(settings.problems), hints=list(recipe.hints))
     router = _Router(settings, launch, base_url, overridden, long_lived)
-    for route in recipe.routes or load_profiles()[GENERIC].launch.routes:
-        router.follow(route)
+    if obstacle := next(filter(settings.holds, recipe.leave), None):
+        launch.notes.append(f"{obstacle.because}, so its calls are not recorded or guarded.")
+    else:
+        for route in recipe.routes or load_profiles()[GENERIC].launch.routes:
+            router.follow(route)
+    settings.values["sandboxed"] = "yes" if sandboxed else ""
+    settings.values["run_token"] = run_token if launch.aws else ""
     settings.values["gateway"] = base_url if "" in overridden else ""
     for rule in recipe.rules:
         if settings.holds(rule):
@@ -106,7 +116,8 @@ def _apply(rule: LaunchRule, settings: Settings, launch: Launch) -> None:
         if name not in settings.variables:
             launch.env[name] = settings.fill(template)
     for key, template in rule.settings.items():
-        launch.settings[tuple(settings.steps(key))] = settings.fill(template)
+        value = settings.fill(template) if isinstance(template, str) else [settings.fill(item) for item in template]
+        launch.settings[tuple(settings.steps(key))] = value
     if note := settings.fill(rule.note):
         launch.notes.append(note)
 
@@ -132,10 +143,14 @@ class _Router:
             setting = tuple(self.settings.steps(route.setting, key=key))
             if setting in self.launch.settings or not self.settings.holds(route, key=key):
                 continue
-            new_url = self._replacement(route, key)
+            login = self._aws_login(route, key)
+            new_url = self._replacement(route, key, login.region if login else "")
             if not new_url:
                 continue
             self.settings.values["routed"] = "yes"
+            self.settings.values[f"routed:{self._name(route, key)}"] = "yes"
+            if route.aws and not self.settings.fill(route.aws.unsigned):
+                self.launch.aws = login
             self._note_keys(route, key, new_url)
             if setting:
                 self.launch.settings[setting] = new_url
@@ -146,6 +161,14 @@ class _Router:
                 if variable in self.settings.pinned and not setting:
                     file = self.settings.pinned[variable]
                     self.launch.notes.append(f"{variable} in {file} bypasses the gateway. Export it instead.")
+
+    def _aws_login(self, route: BaseUrlRoute, key: str) -> AwsLogin | None:
+        if not route.aws:
+            return None
+        settings = self.settings
+        login = aws_login(settings.variables, settings.fill(route.aws.profile), settings.fill(route.aws.region))
+        service = AWS_SERVICES.get(self._name(route, key))
+        return replace(login, region=login.region or route.aws.default_region, service=service)
 
     def _note_keys(self, route: BaseUrlRoute, key: str, new_url: str) -> None:
         provider = self._name(route, key)
@@ -174,7 +197,7 @@ class _Router:
             return [str(key) for key in entries]
         return []
 
-    def _replacement(self, route: BaseUrlRoute, key: str) -> str | None:
+    def _replacement(self, route: BaseUrlRoute, key: str, region: str) -> str | None:
         """None if this base URL is to be left alone."""
         settings = self.settings
         name = self._name(route, key)
@@ -187,12 +210,17 @@ class _Router:
             if note not in self.launch.notes:
                 self.launch.notes.append(note)
             return None
-        url = url or route.defaults.get(key, "")
+        url = url or route.defaults.get(key, "") or settings.fill(route.default, key=key, region=region)
+        if url and route.root:
+            root = self._through_gateway(name, url.rstrip("/").removesuffix(_version_suffix(url)))
+            return root and root + _version_suffix(url)
         if url:
             return self._through_gateway(name, url)
-        if route.fallback is not None:
-            return self.base_url + route.fallback
-        return None
+        if route.fallback is None:
+            return None
+        if "" in self.overridden:
+            return self.base_url + route.fallback.removeprefix(f"/to/{name}")
+        return self.base_url + route.fallback
 
     def _through_gateway(self, name: str, url: str) -> str | None:
         if "" in self.overridden:

@@ -8,10 +8,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gateway.base.redact import is_secret
+from gateway.config.clouds import VERTEX, VERTEX_GLOBAL
 from gateway.config.upstreams import BUILT_IN, Upstream
 from gateway.launch.prepare import Launch
 from gateway.policy.egress import HostPattern
 from gateway.policy.sandbox import SandboxRules
+from gateway.proxy.aws.signer import DUMMY_KEY_ID
 from gateway.proxy.keys import SHORTEST_SEARCHED, Keys, on_host, under_upstream
 from gateway.proxy.scrubbing import Scrubber
 from gateway.proxy.server import Gateway
@@ -35,6 +37,7 @@ def withhold(launch: Launch, user_env: Mapping[str, str], cwd: Path, gateway: Ga
     rules = gateway.policy.sandbox
     upstreams = gateway.config.upstreams
     placeholders = _bind_model_keys(launch, rules, upstreams, keys) | _bind_to_hosts(launch, rules, keys)
+    placeholders |= _give_dummy_aws_keys(launch, rules, gateway.pipeline.signer.run_token)
     searched = {real: placeholder for real, placeholder in placeholders.items() if len(real) >= SHORTEST_SEARCHED}
     scrubber = Scrubber(searched)
     removed = _remove_secret_variables(launch, user_env, rules, placeholders)
@@ -55,7 +58,7 @@ def _bind_model_keys(
     launch: Launch, rules: SandboxRules, upstreams: Mapping[str, Upstream], keys: Keys
 ) -> dict[str, str]:
     """Each real key with its placeholder. Only its exact name, and no glob, passes a model's key as it is."""
-    known = BUILT_IN | dict(upstreams)
+    known = BUILT_IN | {VERTEX: Upstream(VERTEX, VERTEX_GLOBAL)} | dict(upstreams)
     passed = {launch.env[name].strip() for name in rules.pass_env if name in launch.env}
     placeholders = {}
     for key in launch.keys:
@@ -63,6 +66,22 @@ def _bind_model_keys(
             destination = under_upstream(known[key.upstream])
             placeholders[key.value] = keys.bind(f"the {key.provider} key", key.value, destination)
     return placeholders
+
+
+def _give_dummy_aws_keys(launch: Launch, rules: SandboxRules, run_token: str) -> dict[str, str]:
+    """The gateway signs with the real ones. Returns each of those that a settings file may hold, with its dummy."""
+    if not launch.aws or "AWS_SECRET_ACCESS_KEY" in rules.pass_env:
+        return {}
+    for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
+        launch.env.pop(name, None)
+    launch.env |= {"AWS_ACCESS_KEY_ID": DUMMY_KEY_ID, "AWS_SECRET_ACCESS_KEY": run_token}
+    real = launch.aws.keys
+    if not real:
+        return {}
+    dummies = {real.key_id: DUMMY_KEY_ID, real.secret: run_token}
+    if real.token:
+        dummies[real.token] = _REMOVED
+    return dummies
 
 
 def _bind_to_hosts(launch: Launch, rules: SandboxRules, keys: Keys) -> dict[str, str]:

@@ -12,15 +12,17 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway import wire
-from gateway.base.redact import logged_secrets
+from gateway.base.redact import MASK, logged_secrets
 from gateway.config import upstreams
 from gateway.config.options import MEGABYTE, Config
 from gateway.guard.reply_judge import ReplyJudge
 from gateway.guard.service import Guard
+from gateway.proxy.aws.signer import AwsSigner
 from gateway.proxy.client import UpstreamClient, body_of, end_to_end, let_go
 from gateway.proxy.gated import GatedReply
 from gateway.proxy.replay import Replay
 from gateway.proxy.responses import Relayed, error_response
+from gateway.proxy.scrubbing import Scrubber, scrub_response
 from gateway.record.exchange import Exchange, Stop
 from gateway.record.faults import Faults
 from gateway.record.recorder import Recorder
@@ -42,6 +44,7 @@ class Pipeline:
         self.guard = guard
         self.recorder = recorder
         self.faults = faults
+        self.signer = AwsSigner(config)
         self.replay: Replay | None = None
         self.in_flight: set[Exchange] = set()  # at any door; a restart waits for these
 
@@ -49,7 +52,7 @@ class Pipeline:
         self.in_flight.add(exchange)
         try:
             self.route(exchange)
-            body = await self.read(request, exchange)
+            body = arrived = await self.read(request, exchange)
             headers = end_to_end(request.headers, "host", "content-length", "expect")
             exchange.request = await self._decode(body, headers.get("content-encoding", ""), exchange)
             may_hold_calls = exchange.is_model_call or self.recognise(exchange)
@@ -60,6 +63,8 @@ class Pipeline:
             if call and call.edited_by and exchange.request:
                 body = exchange.request
                 headers.popall("content-encoding", None)
+            if not self.replay:
+                await self.signer.sign(request, arrived, exchange, headers, body)
             reply_judge = self.guard.reply_judge(exchange, call) if may_hold_calls else None
             return await self._forward(request, exchange, headers, body, reply_judge)
         except Stop as stop:
@@ -164,6 +169,8 @@ class Pipeline:
                 allow_redirects=False,  # following one would hand the credential to another host
                 proxy=None if self.replay else self.client.proxy(url),
             )
+            if exchange.signing_secrets and upstream.status >= 400:  # AWS quotes a request that it rejects
+                scrub_response(upstream, Scrubber(dict.fromkeys(exchange.signing_secrets, MASK)))
         except UPSTREAM_ERRORS as error:
             raise Stop(*self.client.explain(error, url)) from None
         exchange.status = upstream.status

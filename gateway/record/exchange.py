@@ -52,6 +52,7 @@ class Exchange:
     ending: Literal["complete", "aborted", "error", "blocked"] = "aborted"  # until something says otherwise
     error: str | None = None
     notes: list[str] = field(default_factory=list)
+    signing_secrets: list[str] = field(default_factory=list, repr=False)  # if the gateway signed the request
 
     # Filled by the guard.
     body: Object | None = None  # `request`, if a hook had it parsed
@@ -109,7 +110,7 @@ class Exchange:
                 secrets += [cookie for cookie in cookies if len(cookie) >= _SHORTEST_SECRET_COOKIE]
             if name == "key" or CREDENTIAL_HEADER.search(name):
                 secrets.append(value)
-        return [secret.split()[-1] for secret in secrets if secret.strip()]
+        return [secret.split()[-1] for secret in secrets if secret.strip()] + self.signing_secrets
 
 
 class Stop(Exception):

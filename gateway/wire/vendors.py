@@ -26,7 +26,9 @@ VENDORS = {
 }
 
 CREDENTIAL_HEADER = re.compile(r"authorization|cookie|(api|access|subscription)[-_]?key|token|secret|password", re.I)
-_CLOUD_HOST = re.compile(r"aiplatform\.googleapis\.com$|\.openai\.azure\.com$|^bedrock-")
+_CLOUD_HOST = re.compile(
+    r"aiplatform(\.\w+\.rep)?\.googleapis\.com$|\.(openai|services\.ai)\.azure\.com$|^bedrock-|^aws-external-anthropic\."
+)
 _KEY_PREFIX = re.compile(r"sk-ant-([a-z]{3,5}\d\d-)?|sk-or-(v1-)?|sk-proj-|sk-|AIza|")
 REQUEST_ID_HEADERS = ("request-id", "x-request-id")
 
@@ -66,6 +68,11 @@ def key_prefix(key: str) -> str:
 
 def is_model_host(host: str) -> bool:
     return any(vendor.url.split("/")[2] == host for vendor in VENDORS.values()) or bool(_CLOUD_HOST.search(host))
+
+
+def takes_output_limit(url: str, headers: Mapping[str, str]) -> bool:
+    """The backend of a ChatGPT login is reported to answer one with a 400."""
+    return "chatgpt-account-id" not in headers and not url.startswith(VENDORS["chatgpt"].url)
 
 
 def request_headers(vendor: str, key: str) -> dict[str, str]:

@@ -120,9 +120,13 @@ def test_first_party_is_assumed_only_of_anthropic(launch):
 @pytest.mark.parametrize(
     ("command", "env", "word"),
     [
-        ("claude", {"CLAUDE_CODE_USE_BEDROCK": "1"}, "Bedrock"),
-        ("gemini", {"GOOGLE_GENAI_USE_VERTEXAI": "true"}, "Vertex"),
-        ("codex -c model_provider=ollama", {}, "ollama"),
+        ("claude", {"CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "1"}, "Google Cloud"),
+        ("claude", {"CLAUDE_CODE_USE_ANTHROPIC_AWS": "1", "AWS_REGION": "mine.test/"}, "without a region"),
+        ("claude", {"CLAUDE_CODE_USE_FOUNDRY": "1"}, "Foundry"),
+        ('claude --settings {"awsCredentialExport":"x"}', {"CLAUDE_CODE_USE_BEDROCK": "1"}, "Bedrock"),
+        ("gemini", {"GEMINI_SANDBOX": "docker"}, "container"),
+        ("codex --oss", {}, "--local-provider"),
+        ("codex -c model_provider=amazon-bedrock-runtime", {}, "amazon-bedrock-runtime"),
     ],
 )
 def test_modes_that_are_not_recorded_get_a_note(launch, command, env, word):
@@ -303,3 +307,47 @@ def test_a_variable_that_leads_to_the_gateway_keeps_its_upstream_and_takes_the_n
         setup = manual(name, known=["mine"], ANTHROPIC_BASE_URL=earlier)
         assert setup.variables["ANTHROPIC_BASE_URL"] == f"{BASE}/to/mine"
         assert not (setup.upstreams or setup.by_hand)
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "name", "url"),
+    [
+        ("claude", {"CLAUDE_CODE_USE_BEDROCK": "1"}, "bedrock", "https://bedrock-runtime.us-east-1.amazonaws.com"),
+        (
+            "claude",
+            {"CLAUDE_CODE_USE_MANTLE": "1", "AWS_PROFILE": "work"},
+            "bedrock-mantle",
+            "https://bedrock-mantle.eu-north-1.api.aws/anthropic",
+        ),
+        (
+            "claude",
+            {"CLAUDE_CODE_USE_FOUNDRY": "1", "ANTHROPIC_FOUNDRY_RESOURCE": "mine"},
+            "foundry",
+            "https://mine.services.ai.azure.com/anthropic",
+        ),
+        (
+            "codex -c model_provider=amazon-bedrock -c model_providers.amazon-bedrock.aws.region=us-west-2",
+            {"AWS_REGION": "us-east-1"},
+            "bedrock-mantle",
+            "https://bedrock-mantle.us-west-2.api.aws/openai/v1",
+        ),
+        ("codex --oss --local-provider lmstudio", {}, "lmstudio", "http://localhost:1234"),
+        ("codex -c model_provider=ollama", {"CODEX_OSS_PORT": "99"}, "ollama", "http://localhost:99"),
+    ],
+)
+def test_a_clouds_upstream_follows_the_users_region_or_resource(launch, command, env, name, url):
+    with launch(command, {".aws/config": "[profile work]\nregion = eu-north-1\n"}, **env) as made:
+        assert (made.upstreams, made.notes) == ({name: url}, [])
+
+
+def test_a_running_gateway_needs_an_upstream_for_bedrock_only_with_a_bearer_key(tmp_path):
+    env = {"HOME": str(tmp_path), "CLAUDE_CODE_USE_BEDROCK": "1"}
+    setup = manual_setup("claude-code", PROFILES["claude-code"], env, BASE, [])
+    assert (setup.variables["ANTHROPIC_BEDROCK_BASE_URL"], setup.upstreams) == (BASE + "/to/bedrock", {})
+    env["AWS_BEARER_TOKEN_BEDROCK"] = "dummy"
+    assert list(manual_setup("claude-code", PROFILES["claude-code"], env, BASE, []).upstreams) == ["bedrock"]
+
+
+def test_geminis_container_gets_no_loopback_url(launch):
+    with launch("gemini", {".gemini/settings.json": {"tools": {"sandbox": "podman"}}}, GEMINI_API_KEY="k") as made:
+        assert not made.url_variables

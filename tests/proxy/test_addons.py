@@ -107,3 +107,12 @@ def test_a_bad_script_is_refused_with_its_line(tmp_path, source, message):
     (tmp_path / "bad.py").write_text(source)
     with pytest.raises(UserError, match=message):
         load_addons([str(tmp_path / "bad.py")], {})
+
+
+async def test_a_chatgpt_login_gets_no_output_limit(gateway, upstream):
+    running = await gateway(upstream.url, addons=["cap-output"])
+    body = {"model": "gpt-5.5", "input": "hello"}
+    await running.send("/v1/responses", body, {"chatgpt-account-id": "made-up"})
+    assert "output not capped" in (await running.last())["note"]
+    await running.send("/v1/responses", body)
+    assert [seen.json for seen in upstream.seen] == [body, body | {"max_output_tokens": 8192}]

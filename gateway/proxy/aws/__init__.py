@@ -1,0 +1,1 @@
+"""Requests to Bedrock that are signed with SigV4."""
