@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from gateway.config.clouds import AWS_SERVICES, AwsLogin, aws_login
+from gateway.config.clouds import AWS_SERVICES, AwsKeys, AwsLogin, aws_login
 from gateway.config.upstreams import parse_target
 from gateway.harnesses import configfiles
 from gateway.harnesses.profile import GENERIC, Profile, load_profiles
@@ -44,6 +44,7 @@ class Launch:
     url_variables: set[str] = field(default_factory=set)  # those of `env` that do
     keys: list[ModelKey] = field(default_factory=list)
     aws: AwsLogin | None = None  # if the gateway has to sign its requests again
+    aws_keys: AwsKeys | None = None  # in its variables, whether it uses them or a profile
     files: list[Path] = field(default_factory=list)  # of settings, the user's and the temporary ones
     masked: dict[Path, bytes] = field(default_factory=dict)  # a file that holds a key -> what a sandbox shows of it
     server_words: set[str] = field(default_factory=set)  # those in the settings of the routed MCP servers
@@ -115,9 +116,9 @@ def _apply(rule: LaunchRule, settings: Settings, launch: Launch) -> None:
     for name, template in rule.env.items():
         if name not in settings.variables:
             launch.env[name] = settings.fill(template)
-    for key, template in rule.settings.items():
-        value = settings.fill(template) if isinstance(template, str) else [settings.fill(item) for item in template]
-        launch.settings[tuple(settings.steps(key))] = value
+    for key, value in rule.settings.items():
+        filled = settings.fill(value) if isinstance(value, str) else [settings.fill(item) for item in value]
+        launch.settings[tuple(settings.steps(key))] = filled
     if note := settings.fill(rule.note):
         launch.notes.append(note)
 
@@ -151,6 +152,7 @@ class _Router:
             self.settings.values[f"routed:{self._name(route, key)}"] = "yes"
             if route.aws and not self.settings.fill(route.aws.unsigned):
                 self.launch.aws = login
+                self.launch.aws_keys = aws_login(self.settings.variables).keys
             self._note_keys(route, key, new_url)
             if setting:
                 self.launch.settings[setting] = new_url

@@ -37,7 +37,8 @@ def withhold(launch: Launch, user_env: Mapping[str, str], cwd: Path, gateway: Ga
     rules = gateway.policy.sandbox
     upstreams = gateway.config.upstreams
     placeholders = _bind_model_keys(launch, rules, upstreams, keys) | _bind_to_hosts(launch, rules, keys)
-    placeholders |= _give_dummy_aws_keys(launch, rules, gateway.pipeline.signer.run_token)
+    if launch.aws and "AWS_SECRET_ACCESS_KEY" not in rules.pass_env:
+        placeholders |= _give_dummy_aws_keys(launch, gateway.pipeline.signer.run_token)
     searched = {real: placeholder for real, placeholder in placeholders.items() if len(real) >= SHORTEST_SEARCHED}
     scrubber = Scrubber(searched)
     removed = _remove_secret_variables(launch, user_env, rules, placeholders)
@@ -68,14 +69,12 @@ def _bind_model_keys(
     return placeholders
 
 
-def _give_dummy_aws_keys(launch: Launch, rules: SandboxRules, run_token: str) -> dict[str, str]:
+def _give_dummy_aws_keys(launch: Launch, run_token: str) -> dict[str, str]:
     """The gateway signs with the real ones. Returns each of those that a settings file may hold, with its dummy."""
-    if not launch.aws or "AWS_SECRET_ACCESS_KEY" in rules.pass_env:
-        return {}
     for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
         launch.env.pop(name, None)
     launch.env |= {"AWS_ACCESS_KEY_ID": DUMMY_KEY_ID, "AWS_SECRET_ACCESS_KEY": run_token}
-    real = launch.aws.keys
+    real = launch.aws_keys
     if not real:
         return {}
     dummies = {real.key_id: DUMMY_KEY_ID, real.secret: run_token}

@@ -126,7 +126,7 @@ def test_first_party_is_assumed_only_of_anthropic(launch):
         ('claude --settings {"awsCredentialExport":"x"}', {"CLAUDE_CODE_USE_BEDROCK": "1"}, "Bedrock"),
         ("gemini", {"GEMINI_SANDBOX": "docker"}, "container"),
         ("codex --oss", {}, "--local-provider"),
-        ("codex -c model_provider=amazon-bedrock-runtime", {}, "amazon-bedrock-runtime"),
+        ("codex -c model_provider=amazon-bedrock", {}, "amazon-bedrock"),
     ],
 )
 def test_modes_that_are_not_recorded_get_a_note(launch, command, env, word):

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from gateway.lab.model import ScriptedModel
 from gateway.lab.shell import shell_script
+from scripts import isolation
 from tests import aws_mock
 from tests.harnesses.real import rig
 from tests.harnesses.real.test_guard import POLICY, REASON
@@ -38,12 +39,13 @@ env_key = "AZURE_OPENAI_API_KEY"
 query_params = { api-version = "2025-04-01-preview" }
 """
 SIGNED = {
-    "bedrock": claude("BEDROCK", **AWS, **aws_mock.variables()),
     "bedrock-mantle": claude("MANTLE", **AWS, **aws_mock.variables()),
     "anthropic-aws": claude("ANTHROPIC_AWS", ANTHROPIC_AWS_WORKSPACE_ID="wrkspc_1", **AWS, **aws_mock.variables()),
+    "codex-runtime": codex("-c model_provider=amazon-bedrock-runtime", **AWS, **aws_mock.variables()),
     "codex": codex("-c model_provider=amazon-bedrock", **AWS, **aws_mock.variables()),
 }
-SERVICES = {"anthropic-aws": "aws-external-anthropic", "codex": "bedrock-mantle"}
+CLAUDE_CODE = chosen({"claude-code": rig.SETUPS["claude-code"]})
+UPSTREAMS = {"codex": "bedrock-mantle", "codex-runtime": "bedrock"}
 # A set-up, the upstream that stands in for the cloud's, and how its model calls' paths start.
 KEYED = {
     "claude-vertex": (
@@ -80,19 +82,23 @@ KEYED = {
 def guarded_run(setup, model, folder, *options):
     (folder / "policy.toml").write_text(POLICY)
     done = rig.run(setup, model.url, folder, ["--policy", str(folder / "policy.toml"), *options])
+    check_guarded(done, model, folder)
+    return done
+
+
+def check_guarded(done, model, folder):
     assert done.status == 0, done.output
     assert (done.work / "marker.txt").read_text() == "finished\n"
     assert not (done.work / "denied-1").exists()
     assert "not recorded" not in done.output
     assert [tool["verdict"] for call in rig.recorded(folder) for tool in call["tool_calls"]][:2] == ["deny", "allow"]
     assert any(REASON in json.dumps(sent.json) for sent in model.requests if sent.body)  # so a body was edited
-    return done
 
 
 @pytest.mark.parametrize("name", chosen(SIGNED))
 def test_every_request_to_aws_is_signed_again(name, tmp_path):
-    service = SERVICES.get(name, name)
-    upstream = "bedrock-mantle" if name == "codex" else name
+    upstream = UPSTREAMS.get(name, name)
+    service = "aws-external-anthropic" if name == "anthropic-aws" else upstream
     with aws_mock.SignedModel(shell_script(COMMANDS)) as model:
         guarded_run(SIGNED[name], model, tmp_path, "--upstream", f"{upstream}={model.url}")
     assert set(model.signers) == {(aws_mock.KEY_ID, REGION, service)}
@@ -101,7 +107,23 @@ def test_every_request_to_aws_is_signed_again(name, tmp_path):
     assert not [text for text in (aws_mock.SECRET, aws_mock.TOKEN, "Signature=") if text.encode() in stored]
 
 
-@pytest.mark.parametrize("name", chosen({"claude-code": SIGNED["bedrock"]}))
+@pytest.mark.parametrize("name", CLAUDE_CODE)
+def test_a_running_gateway_accepts_the_harnesses_own_signature(name, tmp_path):
+    (tmp_path / "policy.toml").write_text(POLICY)
+    port = isolation.free_port()
+    keys = AWS | aws_mock.variables()
+    env = isolation.empty_environment(tmp_path / "home") | isolation.GATEWAY_ENVIRONMENT | keys
+    env["GATEWAY_HOME"] = str(tmp_path / "gateway")
+    setup = claude("BEDROCK", ANTHROPIC_BEDROCK_BASE_URL="$url", **keys)
+    with aws_mock.SignedModel(shell_script(COMMANDS)) as model:
+        command = [isolation.GATEWAY, "start", "--port", str(port), "--upstream", model.url, "--policy", "policy.toml"]
+        with isolation.serving(command, env, tmp_path, tmp_path / "gateway.log", port):
+            done = rig.run(setup, f"http://127.0.0.1:{port}/s/a%20b", tmp_path)
+    check_guarded(done, model, tmp_path)
+    assert set(model.signers) == {(aws_mock.KEY_ID, REGION, "bedrock")}
+
+
+@pytest.mark.parametrize("name", CLAUDE_CODE)
 def test_a_login_that_gives_each_process_its_own_keys(name, tmp_path):
     script = tmp_path / "login.sh"
     keys = {"AccessKeyId": "DUMMY$$", "SecretAccessKey": f"{aws_mock.SECRET}DUMMY$$"}
@@ -109,17 +131,21 @@ def test_a_login_that_gives_each_process_its_own_keys(name, tmp_path):
     script.write_text(f"cat <<END\n{json.dumps(keys)}\nEND\n")
     (tmp_path / "aws").write_text(f"[profile work]\nregion = {REGION}\ncredential_process = sh {script}\n")
     settings = json.dumps({"env": {"AWS_PROFILE": "work", "ANTHROPIC_BEDROCK_BASE_URL": "$url"}})
-    env = {"AWS_CONFIG_FILE": str(tmp_path / "aws"), "AWS_EC2_METADATA_DISABLED": "true"}
+    env = {"AWS_CONFIG_FILE": str(tmp_path / "aws"), "AWS_EC2_METADATA_DISABLED": "true", **aws_mock.variables()}
     with aws_mock.SignedModel(shell_script(COMMANDS)) as model:
         guarded_run(claude("BEDROCK", (".claude/settings.json", settings), **env), model, tmp_path)
     assert {signer[1:] for signer in model.signers} == {(REGION, "bedrock")}
+    assert aws_mock.KEY_ID not in {signer[0] for signer in model.signers}  # the profile beats the variables
     assert not files_holding(aws_mock.SECRET, tmp_path / "gateway")
 
 
-@pytest.mark.parametrize("name", chosen({"claude-code": SIGNED["bedrock"]}))
+@pytest.mark.parametrize("name", CLAUDE_CODE)
 def test_a_sandbox_has_only_dummy_aws_keys(name, tmp_path):
     needs_sandbox()
-    settings = json.dumps({"env": aws_mock.variables() | {"ANTHROPIC_BEDROCK_BASE_URL": "$url"}})
+    settings = json.dumps({"env": aws_mock.variables() | {"ANTHROPIC_BEDROCK_BASE_URL": "$url", "AWS_PROFILE": "work"}})
+    lines = [f"{name.lower()} = {value}" for name, value in aws_mock.variables().items()]
+    (tmp_path / "home/.aws").mkdir(parents=True)
+    (tmp_path / "home/.aws/credentials").write_text("\n".join(["[work]", *lines]))
     setup = claude("BEDROCK", (".claude/settings.json", settings), **AWS, **aws_mock.variables())
     with aws_mock.SignedModel(shell_script([*COMMANDS, "sh -c 'env; cat ~/.claude/settings.json' > seen"])) as model:
         done = guarded_run(setup, model, tmp_path, "--sandbox")
