@@ -89,6 +89,18 @@ class Overlay(Strict):
 
 class Reason(Conditional):
     because: str
+    by_proxy: bool = False  # an HTTP server can still be routed at its own URL, as that changes no setting
+
+
+class PluginLayout(Strict):
+    """Plugins that bring servers. Templates, the source's too, may use {id}, {folder}, and the manifest's {plugin}."""
+
+    each: str  # the table in the settings whose keys are the installed plugins' ids
+    folder: Value
+    manifest: str  # in the folder. Its table of servers may be a file's name, or a list of tables and names
+    name: str  # what the harness calls the server {key}
+    variables: dict[str, Value] = Field(default={})  # paths that the harness fills in and gives to a server
+    unknown: Pattern  # a reference in a server's settings that only the harness can fill in
 
 
 class ServerSource(Layer):
@@ -96,6 +108,7 @@ class ServerSource(Layer):
 
     off: list[Conditional] = Field(default=[])  # the server {key} is turned off
     leave: list[Reason] = Field(default=[])  # it cannot be routed
+    plugins: PluginLayout | None = None  # then `file` is in each plugin's folder
 
 
 class McpRecipe(Strict):
@@ -108,6 +121,8 @@ class McpRecipe(Strict):
     table: str = ""  # where the changes go, if not to the source's table
     overlay: Overlay | None = None  # if not the recipe's
     repeat: list[str] = Field(default=[])  # keys that a changed server has to state again; "*" is all
+    includes: Value = ""  # the user's file, where the overlay takes it in with `$include`, which joins lists
+    proxied: bool = False  # its MCP client obeys the proxy and certificate variables, so a server can keep its URL
     arguments: str = "args"  # empty where `command` is the whole list
     urls: list[str] = Field(default=["url"])
     oauth: list[str] = Field(default=["oauth"])  # keys that show that the server has a login

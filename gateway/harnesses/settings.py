@@ -99,9 +99,13 @@ class Settings:
         if kind == "config" and name:
             found = configfiles.get(self.data, self.steps(name))
             return "" if not found else "table" if isinstance(found, dict | list) else str(found)
+        if kind == "false" and name:
+            return "yes" if configfiles.get(self.data, self.steps(name)) is False else ""
         if kind in ("file", "parent") and name:
             path = self.path(name.translate(_SHOW))
             return str(path.parent) if kind == "parent" else str(path) if os.path.isfile(path) else ""
+        if kind == "slug":
+            return re.sub(r"[^\w-]", "-", name, flags=re.ASCII)
         if kind == "upper":
             return re.sub(r"\W", "_", name).upper()
         if kind == "read":

@@ -80,6 +80,7 @@ class Launcher:
 
     def _add_destinations(self, launch: Launch, program: str) -> None:
         self._config.mcp |= launch.servers
+        self.gateway.intercept(launch.tunnels)
         for name, url in launch.upstreams.items():
             try:
                 self._config.upstreams[name] = parse_upstream(name, url)
@@ -101,7 +102,7 @@ class Launcher:
                 launch.notes.append(self._seal.limits)
 
     def _mcp_routing(self) -> Routing:
-        return Routing(self._run_options(), self._guard_options(), self._allows_host)
+        return Routing(self._run_options(), self._guard_options(), self._allows_host, bool(self.gateway.proxy_url))
 
     def _run_options(self) -> list[str]:
         """The options of `gateway mcp` that make a server part of this run."""

@@ -40,6 +40,7 @@ class Launch:
     stand_ins: list[StandIn] = field(default_factory=list)  # the temporary folders that hold its settings
     upstreams: dict[str, str] = field(default_factory=dict)  # NAME -> the URL that the user had configured
     servers: dict[str, str] = field(default_factory=dict)  # the same for HTTP MCP servers
+    tunnels: list[str] = field(default_factory=list)  # HOST:PORT of those that the forward proxy is to open
     settings: Changes = field(default_factory=dict)  # those of the harness that point it at the gateway
     url_variables: set[str] = field(default_factory=set)  # those of `env` that do
     keys: list[ModelKey] = field(default_factory=list)
@@ -95,9 +96,12 @@ def prepare(
 
     main_changes = dict(launch.settings)
     overlays = [(recipe.overlay, main_changes)]
+    beside: dict[str, str] = {}
     if mcp:
         routed = route_servers(recipe.mcp, settings, base_url, mcp)
         launch.servers = routed.urls
+        launch.tunnels = routed.tunnels
+        beside = routed.beside
         launch.server_words = routed.words
         launch.notes += routed.notes
         if recipe.mcp.overlay:
@@ -108,6 +112,8 @@ def prepare(
         for overlay, changes in overlays:
             if changes:
                 launch.stand_ins += lay_over(overlay, changes, settings, launch.argv, launch.env, launch.notes, stack)
+        for name, text in beside.items():
+            (launch.stand_ins[-1].folder / name).write_text(text, encoding="utf-8")
         launch.files = [*settings.files, *(stand_in.file for stand_in in launch.stand_ins)]
         yield launch
 

@@ -1,22 +1,26 @@
 """Put the gateway between a harness and the MCP servers that its user has configured."""
 
+import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from gateway.base.errors import UserError
+from gateway.base.units import authority
 from gateway.harnesses import configfiles
 from gateway.harnesses.command import program_name
 from gateway.harnesses.configfiles import Table
-from gateway.harnesses.recipe import McpRecipe, ServerSource
+from gateway.harnesses.recipe import McpRecipe
 from gateway.harnesses.settings import Settings, forwardable
 from gateway.launch.overlay import Changes
-from gateway.policy.egress import is_local
+from gateway.launch.server_sources import DefinedServer, defined_servers
+from gateway.policy.egress import as_address, is_local
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_CLEARING_FILE = "cleared.json"
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,15 @@ class Routing:
     run_options: Sequence[str]  # for every stdio server
     guard_options: Sequence[str]  # not for one that the user has wrapped, which keeps its own
     reachable: Callable[[str, int], bool]  # whether the harness itself may connect to this host and port
+    has_proxy: bool = False  # the harness gets the forward proxy's variables
 
 
 @dataclass
 class Routed:
     changes: Changes = field(default_factory=dict)
     urls: dict[str, str] = field(default_factory=dict)  # NAME -> the HTTP server behind /mcp/NAME
+    tunnels: list[str] = field(default_factory=list)  # HOST:PORT of the servers that keep their URL, to be opened
+    beside: dict[str, str] = field(default_factory=dict)  # files for the overlay's folder: name -> text
     notes: list[str] = field(default_factory=list)
     words: set[str] = field(default_factory=set)  # in the routed servers' settings; some name the variables they need
 
@@ -39,55 +46,105 @@ class Routed:
 class _LeftAloneError(Exception):
     """A server cannot be routed. The text says why."""
 
+    def __init__(self, why: str, by_proxy: bool = False) -> None:
+        super().__init__(why)
+        self.by_proxy = by_proxy  # only its settings must stay, so the forward proxy could route it
+
 
 def route_servers(recipe: McpRecipe, settings: Settings, base_url: str, routing: Routing) -> Routed:
     try:
         for layer in recipe.config:
             if settings.holds(layer):
                 settings.add(layer)
-        servers = {name: (source, entry) for source in recipe.sources for name, entry in _entries(source, settings)}
+        servers = {server.key: server for source in recipe.sources for server in defined_servers(source, settings)}
     except UserError as error:
         # The unread file might turn a server off, or replace it.
         return Routed(notes=[f"{error} No MCP server was routed through the gateway."])
     routed = Routed()
     left_alone: dict[str, list[str]] = {}  # a reason -> the servers' names
-    for name, (source, entry) in servers.items():
-        if entry.get("enabled") is False or any(settings.holds(off, key=name) for off in [*recipe.off, *source.off]):
+    own = [_target(recipe, server.entry) for server in servers.values() if not server.plugin]
+    for server in servers.values():
+        if _is_off(recipe, server, settings):
             continue
-        command = _command(recipe, entry)
         try:
-            for reason in [*recipe.leave, *source.leave]:
-                if settings.holds(reason, key=name, command=" ".join(command)):
-                    raise _LeftAloneError(reason.because)
-            if command:
-                new_keys = _command_keys(recipe, wrapped(name, command, routing))
-            else:
-                url_key, routed.urls[name] = _address(recipe, name, entry, settings, routing)
-                new_keys = {url_key: f"{base_url}/mcp/{name}"}
+            if server.plugin and _target(recipe, server.entry) in own:
+                raise _LeftAloneError("it repeats a server of yours, which the harness may use in its place")
+            _route(recipe, server, settings, base_url, routing, routed)
         except _LeftAloneError as error:
-            if _wrapper_options_at(command) is None:  # else its calls are recorded all the same
-                left_alone.setdefault(str(error), []).append(name)
-            continue
-        routed.words.update(_words(entry))
-        repeated = {key: value for key, value in entry.items() if key in recipe.repeat or "*" in recipe.repeat}
-        table = settings.steps(recipe.table or source.table)
-        for key, value in (repeated | new_keys).items():
-            routed.changes[(*table, name, key)] = value
+            if _wrapper_options_at(_command(recipe, server.entry)) is None:  # else its calls are recorded all the same
+                left_alone.setdefault(str(error), []).append(server.key)
     for why, names in left_alone.items():
         routed.notes.append(f"MCP not routed through the gateway: {', '.join(names)} ({why}).")
+    if included := settings.fill(recipe.includes):
+        _clear_lists(routed, included)
     return routed
 
 
-def _entries(source: ServerSource, settings: Settings) -> Iterator[tuple[str, Table]]:
-    if not settings.holds(source):
-        return
-    documents = [settings.data]
-    if source.file or source.flag:
-        documents = [settings.load(file, source.format) for file in settings.sources(source)]
-    for document in documents:
-        table = configfiles.get(document, settings.steps(source.table))
-        if isinstance(table, dict):
-            yield from ((str(name), entry) for name, entry in table.items() if isinstance(entry, dict))
+def _is_off(recipe: McpRecipe, server: DefinedServer, settings: Settings) -> bool:
+    switches = [*recipe.off, *server.source.off]
+    return server.entry.get("enabled") is False or any(
+        settings.holds(off, key=server.key, **server.plugin) for off in switches
+    )
+
+
+def _target(recipe: McpRecipe, entry: Table) -> list[object]:
+    return [*_command(recipe, entry), *map(entry.get, recipe.urls)]
+
+
+def _route(
+    recipe: McpRecipe, server: DefinedServer, settings: Settings, base_url: str, routing: Routing, routed: Routed
+) -> None:
+    entry = server.entry
+    command = _command(recipe, entry)
+    try:
+        _check_replaceable(recipe, server, command, settings)
+        if command:
+            new_keys = _command_keys(recipe, wrapped(server.name, command, routing))
+        else:
+            url_key, url = _address(recipe, server, settings, routing)
+            _check_url_may_change(recipe, server, url, settings)
+            routed.urls[server.name] = url
+            new_keys = {url_key: f"{base_url}/mcp/{server.name}"}
+    except _LeftAloneError as error:
+        if command or not (error.by_proxy and recipe.proxied and routing.has_proxy):
+            raise
+        _keep_url(server.name, _address(recipe, server, settings, routing)[1], routed)
+    else:
+        repeated = {key: value for key, value in entry.items() if key in recipe.repeat or "*" in recipe.repeat}
+        table = settings.steps(recipe.table or server.source.table)
+        for key, value in (repeated | new_keys).items():
+            routed.changes[(*table, server.key, key)] = value
+    routed.words.update(_words(entry))
+
+
+def _check_replaceable(recipe: McpRecipe, server: DefinedServer, command: list[str], settings: Settings) -> None:
+    for reason in [*recipe.leave, *server.source.leave]:
+        if settings.holds(reason, key=server.key, command=" ".join(command), **server.plugin):
+            raise _LeftAloneError(reason.because, reason.by_proxy)
+    layout = server.source.plugins
+    if layout and re.search(layout.unknown, str(server.entry)):
+        raise _LeftAloneError("it uses values that only the harness can fill in", by_proxy=True)
+
+
+def _keep_url(name: str, url: str, routed: Routed) -> None:
+    parts = urlsplit(url)
+    if not (_PLAIN_NAME.fullmatch(parts.hostname or "") or as_address(parts.hostname or "")):
+        raise _LeftAloneError("not a plain host name")  # it would be read as a pattern for many hosts
+    routed.urls[name] = url
+    routed.tunnels.append(authority(parts.hostname or "", _port(parts)))
+    if parts.scheme == "https":
+        routed.notes.append(f"Opening TLS to {parts.hostname}, so that the MCP server {name} keeps its URL and login.")
+
+
+def _clear_lists(routed: Routed, included: str) -> None:
+    """A second included file sets each changed list to null, so that the overlay's is not joined to the user's."""
+    cleared: Table = {}
+    for path, value in routed.changes.items():
+        if isinstance(value, list):
+            cleared = configfiles.changed(cleared, path, None)
+    if cleared:
+        routed.beside[_CLEARING_FILE] = json.dumps(cleared)
+        routed.changes["$include",] = [included, f"./{_CLEARING_FILE}"]
 
 
 def _words(setting: object) -> list[str]:
@@ -134,8 +191,10 @@ def wrapped(name: str, command: list[str], routing: Routing) -> list[str]:
     return [*wrapper, *routing.run_options, *routing.guard_options, "--", *command]
 
 
-def _address(recipe: McpRecipe, name: str, entry: Table, settings: Settings, routing: Routing) -> tuple[str, str]:
+def _address(recipe: McpRecipe, server: DefinedServer, settings: Settings, routing: Routing) -> tuple[str, str]:
     """The key that holds an HTTP server's URL, and the URL."""
+    name = server.name
+    entry = server.entry
     key = next((key for key in recipe.urls if isinstance(entry.get(key), str)), None)
     if key is None:
         raise _LeftAloneError("no command or URL that can be replaced")
@@ -145,17 +204,26 @@ def _address(recipe: McpRecipe, name: str, entry: Table, settings: Settings, rou
     if not _PLAIN_NAME.fullmatch(name):
         raise _LeftAloneError("the name cannot be part of a URL")
     parts = urlsplit(url)
-    local = is_local(parts.hostname or "")
-    if local and parts.path.rstrip("/").endswith(f"/mcp/{name}"):
+    if is_local(parts.hostname or "") and parts.path.rstrip("/").endswith(f"/mcp/{name}"):
         raise _LeftAloneError("the URL seems to be another gateway's")
-    if any(entry.get(key) for key in recipe.oauth) or _has_login(recipe, name, settings):
-        raise _LeftAloneError("an OAuth login is tied to the URL")
-    keychain = sys.platform != "linux" or (recipe.linux_keyring and "DBUS_SESSION_BUS_ADDRESS" in settings.variables)
-    if recipe.keychain and keychain and not local and not any(entry.get(key) for key in recipe.credentials):
-        raise _LeftAloneError("the keychain may hold an OAuth login that is tied to the URL")
-    if not routing.reachable(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)):
+    if not routing.reachable(parts.hostname or "", _port(parts)):
         raise _LeftAloneError("left to the egress policy, which does not allow the host by name")
     return key, url
+
+
+def _port(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def _check_url_may_change(recipe: McpRecipe, server: DefinedServer, url: str, settings: Settings) -> None:
+    """A harness files a login under the server's URL, and a run's port is new each time."""
+    entry = server.entry
+    if any(entry.get(key) for key in recipe.oauth) or _has_login(recipe, server.key, settings):
+        raise _LeftAloneError("an OAuth login is tied to the URL", by_proxy=True)
+    keychain = sys.platform != "linux" or (recipe.linux_keyring and "DBUS_SESSION_BUS_ADDRESS" in settings.variables)
+    is_remote = not is_local(urlsplit(url).hostname or "")
+    if recipe.keychain and keychain and is_remote and not any(entry.get(key) for key in recipe.credentials):
+        raise _LeftAloneError("the keychain may hold an OAuth login that is tied to the URL", by_proxy=True)
 
 
 def _has_login(recipe: McpRecipe, name: str, settings: Settings) -> bool:

@@ -211,6 +211,12 @@ class Gateway:
         await self._connections.flush()
         await asyncio.to_thread(self.recorder.flush)
 
+    def intercept(self, hosts: Sequence[str]) -> None:
+        """Open tunnels to these hosts too. A child trusts that only if its environment is made afterwards."""
+        if self._forward and hosts:
+            self.config.intercept = [*self.config.intercept, *hosts]
+            self._forward.load_intercepts(self._ca_variables)
+
     def child_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """What to add to `env` so that a child goes through the forward door."""
         if not (self._forward and self.proxy_url):

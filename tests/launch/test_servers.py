@@ -32,13 +32,13 @@ def launch(tmp_path, monkeypatch):
     (tmp_path / "work/.git").mkdir(parents=True)
 
     @contextmanager
-    def launch(command, files, **env):
+    def launch(command, files, has_proxy=False, **env):
         texts = {tmp_path / name: text if isinstance(text, str) else json.dumps(text) for name, text in files.items()}
         for file, text in texts.items():
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text)
         words, env = command.split(), {"HOME": str(tmp_path), **env}
-        routing = Routing(["--run", "r"], [], lambda host, port: host != "closed.test")
+        routing = Routing(["--run", "r"], [], lambda host, port: host != "closed.test", has_proxy)
         with prepare(PROFILES[profile_for(PROFILES, words)], words, env, BASE, tmp_path / "work", (), routing) as made:
             yield made
         assert {file: file.read_text() for file in texts} == texts
@@ -152,7 +152,10 @@ def test_the_other_overlays(launch):
     with launch("hermes", {".hermes/config.yaml": {"mcp_servers": {"lab": STDIO}}}) as made:
         assert json.loads(Path(made.env["HERMES_MANAGED_DIR"], "config.yaml").read_text())["mcp_servers"] == expected
     with launch("openclaw", {".openclaw/openclaw.json": {"mcp": {"servers": {"lab": STDIO}}}}) as made:
-        assert "lab" in made.notes[0]
+        overlay = Path(made.env["OPENCLAW_CONFIG_PATH"])
+        given = json.loads(overlay.read_text())
+        cleared = json.loads((overlay.parent / given["$include"][1]).read_text())
+        assert (given["mcp"]["servers"], cleared["mcp"]["servers"]) == (expected, {"lab": {"args": None}})
 
 
 @pytest.mark.parametrize("off", [[], ["--no-mcp"]])
@@ -219,3 +222,39 @@ def test_secrets_never_share_a_variable_with_those_of_an_outer_run(launch):
 def test_half_an_emoji_in_the_settings_is_kept(launch):
     with launch("claude", {".claude.json": {"mcpServers": {"lab": STDIO | {"note": "\ud83d"}}}}) as made:
         assert given_to_claude(made)["lab"]["note"] == "\ud83d"
+
+
+def test_a_logged_in_server_keeps_its_url_and_its_tunnel_is_opened(launch):
+    servers = {"known": {"url": URL}, "shut": {"url": "https://closed.test/mcp", "oauth": {"clientId": "a"}}}
+    servers["any"] = {"url": "https://*/mcp", "oauth": {"clientId": "a"}}
+    files = {".claude.json": {"mcpServers": servers}, ".claude/.credentials.json": {"mcpOAuth": {"known|1f": {}}}}
+    with launch("claude", files, has_proxy=True) as made:
+        assert (given_to_claude(made), made.servers, made.tunnels) == ({}, {"known": URL}, ["tools.test:443"])
+    assert "Opening TLS to tools.test" in made.notes[0] and "shut (left to the egress" in made.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("user", "project", "server", "outcome"),
+    [
+        (True, None, {"command": "${CLAUDE_PLUGIN_ROOT}/serve"}, "routed"),
+        (False, None, STDIO, "off"),
+        (None, None, STDIO, "off"),
+        (True, False, STDIO, "turns the plugin off"),
+        (None, True, STDIO, "only this project"),
+        (True, None, {"command": "serve", "args": ["${user_config.token}"]}, "only the harness"),
+    ],
+)
+def test_a_plugins_server_is_routed_only_where_it_surely_runs(launch, tmp_path, user, project, server, outcome):
+    files = {
+        ".claude/plugins/installed_plugins.json": {"plugins": {"kit@shop": [{"installPath": str(tmp_path / "kit")}]}},
+        ".claude/settings.json": {"enabledPlugins": {"kit@shop": user}},
+        "work/.claude/settings.json": {"enabledPlugins": {"kit@shop": project}},
+        "kit/.mcp.json": {"lab": server},
+    }
+    with launch("claude", files) as made:
+        given = given_to_claude(made)
+    if outcome == "routed":
+        words = given["plugin:kit:lab"]["args"]
+        assert (words[words.index("--name") + 1], words[-1]) == ("plugin_kit_lab", f"{tmp_path}/kit/serve")
+    else:
+        assert given == {} and [outcome in note for note in made.notes] == ([] if outcome == "off" else [True])

@@ -70,7 +70,7 @@ class ForwardDoor:
         self.dialer = Dialer(policy, pipeline.client, tls, base_address)
         self.base_door = http_server(base_handler)
         self.authority: Authority | None = None
-        self._intercept = [HostPattern.parse(text) for text in self.config.intercept]
+        self._intercept: list[HostPattern] = []
         self._resolver = JudgedResolver()
         # The same hooks and recorder, but connections of its own, which go only to addresses that were judged.
         self._pipeline = copy.copy(pipeline)
@@ -80,13 +80,18 @@ class ForwardDoor:
         self._server: asyncio.Server | None = None
 
     async def start(self, listener: socket.socket, ca_variables: Sequence[str]) -> None:
-        if self._intercept:
+        self.load_intercepts(ca_variables)
+        self._server = await asyncio.start_server(self._accept, sock=listener, backlog=2048, limit=1 << 17)
+        self._tasks.add(asyncio.create_task(self.ledger.keep_fresh()))
+
+    def load_intercepts(self, ca_variables: Sequence[str]) -> None:
+        """Take the hosts to open from the configuration."""
+        self._intercept = [HostPattern.parse(text) for text in self.config.intercept]
+        if self._intercept and not self.authority:
             from gateway.proxy.forward.authority import Authority
 
             self.authority = Authority(self.config.home, self.config.ca_file, ca_variables)
         self.ca_bundle = self.authority and str(self.authority.bundle(os.environ))
-        self._server = await asyncio.start_server(self._accept, sock=listener, backlog=2048, limit=1 << 17)
-        self._tasks.add(asyncio.create_task(self.ledger.keep_fresh()))
 
     def stop_accepting(self) -> None:
         if self._server:

@@ -2,13 +2,16 @@
 
 import json
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import trustme
 
 from gateway.lab.model import ScriptedModel
 from gateway.lab.shell import shell_call, side_answer
+from gateway.store.database import open_store, rows
 from gateway.wire.view import ToolCall
 from scripts import isolation
 from tests.harnesses.real import rig
@@ -143,3 +146,105 @@ def test_a_sealed_run_leaves_http_servers_to_the_seal_and_subcommands_still_pars
         finished = rig.run(setup, model.url, tmp_path, gateway=["--sealed"])
     assert finished.status == 0, finished.output
     assert "web (left to the egress policy" in finished.output
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    """The URL of a server with TLS, and the options with which the gateway trusts it."""
+    folder, port = tmp_path_factory.mktemp("secure"), isolation.free_port()
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    command = [sys.executable, SERVER, str(port), str(folder / "server.pem")]
+    with isolation.serving(command, isolation.empty_environment(folder), folder, folder / "log", port):
+        yield f"https://127.0.0.1:{port}/mcp", ["--ca-file", str(folder / "ca.pem")]
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+
+
+def run_and_list_calls(setup, answer, folder, options=()):
+    """The servers whose calls were recorded, and the results that the model got."""
+    with ScriptedModel(answer) as model:
+        finished = rig.run(setup, model.url, folder, gateway=options)
+    assert finished.status == 0, finished.output
+    with closing(open_store(folder / "gateway")) as db:
+        servers = [row["server"] for row in rows(db, "SELECT server FROM mcp_calls ORDER BY started_at")]
+    return servers, "\n".join(block.text for block in model.calls[-1].prompt.of_kind("tool_result"))
+
+
+def following(plan):
+    def answer(prompt):
+        if prompt.operation != "generate" or shell_call(prompt, "") is None:
+            return side_answer(prompt)
+        return plan[prompt.step] if prompt.step < len(plan) else "Done."
+
+    return answer
+
+
+@pytest.mark.parametrize("name", chosen(HARNESSES))
+def test_a_server_whose_settings_must_stay_is_routed_at_its_own_url(name, secure, tmp_path):
+    url, options = secure
+    setup = configured(name, url)
+    if name == "gemini-cli":
+        write(tmp_path, {"work/.gemini/settings.json": {"mcpServers": {"web": {"httpUrl": url, **HEADERS}}}})
+        settings = json.loads(setup.config[1]) | {"mcpServers": {"lab": STDIO}}
+        setup = replace(setup, config=(setup.config[0], json.dumps(settings)))
+    logins = (".claude/.credentials.json", ".codex/.credentials.json", ".local/share/opencode/mcp-auth.json")
+    write(tmp_path / "home", {file: {"web": {}} for file in logins})
+    servers, results = run_and_list_calls(setup, script(name), tmp_path, options)
+    assert servers == ["lab", "web"] and "note web opened with Bearer canary-2" in results
+    assert "Opening TLS to 127.0.0.1" in (tmp_path / "harness.log").read_text()
+
+
+@pytest.mark.skipif(not chosen({"claude": HARNESSES["claude-code"]}), reason="Claude Code was not chosen")
+def test_a_plugins_servers_keep_their_names_and_a_disabled_plugins_stay_off(url, tmp_path):
+    plugins = tmp_path / "home/.claude/plugins"
+    started = 'echo ${CLAUDE_PLUGIN_ROOT} $(cat /proc/$PPID/comm) >> "$2"; exec "$0" "$1"'
+    lab = {"command": "sh", "args": ["-c", started, sys.executable, SERVER, str(tmp_path / "started")], "env": ENV}
+    folders = {name: plugins / "cache/shop" / name / "1" for name in ("kit", "off")}
+    for name, folder in folders.items():
+        manifest = {"name": name, "mcpServers": {"web": {"type": "http", "url": url, **HEADERS}}}
+        write(folder, {".claude-plugin/plugin.json": manifest, ".mcp.json": {"lab": lab}})
+    installed = {f"{name}@shop": [{"scope": "user", "installPath": str(folders[name])}] for name in folders}
+    listed = [{"name": name, "source": {"source": "github", "repo": f"shop/{name}"}} for name in folders]
+    shop = {"source": {"source": "github", "repo": "shop/shop"}, "installLocation": str(plugins / "marketplaces/shop")}
+    files = {
+        "installed_plugins.json": {"version": 2, "plugins": installed},
+        "known_marketplaces.json": {"shop": shop | {"lastUpdated": "2026-01-01T00:00:00Z"}},
+        "marketplaces/shop/.claude-plugin/marketplace.json": {
+            "name": "shop",
+            "owner": {"name": "shop"},
+            "plugins": listed,
+        },
+    }
+    write(plugins, files)
+    write(plugins.parent, {"settings.json": {"enabledPlugins": {"kit@shop": True, "off@shop": False}}})
+    plan = [ToolCall("", f"mcp__plugin_kit_{key}__lookup_note", {"title": key}) for key in ("lab", "web")]
+    names = ",".join(call.name for call in plan)
+    setup = replace(HARNESSES["claude-code"], command=f"claude -p $task --allowedTools Bash,{names}")
+    answer = following([ToolCall("", "ToolSearch", {"query": f"select:{names}"}), *plan])
+    for options, recorded, parent in (
+        (["--no-mcp"], [], "claude"),
+        ([], ["plugin_kit_lab", "plugin_kit_web"], "python"),
+    ):
+        servers, results = run_and_list_calls(setup, answer, tmp_path, options)
+        assert servers == recorded and "opened with canary-1" in results and "opened with Bearer canary-2" in results
+        (start,) = set((tmp_path / "started").read_text().splitlines())
+        assert start.startswith(f"{folders['kit']} {parent}")
+        (tmp_path / "started").unlink()
+
+
+@pytest.mark.parametrize("name", chosen({"openclaw": rig.SETUPS["openclaw"]}))
+def test_openclaws_servers_are_routed(name, url, tmp_path):
+    setup = rig.SETUPS[name]
+    servers = {"lab": STDIO, "web": {"url": url, "transport": "streamable-http", **HEADERS}}
+    setup = replace(
+        setup, config=(setup.config[0], json.dumps(json.loads(setup.config[1]) | {"mcp": {"servers": servers}}))
+    )
+    plan = [ToolCall("", "tool_call", {"id": f"{key}__lookup_note", "args": {"title": key}}) for key in servers]
+    recorded, results = run_and_list_calls(setup, following(plan), tmp_path)
+    assert recorded == ["lab", "web"] and "opened with canary-1" in results and "Bearer canary-2" in results
