@@ -92,10 +92,10 @@ class Reason(Conditional):
     by_proxy: bool = False  # an HTTP server can still be routed at its own URL, as that changes no setting
 
 
-class PluginLayout(Strict):
-    """Plugins that bring servers. Templates, the source's too, may use {id}, {folder}, and the manifest's {plugin}."""
+class ServerPlugins(Strict):
+    """Plugins that bring servers. Templates, the source's too, may use {id}, {plugin}, {market} and {folder}."""
 
-    each: str  # the table in the settings whose keys are the installed plugins' ids
+    each: str  # the table in the settings whose keys are the installed plugins' ids, PLUGIN@MARKET
     folder: Value
     manifest: str  # in the folder. Its table of servers may be a file's name, or a list of tables and names
     name: str  # what the harness calls the server {key}
@@ -108,7 +108,7 @@ class ServerSource(Layer):
 
     off: list[Conditional] = Field(default=[])  # the server {key} is turned off
     leave: list[Reason] = Field(default=[])  # it cannot be routed
-    plugins: PluginLayout | None = None  # then `file` is in each plugin's folder
+    plugins: ServerPlugins | None = None  # then `file` is in each plugin's folder
 
 
 class McpRecipe(Strict):

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from gateway.base.errors import UserError
 from gateway.harnesses import configfiles
 from gateway.harnesses.configfiles import Table
-from gateway.harnesses.recipe import PluginLayout, ServerSource
+from gateway.harnesses.recipe import ServerPlugins, ServerSource
 from gateway.harnesses.settings import Settings
 
 
@@ -24,13 +25,16 @@ class DefinedServer:
         return re.sub(r"[^\w-]", "_", self.key, flags=re.ASCII) if self.plugin else self.key
 
 
-def defined_servers(source: ServerSource, settings: Settings) -> Iterator[DefinedServer]:
-    """Raises UserError if a file cannot be read."""
+def defined_servers(source: ServerSource, settings: Settings, notes: list[str]) -> Iterator[DefinedServer]:
+    """Raises UserError if a file of settings cannot be read. A plugin that cannot be is only added to `notes`."""
     if not settings.holds(source):
         return
     if source.plugins:
         for plugin in _plugins(source.plugins, settings):
-            yield from _of_plugin(source, source.plugins, plugin, settings)
+            try:
+                yield from list(_of_plugin(source, source.plugins, plugin, settings))
+            except UserError as error:
+                notes.append(f"{error} The MCP servers of the plugin {plugin['id']} were not routed.")
         return
     documents = [settings.data]
     if source.file or source.flag:
@@ -45,15 +49,15 @@ def _entries(table: object) -> Iterator[tuple[str, Table]]:
         yield from ((str(key), entry) for key, entry in table.items() if isinstance(entry, dict))
 
 
-def _plugins(layout: PluginLayout, settings: Settings) -> Iterator[dict[str, str]]:
+def _plugins(layout: ServerPlugins, settings: Settings) -> Iterator[dict[str, str]]:
     installed = configfiles.get(settings.data, settings.steps(layout.each))
     for id_ in installed if isinstance(installed, dict) else ():
         if folder := settings.fill(layout.folder, id=id_):
-            yield {"id": id_, "folder": folder}
+            yield {"id": id_, "folder": folder, "market": id_.partition("@")[2]}
 
 
 def _of_plugin(
-    source: ServerSource, layout: PluginLayout, plugin: dict[str, str], settings: Settings
+    source: ServerSource, layout: ServerPlugins, plugin: dict[str, str], settings: Settings
 ) -> Iterator[DefinedServer]:
     folder = settings.path(plugin["folder"])
     if any(settings.holds(off, **plugin) for off in source.off):
@@ -61,12 +65,13 @@ def _of_plugin(
     manifest = configfiles.read(folder / layout.manifest, source.format)
     plugin = plugin | {"plugin": str(manifest.get("name") or plugin["id"].partition("@")[0])}
     variables = {name: str(settings.path(settings.fill(value, **plugin))) for name, value in layout.variables.items()}
-    declared = manifest.get(source.table)
+    servers_key = settings.fill(source.table)
+    declared = manifest.get(servers_key)
     for part in [settings.fill(source.file), *(declared if isinstance(declared, list) else [declared])]:
         table = part
         if isinstance(part, str) and part.endswith(".json") and ".." not in part and not part.startswith("/"):
             document = configfiles.read(folder / part, source.format)
-            table = document.get(source.table, document)
+            table = document.get(servers_key, document)
         for key, entry in _entries(table):
             filled = _filled(entry, variables)
             if "command" in filled and isinstance(own := filled.get("env", {}), dict):

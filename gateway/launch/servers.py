@@ -52,15 +52,19 @@ class _LeftAloneError(Exception):
 
 
 def route_servers(recipe: McpRecipe, settings: Settings, base_url: str, routing: Routing) -> Routed:
+    routed = Routed()
     try:
         for layer in recipe.config:
             if settings.holds(layer):
                 settings.add(layer)
-        servers = {server.key: server for source in recipe.sources for server in defined_servers(source, settings)}
+        servers = {
+            server.key: server
+            for source in recipe.sources
+            for server in defined_servers(source, settings, routed.notes)
+        }
     except UserError as error:
         # The unread file might turn a server off, or replace it.
         return Routed(notes=[f"{error} No MCP server was routed through the gateway."])
-    routed = Routed()
     left_alone: dict[str, list[str]] = {}  # a reason -> the servers' names
     own = [_target(recipe, server.entry) for server in servers.values() if not server.plugin]
     for server in servers.values():

@@ -237,6 +237,7 @@ def test_a_logged_in_server_keeps_its_url_and_its_tunnel_is_opened(launch):
     ("user", "project", "server", "outcome"),
     [
         (True, None, {"command": "${CLAUDE_PLUGIN_ROOT}/serve"}, "routed"),
+        (True, None, None, "the plugin kit@shop were not routed"),
         (False, None, STDIO, "off"),
         (None, None, STDIO, "off"),
         (True, False, STDIO, "turns the plugin off"),
@@ -249,7 +250,8 @@ def test_a_plugins_server_is_routed_only_where_it_surely_runs(launch, tmp_path, 
         ".claude/plugins/installed_plugins.json": {"plugins": {"kit@shop": [{"installPath": str(tmp_path / "kit")}]}},
         ".claude/settings.json": {"enabledPlugins": {"kit@shop": user}},
         "work/.claude/settings.json": {"enabledPlugins": {"kit@shop": project}},
-        "kit/.mcp.json": {"lab": server},
+        ".claude/plugins/known_marketplaces.json": {"shop": {"source": {"source": "github"}}},
+        "kit/.mcp.json": {"lab": server} if server else "{oops",
     }
     with launch("claude", files) as made:
         given = given_to_claude(made)
