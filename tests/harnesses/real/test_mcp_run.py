@@ -196,7 +196,7 @@ def test_a_server_whose_settings_must_stay_is_routed_at_its_own_url(name, secure
     logins = (".claude/.credentials.json", ".codex/.credentials.json", ".local/share/opencode/mcp-auth.json")
     write(tmp_path / "home", {file: {"web": {}} for file in logins})
     servers, results = run_and_list_calls(setup, script(name), tmp_path, options)
-    assert servers == ["lab", "web"] and "note web opened with Bearer canary-2" in results
+    assert servers == ["lab", "web"] and "note web opened with canary-2" in results
     assert "Opening TLS to 127.0.0.1" in (tmp_path / "harness.log").read_text()
 
 
@@ -232,7 +232,7 @@ def test_a_plugins_servers_keep_their_names_and_a_disabled_plugins_stay_off(url,
         ([], ["plugin_kit_lab", "plugin_kit_web"], "python"),
     ):
         servers, results = run_and_list_calls(setup, answer, tmp_path, options)
-        assert servers == recorded and "opened with canary-1" in results and "opened with Bearer canary-2" in results
+        assert servers == recorded and "opened with canary-1" in results and "opened with canary-2" in results
         (start,) = set((tmp_path / "started").read_text().splitlines())
         assert start.startswith(f"{folders['kit']} {parent}")
         (tmp_path / "started").unlink()
@@ -247,4 +247,4 @@ def test_openclaws_servers_are_routed(name, url, tmp_path):
     )
     plan = [ToolCall("", "tool_call", {"id": f"{key}__lookup_note", "args": {"title": key}}) for key in servers]
     recorded, results = run_and_list_calls(setup, following(plan), tmp_path)
-    assert recorded == ["lab", "web"] and "opened with canary-1" in results and "Bearer canary-2" in results
+    assert recorded == ["lab", "web"] and "opened with canary-1" in results and "opened with canary-2" in results
