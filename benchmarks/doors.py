@@ -11,6 +11,10 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
 from benchmarks import echo_server, report, services, startup, workload
 from benchmarks.measure import PAUSE_SECONDS
 from gateway.wire import PROTOCOLS
@@ -24,6 +28,7 @@ class ModelRoute(NamedTuple):
     protocol: str
     model: str
     is_invoked: bool = False  # through Bedrock's InvokeModel
+    is_signed: bool = False  # with SigV4, which the gateway checks and makes anew
 
 
 class Timing(NamedTuple):
@@ -35,12 +40,15 @@ class Timing(NamedTuple):
 
 
 _ON_BEDROCK = "global.anthropic.claude-opus-5"
+_SIGNED_MODEL = "us.anthropic.claude-opus-5"
+_DUMMY_KEYS = {"AWS_ACCESS_KEY_ID": "DUMMYKEYID", "AWS_SECRET_ACCESS_KEY": "dummy-secret-of-the-benchmark"}
 ROUTES = {
     "openai-chat": ModelRoute("openai-chat", "gpt-4.1"),
     "openai-responses": ModelRoute("openai-responses", "gpt-5"),
     "gemini": ModelRoute("gemini", "gemini-2.5-pro"),
     "anthropic": ModelRoute("anthropic", "claude-opus-5"),
     "Bedrock, InvokeModel": ModelRoute("anthropic", _ON_BEDROCK, is_invoked=True),
+    "Bedrock, InvokeModel, signed": ModelRoute("anthropic", _SIGNED_MODEL, is_invoked=True, is_signed=True),
     "Bedrock, Converse": ModelRoute("bedrock-converse", _ON_BEDROCK),
 }
 BEDROCK_LIMIT = 1.5  # times the latency added to the Anthropic route
@@ -84,9 +92,9 @@ def _connect(url: str) -> HTTPConnection:
     return HTTPConnection(url.removeprefix("http://"), timeout=30)
 
 
-def _fetch(connection: HTTPConnection, target: str, body: bytes | None = None) -> bytes:
+def _fetch(connection: HTTPConnection, target: str, body: bytes | None = None, **signature: str) -> bytes:
     headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"} if body else {}
-    connection.request("POST" if body else "GET", target, body, headers)
+    connection.request("POST" if body else "GET", target, body, headers | signature)
     response = connection.getresponse()
     reply = response.read()
     if response.status != 200:
@@ -109,6 +117,12 @@ def _request(route: ModelRoute, conversation: Conversation) -> tuple[str, Object
     return f"/model/{route.model}/invoke-with-response-stream", {"anthropic_version": "2026-10-21", **request}
 
 
+def _signature(url: str, body: bytes) -> dict[str, str]:
+    request = AWSRequest("POST", url, data=body)
+    SigV4Auth(Credentials(*_DUMMY_KEYS.values()), "bedrock", "us-east-1").add_auth(request)
+    return dict(request.headers)
+
+
 def _session(route: ModelRoute, upstream: str, gateway: str, calls: int) -> Iterator[Pair]:
     """A session of the reference workload's shape."""
     author = workload.Author()
@@ -128,7 +142,8 @@ def _session(route: ModelRoute, upstream: str, gateway: str, calls: int) -> Iter
             content_type, frames = compose.frames(events, target, request)
             services.script(upstream, frames, content_type=content_type)
             body = dumps(request)
-            yield partial(_fetch, direct, target, body), partial(_fetch, through, target, body)
+            signed = _signature(gateway + target, body) if route.is_signed else {}
+            yield partial(_fetch, direct, target, body, **signed), partial(_fetch, through, target, body, **signed)
             conversation.turns += [Assistant(reply.items), Result(call, code)]
 
 
@@ -155,7 +170,9 @@ def measure(folder: Path, upstream: str, size: int) -> report.Part:
     proxy = f"http://127.0.0.1:{port}"
     with ExitStack() as stack:
         options = f"--mcp web={upstream}/mcp --proxy-port {port}"
-        gateway = stack.enter_context(services.gateway(home, upstream, options))
+        gateway = stack.enter_context(
+            services.gateway(home, upstream, options, AWS_EC2_METADATA_DISABLED="true", **_DUMMY_KEYS)
+        )
         sessions = {name: _session(route, upstream, gateway.url, calls) for name, route in ROUTES.items()}
         rows = _rows(sessions, PAUSE_SECONDS)
         with startup.stdio(startup.SERVER, home) as bare, startup.stdio(startup.GUARDED, home) as wrapped:

@@ -64,8 +64,13 @@ def running(folder: Path) -> Iterator[str]:
         yield server.url
 
 
-def gateway(home: Path, upstream: str, options: str = "") -> contextlib.AbstractContextManager[routes.Running]:
-    return routes.running(replace(routes.GATEWAY, arguments=f"{routes.GATEWAY.arguments} {options}"), home, upstream)
+def gateway(
+    home: Path, upstream: str, options: str = "", **env: str
+) -> contextlib.AbstractContextManager[routes.Running]:
+    route = replace(
+        routes.GATEWAY, arguments=f"{routes.GATEWAY.arguments} {options}", env={**routes.GATEWAY.env, **env}
+    )
+    return routes.running(route, home, upstream)
 
 
 def post(url: str, body: bytes) -> bytes:
