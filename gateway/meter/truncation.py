@@ -13,7 +13,7 @@ class Truncation(NamedTuple):
 
 
 def find(request: Request, reply: Reply) -> Truncation | None:
-    if request.operation == "warm_up":
+    if request.operation == "warm_up" or request.max_output == 1:  # a probe of a model or a quota
         return None
     if reply.limit == "output":
         return Truncation(_cut(reply), inferred=False)

@@ -194,3 +194,11 @@ def test_the_estimator_is_near_the_vocabulary():
     for name, error in (("gateway/meter/threads.py", 0.15), ("docs/store.md", 0.15), ("pyproject.toml", 0.25)):
         text = (ROOT / name).read_text()
         assert Counter().count(text) == pytest.approx(exact.count(text), rel=error)
+
+
+@pytest.mark.parametrize(("limit", "is_truncated"), [(1, False), (2, True)])
+async def test_a_probe_of_one_token_is_no_truncation(gateway, upstream, limit, is_truncated):
+    upstream.reply = answer() | {"stop_reason": "max_tokens"}
+    running = await gateway(upstream.url)
+    await running.send(MESSAGES, ask() | {"max_tokens": limit})
+    assert (await running.last())["truncated"] == is_truncated
