@@ -171,7 +171,7 @@ async def test_a_stored_reply_is_judged(guarded, secure, denying):
 
 
 @pytest.mark.parametrize(("rules", "status"), [(DENYING, 403), ("", 200)], ids=["denying", "no rules"])
-@pytest.mark.parametrize(("method", "path"), [("POST", "/model/m/converse"), ("GET", "/v1/messages/batches/b/results")])
+@pytest.mark.parametrize(("method", "path"), [("POST", "/model/m/invoke"), ("GET", "/v1/messages/batches/b/results")])
 async def test_an_api_that_cannot_be_judged_is_closed_under_a_policy(guarded, secure, rules, status, method, path):
     running = await guarded(secure.url, rules, proxy_port=0, intercept=["localhost"], ca_file=secure.ca_file)
     async with client(running) as http:
