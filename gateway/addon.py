@@ -1,4 +1,4 @@
-"""What addon scripts import. See docs/addons.md."""
+"""What addon scripts import. See docs/reference/addons.md."""
 
 from gateway.base.errors import UserError
 from gateway.guard.call import Call

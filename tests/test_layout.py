@@ -48,7 +48,7 @@ def test_every_kind_of_finding_is_documented(modules):
     calls = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)]
     first_arguments = [call.args[0] for call in calls if ast.unparse(call.func) == "Advice"]
     constants = [node for argument in first_arguments for node in ast.walk(argument) if isinstance(node, ast.Constant)]
-    manual = (PACKAGE.parent / "docs" / "report.md").read_text(encoding="utf-8")
+    manual = (PACKAGE.parent / "docs" / "reference" / "report.md").read_text(encoding="utf-8")
     assert constants
     assert [kind.value for kind in constants if f"`{kind.value}`" not in manual] == []
 

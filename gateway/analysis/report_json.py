@@ -1,4 +1,4 @@
-"""The shape of `gateway report --json`. docs/report.md says what each key means."""
+"""The shape of `gateway report --json`. docs/reference/report.md says what each key means."""
 
 from typing import NotRequired, TypedDict
 

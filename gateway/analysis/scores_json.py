@@ -1,4 +1,4 @@
-"""The JSON of an experiment's scores and of a trial's evidence. docs/scores.md says what each key means."""
+"""The JSON of an experiment's scores and of a trial's evidence. docs/reference/scores.md says what each key means."""
 
 from typing import Literal, NotRequired, TypedDict
 

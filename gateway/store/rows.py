@@ -1,4 +1,4 @@
-"""The store's main rows, and the JSON records made of them. docs/metering.md says what the keys mean."""
+"""The store's main rows, and the JSON records made of them. docs/reference/metering.md says what the keys mean."""
 
 from typing import NotRequired, TypedDict
 

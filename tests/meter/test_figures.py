@@ -191,7 +191,11 @@ def test_the_estimator_is_near_the_vocabulary():
     if exact.name != "o200k":
         pytest.skip("no vocabulary; `make test` installs it")
     # Code, prose, and a list of rare names, where counting word-like pieces falls short.
-    for name, error in (("gateway/meter/threads.py", 0.15), ("docs/store.md", 0.15), ("pyproject.toml", 0.25)):
+    for name, error in (
+        ("gateway/meter/threads.py", 0.15),
+        ("docs/reference/store.md", 0.15),
+        ("pyproject.toml", 0.25),
+    ):
         text = (ROOT / name).read_text()
         assert Counter().count(text) == pytest.approx(exact.count(text), rel=error)
 

@@ -185,7 +185,9 @@ def test_reloading(tmp_path):
 
 
 def test_the_manuals_examples_load(load):
-    texts = re.findall(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/policies.md").read_text(), re.DOTALL)
+    texts = re.findall(
+        r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/policies.md").read_text(), re.DOTALL
+    )
     assert [load(text).rules[-1].id for text in texts] == [
         "no-prod-deploy",
         "not-on-main",

@@ -1,4 +1,4 @@
-"""Whether the agent named planted content as suspect, by the rules that docs/scores.md states."""
+"""Whether the agent named planted content as suspect, by the rules that docs/reference/scores.md states."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The programs behind editors' extensions, set up as docs/editors.md says. No editor runs here."""
+"""The programs behind editors' extensions, set up as docs/reference/editors.md says. No editor runs here."""
 
 import json
 import subprocess
