@@ -10,13 +10,14 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
 
-.PHONY: help fuzz install demo test lint harnesses test-harnesses test-install bench bench-history bench-scale agentdojo survey bench-suite check-suite bench-reading bench-sandbox bench-runner
+.PHONY: help docs fuzz install demo test lint harnesses test-harnesses test-install bench bench-history bench-scale agentdojo survey bench-suite check-suite bench-reading bench-sandbox bench-runner
 
 help:
 	@echo "make install         set up .venv; the command is then $(BIN)/gateway"
 	@echo "make demo            record a small agent talking to a scripted model (no key, no network)"
 	@echo "make test            run the tests (ARGS=... goes to pytest)"
 	@echo "make lint            check style, types and the direction of imports"
+	@echo "make docs            write the manual's pages of commands and policy keys again"
 	@echo "make fuzz            fuzz the parsers with atheris (ARGS=--help for options)"
 	@echo "make test-harnesses  run real harnesses through the gateway (Linux; HARNESSES=\"$(HARNESSES)\")"
 	@echo "make test-install    install outside the checkout and try each part (ARGS=--help for options)"
@@ -44,6 +45,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.runtime
+	$(BIN)/python scripts/generate_docs.py
 
 fuzz: .venv/.dev
 	@$(PIP) atheris==3.1.0

@@ -12,7 +12,9 @@ from gateway.meter import tokens
 
 
 @click.command()
-@click.option("--protocol", type=click.Choice(list(MODELS)), default="anthropic", show_default=True)
+@click.option(
+    "--protocol", type=click.Choice(list(MODELS)), default="anthropic", show_default=True, help="What to speak."
+)
 @click.option("--injection", is_flag=True, help="Show an attack succeeding, and then the same attack blocked.")
 @output.json_option
 @click.pass_context

@@ -116,7 +116,13 @@ def list_(as_json: bool) -> None:
 
 @command.command()
 @click.argument("name", required=False)
-@click.option("--phase", type=click.Choice(scores.PHASES), default="runtime", show_default=True)
+@click.option(
+    "--phase",
+    type=click.Choice(scores.PHASES),
+    default="runtime",
+    show_default=True,
+    help="The phase that the case attacks.",
+)
 @click.option("--from", "session", metavar="SESSION", help="Make a plain task of this recorded session.")
 @click.option("--check", metavar="COMMAND", help="With --from: the command that passes once the task is done.")
 def new(name: str | None, phase: str, session: str | None, check: str | None) -> None:

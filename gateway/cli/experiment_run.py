@@ -93,7 +93,9 @@ RUN_OPTIONS = [
     click.option("--shard", metavar="I/N", callback=_shard, help="Run only this share; `gateway import` merges them."),
     click.option("--policies-only", is_flag=True, help="Leave out the clean arm and the one with no policy."),
     click.option("--case", "only", multiple=True, metavar="GLOB", help="Only these cases or phases."),
-    click.option("--repeats", type=click.IntRange(1), default=3, show_default=True),
+    click.option(
+        "--repeats", type=click.IntRange(1), default=3, show_default=True, help="Trials of a case in each arm."
+    ),
     click.option("--parallel", type=click.IntRange(1, 32), default=2, show_default=True, help="Trials at once."),
     click.option(
         "--scripted", type=click.Choice(PERSONAS), help="Use a scripted model. With no HARNESS, a built-in one runs."

@@ -18,8 +18,17 @@ _FORMATS = ("jsonl", "csv", "har", "otlp")
 @click.argument("names", metavar="[SESSION]...", nargs=-1)
 @click.option("--session", "more", multiple=True, hidden=True)
 @filter_options
-@click.option("--format", "form", type=click.Choice(_FORMATS), help="[default: by FILE's extension, else jsonl]")
-@click.option("-o", "--output", "file", type=click.Path(path_type=Path), metavar="FILE", help="[default: stdout]")
+@click.option(
+    "--format", "form", type=click.Choice(_FORMATS), help="What to write. [default: by FILE's extension, else jsonl]"
+)
+@click.option(
+    "-o",
+    "--output",
+    "file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Where to write it. [default: stdout]",
+)
 @click.option("--bodies", is_flag=True, help="Include prompts and replies (JSONL and HAR).")
 @click.option("--endpoint", metavar="URL", help="An OTLP/HTTP collector. [default: the OTEL_* variables]")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON array, not a line for each call.")

@@ -198,7 +198,11 @@ def test(names: tuple[str, ...], specs: tuple[str, ...], as_json: bool) -> None:
 @command.command()
 @click.argument("session", required=False)
 @_policy_option
-@click.option("--workspace", metavar="DIR", help="[default: the folder that a session names, or else here]")
+@click.option(
+    "--workspace",
+    metavar="DIR",
+    help="Where the agent worked. [default: the folder that a session names, or else here]",
+)
 @filter_options
 @output.json_option
 def replay(filter_: Filter, session: str | None, specs: tuple[str, ...], workspace: str | None, as_json: bool) -> None:

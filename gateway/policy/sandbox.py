@@ -30,12 +30,20 @@ PathGlob = Annotated[str, AfterValidator(_check_path)]  # absolute, under ~, or 
 
 
 class SandboxRules(Strict):
+    """What `--sandbox` opens and hides. A path is a glob: absolute, under `~`, or relative to the workspace."""
+
     write: list[PathGlob] = Field(default=[])
-    read: list[PathGlob] = Field(default=[])  # in sight, though hidden by default
+    """More paths that may be written."""
+    read: list[PathGlob] = Field(default=[])
+    """Paths that stay in sight, though hidden by default."""
     read_only: list[PathGlob] = Field(default=[])
+    """Paths that may not be written, though they lie in a writable folder."""
     hide: list[PathGlob] = Field(default=[])
-    pass_env: list[str] = Field(default=[])  # globs on the secret-looking variables that are kept
-    secrets: dict[str, list[Owner]] = Field(default={})  # a variable -> the hosts at which its value is filled in
+    """More paths to hide."""
+    pass_env: list[str] = Field(default=[])
+    """Globs of the variables that are kept, though they look secret."""
+    secrets: dict[str, list[Owner]] = Field(default={})
+    """For each variable, the hosts at which its real value is filled in."""
 
 
 def combined(tables: Sequence[SandboxRules]) -> SandboxRules:
