@@ -15,6 +15,7 @@ from gateway.analysis.savings import savings, waste_of
 from gateway.analysis.servers import OVERSIZED
 from gateway.analysis.whatif import ASSUMPTION, Replayer
 from gateway.base.units import percent, plural, share, short
+from gateway.store.rows import TRANSCRIPT
 
 _CACHEABLE = 4096  # tokens
 _NOTABLE = 0.1  # of the bill
@@ -26,6 +27,8 @@ _BREAK_ADVICE = {
     "model": "Change models between tasks: each model has its own cache.",
     "settings": "Keep the named setting fixed within a conversation, and a cache mark at the end of each step.",
 }
+_UNEXPLAINED_ADVICE = "The requests give no reason; check for a router that changes providers."
+_UNSEEN_ADVICE = "Record a session with `gateway run` to see whether the tools, system prompt or settings change."
 
 
 def findings(report: SessionReport, replayer: Replayer) -> list[BillFinding]:
@@ -85,6 +88,8 @@ def _calls(incidents: Sequence[Incident]) -> str:
 
 def _breaks(report: SessionReport, replayer: Replayer) -> Iterator[Advice]:
     """A pause cannot be advised away: what helps with one is among the savings, where it does."""
+    steps = (step for thread in replayer.threads for step in thread)
+    imported = {step.call["id"] for step in steps if step.call["transport"] == TRANSCRIPT}
     by_cause = defaultdict(list)
     for broken in report["cache_breaks"]:
         if broken["cause"] != "expired":
@@ -94,11 +99,12 @@ def _breaks(report: SessionReport, replayer: Replayer) -> Iterator[Advice]:
         place = f": {worst['where']}" if worst["where"] else ""
         if len(breaks) > 1:
             place = f"; the worst is #{worst['call']}{place}"
+        without_cause = _UNSEEN_ADVICE if worst["call"] in imported else _UNEXPLAINED_ADVICE
         yield Advice(
             "cache_break",
             f"The cache broke {_times(breaks)} ({cause})",
             f"{short(sum(broken['tokens'] for broken in breaks))} tokens paid again in {_calls(breaks)}{place}.",
-            _BREAK_ADVICE.get(cause, "The requests give no reason; check for a router that changes providers."),
+            _BREAK_ADVICE.get(cause, without_cause),
             waste_of(replayer.saved(replayer.threads, Alteration(mended=[cause])))
             + [Waste(0, None, call=broken["call"]) for broken in breaks],
             assumption=ASSUMPTION if cause in _BREAK_ADVICE else None,

@@ -104,6 +104,14 @@ def test_a_session_has_its_parts_its_cache_break_and_its_owner(gateway, tmp_path
     assert (match["tool"], match["workspace"]) == ("Bash", "/srv/shop")
 
 
+def test_a_break_that_a_transcript_cannot_explain_advises_recording(gateway, tmp_path):
+    lines = [*session()[:5], user(4, "Thanks"), reply(5, text("Welcome."), 0, 13_010)]
+    gateway("import", save(tmp_path / "s1.jsonl", lines))
+    (finding,) = [finding for finding in gateway("report")["findings"] if finding["kind"] == "cache_break"]
+    assert "unexplained" in finding["title"] and finding["saving"] is None
+    assert "`gateway run`" in finding["action"] and "router" not in finding["action"]
+
+
 def test_counts_written_as_text_are_skipped_and_not_priced_at_zero(gateway, tmp_path):
     result = gateway("import", save(tmp_path / "s1.jsonl", [*session(), reply(32, text("More."), "13010", 5)]))
     assert (result["calls"], result["skipped_lines"]) == (3, 1)
