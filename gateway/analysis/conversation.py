@@ -167,8 +167,9 @@ class _Reader:
             return
         dialect = profile_of(self._profiles, call["harness"]).prompt
         for (part, source, label), piece in counting.split(Block("user", (), text), dialect, by_author=True):
-            if piece.strip():
-                yield part == "user", Remark(label or _PASSED_ON.get(source, "note"), piece.strip())
+            shown = dialect.as_typed(piece) if part == "user" else piece
+            if shown.strip():
+                yield part == "user", Remark(label or _PASSED_ON.get(source, "note"), shown.strip())
 
     def _label(self, block: Counted) -> str:
         if block.kind == "user" and self._with_text:

@@ -30,12 +30,13 @@ def stated_branch(blocks: Iterable[Block], patterns: Sequence[re.Pattern[str]]) 
 
 
 def first_prompt(blocks: Iterable[Block], dialect: Dialect) -> str | None:
-    """Neither the harness's wrappers nor what it only passes on, such as a summary or an attached file."""
+    """Not the harness's wrappers, a command to it, or what it only passes on, such as a summary or an attached file."""
     from_user = (block for block in blocks if block.kind == "user" and not block.call_id)
     for block in islice(from_user, _SEARCHED_USER_BLOCKS):
         pieces = counting.split(block, dialect, by_author=True)
-        if typed := "".join(text for (part, _, _), text in pieces if part == "user").strip():
-            return typed
+        typed = "".join(text for (part, _, _), text in pieces if part == "user")
+        if prompt := dialect.without_commands(typed).strip():
+            return prompt
     return None
 
 

@@ -65,6 +65,16 @@ class Attachment(Strict):
     parts: int | None = Field(default=None, ge=1)  # how many follow; without it, the rest of the message
 
 
+class OwnerCommand(Strict):
+    """The markup in which a harness passes on a command that the owner gave it, such as /clear."""
+
+    pattern: Pattern  # its groups are the words that were typed
+    prefix: str = ""  # what was typed before them
+
+    def typed(self, match: re.Match[str]) -> str:
+        return self.prefix + " ".join(filter(None, match.groups()))
+
+
 class Dialect(Strict):
     wrapper_tags: list[str] = Field(default=[])  # <tag>...</tag> in a user message is the harness's text
     wrappers: list[Span] = Field(default=[])  # the same, for text with no tags around it
@@ -75,6 +85,7 @@ class Dialect(Strict):
     model_text: list[Span] = Field(default=[])  # what a model wrote and the harness passes on, such as a summary
     tool_text: list[Span] = Field(default=[])  # a file or a program's output that it passes on outside a result
     attachments: list[Attachment] = Field(default=[])
+    commands: list[OwnerCommand] = Field(default=[])
     mcp_tools: list[Pattern] = Field(default=[])  # a tool's name, with a group named `server`
     user_hint: Pattern | None = None  # where the client labels its text, the labels that mean "typed by the user"
 
@@ -88,6 +99,16 @@ class Dialect(Strict):
                 fitting = [spelling for spelling in spellings if rest.startswith(spelling + "_")]
                 return max([found["server"], *fitting], key=len)
         return ""
+
+    def as_typed(self, prompt: str) -> str:
+        for command in self.commands:
+            prompt = command.pattern.sub(command.typed, prompt)
+        return prompt
+
+    def without_commands(self, prompt: str) -> str:
+        for command in self.commands:
+            prompt = command.pattern.sub("", prompt)
+        return prompt
 
     @cached_property
     def tagged(self) -> list[Span]:

@@ -64,6 +64,26 @@ async def test_the_conversation_reads_in_order_and_says_each_thing_once(gateway,
     assert '<mark id="match">grep &#34;foo bar&#34;</mark>' in page(home, "call/1", find='grep "foo bar"')
 
 
+COMMANDS = {
+    "/clear": "<command-name>/clear</command-name>\n <command-message>clear</command-message>\n"
+    " <command-args></command-args>",
+    "/review a < b": "<command-message>review</command-message>\n<command-name>/review</command-name>\n"
+    "<command-args>a < b</command-args>",
+    "!git status": "<bash-input>git status</bash-input>",
+}
+
+
+async def test_commands_to_the_harness_read_as_typed_and_are_no_title(gateway, upstream, home):
+    running = await gateway(upstream.url)
+    content = [{"type": "text", "text": text} for text in (*COMMANDS.values(), "Fix the tax")]
+    await running.send(MESSAGES, ask(content), {"x-claude-code-session-id": "a"})
+    await running.calls(1)
+    text = transcript(home)
+    assert [typed for typed in COMMANDS if typed not in text] == []
+    assert "<command-" not in text and "<bash-" not in text
+    assert [row["title"] for row in queries.sessions(running.db)] == ["Fix the tax"]
+
+
 async def test_history_that_the_provider_holds_reads_the_same(gateway, home):
     async with ScriptedModel(in_order(Answer([bash(COMMAND)]), "Found it.")) as model:
         running = await gateway(model.url)

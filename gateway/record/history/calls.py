@@ -8,9 +8,10 @@ from typing import cast
 
 from gateway import wire
 from gateway.base import projects
+from gateway.harnesses import opening
 from gateway.harnesses.history.events import Called, Checkpoint, Event, Joined, Restarted, Skipped, Whereabouts
 from gateway.harnesses.profile import Profile
-from gateway.meter import cachebreak, counting, prices, threads, truncation
+from gateway.meter import cachebreak, prices, threads, truncation
 from gateway.meter.cachebreak import CachedPrompt
 from gateway.meter.pricelist import PriceList
 from gateway.meter.prices import Price, Purchase
@@ -109,8 +110,7 @@ class Transcriber:
     def _note_prompt(self, block: Block) -> None:
         if self.attribution.prompt or block.kind != "user" or self._agent.thread.kind != "main":
             return
-        pieces = counting.split(block, self._dialect, by_author=True)
-        typed = "".join(text for (part, _, _), text in pieces if part == "user").strip()
+        typed = opening.first_prompt([block], self._dialect)
         if typed and not typed.startswith("<"):  # a harness wraps its own commands and their output in tags
             self.attribution = replace(self.attribution, prompt=typed)
 
