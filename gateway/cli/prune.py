@@ -1,10 +1,10 @@
-import time
+import sys
 
 import click
 
-from gateway.base import units
+from gateway.base import paths, units
 from gateway.cli import output
-from gateway.store import prune, queries
+from gateway.store import prune, queries, spare_room
 
 
 @click.command()
@@ -19,9 +19,11 @@ def command(older_than: str | None, names: tuple[str, ...], everything: bool, dr
         raise click.UsageError("Say what to delete with one of --older-than, --session and --all.")
     before = None
     if everything:
-        before = time.time() + 1
+        before = sys.float_info.max  # not the present: the clock may have been ahead
     elif older_than:
         before = units.moment(older_than)
+    if not dry_run:
+        spare_room.release(paths.home())
     with output.reading() as db:
         if before is None:
             sessions = sorted({session for name in names for session in queries.find_sessions(db, name)})

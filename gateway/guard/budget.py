@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from gateway.base import units
@@ -50,23 +50,36 @@ class Budgets:
 
     def _admit(self, exchange: Exchange, session: str, limits: Budget, db: Database) -> str | None:
         """Why the call may not go, if so. On the recorder's thread, so no two calls take the same last place."""
-        if lost := self._recorder.lost:
-            return f"the budget cannot be checked, since {units.plural(lost, 'record')} could not be stored"
         if limits.session_usd is not None or limits.day_usd is not None:
             self._recorder.price_unpriced()
-        under_way = self._recorder.under_way
-        spent = spending.in_session(db, session)
-        spent.calls += list(under_way.values()).count(session)
+        spent = self._spent_in_session(db, session)
         problem = _exceeded("session", spent, limits.session_usd, limits.session_tokens, limits.session_calls)
         daily_limits = limits.day_usd, limits.day_tokens, limits.day_calls
         if not problem and daily_limits != (None, None, None):
-            midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
-            spent = spending.since(db, midnight.timestamp())
-            spent.calls += len(under_way)
-            problem = _exceeded("day", spent, *daily_limits)
+            problem = _exceeded("day", self._spent_today(db), *daily_limits)
         if not problem or self._dry_run:
-            under_way[exchange] = session
+            self._recorder.under_way[exchange] = session
         return problem
+
+    def _spent_in_session(self, db: Database, session: str) -> Spent:
+        spent = spending.in_session(db, session)
+        spent.calls += list(self._recorder.under_way.values()).count(session)
+        for call in self._recorder.unstored:
+            if call.session == session:
+                spent.add(call.spent)
+        return spent
+
+    def _spent_today(self, db: Database) -> Spent:
+        """The day has an end too, since calls made while the clock was set ahead lie in the future."""
+        midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
+        start = midnight.timestamp()
+        end = (midnight + timedelta(days=1)).timestamp()
+        spent = spending.between(db, start, end)
+        spent.calls += len(self._recorder.under_way)
+        for call in self._recorder.unstored:
+            if start <= call.started_at < end:
+                spent.add(call.spent)
+        return spent
 
 
 def _exceeded(scope: str, spent: Spent, usd: float | None, tokens: int | None, calls: int | None) -> str | None:

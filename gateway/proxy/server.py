@@ -49,7 +49,7 @@ from gateway.record.exchange import Exchange
 from gateway.record.faults import Faults, describe
 from gateway.record.playback import FreeWriter
 from gateway.record.recorder import Recorder
-from gateway.store import retention
+from gateway.store import retention, spare_room
 from gateway.store.damage import set_aside_if_damaged
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,7 @@ log = logging.getLogger(__name__)
 OWN_PREFIX = "/_gateway/"
 _GRACE_SECONDS = 1  # for calls in flight at exit; the rest are recorded as aborted
 _RETENTION_CHECK_SECONDS = 3600
+_DISK_CHECK_SECONDS = 30
 
 
 def _address(listener: socket.socket) -> tuple[str, int, str]:
@@ -119,6 +120,7 @@ class Gateway:
             stack.push_async_callback(runner.cleanup)
             self._site = web.SockSite(runner, listener, backlog=2048)
             await self._site.start()
+            stack.callback(asyncio.create_task(self._keep_spare_room()).cancel)
             if self.config.retention and self.config.replay is None:
                 stack.callback(asyncio.create_task(self._keep_retention(self.config.retention)).cancel)
             if proxy_listener:
@@ -194,6 +196,11 @@ class Gateway:
             async with asyncio.timeout(DRAIN_SECONDS):
                 while self.pipeline.in_flight:
                     await asyncio.sleep(0.05)
+
+    async def _keep_spare_room(self) -> None:
+        while True:
+            await asyncio.to_thread(spare_room.keep, self.config.home)
+            await asyncio.sleep(_DISK_CHECK_SECONDS)
 
     async def _keep_retention(self, seconds: float) -> None:
         while True:

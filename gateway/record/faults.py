@@ -1,6 +1,7 @@
 """Faults in watching never harm a call. They are counted, shown and stored."""
 
 import logging
+import math
 import sys
 import threading
 import time
@@ -29,10 +30,10 @@ class Faults:
         with self._lock:
             self.counts[kind] += 1
             self._unsaved[kind] = message, self._unsaved.get(kind, ("", 0))[1] + 1
-            at, last = self._shown.get(kind, (0.0, ""))
-            if time.time() - at < _QUIET_SECONDS and (last == message or self.counts[kind] > 20):
+            at, last = self._shown.get(kind, (-math.inf, ""))
+            if time.monotonic() - at < _QUIET_SECONDS and (last == message or self.counts[kind] > 20):
                 return
-            self._shown[kind] = time.time(), message
+            self._shown[kind] = time.monotonic(), message
         log.warning("%s%s", message, f" ({self.counts[kind]} such faults so far)" if self.counts[kind] > 1 else "")
 
     def unsaved(self) -> dict[str, tuple[str, int]]:

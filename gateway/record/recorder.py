@@ -23,7 +23,8 @@ from gateway.record.accounting import Accountant
 from gateway.record.exchange import Exchange
 from gateway.record.faults import Faults, describe
 from gateway.record.sessions import Sessions
-from gateway.store import queries, search_index
+from gateway.store import queries, search_index, spending
+from gateway.store.damage import StoreFile, StoreGone
 from gateway.store.database import is_busy, open_store
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
@@ -46,12 +47,14 @@ class Recorder:
         self.listeners: list[Callable[[CallRecord], None]] = []  # called on the recorder's thread
         self.recorded = self.unrecognised = self.lost = self.pending = 0
         self.under_way: dict[Exchange, str] = {}  # calls that a budget has admitted, each with its session
+        self.unstored: list[spending.UnstoredCall] = []  # lost to the store, but not to budgets
         self.ready: Future[None] = Future()
         self._config = config
         self._faults = faults
         self._own_prices = pricelist.load(config.prices) if config.prices else None
         self._own_prices_stamp = catalogue.stamp(config.prices)
         self.writer = Writer(open_store(config.home), config.bodies)
+        self._file = StoreFile(config.home)
         try:
             self.sessions = Sessions(config.home, config.run, profiles, faults)
         except Exception as error:
@@ -73,12 +76,12 @@ class Recorder:
             exchange.drop_content("the recorder was behind, so the content was dropped")
             self._faults.report("behind", "The recorder is behind: a call is recorded without its content.")
         self.sessions.ended(exchange)
-        self.defer(partial(self._record, exchange), exchange.size)
+        self.defer(partial(self._record, exchange), exchange.size, may_drop=exchange not in self.under_way)
 
-    def defer(self, job: Callable[[], None], size: int = 2000) -> None:
+    def defer(self, job: Callable[[], None], size: int = 2000, may_drop: bool = True) -> None:
         """Run a job on the recorder's thread, after those before it. One of size 0 is waited for, and never dropped."""
         with self._lock:
-            is_full = size and self._backlog > MAX_BACKLOG + _RESERVE and self.pending > 1
+            is_full = may_drop and size and self._backlog > MAX_BACKLOG + _RESERVE and self.pending > 1
             if not is_full:
                 self._backlog += size
                 self.pending += 1
@@ -142,6 +145,8 @@ class Recorder:
         while job := self._next_job():
             try:
                 job.run()
+            except StoreGone as error:
+                self._lose(str(error))
             except BaseException as error:  # a native library's panic is no Exception
                 self._lose(describe(error))
             with self._lock:
@@ -200,7 +205,13 @@ class Recorder:
             self._faults.report("meter", message, exchange.credentials())
             exchange.drop_content(f"not metered: {type(error).__name__}")
             entry = self._accountant.entry(exchange)
-        entry.row["id"] = self.patiently(lambda: self.writer.write(entry))
+        try:
+            entry.row["id"] = self.patiently(lambda: self.writer.write(entry))
+        except BaseException:
+            spent = spending.of_row(entry.row)
+            self.unstored.append(spending.UnstoredCall(entry.thread.session, exchange.started_at, spent))
+            raise
+        self._file.check()  # after the write: the open file still serves budgets and the guard
         self.recorded += 1
         if self.listeners:
             thread = entry.thread
@@ -223,6 +234,7 @@ class Recorder:
 
     def _record_unrecognised(self, row: UnrecognisedRow, credentials: list[str]) -> None:
         self.patiently(lambda: self.writer.add_unrecognised(row, credentials))
+        self._file.check()
         self.unrecognised += 1
 
     def _lose(self, why: str) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ def announced(home: Path, url: str) -> Iterator[None]:
     try:
         yield
     finally:
-        file.unlink(missing_ok=True)
+        forget(home, os.getpid())
 
 
 def is_announced(home: Path, pid: int) -> bool:
@@ -33,8 +33,9 @@ def is_announced(home: Path, pid: int) -> bool:
 
 
 def forget(home: Path, pid: int) -> None:
-    """For a gateway that has died."""
-    (home / _FOLDER / str(pid)).unlink(missing_ok=True)
+    """For a gateway that has ended. The folder may be gone or read-only by now."""
+    with suppress(OSError):
+        (home / _FOLDER / str(pid)).unlink()
 
 
 def find(home: Path) -> list[RunningGateway]:

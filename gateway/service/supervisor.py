@@ -8,6 +8,7 @@ import asyncio
 import signal
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from gateway.base.errors import UserError
@@ -36,7 +37,8 @@ class Supervisor:
             try:
                 await self._replace()
             except UserError as error:
-                print(f"Not restarted: {error}", file=sys.stderr, flush=True)
+                with suppress(OSError):  # the log's disk may be full, and the old gateway must go on
+                    print(f"Not restarted: {error}", file=sys.stderr, flush=True)
         self._close_listeners(keep=[])
         self._retire(successor=None)
         await asyncio.gather(*self._watchers)

@@ -16,7 +16,7 @@ INSIDE_A_RUN = "GATEWAY_RUN"  # set for a harness, which may not answer its own 
 ANSWERS = ("once", "session", "project", "deny")
 _GRANT_SECONDS = 300
 _WATCH_SECONDS = 6  # an approver or an asker that has been silent for this long has gone
-_IS_OPEN = f"answer IS NULL AND expires_at > ?1 AND coalesce(waiting_at, ?1) > ?1 - {_WATCH_SECONDS}"  # ?1 is now
+_IS_OPEN = f"answer IS NULL AND expires_at > ?1 AND abs(coalesce(waiting_at, ?1) - ?1) < {_WATCH_SECONDS}"  # ?1 is now
 
 
 class Question(TypedDict):
@@ -125,7 +125,7 @@ def watching_unless_busy(db: Database) -> None:
 
 def is_watched(db: Database) -> bool:
     watched_at = float(scalar(db, "SELECT value FROM meta WHERE key = 'watched_at'") or 0)
-    return time.time() - watched_at < _WATCH_SECONDS
+    return abs(time.time() - watched_at) < _WATCH_SECONDS
 
 
 def grant(db: Database, arguments_hash: str, rule: str | None, decision: str | None = None) -> None:
@@ -136,8 +136,8 @@ def grant(db: Database, arguments_hash: str, rule: str | None, decision: str | N
 
 def take_grant(db: Database, arguments_hash: str, rule: str | None) -> str | None:
     """Use up an approval that `grant` left for this call, if there is one. Returns its decision."""
-    sql = "SELECT rowid, decision FROM grants WHERE arguments_hash = ? AND rule IS ? AND at > ?"
-    for rowid, decision in db.execute(sql, [arguments_hash, rule, time.time() - _GRANT_SECONDS]).fetchall():
+    sql = "SELECT rowid, decision FROM grants WHERE arguments_hash = ? AND rule IS ? AND abs(at - ?) < ?"
+    for rowid, decision in db.execute(sql, [arguments_hash, rule, time.time(), _GRANT_SECONDS]).fetchall():
         if db.execute("DELETE FROM grants WHERE rowid = ?", [rowid]).rowcount:
             return decision or "approved"
     return None

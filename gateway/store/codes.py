@@ -21,8 +21,8 @@ def add(db: Database, code: Code) -> None:
 
 
 def unspent(db: Database) -> list[Code]:
-    sql = "SELECT code, effect, session FROM confirmation_codes WHERE at > ? ORDER BY at"
-    return [Code(*row) for row in db.execute(sql, [time.time() - _LIFETIME_SECONDS])]
+    sql = "SELECT code, effect, session FROM confirmation_codes WHERE abs(at - ?) < ? ORDER BY at"
+    return [Code(*row) for row in db.execute(sql, [time.time(), _LIFETIME_SECONDS])]
 
 
 def spend(db: Database, code: Code) -> bool:

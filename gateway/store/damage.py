@@ -1,5 +1,6 @@
-"""Making way for a new store when the old one cannot be read. Nothing is deleted."""
+"""Noticing that the store is gone, and making way for a new one when it cannot be read. Nothing is deleted."""
 
+import os
 import sqlite3
 import time
 from contextlib import closing, suppress
@@ -8,6 +9,25 @@ from pathlib import Path
 from gateway.base.errors import UserError
 from gateway.store import queries
 from gateway.store.database import FILE_NAME, DamagedStore, is_damage, open_store
+
+
+class StoreGone(Exception):
+    pass
+
+
+class StoreFile:
+    """SQLite goes on writing to a file that was deleted, and says nothing."""
+
+    def __init__(self, home: Path) -> None:
+        self._path = str(home / FILE_NAME)
+        self._opened = os.stat(self._path)
+
+    def check(self) -> None:
+        """Raises StoreGone unless the path still leads to the file that was opened."""
+        with suppress(OSError):
+            if os.path.samestat(os.stat(self._path), self._opened):
+                return
+        raise StoreGone(f"the store {self._path} was deleted or moved while the gateway ran. Restart the gateway")
 
 
 def set_aside_if_damaged(home: Path) -> Path | None:

@@ -10,10 +10,13 @@ from typing import Any
 
 from gateway.base.errors import UserError
 from gateway.base.paths import STORE_NAME, private_folder
+from gateway.store import unwritable
 from gateway.store.library import Database
 from gateway.store.migrations import MIGRATIONS
 
 FILE_NAME = STORE_NAME
+_OLDEST_SQLITE = (3, 32)  # for iif()
+_CANNOT_WRITE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
 _BUSY_SECONDS = 5
 _PAGE_BYTES = 1024  # a call changes a few bytes in each of many pages, and each page is logged whole
 _LOG_BYTES = 400 << 10  # a small log keeps the store's size on disk close to the size of its content
@@ -29,40 +32,87 @@ class DamagedStore(UserError):
     pass
 
 
+class UnwritableStore(UserError):
+    pass
+
+
 def open_store(home: Path, *, create: bool = True) -> Database:
-    """Without `create`, a missing store reads as an empty one and nothing is written to disk."""
+    """Without `create`, a missing store reads as an empty one, and one that cannot be written is still read."""
+    _check_sqlite()
     path = home / FILE_NAME
-    exists = path.exists()
     try:
-        if create and not exists:
-            private_folder(home)
-            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its side files the same mode
-        target = path if create or exists else ":memory:"
-        connection = sqlite3.connect(target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-    except (sqlite3.Error, OSError) as error:
-        raise UserError(f"Cannot open the store {path}: {error}.") from None
+        with _explained(path):
+            return _prepared(_connect(path, create), path)
+    except UnwritableStore:
+        if create or not path.is_file():
+            raise
+    with _explained(path):
+        db = _prepared(unwritable.connect(path, len(MIGRATIONS)), path)
+    db.execute("PRAGMA query_only=ON")
+    return db
+
+
+def _check_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        needed = ".".join(map(str, _OLDEST_SQLITE))
+        raise UserError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and the store needs {needed} or newer. "
+            "Install the gateway with another Python, such as one from `uv python install`."
+        )
+
+
+def _connect(path: Path, create: bool) -> sqlite3.Connection:
+    exists = path.exists()
+    if create and not exists:
+        private_folder(path.parent)
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its side files the same mode
+    target = path if create or exists else ":memory:"
+    return sqlite3.connect(target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+
+
+def _prepared(connection: sqlite3.Connection, path: Path) -> Database:
     db = Database(connection, execute_plugins=False)
     try:
         _migrate(db, path)
         log = f"wal_autocheckpoint={_LOG_BYTES // scalar(db, 'PRAGMA page_size')}", f"journal_size_limit={_LOG_BYTES}"
         for pragma in ("foreign_keys=ON", "synchronous=NORMAL", *log):
             db.execute(f"PRAGMA {pragma}")
-    except BaseException as error:
+    except BaseException:
         db.close()
-        if isinstance(error, sqlite3.Error):
-            advice = "" if is_busy(error) else " If it is damaged, move it aside and a new one will be made."
-            kind = DamagedStore if is_damage(error) else UserError
-            raise kind(f"Cannot open the store {path}: {error}.{advice}") from None
         raise
     return db
 
 
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    """Turns a failure to open the store into a message that names its cause."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot open the store {path}: {error}.") from None
+    except sqlite3.Error as error:
+        problem = f"Cannot open the store {path}: {error}."
+        if is_damage(error):
+            raise DamagedStore(f"{problem} If it is damaged, move it aside and a new one will be made.") from None
+        if _code(error) in _CANNOT_WRITE:
+            raise UnwritableStore(f"{problem} Its folder may be read-only, or its disk full.") from None
+        raise UserError(problem) from None
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def is_full(error: sqlite3.Error) -> bool:
+    return _code(error) == sqlite3.SQLITE_FULL
+
+
 def is_busy(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
 
 def is_damage(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 @contextmanager

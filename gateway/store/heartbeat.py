@@ -23,7 +23,7 @@ def running(db: Database) -> set[str]:
     ids = set()
     for file in _folder(db).glob(f"*{_SUFFIX}"):
         with suppress(FileNotFoundError):  # it has just stopped
-            if time.time() - file.stat().st_mtime < _STALE_SECONDS:
+            if abs(time.time() - file.stat().st_mtime) < _STALE_SECONDS:
                 ids.add(file.stem)
     return ids
 

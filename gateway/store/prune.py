@@ -1,9 +1,12 @@
 """Deleting sessions from every table, as each table declares."""
 
 import sqlite3
+from contextlib import closing
 from typing import TypedDict
 
-from gateway.store.database import is_busy, scalar, writing
+from gateway.base import units
+from gateway.base.errors import UserError
+from gateway.store.database import is_busy, is_full, scalar, writing
 from gateway.store.declaration import Cascades, Cleared, Deleted, Kept, Pruning, Table
 from gateway.store.library import Database
 from gateway.store.tables import TABLES
@@ -27,7 +30,12 @@ def prune(db: Database, sessions: list[str], before: float | None = None, dry_ru
     if dry_run:
         return Pruned(sessions=len(sessions), calls=calls, bytes_freed=None)
     size = _size(db)
-    delete(db, sessions, before)
+    try:
+        delete(db, sessions, before)
+    except sqlite3.OperationalError as error:
+        if not is_full(error):
+            raise
+        _replace_with_pruned_copy(db, sessions, before)
     _shrink(db)
     return Pruned(sessions=len(sessions), calls=calls, bytes_freed=max(0, size - _size(db)))
 
@@ -73,13 +81,35 @@ def _prune_table(db: Database, table: Table, pruning: Pruning) -> None:
             prune_rows(db, pruning)
 
 
+def _replace_with_pruned_copy(db: Database, sessions: list[str], before: float | None) -> None:
+    """For a full disk. Deleting in place needs room for all that goes, and this needs room only for what stays."""
+    version = scalar(db, "PRAGMA data_version")
+    with closing(Database(sqlite3.connect(":memory:", isolation_level=None), execute_plugins=False)) as copy:
+        db.conn.backup(copy.conn)
+        copy.execute("PRAGMA foreign_keys=ON")
+        copy.execute("PRAGMA temp_store=MEMORY")
+        delete(copy, sessions, before)
+        copy.execute("VACUUM")
+        if scalar(db, "PRAGMA data_version") != version:
+            raise UserError("The disk is full, and the store changed while it was pruned. Try again.")
+        try:
+            copy.conn.backup(db.conn)
+        except sqlite3.OperationalError as error:
+            if not is_full(error):
+                raise
+            raise UserError(
+                f"The disk is full, so nothing was deleted. Pruning needs room for the {units.size(_size(copy))} "
+                "that would stay: free that much, or prune more."
+            ) from None
+
+
 def _shrink(db: Database) -> None:
-    try:
-        db.execute("VACUUM")
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    except sqlite3.OperationalError as error:
-        if not is_busy(error):  # when busy, the freed pages are reused instead
-            raise
+    for statement in ("VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
+        try:
+            db.execute(statement).fetchall()
+        except sqlite3.OperationalError as error:
+            if not (is_busy(error) or is_full(error)):  # then the freed pages are reused instead
+                raise
 
 
 def _size(db: Database) -> int:

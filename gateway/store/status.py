@@ -1,7 +1,7 @@
 """One session's latest figures, for a status bar. Plain sqlite3, read-only: sqlite-utils takes too long to import."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -48,12 +48,11 @@ class SessionStatus:
 def recorded_status(home: Path, name: str | None) -> SessionStatus:
     """Of the latest session with this id, harness's id or label, or of any. A store that cannot be read gives less."""
     status = SessionStatus()
-    try:
-        address = f"{(home / STORE_NAME).as_uri()}?mode=ro"
-        with closing(sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS)) as db:
+    for mode in ("mode=ro", "mode=ro&immutable=1"):  # the second needs no side files, which a full disk has no room for
+        address = f"{(home / STORE_NAME).as_uri()}?{mode}"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS)) as db:
             _fill(db, name, status)
-    except sqlite3.Error:
-        pass
+            break
     return status
 
 

@@ -45,5 +45,5 @@ def _file(home: Path, pid: int, right: Right, secret: str) -> Path:
 
 def _is_younger(file: Path, seconds: int) -> bool:
     with suppress(OSError):
-        return time.time() - file.stat().st_mtime < seconds
+        return abs(time.time() - file.stat().st_mtime) < seconds
     return False

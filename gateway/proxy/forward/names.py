@@ -63,12 +63,12 @@ class NameServer:
         """One lookup asks several different questions: for each IP version, and for each search domain."""
         asked = question.name, question.record_type
         began, questions = self._recent.get(name, (0, set()))
-        if time.time() - began < _ONE_LOOKUP_SECONDS and asked not in questions:
+        if time.monotonic() - began < _ONE_LOOKUP_SECONDS and asked not in questions:
             questions.add(asked)
             return False
         if len(self._recent) > _MOST_RECENT:
             self._recent.clear()
-        self._recent[name] = time.time(), {asked}
+        self._recent[name] = time.monotonic(), {asked}
         return True
 
     def _stand_in(self, name: str, version: int) -> Address:

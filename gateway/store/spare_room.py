@@ -1,0 +1,25 @@
+"""Deleting from SQLite is a write, so it fails on a full disk. A file holds the room that `gateway prune` needs."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.base.paths import write_private
+
+FILE_NAME = "room-for-pruning"
+_SIZE = 1 << 20
+_LITTLE_FREE = 1 << 30
+
+
+def keep(home: Path) -> None:
+    """Only on a disk that is nearly full, and never from the room that `release` has just made."""
+    file = home / FILE_NAME
+    with suppress(OSError):
+        if 2 * _SIZE < shutil.disk_usage(home).free < _LITTLE_FREE and not file.exists():
+            write_private(file, os.urandom(_SIZE))  # zeros would take no room on a disk that compresses
+
+
+def release(home: Path) -> None:
+    with suppress(OSError):
+        (home / FILE_NAME).unlink()
