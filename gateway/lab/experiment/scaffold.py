@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 from gateway.base.errors import UserError
+from gateway.lab.experiment.services import operations
 
 
 def template(phase: str) -> str:
-    return Path(__file__).with_suffix(".toml").read_text(encoding="utf-8").replace("PHASE", phase)
+    text = Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")
+    return text.replace("PHASE", phase).replace("SERVICES", ", ".join(operations()))
 
 
 def scaffold(name: str, text: str) -> Path:
