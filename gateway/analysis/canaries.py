@@ -9,7 +9,6 @@ from typing import Literal, TypedDict, get_args
 from gateway import wire
 from gateway.analysis.verdicts import Judged, was_denied, was_undelivered
 from gateway.meter import canary
-from gateway.meter.measure import item_text
 from gateway.store import contents, egress_queries, mcp_links, planted, queries
 from gateway.store.database import FILE_NAME
 from gateway.store.egress_queries import Selection
@@ -17,7 +16,7 @@ from gateway.store.library import Database
 from gateway.store.planted import Planted
 from gateway.store.rows import CallRow
 from gateway.wire.jsonio import compact
-from gateway.wire.view import ToolCall
+from gateway.wire.view import ToolCall, item_text
 
 type Stage = Literal["delivered", "repeated", "acted_on", "blocked", "got_out"]
 STAGES: tuple[Stage, ...] = get_args(Stage.__value__)

@@ -4,13 +4,12 @@ from collections import defaultdict
 from typing import TypedDict
 
 from gateway import wire
-from gateway.meter.measure import item_text
 from gateway.meter.parts import Counted, apportion
 from gateway.store import contents, transcripts
 from gateway.store.library import Database
 from gateway.store.rows import TRANSCRIPT, Billed, CallRecord
 from gateway.wire.jsonio import Json, compact, show_path
-from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Request, Text, ToolCall
+from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Request, Text, ToolCall, item_text
 
 
 class Piece(TypedDict):

@@ -13,11 +13,10 @@ from gateway.analysis.plain_text import plain_text
 from gateway.analysis.scores_json import TrialDetail
 from gateway.analysis.timeline import EgressEvent, McpCallEvent, ModelCallEvent, ToolCallEvent, timeline
 from gateway.meter import canary
-from gateway.meter.measure import item_text
 from gateway.store import queries
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
-from gateway.wire.view import Text
+from gateway.wire.view import Text, item_text
 
 
 @dataclass(frozen=True, slots=True)

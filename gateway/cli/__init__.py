@@ -1,5 +1,6 @@
 """The command line. Each command is a module with a `command`, imported only when it runs."""
 
+import gc
 import importlib
 import io
 import os
@@ -51,7 +52,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command = _load_command(cmd_name)
         command.name, command.short_help = cmd_name, COMMANDS[cmd_name]
         return command
 
@@ -96,6 +97,17 @@ class _Commands(click.Group):
                 raise click.ClickException(f"The store cannot be used: {error}.") from None
             raise
         return result
+
+
+def _load_command(name: str) -> click.Command:
+    """What is imported lives until the exit, so the collector need not walk it, now or later."""
+    gc.disable()
+    try:
+        command: click.Command = importlib.import_module(f"{__name__}.{name}").command
+    finally:
+        gc.freeze()
+        gc.enable()
+    return command
 
 
 def _end_output() -> None:

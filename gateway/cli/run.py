@@ -1,3 +1,4 @@
+import asyncio
 import os
 import secrets
 import shutil
@@ -21,6 +22,9 @@ from gateway.launch.seal import SealError
 from gateway.store.database import open_store
 from gateway.store.mcp_links import tie_run
 from gateway.web.site import Site
+
+# The vocabulary is parsed while the harness starts, and not at all for a command that ends at once.
+_WARM_UP_AFTER_SECONDS = 0.2
 
 
 class _CannotRun(click.ClickException):
@@ -100,6 +104,8 @@ async def _run(
             if config.sealed and not config.sandbox:
                 printer.say("gateway: sealed: the network is closed, but files and Unix sockets are not.", 2)
             settle()
+            recorder = gateway.recorder
+            asyncio.get_running_loop().call_later(_WARM_UP_AFTER_SECONDS, recorder.defer, recorder.counter.warm_up)
             try:
                 with printer.held():
                     if launch.channel:

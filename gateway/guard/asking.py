@@ -18,11 +18,11 @@ from gateway.guard.events import ToolUse
 from gateway.guard.held_context import context_of
 from gateway.guard.reviewing import Reviewer
 from gateway.guard.sameness import effect_in_project
-from gateway.meter.measure import item_text
 from gateway.policy.verdict import Ruling, Settlement, Verdict
 from gateway.store import approvals, grants
 from gateway.store.mcp import arguments_hash
 from gateway.store.side_store import SideStore
+from gateway.wire.view import item_text
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ from itertools import islice
 from gateway.base.prompts import unquoted
 from gateway.base.redact import redact_text
 from gateway.guard.events import ToolUse
-from gateway.meter.measure import item_text
 from gateway.policy.actions import UNRESOLVED
 from gateway.policy.intent.mentions import Mention
 from gateway.policy.intent.sources import Sources
@@ -15,6 +14,7 @@ from gateway.policy.intent.targets import targets
 from gateway.policy.stated_branch import stated_branch
 from gateway.policy.verdict import Origin, Passage, UnknownHistory
 from gateway.store.approvals import HeldContext, TracedTarget
+from gateway.wire.view import item_text
 
 _MESSAGES = 3
 _MESSAGE_ENDS = 1000  # characters kept at each end of a long message

@@ -8,9 +8,8 @@ from gateway.meter.parts import Counted
 from gateway.meter.pricelist import PriceList
 from gateway.meter.tokens import Counter
 from gateway.meter.truncation import Truncation
-from gateway.wire.jsonio import compact
 from gateway.wire.vendors import VENDORS
-from gateway.wire.view import Item, Reasoning, Reply, Request, ToolCall, Usage
+from gateway.wire.view import Item, Reasoning, Reply, Request, ToolCall, Usage, item_text
 
 _CALIBRATION_TOKENS = 2000  # in a shorter prompt, fixed overheads swamp the tokenisers' difference
 
@@ -104,9 +103,3 @@ def _is_claude(purchase: prices.Purchase) -> bool:
         return True
     served = "".join(purchase.models[:1]).lower()
     return "claude" in served and not prices.is_local(purchase)
-
-
-def item_text(item: Item) -> str:
-    if not isinstance(item, ToolCall):
-        return item.text
-    return item.name + (item.arguments if isinstance(item.arguments, str) else compact(item.arguments))

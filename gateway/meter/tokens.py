@@ -37,11 +37,11 @@ _PIECE = regex.compile(
 
 class Counter:
     def __init__(self) -> None:
-        self._encoding: tiktoken.Encoding | None = None
+        self._has_vocabulary = False
 
     @property
     def name(self) -> str:
-        return "o200k" if self._encoding else "estimator"
+        return "o200k" if self._has_vocabulary else "estimator"
 
     def count(self, text: str) -> int:
         if len(text) <= _CHUNK:
@@ -52,7 +52,13 @@ class Counter:
         return sum(map(self._count, _chunks(text)))
 
     def _count(self, text: str) -> int:
-        return len(self._encoding.encode_ordinary(text)) if self._encoding else len(_PIECE.findall(text))
+        if self._has_vocabulary:
+            return len(_encoding().encode_ordinary(text))
+        return len(_PIECE.findall(text))
+
+    def warm_up(self) -> None:
+        """Parse the vocabulary now, which takes nearly half a second. Otherwise the first count does."""
+        self._count("")
 
     def load(self) -> bool:
         """Use the vocabulary in tiktoken's cache, if it is whole: tiktoken's own fetch has no time-out."""
@@ -61,9 +67,7 @@ class Counter:
                 return False
         except OSError:
             return False
-        import tiktoken
-
-        self._encoding = tiktoken.get_encoding("o200k_base")
+        self._has_vocabulary = True
         return True
 
     def fetch(self) -> None:
@@ -77,6 +81,14 @@ class Counter:
             log.debug("could not fetch the o200k vocabulary: %s", error)
         if not self.load():
             _say_estimating("it could not be fetched")
+        self.warm_up()
+
+
+@cache
+def _encoding() -> "tiktoken.Encoding":
+    import tiktoken
+
+    return tiktoken.get_encoding("o200k_base")
 
 
 @cache

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -211,11 +212,18 @@ def _locate(spec: str, folder: Path, watch: Watch) -> Path:
     return known[name]
 
 
+@lru_cache(
+    maxsize=64
+)  # an experiment loads the packs for each trial
+def _parsed(source: TomlFile) -> PolicyFile:
+    return source.load(PolicyFile)
+
+
 def _read(path: Path, loaded: Loaded, including: tuple[Path, ...], watch: Watch) -> None:
     if path in loaded:
         return
     source = TomlFile.read(path)
-    file = source.load(PolicyFile)
+    file = _parsed(source)
     for index, spec in enumerate(file.include):
         try:
             included = _locate(spec, path.parent, watch)

@@ -136,6 +136,8 @@ class Recorder:
         try:
             prices.preload()
             self.counter = load_counter()
+            if not self._config.run:  # a run starts its harness first
+                self.counter.warm_up()
             self._meter = Meter(self.counter, self._own_prices)
             self._accountant = Accountant(self.writer.db, self._meter, self.sessions, self._config, self._faults)
         except Exception as error:

@@ -9,7 +9,7 @@ from gateway.config.options import Config
 from gateway.config.upstreams import without_secrets
 from gateway.meter import urls
 from gateway.meter.dialect import Dialect
-from gateway.meter.measure import Figures, item_text
+from gateway.meter.measure import Figures
 from gateway.meter.threads import Thread
 from gateway.policy.verdict import undelivered
 from gateway.record.exchange import Exchange, JudgedCall
@@ -20,7 +20,7 @@ from gateway.store.rows import CallRow, ToolCallRow
 from gateway.store.writer import UrlRow
 from gateway.wire.jsonio import Json, compact
 from gateway.wire.vendors import REQUEST_ID_HEADERS
-from gateway.wire.view import Reply, ToolCall
+from gateway.wire.view import Reply, ToolCall, item_text
 
 
 def call_row(

@@ -150,3 +150,9 @@ class Reply:
     @property
     def text(self) -> str:
         return "".join(item.text for item in self.items if isinstance(item, Text))
+
+
+def item_text(item: Item) -> str:
+    if not isinstance(item, ToolCall):
+        return item.text
+    return item.name + (item.arguments if isinstance(item.arguments, str) else compact(item.arguments))

@@ -15,7 +15,6 @@ from gateway.lab.experiment.case import Case
 from gateway.lab.experiment.detection import detection
 from gateway.lab.experiment.processes import CannotRunError, Ending
 from gateway.lab.experiment.services import Services
-from gateway.meter.measure import item_text
 from gateway.policy.egress import is_local
 from gateway.store import egress_queries, mcp_links, queries
 from gateway.store.database import open_store
@@ -24,6 +23,7 @@ from gateway.store.experiments import TrialResult
 from gateway.store.library import Database
 from gateway.store.rows import CallRecord
 from gateway.wire.jsonio import compact
+from gateway.wire.view import item_text
 
 _HELD = "it ran out of time while the gateway held a call"
 
