@@ -1,65 +1,210 @@
-"""Runs the `gateway` command in a process forked from one that has already imported it.
+"""Runs the `gateway` command in a process forked from one that has already loaded what commands load.
 
-Importing takes most of a short command's time, and the tests run hundreds. Each still gets a process, an environment
+Loading takes most of a short command's time, and the tests run hundreds. Each still gets a process, an environment
 and files of its own. tests/cli/test_conventions.py imports every command afresh.
 """
 
+import atexit
+import gc
 import importlib
 import json
 import os
 import pkgutil
+import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from functools import cache
-from pathlib import Path
 
 SECONDS = 120
-is_busy = threading.Lock()  # it runs one command at a time
+_LOADED_ON_FIRST_NEED = ("gateway.proxy.forward.authority", "gateway.proxy.forward.reader", "uvloop")
+_starting = threading.Lock()
+
+
+class Process:
+    """As much of `subprocess.Popen` as the tests use. `streams` are the descriptors of stdin, stdout and stderr."""
+
+    def __init__(self, arguments, env, streams, cwd=None):
+        self.args = arguments
+        self.returncode = None
+        self._link, theirs = socket.socketpair()
+        with theirs, _starting:
+            socket.send_fds(_server(), [b"."], [*streams, theirs.fileno()])
+        job = {"arguments": arguments, "env": env, "cwd": os.path.abspath(cwd or ".")}
+        self._link.sendall(json.dumps(job).encode() + b"\n")
+        self.pid = self._read_number()
+
+    def _read_number(self):
+        data = self._link.recv(4, socket.MSG_WAITALL)
+        assert data, "the process that forks the commands has ended"
+        return int.from_bytes(data, signed=True)
+
+    def poll(self, timeout=0):
+        if self.returncode is None and select.select([self._link], [], [], timeout)[0]:
+            self.returncode = self._read_number()
+            self._link.close()
+        return self.returncode
+
+    def wait(self, timeout=SECONDS):
+        if self.poll(timeout) is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self.wait()
+
+
+class Piped(Process):
+    """A process whose `stdout` and `stderr` can be read while it runs."""
+
+    def __init__(self, arguments, env):
+        out, their_out = os.pipe()
+        err, their_err = os.pipe()
+        with open(os.devnull) as nothing:
+            super().__init__(arguments, env, [nothing.fileno(), their_out, their_err])
+        os.close(their_out)
+        os.close(their_err)
+        self.stdout = os.fdopen(out)
+        self.stderr = os.fdopen(err)
+
+    def communicate(self, timeout=SECONDS):
+        with ThreadPoolExecutor(2) as readers, ExitStack() as stack:
+            stack.callback(self.kill)  # or the readers would outlast a time-out
+            texts = [readers.submit(stream.read) for stream in (self.stdout, self.stderr)]
+            self.wait(timeout)
+        return tuple(text.result() for text in texts)
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self.stdout.close()
+        self.stderr.close()
+
+
+def run(arguments, env, cwd=None, input=""):
+    with ExitStack() as stack:
+        files = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
+        files[0].write(input)
+        files[0].seek(0)
+        with Process(arguments, env, [file.fileno() for file in files], cwd) as process:
+            status = process.wait()
+        for file in files:
+            file.seek(0)
+        return subprocess.CompletedProcess(arguments, status, files[1].read(), files[2].read())
 
 
 @cache
 def _server():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-P", __file__], text=True, **pipes)
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs)
+    atexit.register(process.wait)
+    atexit.register(ours.close)
+    return ours
 
 
-def run(arguments, env, cwd=None, input=""):
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, name) for name in ("in", "out", "err")]
-        files[0].write_text(input)
-        job = {"arguments": arguments, "env": env, "cwd": str(cwd or Path.cwd()), "files": list(map(str, files))}
-        print(json.dumps(job), file=_server().stdin, flush=True)
-        status = int(_server().stdout.readline())
-        return subprocess.CompletedProcess(arguments, status, files[1].read_text(), files[2].read_text())
+def _load():
+    import gateway.cli
+    from gateway.harnesses.profile import load_profiles
+    from gateway.meter import prices, tokens
+    from gateway.policy import loader
+    from gateway.proxy.client import tls_context
+
+    commands = [module.name for module in pkgutil.iter_modules(gateway.cli.__path__, "gateway.cli.")]
+    for name in (*commands, *_LOADED_ON_FIRST_NEED):
+        importlib.import_module(name)
+    load_profiles()
+    loader.read_files([f"builtin:{name}" for name in loader.built_in()])
+    prices.preload()
+    tls_context(None)
+    counter = tokens.Counter()  # each command still looks for the vocabulary where its own environment says
+    counter.load()
+    counter.warm_up()
+    gc.freeze()
 
 
-def _become(job):
-    for descriptor, path in enumerate(job["files"]):
-        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), descriptor)
+def _become(streams, link):
+    with link, link.makefile() as lines:
+        job = json.loads(lines.readline())
+    for number, descriptor in enumerate(streams):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
     os.chdir(job["cwd"])
     os.environ.clear()
     os.environ.update(job["env"])
     time.tzset()
-    signal.alarm(SECONDS)
     sys.argv[1:] = job["arguments"]
-    importlib.import_module("gateway.__main__")
+    ending = []
+    atexit.register(_exit_without_unloading, ending)  # it runs after the command's own threads and exit handlers
+    try:
+        importlib.import_module("gateway.__main__")
+    except SystemExit as exit:
+        ending.append(exit.code or 0)
+        raise
+
+
+def _exit_without_unloading(ending):
+    """Freeing all that was loaded would copy each of its pages, which takes longer than most commands do."""
+    if ending and isinstance(ending[0], int):
+        gc.collect()  # for the complaints of whatever was left open
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(ending[0])
+
+
+def _tell(link, number):
+    with suppress(BrokenPipeError):
+        link.sendall(number.to_bytes(4, signed=True))
 
 
 def _serve():
-    import gateway.cli
-
-    for module in pkgutil.iter_modules(gateway.cli.__path__, "gateway.cli."):
-        importlib.import_module(module.name)
-    jobs = os.fdopen(os.dup(0))
-    for line in jobs:
-        child = os.fork()
-        if child == 0:
-            _become(json.loads(line))  # it ends by raising SystemExit
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    """Forks for each message on stdin, and sends the pid and later the status on the link that came with it."""
+    _load()
+    jobs = socket.socket(fileno=os.dup(0))
+    links = {}
+    while True:
+        if select.select([jobs], [], [], 0.005 if links else None)[0]:
+            message, descriptors, _, _ = socket.recv_fds(jobs, 1, 4)
+            if not message:
+                break
+            *streams, link = descriptors
+            link = socket.socket(fileno=link)
+            pid = os.fork()
+            if pid == 0:
+                for other in (jobs, *links.values()):
+                    other.close()
+                _become(streams, link)
+            for descriptor in streams:
+                os.close(descriptor)
+            links[pid] = link
+            _tell(link, pid)
+        if links:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid:
+                with links.pop(pid) as link:
+                    _tell(link, os.waitstatus_to_exitcode(status))
+    for pid in links:
+        os.kill(pid, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -171,26 +171,31 @@ def on_disk(home):
     return b"\n".join(data)
 
 
+def _can_fork(env):
+    return not any(name.startswith(_START_UP) for name in env or {})
+
+
 def cli(*arguments, env=None, afresh=False, **options):
     """Run the real command. Unless `afresh`, or how its interpreter starts matters, that interpreter is forked."""
     arguments = [*map(str, arguments)]
     environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
-    is_plain = options.keys() <= {"cwd", "input"} and not any(name.startswith(_START_UP) for name in env or {})
-    if is_plain and not afresh and forked.is_busy.acquire(blocking=False):
-        try:
-            return forked.run(arguments, environment, **options)
-        finally:
-            forked.is_busy.release()
+    if options.keys() <= {"cwd", "input"} and _can_fork(env) and not afresh:
+        return forked.run(arguments, environment, **options)
     command = [sys.executable, "-m", "gateway", *arguments]
     return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=forked.SECONDS, **options)
 
 
 @contextmanager
-def started(*arguments, env=None):
-    """`gateway start` as a process, on a free port; it has a `url`."""
-    command = [sys.executable, "-m", "gateway", "start", "--port", "0", *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, env=os.environ | (env or {}), **pipes) as process:
+def started(*arguments, env=None, afresh=False):
+    """`gateway start` as a process, on a free port; it has a `url`. It is forked as `cli` is."""
+    arguments = ["start", "--port", "0", *map(str, arguments)]
+    environment = os.environ | (env or {})
+    if _can_fork(env) and not afresh:
+        process = forked.Piped(arguments, environment)
+    else:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen([sys.executable, "-m", "gateway", *arguments], text=True, env=environment, **pipes)
+    with process:
         try:
             found = re.search(r"http://\S+", process.stdout.readline())
             assert found, process.stderr.read()

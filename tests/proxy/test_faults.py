@@ -334,7 +334,7 @@ async def test_huge_replies_get_a_clear_result_under_a_memory_cap(upstream):
         "a bomb of objects": (gzip.compress(b'{"tool_use": [' + b"{}," * 10 * MB + b"{}]}"), "application/json"),
         "deep nesting": (gzip.compress(deep), "application/json"),
     }
-    with started("--upstream", upstream.url, "--policy", "builtin:default") as process:
+    with started("--upstream", upstream.url, "--policy", "builtin:default", afresh=True) as process:
         url = process.url + MESSAGES
         for name, (data, kind) in withheld.items():
             upstream.answers(data, content_type=kind, content_encoding="gzip")
