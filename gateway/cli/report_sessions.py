@@ -39,7 +39,8 @@ def chosen(db: Database, session: str | None, filter_: Filter) -> list[str]:
     named = None if session is None else queries.find_sessions(db, session)
     matches = matching_sessions(db, filter_, named)
     if not matches:
-        raise UserError("No such session has a call that matches. `gateway sessions` lists them.")
+        subject = "No session" if session is None else "No such session"
+        raise UserError(f"{subject} has a call that matches. `gateway sessions` lists them.")
     return matches
 
 

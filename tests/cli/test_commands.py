@@ -66,7 +66,7 @@ async def test_output_that_nobody_reads_does_not_stall_recording(upstream):
         (["show", "7"], "", "No call '7'"),
         (["calls", "--session", "zz"], "", "No session or label 'zz'"),
         (["prune", "--older-than", "soon"], "", "neither an age"),
-        (["report", "--since", "999999999w"], "", "No such session has a call that matches"),
+        (["report", "--since", "999999999w"], "", "No session has a call that matches"),
         (["show", "\udcff"], "", "The argument '\\udcff' is not valid UTF-8"),
         (["env", "--port", "1", "--label=a\udcff"], "", "The argument '--label=a\\udcff' is not valid UTF-8"),
         (["experiment", "run", "~nobody-at-all/x", "--scripted", "obey"], "", "Cannot read ~nobody-at-all/x"),
