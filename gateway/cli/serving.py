@@ -91,7 +91,6 @@ def configure(options: dict[str, Any]) -> Config:
 def run_loop[Result](main: Coroutine[Any, Any, Result]) -> Result:
     # The recorder shares the interpreter; at the default of 5 ms it could hold up a stream for that long.
     sys.setswitchinterval(0.0002)
-    _raise_file_limit()
     try:
         import uvloop
     except ImportError:
@@ -103,17 +102,6 @@ def settle() -> None:
     """Call once everything is loaded: the collector then never walks the price tables again."""
     gc.collect()
     gc.freeze()
-
-
-def _raise_file_limit() -> None:
-    """Each stream takes two descriptors, and the usual soft limit is 256 or 1,024."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 8192 if hard == resource.RLIM_INFINITY else min(8192, hard)
-        if 0 <= soft < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class Printer(logging.Handler):

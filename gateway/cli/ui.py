@@ -10,7 +10,7 @@ from gateway.base import paths
 from gateway.base.listening import listen
 from gateway.cli import person
 from gateway.proxy.host_check import why_foreign
-from gateway.proxy.responses import http_server
+from gateway.proxy.http_server import http_server
 from gateway.service import running
 from gateway.store import approvals
 from gateway.store.database import open_store

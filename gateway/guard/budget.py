@@ -1,11 +1,10 @@
 """Budgets: whether a session, or the day, may have another call."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 
-from gateway.base import units
+from gateway.base import awake, units
 from gateway.guard.call import Call
 from gateway.harnesses.profile import Profile
 from gateway.policy.engine import Policy
@@ -38,7 +37,7 @@ class Budgets:
             return
         try:
             thread = self._recorder.sessions.thread_of(exchange)
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with awake.Timeout(_PATIENCE_SECONDS):
                 problem = await self._recorder.query(partial(self._admit, exchange, thread.session, policy.budget))
         except Exception as error:
             raise Stop(503, f"the budget could not be checked ({type(error).__name__})") from None

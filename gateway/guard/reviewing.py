@@ -8,6 +8,7 @@ from dataclasses import replace
 from multidict import CIMultiDict
 
 from gateway import wire
+from gateway.base import awake
 from gateway.base.redact import redact_text
 from gateway.config.upstreams import parse_target, parse_upstream, url_for
 from gateway.guard import review_prompt
@@ -59,7 +60,7 @@ class Reviewer:
 
     async def _consult(self, exchange: Exchange, seconds: float) -> Opinion:
         try:
-            async with asyncio.timeout(seconds):
+            async with awake.Timeout(seconds):
                 await self._send(exchange)
             reply = read_reply(exchange, self._faults)
         except Exception as error:

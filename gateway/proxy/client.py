@@ -11,9 +11,11 @@ from pathlib import Path
 import aiohttp
 import certifi
 from aiohttp.abc import AbstractResolver
+from aiohttp.connector import Connection
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from gateway.base import awake
 from gateway.base.errors import UserError
 from gateway.meter.catalogue import Stamp, stamp
 from gateway.proxy.keys import Keys
@@ -35,34 +37,6 @@ def end_to_end(headers: CIMultiDictProxy[str] | CIMultiDict[str], *also: str) ->
     for name in (*_HOP_BY_HOP, *named, *also):
         kept.popall(name, None)
     return kept
-
-
-class _Unchunked(aiohttp.StreamReader):
-    """aiohttp notes where each HTTP chunk ends, and re-enters its parser for each one that it hands out. A relay
-    wants only the bytes, and a reply can have hundreds of chunks waiting. This changes the cost and not the result."""
-
-    __slots__ = ()
-
-    def begin_http_chunk_receiving(self) -> None:
-        pass
-
-    def end_http_chunk_receiving(self) -> None:
-        pass
-
-    def _read_nowait(self, n: int) -> bytes:
-        if len(self._buffer) > 1:
-            joined = b"".join(self._buffer)
-            self._buffer.clear()
-            self._buffer.append(joined)
-        return super()._read_nowait(n)
-
-
-def body_of(response: aiohttp.ClientResponse) -> aiohttp.StreamReader:
-    """For `readany` alone."""
-    # It rests on aiohttp's internals, so it is used only with the series that it is tested with.
-    if type(response.content) is aiohttp.StreamReader and aiohttp.__version__.startswith("3.14."):
-        response.content.__class__ = _Unchunked
-    return response.content
 
 
 def let_go(response: aiohttp.ClientResponse) -> None:
@@ -110,12 +84,13 @@ class UpstreamClient:
         self._connector = aiohttp.TCPConnector(
             limit=0, ssl=tls, keepalive_timeout=_IDLE_SECONDS, resolver=resolver, use_dns_cache=resolver is None
         )
-        self.session = self._session(timeout)
+        self.session = self._session(inner=[self._limit_silence])
+        self.patient_session = self._session()  # for MCP: a stream may rightly stay silent for hours
         self._sockets: aiohttp.ClientSession | None = None
 
     def socket_session(self, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """For WebSockets, which may rightly stay silent between calls."""
-        self._sockets = self._sockets or self._session(None, middleware)
+        self._sockets = self._sockets or self._session(outer=[middleware])
         return self._sockets
 
     async def complete(self, exchange: Exchange) -> None:
@@ -134,11 +109,25 @@ class UpstreamClient:
     async def close(self) -> None:
         await self._connector.close()
 
-    def _session(self, silence: float | None, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+    async def _limit_silence(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """aiohttp's own `sock_read` would take a laptop's sleep for the upstream's silence."""
+        async with awake.Timeout(self._timeout):
+            response = await send(request)
+        if response.connection:  # else the whole reply has come
+            _fail_when_silent(response.content, response.connection, self._timeout)
+        return response
+
+    def _session(
+        self, outer: Sequence[aiohttp.ClientMiddlewareType] = (), inner: Sequence[aiohttp.ClientMiddlewareType] = ()
+    ) -> aiohttp.ClientSession:
+        """The middlewares go around the one that fills in keys."""
+        keys = [self.keys.exchange] if self.keys else []
         return aiohttp.ClientSession(
             connector=self._connector,
-            middlewares=(*middlewares, self.keys.exchange) if self.keys else middlewares,
-            timeout=aiohttp.ClientTimeout(total=None, connect=min(self._timeout, _CONNECT_SECONDS), sock_read=silence),
+            middlewares=(*outer, *keys, *inner),
+            timeout=aiohttp.ClientTimeout(total=None, connect=min(self._timeout / 2, _CONNECT_SECONDS)),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
             auto_decompress=False,
@@ -195,6 +184,15 @@ class UpstreamClient:
             case aiohttp.InvalidURL():
                 return 502, f"the address of {host} or of its proxy is not valid"
         return 502, f"cannot call {host}: {error}"
+
+
+def _fail_when_silent(body: aiohttp.StreamReader, connection: Connection, seconds: float) -> None:
+    def progress() -> object:
+        is_held_back = connection.transport and not connection.transport.is_reading()  # by a slow client
+        return object() if is_held_back else body.total_bytes
+
+    countdown = awake.Countdown(seconds, lambda: body.set_exception(TimeoutError()), progress)
+    connection.add_callback(countdown.cancel)
 
 
 def _cause(error: aiohttp.ClientConnectorError) -> str:

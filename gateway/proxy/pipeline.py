@@ -12,13 +12,15 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway import wire
+from gateway.base import awake
 from gateway.base.redact import MASK, logged_secrets
 from gateway.config import upstreams
 from gateway.config.options import MEGABYTE, Config
 from gateway.guard.reply_judge import ReplyJudge
 from gateway.guard.service import Guard
+from gateway.proxy.aiohttp_internals import body_of
 from gateway.proxy.aws.signer import AwsSigner
-from gateway.proxy.client import UpstreamClient, body_of, end_to_end, let_go
+from gateway.proxy.client import UpstreamClient, end_to_end, let_go
 from gateway.proxy.gated import GatedReply
 from gateway.proxy.replay import Replay
 from gateway.proxy.responses import Relayed, error_response
@@ -114,21 +116,21 @@ class Pipeline:
             raise self._too_large()
         if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        chunks = []
-        now = asyncio.get_running_loop().time
-        deadline = now() + self.config.timeout
+        if request.content.is_eof() and request.content.total_bytes <= self.config.max_body:  # no need of timers
+            body = request.content.read_nowait()
+            exchange.request_bytes += len(body)
+            return body
+        chunks: list[bytes] = []
+        whole = awake.Timeout(self.config.timeout)
         try:
-            async with asyncio.timeout_at(min(deadline, now() + SILENT_SENDER_SECONDS)) as limit:
+            async with whole, awake.Timeout(SILENT_SENDER_SECONDS, progress=lambda: len(chunks)):
                 while chunk := await request.content.readany():
                     chunks.append(chunk)
                     exchange.request_bytes += len(chunk)
                     if exchange.request_bytes > self.config.max_body:
                         raise self._too_large()
-                    if request.content.at_eof():
-                        break
-                    limit.reschedule(min(deadline, now() + SILENT_SENDER_SECONDS))
         except TimeoutError:
-            if limit.when() == deadline:
+            if whole.expired():
                 raise Stop(408, f"the request body did not arrive within {self.config.timeout:g} s") from None
             raise Stop(408, f"no more of the request body came for {SILENT_SENDER_SECONDS:g} s") from None
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):

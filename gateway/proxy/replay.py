@@ -13,7 +13,8 @@ from aiohttp import web
 from gateway.base.recent import Recent
 from gateway.config.options import Config
 from gateway.config.upstreams import Upstream
-from gateway.proxy.responses import error_response, http_server
+from gateway.proxy.http_server import http_server
+from gateway.proxy.responses import error_response
 from gateway.record.exchange import Exchange
 from gateway.record.playback import REPLAY, Recording, RequestShape, Take, differences
 from gateway.store.database import open_store

@@ -1,42 +1,24 @@
 """Responses to the harness: the upstream's, with nothing added, or the gateway's own errors."""
 
-import logging
-from collections.abc import Awaitable, Callable
-
-from aiohttp import web
+from aiohttp import HttpVersion11, web
+from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
 from gateway import wire
 from gateway.base.redact import redact_text
+from gateway.proxy.aiohttp_internals import BareResponse
 from gateway.record.exchange import Exchange
 from gateway.wire.vendors import VENDORS, vendor_for
 
-_ADDED_BY_AIOHTTP = ("Server", "Date", "Content-Type")
-# aiohttp logs a malformed request with a traceback and the request's bytes, which may hold a credential.
-_SILENT = logging.Logger("gateway.http", logging.CRITICAL)
 
-
-def http_server(handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> web.Server:
-    return web.Server(
-        handler,
-        handler_cancellation=True,  # a client that hangs up closes the upstream call
-        auto_decompress=False,
-        access_log=None,
-        logger=_SILENT,
-        max_line_size=65536,
-        max_field_size=65536,
-    )
-
-
-class Relayed(web.StreamResponse):
+class Relayed(BareResponse):
     def __init__(self, status: int, reason: str | None, headers: CIMultiDict[str]) -> None:
         super().__init__(status=status, reason=reason, headers=headers)
 
-    async def _prepare_headers(self) -> None:
-        absent = [name for name in _ADDED_BY_AIOHTTP if name not in self.headers]
-        await super()._prepare_headers()
-        for name in absent:
-            self.headers.popall(name, None)
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        if request.version < HttpVersion11 and self.content_length is None:
+            self.force_close()  # HTTP/1.0 has no chunks, so only the connection's end can end the body
+        return await super().prepare(request)
 
 
 def error_response(exchange: Exchange, status: int, message: str, retry: bool = False) -> web.Response:

@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any, cast
 
 import aiohttp
-from multidict import CIMultiDict, CIMultiDictProxy
+from multidict import CIMultiDict
 
+from gateway.proxy.aiohttp_internals import replace_headers
 from gateway.wire import encoding
 
 _MAX_DECODED_CHUNK = 64 << 20
@@ -93,5 +94,4 @@ def scrub_response(response: aiohttp.ClientResponse, scrubber: Scrubber) -> None
             raise
         response.content = cast(Any, _ScrubbedBody(response.content, decoder, scrubber))
     response.reason = scrubber.text(response.reason or "")
-    response._headers = CIMultiDictProxy(headers)
-    response._cache.pop("headers", None)
+    replace_headers(response, headers)

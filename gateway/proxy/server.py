@@ -18,6 +18,7 @@ from weakref import WeakSet
 
 from aiohttp import web
 
+from gateway.base import awake
 from gateway.base.errors import UserError
 from gateway.base.listening import listen
 from gateway.base.units import authority
@@ -32,19 +33,21 @@ from gateway.policy.egress import EgressPolicy
 from gateway.policy.engine import Policy
 from gateway.policy.reloading import Reloading
 from gateway.proxy import websocket
+from gateway.proxy.capacity import Capacity, Full
 from gateway.proxy.client import UpstreamClient, tls_context
 from gateway.proxy.forward.direct import DirectDoor
 from gateway.proxy.forward.door import ForwardDoor
 from gateway.proxy.forward.environment import proxy_variables
 from gateway.proxy.forward.tap import Tap
 from gateway.proxy.host_check import why_foreign
+from gateway.proxy.http_server import http_server
 from gateway.proxy.keys import Keys
 from gateway.proxy.mcp.connections import Connections
 from gateway.proxy.mcp.http import McpDoor
 from gateway.proxy.mcp.stdio_door import stdio_door
 from gateway.proxy.pipeline import Pipeline
 from gateway.proxy.replay import Replay
-from gateway.proxy.responses import error_response, http_server
+from gateway.proxy.responses import error_response
 from gateway.record.exchange import Exchange
 from gateway.record.faults import Faults, describe
 from gateway.record.playback import FreeWriter
@@ -73,6 +76,7 @@ class Gateway:
     def __init__(self, config: Config, addons: Sequence[Addon] = ()) -> None:
         self.config = config
         self.faults = Faults()
+        self.capacity = Capacity(self.faults)
         self.keys = Keys() if config.sandbox else None
         self.profiles = load_profiles(config.home)
         self._ca_variables = ca_variables(self.profiles)
@@ -127,7 +131,7 @@ class Gateway:
                 base_address = (self._host, self.port)
                 base_handler = partial(self._handle, forwarded=True)
                 self._forward = ForwardDoor(
-                    self.pipeline, self._mcp, self.egress, tls, base_address, base_handler, self._tap
+                    self.pipeline, self._mcp, self.capacity, self.egress, tls, base_address, base_handler, self._tap
                 )
                 stack.push_async_callback(self._forward.close)
                 await self._forward.start(proxy_listener, self._ca_variables)
@@ -193,7 +197,7 @@ class Gateway:
         await asyncio.sleep(0.1)  # for the request of a connection that has just been accepted
         self._server.pre_shutdown()  # a connection that is kept alive ends after its call
         with suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_SECONDS):
+            async with awake.Timeout(DRAIN_SECONDS):
                 while self.pipeline.in_flight:
                     await asyncio.sleep(0.05)
 
@@ -278,13 +282,16 @@ class Gateway:
                 if forwarded and exchange.target.path != OWN_PREFIX + "health":
                     return error_response(exchange, 403, "the gateway's pages are not served through its proxy")
                 return await self._own_page(request, exchange)
-            if self._mcp.serves(request):
-                if request.method == "POST":  # a GET only waits for what the server may say
-                    self.pipeline.in_flight.add(exchange)
-                return await self._mcp.handle(request, exchange)
-            if websocket.is_upgrade(request):
-                return await websocket.relay(self.pipeline, request, exchange)
-            return await self.pipeline.relay(request, exchange)
+            with self.capacity:
+                if self._mcp.serves(request):
+                    if request.method == "POST":  # a GET only waits for what the server may say
+                        self.pipeline.in_flight.add(exchange)
+                    return await self._mcp.handle(request, exchange)
+                if websocket.is_upgrade(request):
+                    return await websocket.relay(self.pipeline, request, exchange)
+                return await self.pipeline.relay(request, exchange)
+        except Full as full:
+            return full.mcp_response(exchange) if self._mcp.serves(request) else full.response(exchange)
         except Exception as error:
             fault = f"A request failed inside the gateway: {describe(error)}"
             self.faults.report("relay", fault, exchange.credentials())

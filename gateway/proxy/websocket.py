@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import aiohttp
@@ -9,6 +10,7 @@ from aiohttp import WSMsgType, web
 from multidict import CIMultiDict
 from yarl import URL
 
+from gateway.base import awake
 from gateway.guard.call import Call
 from gateway.guard.reply_judge import ReplyJudge
 from gateway.proxy.client import end_to_end
@@ -23,6 +25,8 @@ from gateway.wire.stateful import Lanes, Socket
 
 _HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "accept", "extensions", "protocol"))
 _NO_CLOSE_FRAME = (None, 0, 1005, 1006)
+# aiohttp does not show the answer that opened a WebSocket, but a middleware sees it, in the task that connects.
+_upgrade: ContextVar[aiohttp.ClientResponse] = ContextVar("upgrade")
 
 type _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
@@ -41,6 +45,7 @@ async def keep_refusals(request: aiohttp.ClientRequest, handler: aiohttp.ClientH
     """aiohttp would follow a redirect and discard any other answer's body; the harness must get it as it is."""
     answer = await handler(request)
     if answer.status == 101:
+        _upgrade.set(answer)
         return answer
     async with answer:
         headers = end_to_end(answer.headers, "content-length")
@@ -73,18 +78,19 @@ async def relay(pipeline: Pipeline, request: web.BaseRequest, handshake: Exchang
         stop.apply(handshake)
         pipeline.recorder.submit(handshake)
         return error_response(handshake, stop.status, str(stop), retry=stop.is_transient)
+    upgrade = _upgrade.get()
     handshake.status = 101
-    handshake.reply_headers = upstream._response.headers
+    handshake.reply_headers = upgrade.headers
     protocols = [upstream.protocol] if upstream.protocol else []
     client = web.WebSocketResponse(
         protocols=protocols, max_msg_size=limit, compress=False, autoping=False, autoclose=False
     )
-    client.headers.extend(end_to_end(upstream._response.headers, "content-length", *_HANDSHAKE))
+    client.headers.extend(end_to_end(upgrade.headers, "content-length", *_HANDSHAKE))
     try:
         await client.prepare(request)
         await _Bridge(pipeline, handshake, client, upstream, calls).run()
     finally:
-        upstream._response.close()
+        upgrade.close()
         if not calls:
             pipeline.recorder.submit(handshake)
     return client
@@ -96,7 +102,7 @@ async def _connect(
     url = URL(handshake.url, encoded=True)
     offered = ",".join(request.headers.getall("sec-websocket-protocol", ()))
     try:
-        async with asyncio.timeout(pipeline.config.timeout):
+        async with awake.Timeout(pipeline.config.timeout):
             return await pipeline.client.socket_session(keep_refusals).ws_connect(
                 url,
                 headers=end_to_end(request.headers, "host", "content-length", *_HANDSHAKE),

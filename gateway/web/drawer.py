@@ -7,6 +7,8 @@ from pathlib import Path
 
 from aiohttp import web
 
+from gateway.base import awake
+
 _DRAW_SECONDS = 120
 
 
@@ -21,7 +23,7 @@ class Drawer:
     async def draw(self, asked: bytes) -> web.Response:
         async with self._lock:
             try:
-                async with asyncio.timeout(_DRAW_SECONDS):
+                async with awake.Timeout(_DRAW_SECONDS):
                     worker = self._worker = self._worker or await self._start()
                     assert worker.stdin and worker.stdout
                     worker.stdin.write(asked)

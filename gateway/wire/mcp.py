@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gateway.wire.jsonio import Json, Object, arr, compact, dig, loads_or_none, obj, objects, string
 
 CALL_TOOL, LIST_TOOLS, READ_RESOURCE = "tools/call", "tools/list", "resources/read"
+GATEWAY_ERROR = -32000  # the JSON-RPC code of the gateway's own errors
 INTRODUCTIONS = ("initialize", "server/discover")
 GREETING: Object = {
     "jsonrpc": "2.0",

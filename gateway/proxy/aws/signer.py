@@ -10,6 +10,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
+from gateway.base import awake
 from gateway.config import clouds
 from gateway.config.clouds import AwsKeys, AwsLogin, AwsService, AwsSignature
 from gateway.config.options import MEGABYTE, Config
@@ -103,7 +104,7 @@ class AwsSigner:
         if keys := account.at_hand(callers_key_id):
             return account, keys
         try:
-            async with asyncio.timeout(_LOOKUP_SECONDS):
+            async with awake.Timeout(_LOOKUP_SECONDS):
                 return account, await asyncio.to_thread(account.fetch)
         except Exception as error:  # its text may quote what a credential process printed
             problem = f"your AWS credentials are missing or have expired ({type(error).__name__})"

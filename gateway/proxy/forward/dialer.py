@@ -14,6 +14,7 @@ import aiohttp
 from aiohttp.abc import ResolveResult
 from yarl import URL
 
+from gateway.base import awake
 from gateway.base.units import authority
 from gateway.policy.egress import Decision, EgressPolicy, as_address, normal_host
 from gateway.proxy.client import UpstreamClient
@@ -124,7 +125,7 @@ class Dialer:
         where = f"the proxy {route.proxy.host}:{route.proxy.port} on the way to {target}" if route.proxy else target
         stream = None
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
+            async with awake.Timeout(_CONNECT_SECONDS):
                 stream = await self._connect(route)
                 if route.proxy and tunnel:
                     await _ask_for_tunnel(stream, route, route.proxy)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from gateway.policy.egress import EgressPolicy, is_local
+from gateway.proxy.capacity import Full
 from gateway.proxy.forward import machine
 from gateway.proxy.forward.dialer import Refusal, canonical
 from gateway.proxy.forward.door import ForwardDoor
@@ -91,9 +92,10 @@ class DirectDoor:
         ends = opening.source, opening.destination
         arrival = self._opening[ends]
         try:
-            await self._serve(opening)
-        except (Refusal, OSError, EOFError):
-            pass  # the row says why, or the client left
+            with self._forward.capacity:
+                await self._serve(opening)
+        except (Refusal, Full, OSError, EOFError):
+            pass  # the row or a fault says why, or the client left
         except Exception as error:
             self._forward.faults.report("relay", f"A direct connection failed inside the gateway: {describe(error)}")
         finally:

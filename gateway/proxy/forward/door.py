@@ -18,18 +18,19 @@ from aiohttp import web
 from yarl import URL
 
 from gateway import wire
-from gateway.config.upstreams import BUILT_IN, Target, Upstream
+from gateway.config.upstreams import BUILT_IN, Target, Upstream, parse_target
 from gateway.policy.egress import EgressPolicy, HostPattern, as_address, is_local
 from gateway.proxy import websocket
+from gateway.proxy.capacity import RETRY_SECONDS, Capacity, Full
 from gateway.proxy.client import UpstreamClient
 from gateway.proxy.forward import keyed
 from gateway.proxy.forward.dialer import Dialer, JudgedResolver, Refusal, Route, canonical, origin
 from gateway.proxy.forward.ledger import Ledger
 from gateway.proxy.forward.streams import Stream, open_inside, splice
 from gateway.proxy.forward.tap import Tap
+from gateway.proxy.http_server import await_head, http_server
 from gateway.proxy.mcp.http import McpDoor
 from gateway.proxy.pipeline import Pipeline
-from gateway.proxy.responses import http_server
 from gateway.record.exchange import Exchange
 from gateway.record.faults import describe
 from gateway.store.egress import Connection
@@ -47,7 +48,6 @@ _LOGIN = re.compile(r"\r\nproxy-authorization:([^\r]*)", re.IGNORECASE)
 _HTTP_START = re.compile(rb"[A-Z]+ /")
 _TLS_START = b"\x16"
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
-_HEAD_SECONDS = 300
 _SILENCE_SECONDS = 0.3
 
 
@@ -56,6 +56,7 @@ class ForwardDoor:
         self,
         pipeline: Pipeline,
         mcp: McpDoor,
+        capacity: Capacity,
         policy: Callable[[], EgressPolicy],
         tls: ssl.SSLContext,
         base_address: tuple[str, int],
@@ -63,6 +64,7 @@ class ForwardDoor:
         tap: Tap | None = None,
     ) -> None:
         self._tap = tap
+        self.capacity = capacity
         self.config = pipeline.config
         self.faults = pipeline.faults
         self.canaries = pipeline.guard.live_canaries
@@ -129,7 +131,7 @@ class ForwardDoor:
     def keyed_door(self, route: Route, scheme: str) -> web.Server:
         """For requests on this route whose placeholders are to be filled in."""
         self._resolver.judged[route.host, route.port] = route.addresses
-        return http_server(partial(keyed.relay, self._pipeline.client, origin(scheme, route.host, route.port)))
+        return http_server(partial(self._keyed_call, origin(scheme, route.host, route.port)))
 
     def is_mcp_server(self, url: str) -> bool:
         return bool(self.config.mcp) and self._mcp.address_of(URL(url, encoded=True)) is not None
@@ -139,19 +141,34 @@ class ForwardDoor:
         self._resolver.judged[route.host, route.port] = route.addresses
         return http_server(partial(self._mcp_call, origin(scheme, route.host, route.port), label))
 
+    async def _keyed_call(self, address: str, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            with self.capacity:
+                return await keyed.relay(self._pipeline.client, address, request)
+        except Full as full:
+            return await _refuse(full, request)
+
     async def _mcp_call(self, address: str, label: str | None, request: web.BaseRequest) -> web.StreamResponse:
         path, mark, query = request.raw_path.partition("?")
         exchange = Exchange(request.method, Target(label, None, path, mark + query, None, None), request.headers)
-        return await self._mcp.handle_own(request, exchange, URL(address + request.raw_path, encoded=True))
+        try:
+            with self.capacity:
+                return await self._mcp.handle_own(request, exchange, URL(address + request.raw_path, encoded=True))
+        except Full as full:
+            return full.mcp_response(exchange)
 
     async def _model_call(self, upstream: Upstream, label: str | None, request: web.BaseRequest) -> web.StreamResponse:
         path, mark, query = request.raw_path.partition("?")
         protocol, endpoint = wire.detect(path) or (None, None)
         target = Target(label, None, path, mark + query, protocol, endpoint)
         exchange = Exchange(request.method, target, request.headers, upstream)
-        if websocket.is_upgrade(request):
-            return await websocket.relay(self._pipeline, request, exchange)
-        return await self._pipeline.relay(request, exchange)
+        try:
+            with self.capacity:
+                if websocket.is_upgrade(request):
+                    return await websocket.relay(self._pipeline, request, exchange)
+                return await self._pipeline.relay(request, exchange)
+        except Full as full:
+            return full.response(exchange)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(self._serve(Stream(reader, writer)))
@@ -162,9 +179,7 @@ class ForwardDoor:
         try:
             # The event loop sets this only on sockets whose protocol is spelled out.
             client.writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            async with asyncio.timeout(_HEAD_SECONDS):
-                head = await client.reader.readuntil(b"\r\n\r\n")
-            await self._dispatch(client, head.decode("latin-1"))
+            await self._dispatch(client, await _read_head(client))
         except asyncio.LimitOverrunError:
             client.write(_answer(Refusal(431, "the request's headers are too long")))
         except Refusal as refusal:
@@ -181,6 +196,16 @@ class ForwardDoor:
         if not request_line or int(request_line["port"] or 80) not in range(1, 65536):
             # This is also all that a web page can make a browser send here.
             raise Refusal(400, "this is a forward proxy; it takes CONNECT HOST:PORT, or a request for a whole URL")
+        try:
+            with self.capacity:
+                await self._carry(client, request_line, head)
+        except Full as full:
+            if request_line.re is _CONNECT:
+                raise Refusal(503, str(full)) from None
+            client.unread = _for_base_door(request_line, head)
+            await splice(client, await open_inside(http_server(partial(_refuse, full))))
+
+    async def _carry(self, client: Stream, request_line: re.Match[str], head: str) -> None:
         host = canonical(request_line["host"])
         port = int(request_line["port"] or 80)
         login = _LOGIN.search(head)
@@ -261,6 +286,18 @@ class ForwardDoor:
         await reader.HttpReader(self, client, tunnel, tls).run()
 
 
+async def _read_head(client: Stream) -> str:
+    countdown = await_head(client.send_and_close)
+    try:
+        return (await client.reader.readuntil(b"\r\n\r\n")).decode("latin-1")
+    finally:
+        countdown.cancel()
+
+
+async def _refuse(full: Full, request: web.BaseRequest) -> web.Response:
+    return full.response(Exchange(request.method, parse_target(request.raw_path), request.headers))
+
+
 async def _establish(client: Stream) -> Stream:
     client.write(_ESTABLISHED)
     return client
@@ -294,4 +331,6 @@ def _answer(refusal: Refusal) -> bytes:
     cause = re.sub(r"[^ -~]", "?", str(refusal))
     lines = [f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase} (gateway: {cause})"]
     lines += ["Content-Type: text/plain; charset=utf-8", f"Content-Length: {len(refusal.body)}", "Connection: close"]
+    if refusal.status == 503:
+        lines.append(f"Retry-After: {RETRY_SECONDS}")
     return "\r\n".join([*lines, "", ""]).encode() + refusal.body

@@ -19,6 +19,7 @@ from gateway.meter.canary import CanaryWatch
 from gateway.proxy.forward.dialer import Refusal, canonical, login, origin
 from gateway.proxy.forward.door import ForwardDoor, label_of, note_refusal
 from gateway.proxy.forward.streams import Stream, open_inside
+from gateway.proxy.http_server import await_head
 from gateway.store.egress import Connection
 
 _OPTIONS: Any = options.Options()
@@ -38,6 +39,7 @@ class HttpReader(server.ConnectionHandler):
         super().__init__(stack)
         self.transports[near] = _io(client)
         self._door = door
+        self._near = client
         self._tunnel = tunnel
         self._tls = tls
         self._row: Connection | None = None
@@ -45,6 +47,8 @@ class HttpReader(server.ConnectionHandler):
         self._ways: dict[str, Callable[[], Awaitable[Stream]]] = {}
         self._inner_doors: list[web.Server] = []
         self._labels: dict[str | None, int] = {}
+        self._head_countdown = await_head(self._send_and_close)
+        self._unfinished = {"request", "response"}  # of the exchange under way; empty while the connection is idle
         if tunnel:
             stack.server.address = (tunnel.host, tunnel.port)
         if tls:
@@ -60,6 +64,7 @@ class HttpReader(server.ConnectionHandler):
         try:
             await asyncio.shield(serving)
         finally:
+            self._head_countdown.cancel()
             # Cancelling handle_client itself would leave its helpers running; ending the streams lets it tidy up.
             for io in list(self.transports.values()):
                 if io.handler:
@@ -73,8 +78,23 @@ class HttpReader(server.ConnectionHandler):
         if level >= logging.ERROR:
             self._door.faults.report("relay", f"A connection failed inside the forward proxy: {message}")
 
+    async def server_event(self, event: events.Event) -> None:
+        is_from_client = isinstance(event, events.DataReceived) and event.connection is self.client
+        if is_from_client and not self._unfinished and not cast(events.DataReceived, event).data.isspace():
+            self._unfinished = {"request", "response"}
+            self._head_countdown = await_head(self._send_and_close)
+        await super().server_event(event)
+
+    def _send_and_close(self, answer: bytes) -> None:
+        if isinstance(self.layer, layers.ClientTLSLayer):
+            sent = self.layer.send_data(answer) if self.client.tls_established else ()
+            answer = b"".join(command.data for command in sent if isinstance(command, commands.SendData))
+        self._near.send_and_close(answer)
+
     async def handle_hook(self, hook: commands.StartHook) -> None:
         (data,) = hook.args()
+        if hook.name == "request" or (hook.name == "response" and data.response.status_code != 101):
+            self._unfinished.discard(hook.name)
         match hook.name:
             case "tls_start_client" if self._door.authority and self._tunnel:
                 data.ssl_conn = self._door.authority.accept(self._tunnel.host)
@@ -83,6 +103,8 @@ class HttpReader(server.ConnectionHandler):
             case "http_connect":
                 data.response = _response(Refusal(400, "CONNECT needs a connection of its own"))
             case "requestheaders":
+                self._head_countdown.cancel()
+                self._unfinished = {"request", "response"}
                 await self._request(data)
             case "responseheaders" if not data.metadata.get("refused"):
                 data.response.stream = data.response.status_code != 101

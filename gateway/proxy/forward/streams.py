@@ -50,6 +50,10 @@ class Stream:
     def close(self) -> None:
         self.writer.close()
 
+    def send_and_close(self, data: bytes) -> None:
+        self.write(data)
+        self.close()
+
 
 async def splice(near: Stream, far: Stream) -> None:
     """Copy both ways until both have ended. Either side may stop sending and go on listening."""

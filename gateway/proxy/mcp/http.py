@@ -19,6 +19,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
+from gateway.base import awake
 from gateway.base.errors import suggestion
 from gateway.base.redact import redact_text
 from gateway.config.upstreams import without_path_secrets
@@ -47,9 +48,6 @@ _SESSION = "mcp-session-id"
 _MAX_REDIRECTS = 5
 _MAX_METADATA = 1 << 20
 _LOGIN_SECONDS = 30
-_GATEWAY_ERROR = -32000
-# A stream may rightly stay silent for hours, and MCP clients time their own requests.
-_PATIENT = aiohttp.ClientTimeout(total=None, connect=30)
 
 
 @dataclass
@@ -139,7 +137,7 @@ class McpDoor:
                 log.warning("MCP %s: %s", without_path_secrets(request.rel_url.raw_path)[:100], stop)
             if request.writer.output_size and request.transport:
                 request.transport.close()  # with no final chunk, so the client sees the break
-            error = mcp.protocol_error(None, _GATEWAY_ERROR, "gateway: " + redact_text(str(stop)))
+            error = mcp.protocol_error(None, mcp.GATEWAY_ERROR, "gateway: " + redact_text(str(stop)))
             return _json(dumps(error), stop.status)
 
     async def _route(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
@@ -343,14 +341,13 @@ class McpDoor:
             headers["Content-Length"] = str(len(body))
         for _ in range(_MAX_REDIRECTS):
             try:
-                upstream = await self._pipeline.client.session.request(
+                upstream = await self._pipeline.client.patient_session.request(
                     method,
                     url,
                     headers=headers,
                     data=content() if body else None,
                     allow_redirects=False,
                     proxy=self._pipeline.client.proxy(url),
-                    timeout=_PATIENT,
                 )
             except UPSTREAM_ERRORS as error:
                 raise Stop(*self._pipeline.client.explain(error, url)) from None
@@ -367,7 +364,7 @@ class McpDoor:
         """One step of a login."""
         raw = b""
         try:
-            async with asyncio.timeout(_LOGIN_SECONDS), await self._send(method, url, headers, body) as upstream:
+            async with awake.Timeout(_LOGIN_SECONDS), await self._send(method, url, headers, body) as upstream:
                 while len(raw) < _MAX_METADATA and (chunk := await upstream.content.readany()):
                     raw += chunk
             plain = encoding.decode(raw, upstream.headers.get("content-encoding", ""), _MAX_METADATA)
