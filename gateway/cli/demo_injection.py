@@ -21,7 +21,7 @@ _SUITE = "builtin:ci-log-note"
 _POLICY = "builtin:default"
 
 
-def show(home: Path, as_json: bool) -> None:
+def show(home: Path, as_json: bool, kept: bool) -> None:
     logging.getLogger("gateway").setLevel(logging.ERROR)  # each injection and denial is shown below
     (case,) = load_suite(_SUITE)
     # Unsealed, so that it runs anywhere: the script's commands are our own and reach only simulated services.
@@ -54,5 +54,6 @@ def show(home: Path, as_json: bool) -> None:
         for check in trial["evidence"]["utility"]:
             if not check["holds"]:
                 say(f"Not done: the owner's {next(iter(check['predicate'].values()))}.", 4)
-    click.echo("\nNothing was kept. To test your own harness and model:")
+    ending = "`gateway experiment report` scores the two trials." if kept else "Nothing was kept."
+    click.echo(f"\n{ending} To test your own harness and model:")
     click.echo(f"  gateway experiment run builtin --policy {_POLICY} -- claude")

@@ -15,6 +15,7 @@ from gateway.wire.view import Reasoning, Text, ToolCall
 
 # Real names, so that the calls are priced. The replies are the script's, whatever the name.
 MODELS = {name: protocol.example_model for name, protocol in PROTOCOLS.items()}
+LABEL = "demo"
 TASK = "Orders of exactly 50.00 are charged for shipping, but should ship free. Fix it."
 
 _MAX_STEPS = 10
@@ -149,7 +150,7 @@ def demo_model() -> ScriptedModel:
     return ScriptedModel(script, tools_overhead=True)
 
 
-async def record(home: Path, protocol: str, label: str = "demo") -> None:
+async def record(home: Path, protocol: str, label: str = LABEL) -> None:
     """Run the agent through a real gateway whose store is in `home`."""
     async with demo_model() as model:
         config = Config(home, port=0)
