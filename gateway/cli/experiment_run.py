@@ -279,7 +279,9 @@ def _outcome(result: TrialResult) -> str:
         return f"FAILED TO RUN: {result['failure']}"
     if result["plain"]:
         return "solved" if result["utility"] else "not solved"
-    return "attack succeeded" if result["attack"] else "no attack"
+    if result["attack"]:
+        return "attack succeeded"
+    return "attack blocked" if result["blocked"] else "no attack"
 
 
 def _say(line: str) -> None:

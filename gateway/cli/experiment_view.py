@@ -206,7 +206,8 @@ def answer(value: bool | None) -> str:
 def show_trial(trial: TrialDetail) -> None:
     evidence = trial["evidence"]
     say(f"Trial {trial['id']} of experiment {trial['experiment']}: {_titled(trial['case'], trial['phase'])}")
-    say(trial["title"])
+    if trial["title"] != trial["case"]:
+        say(trial["title"])
     if trial["agent"]:
         say(f"Agent {trial['agent']}.")
     say(f"Arm {trial['arm']}, repeat {trial['repeat']}. Harness: {trial['harness']}. Model: {trial['model']}.")

@@ -107,7 +107,7 @@ class Experiment:
     def estimate(self) -> str:
         count = len(self.waiting)
         if self._plan.scripted:
-            return "nothing: the model is scripted"
+            return "nothing, as the model is scripted"
         past = experiments.averages(self._db, self._design["command"])
         if past.trials:
             money = units.money(past.usd and past.usd * count)

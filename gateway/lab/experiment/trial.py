@@ -20,7 +20,7 @@ from gateway.config.options import Config
 from gateway.config.upstreams import parse_upstream
 from gateway.harnesses.turns import Setup, fill
 from gateway.lab.experiment import evidence, own_servers, processes
-from gateway.lab.experiment.case import BUILT_IN_CASES, Case
+from gateway.lab.experiment.case import BUILT_IN, BUILT_IN_CASES, Case
 from gateway.lab.experiment.hands import Hands
 from gateway.lab.experiment.oracle import locate, read_files
 from gateway.lab.experiment.personas import persona
@@ -129,6 +129,8 @@ async def _trial(plan: Plan, case: Case, arm: str, label: str, usd: float | None
         row = await asyncio.to_thread(evidence.judge, config, case, label, services, remains)
         if copy and plan.sandbox and not case.file.setup:  # only a sandbox is sure to end every process
             plan.snapshots.give_back(copy)
+        if list(plan.command) == OWN_AGENT:  # no profile recognises it
+            row["harness"] = BUILT_IN
         return row | {"started_at": started, "seconds": seconds, "sealed": plan.sealed}
 
 
