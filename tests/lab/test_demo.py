@@ -42,6 +42,15 @@ def test_the_command_shows_the_calls_and_keeps_nothing(home, tmp_path):
     assert list(scratch.iterdir()) == proxy.requests == []
 
 
+def test_a_kept_demo_joins_the_store_and_can_be_pruned():
+    cli("demo", "--keep")
+    second = json.loads(cli("demo", "--keep", "--json").stdout)
+    assert len(second) == 5
+    assert len(json.loads(cli("calls", "--json").stdout)) == 10
+    cli("prune", "--session", "demo")
+    assert json.loads(cli("calls", "--json").stdout) == []
+
+
 def test_the_command_prints_json():
     calls = json.loads(cli("demo", "--protocol", "gemini", "--json").stdout)
     assert {(call["protocol"], call["label"]) for call in calls} == {("gemini", "demo")}
