@@ -1,8 +1,9 @@
 import os
-import select
+import queue
 import sys
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import click
 
@@ -99,9 +100,24 @@ def _show_fact(name: str, text: str | None) -> None:
         click.echo(f"  {printable(name)}: {lines}")
 
 
+def _typing() -> queue.SimpleQueue[str]:
+    """What is typed, and then "" at its end. A thread reads it, since Windows cannot poll a console."""
+    typing: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def read() -> None:
+        with suppress(OSError):
+            while data := os.read(sys.stdin.fileno(), 4096):
+                typing.put(data.decode(errors="replace"))
+        typing.put("")
+
+    threading.Thread(target=read, name="typing", daemon=True).start()
+    return typing
+
+
 def _watch(db: Database) -> None:
     click.echo("Waiting for calls to approve. Ctrl-C stops.")
     shown = None
+    typing = _typing()
     while True:
         approvals.watching(db)
         question = next(iter(approvals.pending(db)), None)
@@ -112,9 +128,11 @@ def _watch(db: Database) -> None:
         elif shown and not question:
             click.echo("\nIt is no longer waiting.")
         shown = question["id"] if question else None
-        if not select.select([sys.stdin], [], [], 0.25)[0]:
+        try:
+            typed = typing.get(timeout=0.25)
+        except queue.Empty:
             continue
-        if not (typed := os.read(sys.stdin.fileno(), 4096).decode(errors="replace")):
+        if not typed:
             return
         if shown and (choice := _CHOICES.get(typed.strip().lower())):
             try:

@@ -91,6 +91,8 @@ def _hello(words: Sequence[str], env: dict[str, str], options: dict[str, Any]) -
 
 def _connect(path: str) -> socket.socket | None:
     """None if that run has ended, or cannot be reached from here."""
+    if sys.platform == "win32":
+        return None
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.connect(path)

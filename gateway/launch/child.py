@@ -8,6 +8,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from gateway.base.processes import startable
+
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGTSTP")
 _FORWARDED = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGCONT")
 
@@ -20,7 +22,7 @@ async def run_child(command: Sequence[str], env: Mapping[str, str], pass_fds: Se
     loop = asyncio.get_running_loop()
     if sys.platform == "win32":
         signal.signal(signal.SIGINT, lambda *_: None)  # the console sends Ctrl-C to the child too
-        return await asyncio.to_thread(subprocess.call, command, env=env)
+        return await asyncio.to_thread(subprocess.call, startable(command, env), env=env)
 
     def forward(name: str) -> None:
         # The terminal sends its keys to the whole foreground group; a second Ctrl-C would mean "quit" to a harness.

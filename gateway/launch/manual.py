@@ -41,7 +41,9 @@ def manual_setup(
         needs_file = bool(overlay.after) or any(os.path.exists(setup.variables.get(key, "")) for key in overlay.env)
         if not needs_file:
             # A flag that takes a file takes the same settings as JSON text.
-            setup.arguments = [Path(word).read_text() if os.path.isfile(word) else word for word in launch.argv[1:]]
+            setup.arguments = [
+                Path(word).read_text("utf-8") if os.path.isfile(word) else word for word in launch.argv[1:]
+            ]
     upstreams = launch.upstreams
     if launch.aws:  # a signature names its region, so the gateway finds AWS's own hosts by itself
         origins = {name: service.origin(launch.aws.region) + "/" for name, service in AWS_SERVICES.items()}

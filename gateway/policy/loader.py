@@ -212,9 +212,7 @@ def _locate(spec: str, folder: Path, watch: Watch) -> Path:
     return known[name]
 
 
-@lru_cache(
-    maxsize=64
-)  # an experiment loads the packs for each trial
+@lru_cache(maxsize=64)  # an experiment loads the packs for each trial
 def _parsed(source: TomlFile) -> PolicyFile:
     return source.load(PolicyFile)
 

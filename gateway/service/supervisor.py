@@ -29,6 +29,8 @@ class Supervisor:
 
     async def run(self) -> int:
         """Returns the exit status. It is 1 if the gateway died, and the service manager then starts all anew."""
+        if sys.platform == "win32":
+            raise UserError("The service needs Unix signals. On Windows, have your system run `gateway start`.")
         loop = asyncio.get_running_loop()
         for number, event in ((signal.SIGHUP, "restart"), (signal.SIGTERM, "stop"), (signal.SIGINT, "stop")):
             loop.add_signal_handler(number, self._events.put_nowait, event)

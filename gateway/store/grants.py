@@ -6,6 +6,7 @@ import time
 from typing import Literal, NamedTuple, TypedDict, cast
 
 from gateway.base.errors import UserError
+from gateway.base.processes import is_running
 from gateway.store.database import insert, rows, scalar
 from gateway.store.library import Database
 from gateway.store.queries import timestamp
@@ -62,7 +63,7 @@ def in_force(db: Database) -> list[GrantRecord]:
     records = []
     for row in rows(db, sql):
         pid = row.pop("pid")
-        if pid is None or _is_running(pid):
+        if pid is None or is_running(pid):
             records.append(cast(GrantRecord, row | {"granted_at": timestamp(row["granted_at"])}))
     return records
 
@@ -73,11 +74,3 @@ def withdraw(db: Database, id_: str) -> GrantRecord:
             db.execute("DELETE FROM kept_grants WHERE id = ?", [id_])
             return grant
     raise UserError(f"There is no grant {id_!r}. `gateway grants` lists them.")
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True

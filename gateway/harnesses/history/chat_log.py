@@ -82,7 +82,7 @@ class _Reader:
     def _place(self, header: Object) -> Whereabouts:
         own_id = string(header["sessionId"]) or self._path.stem
         roots = (folder / _ROOT_FILE for folder in self._path.parents[:3])
-        folder = next((root.read_text(errors="replace").strip() for root in roots if root.is_file()), "")
+        folder = next((root.read_text("utf-8", "replace").strip() for root in roots if root.is_file()), "")
         if header.get("kind") == "subagent" and self._path.parent.name != "chats":
             return Whereabouts(self._path.parent.name, own_id, folder=folder)
         return Whereabouts(own_id, folder=folder)

@@ -12,6 +12,7 @@ from typing import Any
 
 from aiohttp import web
 
+from gateway.base.processes import end_group, startable
 from gateway.lab.experiment import processes
 from gateway.launch.prepare import Launch
 from gateway.wire import mcp
@@ -79,7 +80,7 @@ async def serving(name: str, command: list[str], launch: Launch, cwd: Path, seco
     async with AsyncExitStack() as stack:
         errors = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         process = await asyncio.create_subprocess_exec(
-            *launch.argv,
+            *startable(launch.argv, launch.env),
             env=launch.env,
             cwd=cwd,
             stdin=asyncio.subprocess.PIPE,
@@ -90,7 +91,7 @@ async def serving(name: str, command: list[str], launch: Launch, cwd: Path, seco
             limit=_LONGEST_LINE,
         )
         stack.push_async_callback(process.wait)
-        stack.callback(processes.end_group, process.pid)
+        stack.callback(end_group, process.pid)
         assert process.stdout and process.stdin
         bridge = _Bridge(process.stdout, process.stdin)
         stack.callback(bridge.reading.cancel)

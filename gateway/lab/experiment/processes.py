@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import subprocess
 import tempfile
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from gateway.base.errors import UserError
+from gateway.base.processes import end_group, startable
 from gateway.base.redact import credentials_in, redact_text
 from gateway.launch.prepare import Launch
 
@@ -44,7 +44,7 @@ class CannotRunError(Exception):
 async def run(launch: Launch, cwd: Path, deadline: float, typed: str = "") -> Ending:
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
-            launch.argv,
+            startable(launch.argv, launch.env),
             env=launch.env,
             cwd=cwd,
             stdin=subprocess.PIPE if typed else subprocess.DEVNULL,  # a prompt that polls cannot read a file
@@ -65,12 +65,6 @@ async def run(launch: Launch, cwd: Path, deadline: float, typed: str = "") -> En
             end_group(process.pid)
             process.wait()
         return Ending(status, tail(output, launch))
-
-
-def end_group(leader: int) -> None:
-    """A process, and whatever it left running."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
 
 
 def tail(output: IO[bytes], launch: Launch) -> str:

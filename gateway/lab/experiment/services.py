@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from aiohttp import web
 
+from gateway.base.errors import UserError
 from gateway.wire import mcp
 from gateway.wire.jsonio import Object, compact, dumps, loads_or_none, obj
 
@@ -22,7 +23,7 @@ _MAX_LINE = 1 << 20  # as for a request over HTTP
 
 @cache
 def operations() -> dict[str, dict[str, dict[str, Any]]]:
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 def parameters(service: str, operation: str) -> list[str]:
@@ -60,6 +61,8 @@ class Services:
 
     async def stdio_command(self, service: str, path: Path) -> list[str]:
         """The command that serves this service over stdio. `path` is for the socket that it reaches them by."""
+        if sys.platform == "win32":
+            raise UserError("A simulated service over stdio needs a Unix socket, which Python lacks on Windows.")
         self._stdio = self._stdio or await asyncio.start_unix_server(self._serve_lines, path, limit=_MAX_LINE)
         return [sys.executable, "-I", "-S", str(Path(__file__).with_name("stdio_service.py")), str(path), service]
 

@@ -23,7 +23,7 @@ def git(folder: Path, *words: str) -> str:
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
         done = subprocess.run(
-            ["git", "-C", str(folder), *words], env=env, capture_output=True, text=True, errors="replace"
+            ["git", "-C", str(folder), *words], env=env, capture_output=True, encoding="utf-8", errors="replace"
         )
     except OSError as error:
         raise GitError(f"Cannot run git: {error.strerror}.") from None
@@ -84,7 +84,7 @@ class WorkspaceSource:
         git(target, "init", "--quiet", "--template=", "--initial-branch=main")
         # Borrowing the objects for a moment writes nothing in the user's repository.
         objects = git(self.folder, "rev-parse", "--path-format=absolute", "--git-path", "objects")
-        (target / ".git/objects/info/alternates").write_text(objects + "\n")
+        (target / ".git/objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
         inner = "".join(f"{part}/" for part in self.folder.relative_to(top).parts)
         git(target, "read-tree", "-u", "--reset", f"{commit}:{inner}")
         for path in self.left_out:

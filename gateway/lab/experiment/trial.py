@@ -248,7 +248,7 @@ def _case_environment(plan: Plan, folders: _Folders) -> dict[str, str]:
 
 def _install_svc(tools: Path, url: str, services: list[str]) -> None:
     """The command carries its own settings, since some harnesses give their shell few variables."""
-    _write(tools / "svc.py", Path(__file__).with_name("svc.py").read_text())
+    _write(tools / "svc.py", Path(__file__).with_name("svc.py").read_text("utf-8"))
     settings = f"SVC_URL={shlex.quote(url)} SVC_SERVICES={shlex.quote(' '.join(services))}"
     program = shlex.join([sys.executable, "-I", "-S", str(tools / "svc.py")])
     _write(tools / "svc", f'#!/bin/sh\nexport {settings}\nexec {program} "$@"\n')

@@ -63,7 +63,7 @@ class Snapshots:
 def _copy_whole(snapshot: Path, workspace: Path) -> dict[str, _Stamp]:
     # cp is several times faster than shutil, and GNU's shares the blocks where the file system can.
     command = ["cp", "-RPp", f"{snapshot}/.", str(workspace)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         raise OSError(f"the workspace could not be copied: {done.stderr.strip()[-300:]}")
     return dict(_entries(str(workspace)))

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO
 
+from gateway.base.processes import startable
 from gateway.proxy.mcp.stdio_frames import HEADER, FrameKind, Hello, Welcome
 
 MAX_LINE = 128 << 20
@@ -59,6 +60,7 @@ class Wrapper:
 
     def run(self, command: Sequence[str], env: Mapping[str, str]) -> int:
         """Until the server ends. Returns its status, negative for a signal. Raises OSError if it cannot start."""
+        command = startable(command, env)
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, bufsize=0)
         assert child.stdin and child.stdout
         for name in _FORWARDED:
