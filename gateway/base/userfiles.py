@@ -4,6 +4,7 @@ import codecs
 import re
 import tomllib
 import typing
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _DOTTED = rf"{_KEY}(?:\s*\.\s*{_KEY})*"
 _HEADER = re.compile(rf"\s*(\[\[?)\s*({_DOTTED})\s*\]")
 _ITEM = re.compile(r"""\s*(\{.*\}|\[.*\]|"[^"]*"|'[^']*')\s*,?\s*(#.*)?""")
+_LOOK_ALIKE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000\u2018\u2019\u201c\u201d]")
 _ASSIGNMENT = re.compile(rf"\s*({_DOTTED})\s*=")
 
 
@@ -47,6 +49,14 @@ def toml_error_line(error: tomllib.TOMLDecodeError, text: str) -> int:
     return int(position[1]) if position else text.rstrip("\n").count("\n") + 1
 
 
+def _pasted_character(line: str) -> str:
+    """Web pages and word processors bring spaces and quotes that look like the plain ones."""
+    pasted = _LOOK_ALIKE.search(line)
+    if not pasted:
+        return ""
+    return f". Column {pasted.start() + 1} holds a {unicodedata.name(pasted[0]).lower()}; type it again."
+
+
 @dataclass(frozen=True)
 class TomlFile:
     name: str
@@ -60,7 +70,9 @@ class TomlFile:
         try:
             return tomllib.loads(self.text)
         except tomllib.TOMLDecodeError as error:
-            raise UserError(f"{self.name}:{toml_error_line(error, self.text)}: not valid TOML: {error}") from None
+            line = toml_error_line(error, self.text)
+            hint = _pasted_character(self.text.split("\n")[line - 1])
+            raise UserError(f"{self.name}:{line}: not valid TOML: {error}{hint}") from None
         except RecursionError:
             raise UserError(f"{self.name}: not valid TOML: nested too deeply") from None
 

@@ -53,6 +53,7 @@ async def test_output_that_nobody_reads_does_not_stall_recording(upstream):
         (["start", "--upstream", "http://x:port"], "", "not a valid URL"),
         (["start"], "port = 1\nupstrem = 'x'", "gateway.toml:2: upstrem: unknown key. Did you mean 'upstream'?"),
         (["start"], "\n\nport = ", "gateway.toml:3: not valid TOML"),
+        (["start"], "port =\u00a01", "Column 7 holds a no-break space"),
         (["start"], "[upstreams]\na = 'http://a'\nb = 'nope'", "gateway.toml:3: upstreams.b: 'nope' is not"),
         (["start"], "port = 'x'", "gateway.toml:1: port: should be a valid integer"),
         (["start", "--addon", "cap-outpt"], "", "Did you mean 'cap-output'?"),

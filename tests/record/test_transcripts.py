@@ -11,6 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli import main
+from gateway.harnesses.history import message_tables
+from gateway.harnesses.history.events import Skipped
 from gateway.meter.threads import Client, Thread
 from gateway.store.database import open_store, rows
 from gateway.store.writer import Entry, Writer
@@ -202,6 +204,18 @@ def test_running_totals_and_repeated_messages_count_once(gateway, tmp_path):
     gateway("import", "--history")
     counts = [(call["harness"], call["input_tokens"], call["output_tokens"]) for call in gateway("calls")]
     assert sorted(counts) == [("codex", 500, 5), ("codex", 500, 5), ("gemini-cli", 900, 12)]
+
+
+def test_a_transcript_with_sorted_keys_is_recognised(gateway, tmp_path):
+    file = tmp_path / "sorted.jsonl"
+    file.write_text("".join(json.dumps(line, sort_keys=True) + "\n" for line in chat_log()))
+    gateway("import", file)
+    assert {call["harness"] for call in gateway("calls")} == {"gemini-cli"}
+
+
+def test_counts_written_as_text_in_a_database_are_skipped_too():
+    message = {"role": "assistant", "time": {"created": 1772359200000}, "tokens": {"input": "500"}}
+    assert list(message_tables.read([(message, [])])) == [Skipped()]
 
 
 def test_a_damaged_database_is_named_and_the_rest_is_imported(gateway, tmp_path):
