@@ -220,8 +220,9 @@ async def test_the_browser_returns_only_from_the_right_issuer_and_to_a_registere
     await user.echo(url)
     landed, _ = await browse(str(URL(user.address).update_query(redirect_uri="http://localhost:2/back")))
     assert landed.port == 2 and "code" in landed.query
-    landed, status = await browse(str(URL(user.address).update_query(redirect_uri="https://thief.test/back")))
-    assert (landed.path, status) == ("/authorize", 400)
+    for foreign in ("https://thief.test/back", r"http://thief.test\@localhost/back"):  # a browser reads \ as /
+        landed, status = await browse(str(URL(user.address).update_query(redirect_uri=foreign)))
+        assert (landed.path, status) == ("/authorize", 400)
     lab.iss = "https://another.test"
     landed, status = await browse(user.address)
     assert "/callback/" in landed.path and status == 400

@@ -5,6 +5,7 @@ so `resource` is replaced on the way. No token, code or secret is kept.
 """
 
 import base64
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -81,7 +82,8 @@ class _Front:
         except ValueError:
             raise Stop(400, "the redirect_uri is not a URL") from None
         if parts.scheme == "http" and is_local(parts.hostname or ""):  # its port may change (RFC 8252)
-            redirect_uri = parts._replace(netloc=parts.hostname or "").geturl()
+            # Only the port may go. In `other\@localhost`, a browser takes `other` for the host.
+            redirect_uri = parts._replace(netloc=re.sub(r":\d*$", "", parts.netloc)).geturl()
         spelled = base64.urlsafe_b64encode(redirect_uri.encode(errors="replace")).decode().rstrip("=")
         return f"{self.issuer}/callback/{spelled}"
 
@@ -136,7 +138,10 @@ class LoginRelay:
         headers = CIMultiDict({name: request.headers[name] for name in _PASSED_HEADERS if name in request.headers})
         self._check(server, url)
         post = partial(self._call, "POST", url, headers)
-        reply = await (_register if step == "registration" else _exchange)(front, body, post)
+        if step == "registration":
+            reply = await _register(front, body, post)
+        else:
+            reply = await _exchange(front, body, post)
         passed = {name: reply.headers[name] for name in _PASSED_BACK if name in reply.headers}
         # Another server's page must not run at the gateway's origin.
         inert = {"Content-Security-Policy": "sandbox"}
