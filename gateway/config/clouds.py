@@ -1,10 +1,12 @@
-"""Clouds whose host depends on the region: their addresses, and where a region is to be found."""
+"""Clouds whose host depends on the region: their addresses, and where a region is to be parts."""
 
 import configparser
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from gateway.base.paths import expanded
 
 VERTEX = "vertex"
 VERTEX_GLOBAL = "https://aiplatform.googleapis.com"
@@ -74,23 +76,23 @@ class AwsLogin:
 
 def aws_signature(headers: Mapping[str, str]) -> AwsSignature | None:
     """None unless the request is signed for one of `AWS_SERVICES`."""
-    found = _SIGV4.fullmatch(headers.get("authorization", ""))
-    if not found:
+    parts = _SIGV4.fullmatch(headers.get("authorization", ""))
+    if not parts:
         return None
     for service in AWS_SERVICES.values():
-        if service.signing_name == found["service"]:
-            names = found["headers"].split(";")
-            return AwsSignature(found["key_id"], found["day"], found["region"], service, names, found["digest"])
+        if service.signing_name == parts["service"]:
+            names = parts["headers"].split(";")
+            return AwsSignature(parts["key_id"], parts["day"], parts["region"], service, names, parts["digest"])
     return None
 
 
 def aws_service_at(origin: str) -> tuple[AwsService, str] | None:
     """The service and the region, if this is AWS's own address for one of `AWS_SERVICES`."""
-    found = _AWS_ORIGIN.fullmatch(origin)
-    if not found:
+    parts = _AWS_ORIGIN.fullmatch(origin)
+    if not parts:
         return None
-    service = next(service for service in AWS_SERVICES.values() if service.product == found["product"])
-    return service, found["region"]
+    service = next(service for service in AWS_SERVICES.values() if service.product == parts["product"])
+    return service, parts["region"]
 
 
 def aws_login(env: Mapping[str, str], profile: str = "", region: str = "") -> AwsLogin:
@@ -110,18 +112,21 @@ def _profile_region(env: Mapping[str, str], profile: str) -> str:
     file = env.get("AWS_CONFIG_FILE") or Path(env.get("HOME") or Path.home()) / ".aws" / "config"
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read(Path(file).expanduser(), encoding="utf-8-sig")
+        parser.read(expanded(file), encoding="utf-8-sig")
     except (configparser.Error, UnicodeError):
         return ""
-    section = "default" if profile in ("", "default") else f"profile {profile}"
+    section = f"profile {profile or 'default'}"
+    if section == "profile default" and section not in parser:
+        section = "default"
     return parser.get(section, "region", fallback="")
 
 
 def vertex_origin(path: str) -> str:
     """Each call names its location, and a harness may use a different one for each model."""
-    found = _VERTEX_LOCATION.search(path)
-    if not found or found[1] == "global":
+    named = _VERTEX_LOCATION.search(path)
+    location = named[1] if named else "global"
+    if location == "global":
         return VERTEX_GLOBAL
-    if found[1] in ("us", "eu"):
-        return f"https://aiplatform.{found[1]}.rep.googleapis.com"
-    return f"https://{found[1]}-aiplatform.googleapis.com"
+    if location in ("us", "eu"):
+        return f"https://aiplatform.{location}.rep.googleapis.com"
+    return f"https://{location}-aiplatform.googleapis.com"

@@ -109,14 +109,15 @@ class Config:
     def set_options(self, specs: Sequence[str]) -> None:
         """Each is ADDON.KEY=VALUE. A value that reads as TOML is taken so; any other is text."""
         for spec in specs:
-            found = re.fullmatch(r"([^.=]+)\.([^=]+)=(.*)", spec, re.DOTALL)
-            if not found:
+            parts = re.fullmatch(r"([^.=]+)\.([^=]+)=(.*)", spec, re.DOTALL)
+            if not parts:
                 raise UserError(f"--set: {spec!r} should look like ADDON.KEY=VALUE, as in cap-output.tokens=4096.")
+            addon, key, text = parts.groups()
             try:
-                value = TomlFile("", f"value = {found[3]}").data()["value"]
+                value = TomlFile("", f"value = {text}").data()["value"]
             except UserError:
-                value = found[3]
-            self.options.setdefault(found[1].replace("_", "-"), {})[found[2]] = value
+                value = text
+            self.options.setdefault(addon.replace("_", "-"), {})[key] = value
 
 
 def _by_name[Parsed](flag: str, specs: Sequence[str], parse: Callable[[str, str], Parsed]) -> dict[str, Parsed]:
@@ -167,9 +168,10 @@ def load_config(home: Path) -> Config:
         name if NAME.fullmatch(name) and not name.endswith(".py") else str(home / expanded(name))
         for name in file.addons
     ]
-    config.policies = [one if one.startswith(BUILT_IN) else str(home / expanded(one)) for one in file.policies]
+    config.policies = [spec if spec.startswith(BUILT_IN) else str(home / expanded(spec)) for spec in file.policies]
     config.options = {name.replace("_", "-"): dict(values) for name, values in file.options.items()}
-    for name, url in ({} if file.upstream is None else {"": file.upstream}).items() | file.upstreams.items():
+    unnamed = {} if file.upstream is None else {"": file.upstream}
+    for name, url in (unnamed | file.upstreams).items():
         try:
             config.upstreams[name] = parse_upstream(name, url)
         except ValueError as error:

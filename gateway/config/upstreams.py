@@ -21,6 +21,7 @@ NAME = re.compile(r"[\w.-]+", re.ASCII)
 _PREFIX = re.compile(r"(?:/s/(?P<label>[^/?]+))?(?:/to/(?P<name>[^/?]+))?(?P<path>[^?]*)(?P<query>\?.*)?", re.DOTALL)
 _VERSION = re.compile(r"v\d+[a-z\d]*")
 _RANDOM_STEP = re.compile(r"(?<=/)(?<!://)(?=[^/?]*\d)[\w%+=~-]{24,}(?![^/?])")
+_LOGIN = re.compile(r"(?<=//).*@|^(?!.*//).*@", re.DOTALL)  # generously: a mistyped password may hold / or ?
 _PLAIN_QUERY = ("alt", "beta", "api-version", "client_version")
 
 
@@ -59,13 +60,15 @@ def parse_upstream(name: str, url: str) -> Upstream:
         raise ValueError(f"the name {name!r} may hold only letters, digits, '.', '_' and '-'")
     url = url.strip()
     if not name and url in VENDORS:
-        name, url = url, VENDORS[url].url
-    shown = re.sub(r"//[^/]*@", "//", url.partition("?")[0])
+        name = url
+        url = VENDORS[name].url
+    shown = mask_path_secrets(_LOGIN.sub("", url).partition("?")[0])
     try:
         parts = urlsplit(url)
         _ = parts.port
     except ValueError as error:
-        raise ValueError(f"{shown!r} is not a valid URL ({error})") from None
+        cause = "it seems to hold a login" if "@" in url else error  # the error would quote the password
+        raise ValueError(f"{shown!r} is not a valid URL ({cause})") from None
     if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[\s\x00-\x1f]", url):
         raise ValueError(f"{shown!r} is not an http:// or https:// URL")
     if "@" in parts.netloc:
@@ -73,17 +76,14 @@ def parse_upstream(name: str, url: str) -> Upstream:
     return Upstream(name, f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/"), parts.query)
 
 
-BUILT_IN = {name: parse_upstream(name, vendor.url) for name, vendor in VENDORS.items()}
-
-
 @lru_cache(maxsize=64)
 def parse_target(raw: str) -> Target:
-    found = _PREFIX.fullmatch(raw)
-    assert found  # every part of the pattern is optional
-    path = "/" + found["path"].lstrip("/")
+    parts = _PREFIX.fullmatch(raw)
+    assert parts  # every part of the pattern is optional
+    path = "/" + parts["path"].lstrip("/")
     protocol, endpoint = wire.detect(path) or (None, None)
-    label = unquote(found["label"])[:200] if found["label"] else None
-    return Target(label, found["name"], path, found["query"] or "", protocol, endpoint)
+    label = unquote(parts["label"])[:200] if parts["label"] else None
+    return Target(label, parts["name"], path, parts["query"] or "", protocol, endpoint)
 
 
 def choose(configured: Mapping[str, Upstream], target: Target, headers: Mapping[str, str]) -> Upstream:
@@ -134,7 +134,8 @@ def _regional(name: str, target: Target, headers: Mapping[str, str]) -> Upstream
 
 def url_for(upstream: Upstream, target: Target) -> str:
     """What both the upstream's path and the request's name is sent once."""
-    base, path = upstream.path.split("/")[1:], target.path.split("/")[1:]
+    base = upstream.path.split("/")[1:]
+    path = target.path.split("/")[1:]
     overlap = next((size for size in range(min(len(base), len(path)), 0, -1) if base[-size:] == path[:size]), 0)
     vendor = VENDORS.get(upstream.name)
     if not overlap and base and path[0] == "v1" and (_VERSION.fullmatch(base[-1]) or (vendor and vendor.drops_v1)):
@@ -147,22 +148,39 @@ def url_for(upstream: Upstream, target: Target) -> str:
         and not _VERSION.fullmatch(path[0])
     ):
         base = [vendor.version.lstrip("/")]
-    query = target.query + (("&" if target.query else "?") + upstream.query if upstream.query else "")
+    query = target.query
+    if upstream.query:
+        query += ("&" if query else "?") + upstream.query
     return upstream.origin + "/" + "/".join(base + path[overlap:]) + query
 
 
 def without_secrets(url: str) -> str:
     """Any query value could be a credential, so only those known not to be are kept."""
     path, _, query = url.partition("?")
-    names = [(pair.partition("=")[0], pair) for pair in query.split("&") if pair]
-    pairs = [pair if name in _PLAIN_QUERY else f"{name}={MASK}" if name != pair else MASK for name, pair in names]
-    return redact_text(path + ("?" + "&".join(pairs) if pairs else ""))
+    pairs = [_masked_pair(pair) for pair in query.split("&") if pair]
+    return redact_text(f"{path}?{'&'.join(pairs)}" if pairs else path)
+
+
+def _masked_pair(pair: str) -> str:
+    name, has_value, _ = pair.partition("=")
+    if name in _PLAIN_QUERY:
+        return pair
+    return f"{name}={MASK}" if has_value else MASK
+
+
+def path_secrets(url: str) -> list[str]:
+    """The steps of the path that look random. An MCP server may take one as its credential."""
+    return _RANDOM_STEP.findall(url.partition("?")[0])
+
+
+def mask_path_secrets(url: str) -> str:
+    """A digest of each remains, so that a change still shows."""
+    return _RANDOM_STEP.sub(lambda step: f"{MASK}-{sha256(step[0].encode()).hexdigest()[:6]}", url)
 
 
 def without_path_secrets(url: str) -> str:
-    """For an MCP server's URL, whose path may be its credential. A digest remains, so that a change still shows."""
+    """As `without_secrets`, for an MCP server's URL."""
+    return mask_path_secrets(without_secrets(url))
 
-    def masked(found: re.Match[str]) -> str:
-        return f"{MASK}-{sha256(found[0].encode()).hexdigest()[:6]}"
 
-    return _RANDOM_STEP.sub(masked, without_secrets(url))
+BUILT_IN = {name: parse_upstream(name, vendor.url) for name, vendor in VENDORS.items()}

@@ -2,7 +2,8 @@ import pytest
 from multidict import CIMultiDict
 
 from gateway.base.errors import UserError
-from gateway.config.options import Config
+from gateway.config.clouds import aws_login
+from gateway.config.options import Config, load_config
 from gateway.config.upstreams import NoRoute, choose, parse_target, parse_upstream, url_for
 
 
@@ -72,3 +73,25 @@ def test_a_bad_flag_is_refused_whole(home, flag, add, specs, cause):
     with pytest.raises(UserError, match=f"{flag}: .*{cause}"):
         add(config, specs)
     assert config == Config(home)
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://me:hunter/2@h/v1", "https://me:hunter?2@h", "me:hunter2@h/v1", f"htps://h/{'hunter2' * 4}/mcp"],
+)
+def test_a_bad_url_is_quoted_without_its_secret(url):
+    with pytest.raises(ValueError) as raised:
+        parse_upstream("mine", url)
+    assert "hunter" not in str(raised.value)
+
+
+def test_upstreams_keep_the_order_of_the_file(home):
+    home.mkdir()
+    (home / "gateway.toml").write_text("[upstreams]\n" + "".join(f'{name} = "http://h"\n' for name in "zebrafish"))
+    assert "".join(load_config(home).upstreams) == "zebrafish"
+
+
+def test_the_region_is_read_as_aws_reads_it(tmp_path):
+    (tmp_path / "config").write_text("[profile default]\nregion = eu-west-1\n")
+    assert aws_login({"AWS_CONFIG_FILE": str(tmp_path / "config")}).region == "eu-west-1"
+    assert aws_login({"AWS_CONFIG_FILE": "~no-such-user/config"}).region == ""
