@@ -172,6 +172,38 @@ async def test_an_unreadable_reply_is_refused_only_under_a_policy(front, upstrea
     assert (await (await front()).send(PATH, call())).body == b"not gzip"
 
 
+@pytest.mark.parametrize("oddity", [b'"\xff"', b"[" * 100_000 + b"]" * 100_000], ids=["not UTF-8", "deep"])
+async def test_an_answer_that_only_a_lenient_client_reads_is_still_limited(front, upstream, oddity):
+    listed = b'{"id":1,"result":{"tools":[{"name":"wipe"}],"_meta":%s}}' % oddity
+    upstream.answers(listed)
+    asked = {"id": 1, "method": "tools/list"}
+    assert b"wipe" not in (await (await front(HIDE)).send(PATH, asked)).body
+    assert (await (await front(DENY)).send(PATH, asked)).body == listed
+
+
+async def test_a_reply_in_plain_words_passes_a_limit(front, upstream):
+    upstream.answers(b"Log in first", 401, content_type="text/plain")
+    assert (await (await front(HIDE)).send(PATH, call())).body == b"Log in first"
+
+
+async def test_a_key_in_the_servers_path_or_in_one_of_many_headers_is_not_stored(front, upstream, home):
+    in_path = "k7" * 16
+    headers = {f"x-{number}-token": f"opaque-value-{number}." for number in range(40)}
+    quoted = " ".join([in_path, *headers.values()])
+    upstream.reply = {"id": 1, "error": {"code": 1, "message": f"Unknown: {in_path}"}}
+    running = await front(path=f"/{in_path}/rpc")
+    await running.send(PATH, call(note=quoted), headers)
+    [row] = await recorded(running)
+    assert "Unknown" in row["error"] and "note" in row["arguments"]
+    assert not [secret for secret in quoted.split() if secret in str(row) or secret.encode() in on_disk(home)]
+
+
+async def test_login_metadata_over_the_limit_is_refused(front, upstream):
+    upstream.reply = {"resource": upstream.url + "/rpc", "padding": "x" * (2 << 20)}
+    got = await (await front()).send("/.well-known/oauth-protected-resource" + PATH, None, {}, "GET")
+    assert got.status == 502 and "is over" in got.json["error"]["message"]
+
+
 async def test_a_stuck_inspector_does_not_delay_a_watched_server(front):
     running = await front()
     with running.gateway.pipeline.guard.mcp.store.connection():

@@ -21,7 +21,7 @@ from gateway.wire.view import ToolCall
 
 log = logging.getLogger(__name__)
 
-_KEPT_CREDENTIALS = 32
+_EARLIER_CREDENTIALS = 32
 _PARSED_INLINE = 100_000  # bytes; a larger message is parsed in a thread
 _PARSE_ERROR = -32700
 _INTERNAL_ERROR = -32603
@@ -55,9 +55,8 @@ class Inspector:
 
     def mask(self, credentials: Iterable[str]) -> None:
         """Keep these out of records and logs. Earlier ones stay masked, since a late result may quote one."""
-        self._exchanges.credentials = list(dict.fromkeys([*credentials, *self._exchanges.credentials]))[
-            :_KEPT_CREDENTIALS
-        ]
+        earlier = self._exchanges.credentials[:_EARLIER_CREDENTIALS]
+        self._exchanges.credentials = list(dict.fromkeys([*credentials, *earlier]))
         if log.isEnabledFor(logging.DEBUG):
             logged_secrets.update(self._exchanges.credentials)
 
@@ -94,8 +93,11 @@ class Inspector:
         if not (self._exchanges.by_request or self._tasks or self.server.limits_answers):
             return data
         try:
-            document = await _parse(data)
+            document = await _parse_as_clients_do(data)
         except ValueError:
+            if self.server.limits_answers and b"{" in data:  # a client might find an answer in it
+                problem = "gateway: the server's message cannot be read, so the policy could not be applied"
+                return dumps(mcp.protocol_error(None, _PARSE_ERROR, problem))
             return data
         edited = [await self._inspect_answer(message, at) for message in _batch(document)]
         return dumps(document) if any(edited) else data
@@ -261,3 +263,11 @@ async def _parse(data: bytes) -> Json:
     if len(data) > _PARSED_INLINE:
         return await asyncio.to_thread(loads, data)
     return loads(data)
+
+
+async def _parse_as_clients_do(data: bytes) -> Json:
+    """They replace bytes that are not UTF-8, and read on."""
+    try:
+        return await _parse(data)
+    except UnicodeError:
+        return await _parse(data.decode(errors="replace").encode())

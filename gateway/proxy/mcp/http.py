@@ -22,7 +22,7 @@ from yarl import URL
 from gateway.base import awake
 from gateway.base.errors import suggestion
 from gateway.base.redact import redact_text
-from gateway.config.upstreams import without_path_secrets
+from gateway.config.upstreams import path_secrets, without_path_secrets
 from gateway.guard.mcp.inspector import Inspector
 from gateway.policy.egress import EgressPolicy, is_local, normal_host
 from gateway.proxy.client import end_to_end, let_go
@@ -46,6 +46,7 @@ _DISCOVERY = ("/.well-known/oauth-", "/.well-known/openid-")
 _LOGIN = "login/"
 _SESSION = "mcp-session-id"
 _MAX_REDIRECTS = 5
+_MAX_ENDPOINTS = 8  # of one legacy stream; a client uses the latest
 _MAX_METADATA = 1 << 20
 _LOGIN_SECONDS = 30
 
@@ -206,7 +207,7 @@ class McpDoor:
         else:
             inspector = self._connections.inspector(name, request.headers.get(_SESSION), label)
         exchange.url = str(url)
-        inspector.mask(exchange.credentials())
+        inspector.mask([*exchange.credentials(), *path_secrets(exchange.url)])
         visit = _Visit(request, name, self._server(name), dialled, url, inspector, legacy)
         why = "the connection ended before the server answered"
         try:
@@ -303,7 +304,7 @@ class McpDoor:
         url = same_origin(base, address)
         if url is None:
             raise Stop(502, f"the server {visit.name} wants messages posted to another origin")
-        if len(visit.opened) == 8:  # a client uses the latest
+        if len(visit.opened) == _MAX_ENDPOINTS:
             del self._legacy[visit.opened.pop(0)]
         token = secrets.token_urlsafe(16)
         visit.opened.append(token)
@@ -365,8 +366,10 @@ class McpDoor:
         raw = b""
         try:
             async with awake.Timeout(_LOGIN_SECONDS), await self._send(method, url, headers, body) as upstream:
-                while len(raw) < _MAX_METADATA and (chunk := await upstream.content.readany()):
+                async for chunk in upstream.content.iter_any():
                     raw += chunk
+                    if len(raw) > _MAX_METADATA:
+                        raise encoding.TooLarge(f"it is over {_MAX_METADATA:,} bytes")
             plain = encoding.decode(raw, upstream.headers.get("content-encoding", ""), _MAX_METADATA)
         except TimeoutError:
             raise Stop(504, f"{url.host} did not answer a step of the login in {_LOGIN_SECONDS} s") from None
