@@ -65,7 +65,7 @@ class BaseUrlRoute(Conditional):
 
 
 class LaunchRule(Conditional):
-    env: dict[str, str] = Field(default={})  # set unless the user has
+    env: dict[str, str] = Field(default={})  # set unless the user has, or built on their value
     settings: dict[str, str | list[str]] = Field(default={})
     note: str = ""
 

@@ -120,7 +120,8 @@ def prepare(
 
 def _apply(rule: LaunchRule, settings: Settings, launch: Launch) -> None:
     for name, template in rule.env.items():
-        if name not in settings.variables:
+        extends_the_users = f"{{env:{name}}}" in template
+        if extends_the_users or name not in settings.variables:
             launch.env[name] = settings.fill(template)
     for key, value in rule.settings.items():
         filled = settings.fill(value) if isinstance(value, str) else [settings.fill(item) for item in value]

@@ -340,6 +340,21 @@ def test_a_clouds_upstream_follows_the_users_region_or_resource(launch, command,
         assert (made.upstreams, made.notes) == ({name: url}, [])
 
 
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_the_runs_token_joins_the_users_headers_without_putting_them_on_disk(tmp_path, in_a_file):
+    variable, header = "ANTHROPIC_CUSTOM_HEADERS", "x-team-key: hunter2"
+    env = {"HOME": str(tmp_path), "CLAUDE_CODE_USE_BEDROCK": "1"}
+    if in_a_file:
+        (tmp_path / ".claude").mkdir()
+        (tmp_path / ".claude/settings.json").write_text(json.dumps({"env": {variable: header}}))
+    else:
+        env[variable] = header
+    with prepare(PROFILES["claude-code"], ["claude"], env, BASE, tmp_path / "work", run_token="T") as made:
+        written = read(made.argv[2])["env"]
+    assert (made.env | written)[variable] == f"{header}\nx-gateway-run-token: T"
+    assert ("hunter2" in str(written)) == in_a_file
+
+
 def test_a_running_gateway_needs_an_upstream_for_bedrock_only_with_a_bearer_key(tmp_path):
     env = {"HOME": str(tmp_path), "CLAUDE_CODE_USE_BEDROCK": "1"}
     setup = manual_setup("claude-code", PROFILES["claude-code"], env, BASE, [])
