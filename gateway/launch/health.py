@@ -2,6 +2,7 @@
 
 import http.client
 import json
+from contextlib import closing
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,12 +17,10 @@ def address(config: Config, port: int | None) -> str:
 
 def health(url: str) -> dict[str, Any] | None:
     """None if no gateway answers there."""
-    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=3)
     try:
-        connection.request("GET", "/_gateway/health")
-        report = json.loads(connection.getresponse().read(1 << 20))
+        with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=3)) as connection:
+            connection.request("GET", "/_gateway/health")
+            report = json.loads(connection.getresponse().read(1 << 20))
     except (OSError, ValueError, http.client.HTTPException):
         return None
-    finally:
-        connection.close()
     return report if isinstance(report, dict) and "unrecognised" in report else None

@@ -34,10 +34,10 @@ class Supervisor:
         loop = asyncio.get_running_loop()
         for number, event in ((signal.SIGHUP, "restart"), (signal.SIGTERM, "stop"), (signal.SIGINT, "stop")):
             loop.add_signal_handler(number, self._events.put_nowait, event)
-        await self._replace()
+        await self.replace_gateway()
         while (event := await self._events.get()) == "restart":
             try:
-                await self._replace()
+                await self.replace_gateway()
             except UserError as error:
                 with suppress(OSError):  # the log's disk may be full, and the old gateway must go on
                     print(f"Not restarted: {error}", file=sys.stderr, flush=True)
@@ -46,21 +46,35 @@ class Supervisor:
         await asyncio.gather(*self._watchers)
         return 0 if event == "stop" else 1
 
-    async def _replace(self) -> None:
-        listeners = self._listen()
-        descriptors = [listener.fileno() for listener in listeners]
-        command = [sys.executable, "-P", "-m", "gateway", "start"]
-        command += [word for descriptor in descriptors for word in ("--listener", str(descriptor))]
-        process = await asyncio.create_subprocess_exec(*command, pass_fds=descriptors)
-        while not running.is_announced(self._home, process.pid):
-            if process.returncode is not None:
-                raise UserError("The gateway did not start. Its reason is above.")
-            await asyncio.sleep(0.05)
+    async def replace_gateway(self) -> None:
+        """Raises UserError if the new one does not start. The old one, and its ports, then stay as they were."""
+        in_use = list(self._listeners.values())
+        try:
+            listeners = self._listen()
+            process = await self._start_gateway(listeners)
+        except UserError:
+            self._close_listeners(keep=in_use)
+            raise
         self._retire(successor=process)
         self._close_listeners(keep=listeners)
         watcher = asyncio.create_task(self._watch(process))
         self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)
+
+    async def _start_gateway(self, listeners: list[socket.socket]) -> asyncio.subprocess.Process:
+        """Returns once it serves."""
+        descriptors = [listener.fileno() for listener in listeners]
+        command = [sys.executable, "-P", "-m", "gateway", "start"]
+        command += [word for descriptor in descriptors for word in ("--listener", str(descriptor))]
+        try:
+            process = await asyncio.create_subprocess_exec(*command, pass_fds=descriptors)
+        except OSError as error:
+            raise UserError(f"Cannot run {sys.executable}: {error.strerror}.") from None
+        while not running.is_announced(self._home, process.pid):
+            if process.returncode is not None:
+                raise UserError("The gateway did not start. Its reason is above.")
+            await asyncio.sleep(0.05)
+        return process
 
     def _listen(self) -> list[socket.socket]:
         """The relay's socket, then the forward proxy's if it has one."""

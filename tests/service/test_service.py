@@ -21,6 +21,7 @@ from aiohttp import web
 from gateway.base.errors import UserError
 from gateway.config.options import load_config
 from gateway.service import running
+from gateway.service.supervisor import Supervisor
 from gateway.store.database import open_store
 from gateway.store.queries import session_labels
 from tests.support import MESSAGES, ROOT, answer, ask, cli, started, until
@@ -135,6 +136,25 @@ async def test_the_service_restarts_under_a_call_and_survives_bad_settings(upstr
     assert outcomes() == ["complete"] * (len(meanwhile) + 1)
     assert "token" not in (tmp_path / "log").read_text() and not running.find(home)
     assert not (tmp_path / "systemd/user/gateway.service").exists()
+
+
+async def test_a_restart_that_cannot_start_a_gateway_holds_no_new_port(home, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    home.mkdir()
+    (home / "gateway.toml").write_text(f"port = {port}")
+    monkeypatch.setattr(sys, "executable", str(home / "removed-python"))
+    supervisor = Supervisor(home)
+    with pytest.raises(UserError, match="removed-python"):
+        await supervisor.replace_gateway()
+    assert is_free(port)
+
+
+@pytest.mark.parametrize("address", ["http://[", "http://127.0.0.1:port", "http://a b"])
+def test_a_damaged_address_is_no_gateway(home, address):
+    (home / "running").mkdir(parents=True)
+    (home / "running" / "1").write_text(address)
+    assert running.find(home) == []
 
 
 def test_a_failed_install_leaves_no_file(systemctl, tmp_path, home):
