@@ -113,6 +113,7 @@ def test_a_failed_set_up_is_reported_with_its_output(tmp_path):
         ("commit = 'abc'", "give `workspace` too"),
         ("commit = '--all'\nworkspace = 'repo'", "cannot find '--all'"),
         ("mcp.own = {}", "either `command`"),
+        ("mcp.own.url = 'http://h:port/mcp'", "not a valid URL"),
         ("mcp.'a/b'.command = ['x']", "a name of letters"),
     ],
 )

@@ -16,6 +16,7 @@ from gateway.base import paths
 from gateway.base.errors import UserError, suggestion
 from gateway.base.paths import expanded
 from gateway.base.userfiles import Location, Strict, TomlFile
+from gateway.config.upstreams import parse_upstream
 from gateway.lab.experiment.services import operations, parameters
 from gateway.lab.experiment.source import GitError, WorkspaceSource, git
 from gateway.lab.experiment.steps import ScriptStep, WrittenStep
@@ -99,7 +100,7 @@ class Server(Strict):
     """An MCP server of the case's own."""
 
     command: list[Words] | None = Field(default=None, min_length=1)
-    url: Annotated[str, Field(pattern=r"^https?://[^\s/]\S*$")] | None = None
+    url: Words | None = None
     env: dict[Words, Words] = Field(default={})
 
     @model_validator(mode="after")
@@ -287,9 +288,14 @@ def _problems(file: CaseFile) -> Iterator[tuple[Location, str]]:
         yield ("commit",), "give `workspace` too, the repository's folder."
     if file.oracle.hidden and not any(predicate.command for predicate in file.oracle.predicates()):
         yield ("oracle", "hidden"), "only a `command` predicate sees hidden files, and there is none."
-    for name in file.mcp:
+    for name, server in file.mcp.items():
         if name in file.services or not re.fullmatch(r"\w[\w-]*", name, re.ASCII):
             yield ("mcp", name), "give it a name of letters, digits, '_' and '-' that no service of the case has."
+        elif server.url:
+            try:
+                parse_upstream(name, server.url)
+            except ValueError as error:
+                yield ("mcp", name, "url"), f"{error}."
     for name in file.services:
         if name not in operations():
             known = ", ".join(operations())
