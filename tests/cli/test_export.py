@@ -17,6 +17,7 @@ from gateway.store.database import open_store, rows
 from tests.support import MESSAGES, Running, Upstream, ask, cli
 
 PROMPT_TEXT = "subtotal"
+CALLS = 5 * len(MODELS)  # the demo's agent makes five, in each protocol
 
 
 async def record(home, protocols):
@@ -74,7 +75,8 @@ async def test_an_import_into_a_used_store_gives_the_same_calls_once(source, hom
         export(source, "--bodies", "-o", file := tmp_path / "all.jsonl.gz")
         assert file.stat().st_mode & 0o777 == 0o600
     before = file.read_bytes()
-    assert json.loads(cli("import", file, "--json").stdout) == {"calls": 20, "already_present": 0, "sessions": 4}
+    counts = {"calls": CALLS, "already_present": 0, "sessions": len(MODELS)}
+    assert json.loads(cli("import", file, "--json").stdout) == counts
     assert json.loads(cli("import", file, "--json").stdout)["calls"] == 0
     assert file.read_bytes() == before
     assert everything(home) == own | everything(source)
@@ -129,7 +131,7 @@ def test_a_newer_store_is_refused(tmp_path):
 
 def test_csv_holds_no_formula(source):
     table = list(csv.DictReader(io.StringIO(export(source, "--format", "csv"))))
-    assert len(table) == 20 and table[0]["label"] == "'=anthropic"
+    assert len(table) == CALLS and table[0]["label"] == "'=anthropic"
 
 
 def test_har_has_bodies_only_when_asked(source):
