@@ -12,6 +12,7 @@ from pathlib import Path
 import certifi
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 from mitmproxy import certs
 from OpenSSL import SSL
 
@@ -32,9 +33,7 @@ class Authority:
         try:
             if not path.exists():
                 _create(path)
-            stored = path.read_bytes()
-            self._key = certs.load_pem_private_key(stored, None)
-            self._certificate = x509.load_pem_x509_certificate(stored)
+            self._key, self._certificate = _parse(path.read_bytes())
         except (OSError, ValueError, TypeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not a key and a certificate"
             raise UserError(f"Cannot use {path}: {cause}. Delete it, and a new authority will be made.") from None
@@ -70,6 +69,11 @@ class Authority:
             lambda _, offers: b"http/1.1" if b"http/1.1" in offers else SSL.NO_OVERLAPPING_PROTOCOLS
         )
         return context
+
+
+@lru_cache(maxsize=1)  # checking a key takes 50 ms, and an experiment starts a gateway for each trial
+def _parse(stored: bytes) -> tuple[rsa.RSAPrivateKey, x509.Certificate]:
+    return certs.load_pem_private_key(stored, None), x509.load_pem_x509_certificate(stored)
 
 
 def _create(path: Path) -> None:
