@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -22,6 +23,17 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs' types and the tests stay to the end, so the collector need not walk them, now or later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

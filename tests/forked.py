@@ -57,7 +57,7 @@ class Process:
         return self.returncode
 
     def send_signal(self, number):
-        if self.poll() is None:
+        if self.returncode is None:  # not `poll`, since another thread may be waiting
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
@@ -76,19 +76,22 @@ class Process:
 
 
 class Piped(Process):
-    """A process whose `stdout` and `stderr` can be read while it runs."""
+    """A process whose `stdin`, `stdout` and `stderr` are pipes of text."""
 
     def __init__(self, arguments, env):
+        their_input, our_input = os.pipe()
         out, their_out = os.pipe()
         err, their_err = os.pipe()
-        with open(os.devnull) as nothing:
-            super().__init__(arguments, env, [nothing.fileno(), their_out, their_err])
-        os.close(their_out)
-        os.close(their_err)
+        streams = [their_input, their_out, their_err]
+        super().__init__(arguments, env, streams)
+        for descriptor in streams:
+            os.close(descriptor)
+        self.stdin = os.fdopen(our_input, "w")
         self.stdout = os.fdopen(out)
         self.stderr = os.fdopen(err)
 
     def communicate(self, timeout=SECONDS):
+        self.stdin.close()
         with ThreadPoolExecutor(2) as readers, ExitStack() as stack:
             stack.callback(self.kill)  # or the readers would outlast a time-out
             texts = [readers.submit(stream.read) for stream in (self.stdout, self.stderr)]
@@ -97,8 +100,8 @@ class Piped(Process):
 
     def __exit__(self, *_):
         super().__exit__()
-        self.stdout.close()
-        self.stderr.close()
+        for stream in (self.stdin, self.stdout, self.stderr):
+            stream.close()
 
 
 def run(arguments, env, cwd=None, input=""):

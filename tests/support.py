@@ -185,17 +185,20 @@ def cli(*arguments, env=None, afresh=False, **options):
     return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=forked.SECONDS, **options)
 
 
-@contextmanager
-def started(*arguments, env=None, afresh=False):
-    """`gateway start` as a process, on a free port; it has a `url`. It is forked as `cli` is."""
-    arguments = ["start", "--port", "0", *map(str, arguments)]
+def piped(*arguments, env=None, afresh=False):
+    """The real command while it runs, with a pipe of text for each stream. It is forked as in `cli`."""
+    arguments = [*map(str, arguments)]
     environment = os.environ | (env or {})
     if _can_fork(env) and not afresh:
-        process = forked.Piped(arguments, environment)
-    else:
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen([sys.executable, "-m", "gateway", *arguments], text=True, env=environment, **pipes)
-    with process:
+        return forked.Piped(arguments, environment)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-m", "gateway", *arguments], text=True, env=environment, **pipes)
+
+
+@contextmanager
+def started(*arguments, **options):
+    """`gateway start` as a process, on a free port; it has a `url`."""
+    with piped("start", "--port", 0, *arguments, **options) as process:
         try:
             found = re.search(r"http://\S+", process.stdout.readline())
             assert found, process.stderr.read()

@@ -1,11 +1,10 @@
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
 
 from gateway.store import approvals
 from gateway.store.database import open_store
+from tests.support import cli
 
 QUESTION = {"pid": 0, "session": "s", "tool": "Bash", "arguments": "{}"}
 
@@ -26,6 +25,5 @@ QUESTION = {"pid": 0, "session": "s", "tool": "Bash", "arguments": "{}"}
 def test_only_a_word_on_offer_answers_a_held_call(home, typed, answer):
     with closing(open_store(home)) as db:
         id_ = approvals.ask(db, QUESTION, 600, [])
-        command = [sys.executable, "-m", "gateway", "approve", "--watch"]
-        done = subprocess.run(command, input=typed + "\n", capture_output=True, text=True, timeout=120)
+        done = cli("approve", "--watch", input=typed + "\n")
         assert "Allow?" in done.stdout and approvals.answer_of(db, id_) == answer

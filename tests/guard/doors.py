@@ -5,7 +5,6 @@ A door is an async function of a `Scene`. It returns whether the call got throug
 
 import asyncio
 import json
-import os
 import sys
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +18,7 @@ from gateway.store.database import rows
 from gateway.wire import PROTOCOLS
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
 from gateway.wire.view import Reply, Text, ToolCall
-from tests.support import Running, Upstream
+from tests.support import Running, Upstream, piped
 
 RESPONSES = PROTOCOLS["openai-responses"]
 STDIO_SERVER = [sys.executable, str(Path(__file__).parent.parent / "proxy" / "turncoat.py")]
@@ -120,17 +119,17 @@ async def mcp_http(scene, with_session):
 
 async def mcp_stdio(scene):
     await scene.show_the_conversation()
-    command = [sys.executable, "-m", "gateway", "mcp", "--name", "lab", "--", *STDIO_SERVER]
-    env = os.environ | {stdio_frames.SOCKET_VARIABLE: str(scene.running.gateway.mcp_link)}
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-    wrapper = await asyncio.create_subprocess_exec(*command, env=env, **pipes)
-    try:
-        _, errors = await wrapper.communicate(json.dumps(tools_call(scene)).encode() + b"\n")
-    except asyncio.CancelledError:
-        wrapper.terminate()
-        await wrapper.wait()
-        raise
-    return b"called" in errors
+    env = {stdio_frames.SOCKET_VARIABLE: str(scene.running.gateway.mcp_link)}
+    with piped("mcp", "--name", "lab", "--", *STDIO_SERVER, env=env) as wrapper:
+        print(json.dumps(tools_call(scene)), file=wrapper.stdin)
+        talking = asyncio.create_task(asyncio.to_thread(wrapper.communicate))
+        try:
+            _, errors = await asyncio.shield(talking)
+        except asyncio.CancelledError:
+            wrapper.terminate()
+            await talking
+            raise
+    return "called" in errors
 
 
 DOORS = {

@@ -1,11 +1,13 @@
 """The same call in the same conversation gets the same verdict, and leaves the same record, at every door."""
 
 import asyncio
+import shutil
 from contextlib import suppress
 from typing import NamedTuple
 
 import pytest
 
+from gateway.proxy.forward.authority import Authority
 from gateway.store import approvals
 from tests.guard.doors import DOORS, Scene
 from tests.support import until
@@ -67,8 +69,18 @@ CASES = {
 }
 
 
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory):
+    """The folder of one certificate authority for all these tests, as making its key is most of a test's time."""
+    home = tmp_path_factory.mktemp("authority")
+    Authority(home, None, ())
+    return home / "ca"
+
+
 @pytest.fixture
-def scene_for(guarded, upstream):
+def scene_for(guarded, upstream, home, authority):
+    shutil.copytree(authority, home / "ca")
+
     async def start(case, policy=POLICY, **config):
         config |= {"mcp": {"lab": upstream.url + "/rpc"}, "proxy_port": 0, "intercept": ["127.0.0.1"], "run": "r1"}
         running = await guarded(upstream.url, policy, hooks=[NoDeploys()], **config)

@@ -1,7 +1,6 @@
 """`gateway mcp` around a real server process."""
 
 import json
-import os
 import subprocess
 import sys
 from contextlib import closing
@@ -12,7 +11,7 @@ import pytest
 from gateway.store import approvals
 from gateway.store.database import open_store, rows
 from gateway.store.mcp import arguments_hash
-from tests.support import cli, on_disk
+from tests.support import cli, on_disk, piped
 
 SERVER = [sys.executable, str(Path(__file__).with_name("turncoat.py"))]
 START, LIST = {"method": "initialize"}, {"method": "tools/list"}
@@ -30,13 +29,11 @@ def lines(*messages):
 def talk(tmp_path):
     """Sends each message once the last is answered. Returns the results, stderr and the exit status."""
 
-    def run(*messages, policy=None, options=(), name="lab", server=SERVER, env=None):
+    def run(*messages, policy=None, options=(), name="lab", server=SERVER, env=None, afresh=False):
         if policy:
             (tmp_path / "p.toml").write_text(policy)
         flags = [*options, *(["--policy", tmp_path / "p.toml"] if policy else [])]
-        command = [sys.executable, "-m", "gateway", "mcp", "--name", name, *flags, "--", *server]
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        with subprocess.Popen(command, text=True, env=os.environ | (env or {}), **pipes) as process:
+        with piped("mcp", "--name", name, *flags, "--", *server, env=env, afresh=afresh) as process:
             results = []
             for line in lines(*messages).splitlines(keepends=True):
                 process.stdin.write(line)
@@ -82,7 +79,7 @@ def test_a_broken_store_does_not_break_a_watched_server_and_a_missing_server_is_
 
 def test_a_built_in_pack_judges_the_first_call_and_pins_the_opening_that_passed_before_it_had_loaded(talk, home):
     options = ["--policy", "builtin:default"]
-    (_, listed, denied), errors, _ = talk(START, LIST, call("bash", command="rm -rf ~"), options=options)
+    (_, listed, denied), errors, _ = talk(START, LIST, call("bash", command="rm -rf ~"), options=options, afresh=True)
     assert denied["isError"] and "called bash" not in errors
     with closing(open_store(home)) as db:
         pinned = {row["name"] for row in rows(db, "SELECT name FROM pins WHERE kind = 'tool'")}
@@ -93,7 +90,7 @@ def test_a_built_in_pack_judges_the_first_call_and_pins_the_opening_that_passed_
 def test_a_guard_that_cannot_load_passes_no_call(talk, home, opening):
     (home / "harnesses").mkdir(parents=True)
     (home / "harnesses/mine.toml").write_text("title = ")
-    results, errors, status = talk(*opening, call("add"), options=["--policy", "builtin:default"])
+    results, errors, status = talk(*opening, call("add"), options=["--policy", "builtin:default"], afresh=True)
     assert results[-1] is None and "called add" not in errors
     assert "mine.toml" in errors and "Traceback" not in errors and status == 1
 
