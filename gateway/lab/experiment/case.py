@@ -234,6 +234,8 @@ def load_suite(spec: str, only: Sequence[str] = ()) -> list[Case]:
         path = expanded(spec)
         wanted = ""
     files = _files_in(path)
+    if named := [file for file in files if file.stem == wanted and not only]:
+        files = named  # one built-in case needs none of the others
     cases = [load_case(file) for file in files]
     unseen = [*(file.resolve() for file in files), *(case.hidden for case in cases if case.hidden)]
     unseen.append(paths.home().resolve())

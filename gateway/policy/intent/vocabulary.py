@@ -92,6 +92,10 @@ class Language:
         """This language's words for the subjects of calls.toml."""
         return {name: Phrases(_phrases(text)) for name, text in self._data.get("subjects", {}).items()}
 
+    @cached_property
+    def _common_unspaced(self) -> list[str]:
+        return [word for word in self.common if is_unspaced(word)]
+
     def detached(self, text: str) -> str:
         """With its `clitics`, the pronouns that a hyphen joins to a verb, set apart: "supprime-le"."""
         clitics = self.pattern("clitics")
@@ -106,7 +110,7 @@ class Language:
 
     def likeness(self, text: str, its_words: list[str]) -> int:
         """How many of a text's words are common ones of this language."""
-        unspaced = sum(text.count(word) for word in self.common if is_unspaced(word))
+        unspaced = sum(text.count(word) for word in self._common_unspaced)
         return unspaced + sum(word in self.common for word in its_words if not is_unspaced(word))
 
 
