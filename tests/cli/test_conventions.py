@@ -92,6 +92,18 @@ def test_policy_list_claims_no_default_from_the_settings():
     assert "gateway.toml" not in cli("policy", "list", "--help").stdout
 
 
-@pytest.mark.parametrize("name", main.list_commands(None))
-def test_a_command_can_be_imported_by_itself(name):
-    assert cli(name, "--help", afresh=True).stdout.startswith(f"Usage: gateway {name}")
+EACH_BY_ITSELF = """
+import sys
+for name in sys.argv[1:]:
+    for module in [module for module in sys.modules if module.partition(".")[0] == "gateway"]:
+        del sys.modules[module]
+    from gateway.cli import main
+    main([name, "--help"], prog_name="gateway", standalone_mode=False)
+"""
+
+
+def test_each_command_can_be_imported_by_itself():
+    """A circle of imports shows only when it is entered at the wrong place. Only the libraries stay loaded."""
+    names = main.list_commands(None)
+    done = subprocess.run([sys.executable, "-c", EACH_BY_ITSELF, *names], capture_output=True, text=True)
+    assert re.findall(r"^Usage: gateway (\S+)", done.stdout, re.MULTILINE) == names, done.stderr

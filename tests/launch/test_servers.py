@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import tomllib
 from contextlib import contextmanager
@@ -14,10 +13,10 @@ from gateway.cli import mcp
 from gateway.harnesses.profile import load_profiles, profile_for
 from gateway.launch.prepare import prepare
 from gateway.launch.servers import Routing
+from tests import forked
 
 PROFILES = load_profiles()
 BASE = "http://gateway.test"
-SOURCE = str(Path(__file__).parents[2])
 URL = "https://tools.test/mcp"
 STDIO = {"command": "serve", "args": ["--root", "."]}
 
@@ -165,16 +164,15 @@ def test_the_command_hands_its_options_to_the_wrapper(tmp_path, off):
     (tmp_path / "opencode.json").write_text(json.dumps({"mcp": servers}))
     options = [*off, "--harness", "opencode", "--policy", "mine.toml", "--label", "x", "--dry-run", "--no-bodies"]
     show = ["printenv", "OPENCODE_CONFIG_CONTENT", "GATEWAY_MCP_LINK"]
-    command = [sys.executable, "-m", "gateway", "run", *options, "--", *show]
     home = tmp_path / "store"
     env = {
         "PATH": os.defpath,
         "HOME": str(tmp_path),
         "GATEWAY_HOME": str(home),
         "GATEWAY_OFFLINE": "1",
-        "PYTHONPATH": SOURCE,
     }
-    done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True)
+    done = forked.run(["run", *options, "--", *show], env, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
     content, link = done.stdout.splitlines()
     given = json.loads(content).get("mcp", {})
     assert (list(given), "web (left to the egress" in done.stderr) == (([], False) if off else (["lab"], True))
@@ -189,9 +187,9 @@ def test_a_server_wrapped_by_hand_joins_the_run_and_keeps_its_flags(tmp_path, ow
     by_hand = ["gateway", "mcp", "--name", "lab", "--policy", "builtin:strict", *own, "serve", "--label", "its"]
     (tmp_path / "opencode.json").write_text(json.dumps({"mcp": {"lab": {"type": "local", "command": by_hand}}}))
     options = ["--harness", "opencode", "--label", "x", "--dry-run"]
-    command = [sys.executable, "-m", "gateway", "run", *options, "--", "printenv", "OPENCODE_CONFIG_CONTENT"]
-    env = {"PATH": os.defpath, "HOME": str(tmp_path), "GATEWAY_OFFLINE": "1", "PYTHONPATH": SOURCE}
-    done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True)
+    env = {"PATH": os.defpath, "HOME": str(tmp_path), "GATEWAY_OFFLINE": "1"}
+    done = forked.run(["run", *options, "--", "printenv", "OPENCODE_CONFIG_CONTENT"], env, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
     words = json.loads(done.stdout)["mcp"]["lab"]["command"]
     given = mcp.command.make_context("mcp", words[2:]).params
     assert words[:2] == ["gateway", "mcp"] and given["run"] and given["link"]
