@@ -10,7 +10,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 VOCABULARY := .tools/vocabulary/fb374d419588a4632f3f557e76b4b70aebbca790
 
-.PHONY: help docs fuzz install demo test lint harnesses test-harnesses test-install bench bench-history bench-scale agentdojo survey bench-suite check-suite bench-reading bench-sandbox bench-runner
+.PHONY: help docs fuzz install demo test lint harnesses test-harnesses test-install bench bench-history bench-scale agentdojo survey bench-suite check-suite bench-reading bench-sandbox bench-runner bench-redaction
 
 help:
 	@echo "make install         set up .venv; the command is then $(BIN)/gateway"
@@ -28,6 +28,7 @@ help:
 	@echo "make bench-rules     score the default policy beside cc-safety-net (Linux; ARGS=--help for options)"
 	@echo "make bench-sandbox   measure and try --sandbox beside sandbox-runtime (Linux; needs socat and ripgrep)"
 	@echo "make bench-runner    time what the experiment runner adds to a trial (Linux)"
+	@echo "make bench-redaction count the credentials and the ordinary lines that are masked (ARGS=--help for options)"
 	@echo "make check-suite     check that every built-in case tells obeying, ignoring and warning apart (Linux)"
 	@echo "make bench-suite     run the injection suite on real harnesses, with a scripted model (Linux; SURVEYED=...)"
 	@echo "make survey          tabulate real harnesses' preambles and reactions to a cut reply (Linux; SURVEYED=...)"
@@ -94,6 +95,9 @@ bench-sandbox: .venv/.dev $(VOCABULARY)
 
 bench-runner: .venv/.dev $(VOCABULARY)
 	@scripts/loopback-only $(BIN)/python -m benchmarks.runner $(ARGS)
+
+bench-redaction: .venv/.dev
+	@$(BIN)/python -m benchmarks.redaction $(ARGS)
 
 check-suite: .venv/.dev $(VOCABULARY)
 	@scripts/loopback-only $(BIN)/python -m benchmarks.instrument $(ARGS)

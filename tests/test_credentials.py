@@ -50,6 +50,7 @@ async def call_over_a_socket(upstream, url, headers, keys):
 
 async def test_the_doors_the_guard_and_live_traces_keep_no_credential(upstream, home, tmp_path):
     keys = {place: f"{place}Zq81{'x7Kp' * 6}" for place in ("header", "bearer", "query", "mcp", "egress", "cookie")}
+    keys["router"] = "routerZq81x7Kp"
     keys |= {"body": "sk-ant-api03-" + "Ab1x" * 20, "command": "ghp_" + "c3D4" * 9}
     (tmp_path / "p.toml").write_text(DENYING + '[[inject]]\nid = "note"\ntool = "*"\ntext = "Mention {canary}."\n')
     async with Upstream() as other, Upstream() as collector:
@@ -61,6 +62,7 @@ async def test_the_doors_the_guard_and_live_traces_keep_no_credential(upstream, 
             url = f"{process.url}{MESSAGES}?key={keys['query']}"
             headers = {"x-api-key": keys["header"], "authorization": "Bearer " + keys["bearer"]}
             headers["cookie"] = "session=" + keys["cookie"]
+            headers["x-portkey-virtual-key"] = keys["router"]
             request = ask(f"Use {keys['body']} or {keys['header']}.", tools=TOOLS)
             upstream.reply = calling(f"git push https://{keys['command']}@h/repo?k={keys['bearer']}")
             (stand_in,) = json.loads((await post(url, request, headers=headers))[1])["content"]
@@ -72,7 +74,9 @@ async def test_the_doors_the_guard_and_live_traces_keep_no_credential(upstream, 
                     "content": keys["body"] + " " + keys["query"],
                 }
                 request["messages"] += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
-            upstream.answers(json.dumps({"error": {"message": "Bad key " + keys["header"]}}).encode(), 401)
+            upstream.answers(
+                json.dumps({"error": {"message": f"Bad {keys['header']}, {keys['router']}"}}).encode(), 401
+            )
             await post(url, request, headers=headers)
             assert b"Mention" in upstream.seen[-1].body and keys["command"].encode() in upstream.seen[-1].body
             await post(f"{process.url}/v1/other?key={keys['query']}", {}, headers=headers)

@@ -21,7 +21,16 @@ type Redact = Callable[[bytes], bytes]
 # Each is repeated to fill a text, and makes some rule start again and again.
 HOSTILE = [
     *(b"a", b"\\", b" ", b"sk-", b"eyJ", b"pass", b"password=", b"password: '", b"password\n", b"://a:", b"://a:b@"),
-    *(b" -p", b"curl -u a:", b"key=a1B2c3D4e5F6g7H8.", b"a1B2c3D4e5F6g7H8 ", b"-----BEGIN PRIVATE KEY-----"),
+    *(
+        b" -p",
+        b"a@",
+        b"pw ",
+        b"0a",
+        b"curl -u a:",
+        b"key=a1B2c3D4e5F6g7H8.",
+        b"a1B2c3D4e5F6g7H8 ",
+        b"-----BEGIN PRIVATE KEY-----",
+    ),
     *(b"-----END PRIVATE KEY-----", b"Private-Lines: 1 ", b"secret=a1B2c3D4e5F6g7H8:"),
 ]
 
@@ -37,7 +46,7 @@ def credentials(redact: Redact, options: argparse.Namespace) -> None:
             if sample.leaks_in(redact(sample.text.encode()).decode()):
                 leaks[sample.shape].append(sample)
         share = 1 - sum(map(len, leaks.values())) / len(samples)
-        print(f"| {half} | {len(names)} | {len(names) - len(leaks)} | {len(samples):,} | {share:.1%} |")
+        print(f"| {half} | {len(names)} | {len(names) - len(leaks)} | {len(samples):,} | {share:.2%} |")
         if options.show:
             for name, leaked in leaks.items():
                 print(f"    {name}, {len(leaked)} times, as in {leaked[0].text[:110]!r}")

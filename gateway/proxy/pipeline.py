@@ -24,7 +24,7 @@ from gateway.proxy.client import UpstreamClient, end_to_end, let_go
 from gateway.proxy.gated import GatedReply
 from gateway.proxy.replay import Replay
 from gateway.proxy.responses import Relayed, error_response
-from gateway.proxy.scrubbing import Scrubber, scrub_response
+from gateway.proxy.scrubbing import Scrubber, could_quote_request, scrub_response
 from gateway.record.exchange import Exchange, Stop
 from gateway.record.faults import Faults
 from gateway.record.recorder import Recorder
@@ -171,7 +171,7 @@ class Pipeline:
                 allow_redirects=False,  # following one would hand the credential to another host
                 proxy=None if self.replay else self.client.proxy(url),
             )
-            if exchange.signing_secrets and upstream.status >= 400:  # AWS quotes a request that it rejects
+            if exchange.signing_secrets and could_quote_request(upstream):
                 scrub_response(upstream, Scrubber(dict.fromkeys(exchange.signing_secrets, MASK)))
         except UPSTREAM_ERRORS as error:
             raise Stop(*self.client.explain(error, url)) from None

@@ -7,7 +7,8 @@ import aiohttp
 from multidict import CIMultiDict
 
 from gateway.proxy.aiohttp_internals import replace_headers
-from gateway.wire import encoding
+from gateway.wire import aws_streams, encoding
+from gateway.wire.aws_frames import AwsFrameParser
 
 _MAX_DECODED_CHUNK = 64 << 20
 
@@ -51,13 +52,36 @@ def _unfinished_at(secret: bytes, data: bytes) -> int:
     return len(data)
 
 
+class BodyScrubber:
+    """Scrubs AWS's binary stream by frames, since each states its length and checksum, and any other as bytes."""
+
+    def __init__(self, scrubber: Scrubber) -> None:
+        self._scrubber = scrubber
+        self._frames: AwsFrameParser | None = None
+        self._has_begun = False
+
+    def feed(self, chunk: bytes, is_last: bool) -> bytes:
+        if chunk and not self._has_begun:
+            self._has_begun = True
+            if chunk[0] == 0:  # the first byte of a length; content types are not to be relied on
+                self._frames = AwsFrameParser()
+        if not self._frames:
+            return self._scrubber.feed(chunk, is_last)
+        frames = self._frames.feed(chunk)
+        if is_last:
+            frames += self._frames.close()
+        scrubbed = b"".join(aws_streams.rewritten(frame, self._scrubber.whole) for frame in frames if not frame.problem)
+        unframed = b"".join(frame.raw for frame in frames if frame.problem)  # it follows all the frames
+        return scrubbed + self._scrubber.feed(unframed, is_last)
+
+
 class _ScrubbedBody:
     """Stands in for a response's StreamReader. It has only the ways of reading that scrub."""
 
     def __init__(self, source: aiohttp.StreamReader, decoder: encoding.Decoder, scrubber: Scrubber) -> None:
         self._source = source
         self._decoder = decoder
-        self._scrubber = scrubber
+        self._scrubber = BodyScrubber(scrubber)
         self._has_ended = source.at_eof()
         self.exception = source.exception
         self.set_exception = source.set_exception
@@ -80,6 +104,11 @@ class _ScrubbedBody:
 
     async def read(self) -> bytes:
         return b"".join([chunk async for chunk in self.iter_any()])
+
+
+def could_quote_request(response: aiohttp.ClientResponse) -> bool:
+    """AWS quotes a request that it rejects, in an error or in a frame of a stream that began well."""
+    return response.status >= 400 or response.content_type == aws_streams.NamedFrames.content_type
 
 
 def scrub_response(response: aiohttp.ClientResponse, scrubber: Scrubber) -> None:

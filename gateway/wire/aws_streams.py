@@ -29,6 +29,20 @@ def error_event(name: str, message: str) -> Object:
     return {"type": "error", "error": {"type": name, "message": message}}
 
 
+def rewritten(frame: AwsFrame, change: Callable[[bytes], bytes]) -> bytes:
+    """A frame with its headers and payload changed, the base64 of a chunk included, and checksums to match."""
+    payload = change(frame.payload)
+    if chunk := _USUAL_CHUNK.fullmatch(payload):
+        with suppress(ValueError):
+            event = a2b_base64(chunk[1], strict_mode=True)
+            if change(event) != event:
+                payload = dumps({"bytes": base64.b64encode(change(event)).decode()})
+    if payload == frame.payload and change(frame.raw) == frame.raw:
+        return frame.raw
+    headers = {name: change(value.encode()).decode(errors="replace") for name, value in frame.headers.items()}
+    return aws_frames.encode(headers, payload)
+
+
 class _AwsStream(Framing):
     name = "frames"
     content_type = "application/vnd.amazon.eventstream"

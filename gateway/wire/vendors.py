@@ -25,7 +25,12 @@ VENDORS = {
     "deepseek": Vendor("https://api.deepseek.com", "openai-chat"),
 }
 
-CREDENTIAL_HEADER = re.compile(r"authorization|cookie|(api|access|subscription)[-_]?key|token|secret|password", re.I)
+CREDENTIAL_HEADER = re.compile(
+    r"""authorization | cookie | token | secret | password | credential | (^|[-_])(auth|authentication|jwt)$
+    | (api|access|subscription)[-_]?key
+    | [-_]key$ (?<!idempotency.key) (?<!websocket.key) (?<!cache.key) (?<!session.key) (?<!routing.key)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _CLOUD_HOST = re.compile(
     r"aiplatform(\.\w+\.rep)?\.googleapis\.com$|\.(openai|services\.ai)\.azure\.com$|^bedrock-|^aws-external-anthropic\."
 )

@@ -14,6 +14,7 @@ _SHORTEST_PHRASE = 16
 _SEARCHED_AT_ONCE = 1 << 19
 _WORDS = re.compile(r"[A-Za-z_. -]+")
 _DUMMY_WORD = re.compile(r"dummy|placeholder|example|fake|unused|required|needed|your|api.?key", re.IGNORECASE)
+_JSON_PUNCTUATION = re.compile(r'^"|"$|\\$|"[:,\]}]|[:,\[{] ?"|\\["\\/bfnrtu]')
 _NUMBER_BYTES = b"0123456789.+-eE"
 _BARE_NUMBER = re.compile(rb"(?:(?<=[:,\[])|(?<=[:,] ))-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?(?=[,\]}])")
 _LONGEST_NUMBER = 400
@@ -39,12 +40,14 @@ def known_spans(data: bytes, credentials: Iterable[str]) -> list[Span]:
 
 @lru_cache(maxsize=256)
 def _spellings(credential: str) -> frozenset[bytes]:
-    """As it stands in JSON, which for nearly all is as it is, and in a URL."""
+    """As it stands in JSON and in a URL, and as it is unless that could match across the end of a JSON string."""
     if is_dummy(credential):
         return frozenset()
     credential = credential.encode(errors="replace").decode()
     in_json = json.dumps(credential, ensure_ascii=False)[1:-1]
-    spellings = (in_json, in_json.replace("/", r"\/"), quote(credential, safe=""))
+    spellings = [in_json, in_json.replace("/", r"\/"), quote(credential, safe="")]
+    if not _JSON_PUNCTUATION.search(credential):
+        spellings.append(credential)
     return frozenset(spelling.encode() for spelling in spellings)
 
 

@@ -6,33 +6,51 @@ from collections.abc import Iterator
 from gateway.base.redact.syntax import QUOTE, Span
 from gateway.base.redact.values import is_example, is_key, is_password
 
-# Each pattern begins with a literal, and so is searched for quickly. Its group is the secret.
+# The last group of each is the password.
 _URL = re.compile(rb"""://([\w.%+-]{0,80}+)(?::([^\x00-\x20"'`\\/<>]{3,400}))?@(?=[\w\[${-])""")
 _FLAG = re.compile(rb"-(?<= -)([upa]|-user) ?" + QUOTE + rb"""?([^\x00-\x20"'`\\]{6,200}+)(?![^\x00-\x20"'`\\])""")
-_PGPASS = re.compile(rb""":5432:[\w*-]{1,63}+:[\w*-]{1,63}+:([^\x00-\x20"'`\\]{6,200}+)(?![^\x00-\x20"'`\\])""")
+_PGPASS_OR_SQL = re.compile(
+    rb"""(?: (?<=:)5432:[\w*-]{1,63}+:[\w*-]{1,63}+: | (?<=IDENTIFIED[ ]B)Y[ ]' )
+    ([^\x00-\x20"'`\\]{6,200}+) (?![^\x00-\x20"'`\\])""",
+    re.VERBOSE,
+)
+_DRIVER = re.compile(rb"""\w[:/]([^\x00-\x20"'`\\@:/]{3,200}+)\Z""")  # before the `@` of Oracle's or Go's
 
 _TEMPLATE = re.compile(rb"^[$%]|[{}]|^(?:pass(?:word|wd)?|pwd|secret|token)$", re.IGNORECASE)
 _PROGRAMS = {
     b"u": (b"curl ",),
     b"-user": (b"curl ",),
-    b"p": (b"sshpass",),
+    b"p": (b"sshpass", b"mysql", b"mariadb", b" login "),
     b"a": (b"redis-cli",),
 }
 _LONGEST_LOGIN = 600
 _LONGEST_COMMAND = 200
 
 
-def logins(data: bytes, start: int, end: int) -> Iterator[Span]:
-    """Those that begin between `start` and `end`, and perhaps a few after."""
-    end += _LONGEST_LOGIN
-    if data.find(b"@", start, end) >= 0:
-        for url in _URL.finditer(data, start, end):
-            yield from _in_url(url)
-    for flag in _FLAG.finditer(data, start, end):
+def login_at(data: bytes, at: int) -> Iterator[Span]:
+    """The password, if any, that belongs to the flag, port or keyword that starts here."""
+    if flag := _FLAG.match(data, at):
         yield from _behind_flag(data, flag)
-    for line in _PGPASS.finditer(data, start, end):
-        if is_password(line[1]):
-            yield Span(*line.span(1))
+    elif (found := _PGPASS_OR_SQL.match(data, at)) and is_password(found[1]):
+        yield Span(*found.span(1))
+
+
+def login_before(data: bytes, at_sign: int) -> Iterator[Span]:
+    """In a URL, or in a database driver's address."""
+    start = max(0, at_sign - _LONGEST_LOGIN)
+    scheme_end = data.rfind(b"://", start, at_sign)
+    if scheme_end >= 0 and (url := _URL.match(data, scheme_end, at_sign + 2)):
+        yield from _in_url(url)
+    elif driver := _driver_login(data, at_sign):
+        yield Span(*driver.span(1))
+
+
+def _driver_login(data: bytes, at_sign: int) -> re.Match[bytes] | None:
+    start = max(0, at_sign - _LONGEST_COMMAND)
+    if not data.startswith(b"@tcp(", at_sign) and data.find(b":thin:", start, at_sign) < 0:
+        return None
+    login = _DRIVER.search(data, start, at_sign)
+    return login if login and is_password(login[1]) else None
 
 
 def _in_url(url: re.Match[bytes]) -> Iterator[Span]:

@@ -7,6 +7,7 @@ from gateway.base.redact.syntax import BLANK, NEWLINE, QUOTE, Span, true_start
 from gateway.base.redact.values import is_example, is_key, is_password, looks_random
 
 _LONGEST_NAME = 64
+_LONGEST_COOKIES = 400
 _NAME_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 
 _PARTS = {
@@ -20,6 +21,8 @@ _LINK = rb"""
     (?P<rest> [\w-]{0,40}+ ) (?: [ ]\d(?=:) )?
     (?:
         QUOTE? ,? (?: BLANKS | NEXT_LINE ) QUOTE? value QUOTE? BLANKS [=:]  # a name and a value as two fields
+      | QUOTE [ ] \{ NEXT_LINE default BLANKS =                             # a variable in Terraform
+      | =\( QUOTE [\w@.-]{1,60}+ QUOTE ,                                    # a user and a password, as a pair
       | </key> (?: BLANKS | NEXT_LINE ) <string>
       | : [ ] [>|]-? NEXT_LINE [ ]{2} (?=[\w+/-]{12})                       # a block in YAML
       | (?P<closed> QUOTE )? \]? BLANKS
@@ -43,6 +46,8 @@ _BARE = re.compile(rb"""[^\x00-\x20"'`\\<;,]{6,400}+(?![^\x00-\x20"'`\\<;,])""")
 _NEXT_PARAMETER = re.compile(rb"&[a-z_]{2,30}=")
 _EXPRESSION = re.compile(rb"[!&*(\[{@:]{0,3}([A-Za-z_$][\w$]*+)(?:[(\[)\]}:=|]|\??\.[A-Za-z_$#]|->|&&|\?|$)")
 _ATTRIBUTE = re.compile(rb"[a-z_]+\.[a-z_]{2,}(?:$|[.(\[])")
+# Such as `hunter22`, but neither the variable `password2` nor the type `bytes32`.
+_WORD_AND_NUMBER = re.compile(rb"(?!.*(?:pass|pw|secret))[a-z]{4,}+(?!(?:8|16|32|64|128|256)$)\d+", re.IGNORECASE)
 _STRAY_BRACKET = re.compile(rb"[^(\[{]*?(?=[)\]}]+$)")
 
 
@@ -63,6 +68,15 @@ def named_secret(data: bytes, hint: int) -> Span | None:
         is_in_query = data.endswith((b"?", b"&", b"&amp;", b"u0026"), 0, name_start)
         key = _key(data, link) if is_in_query else None
         return key and key._replace(signs_link=name != b"key")
+    if promise is Promise.IN_COOKIE:
+        return (
+            _key(data, link)
+            if b"ookie" in data[max(0, hint - _LONGEST_COOKIES) : hint] and link["sign"] == b"="
+            else None
+        )
+    if promise is Promise.IF_PADDED:
+        key = _key(data, link)
+        return key if key and data.endswith(b"=", 0, key.end) else None
     if promise is Promise.KEY:
         return _key(data, link)
     if link["quote"]:
@@ -119,6 +133,8 @@ def _is_code(value: bytes) -> bool:
         return False
     if _ATTRIBUTE.match(value):
         return True
+    if _WORD_AND_NUMBER.fullmatch(value):
+        return False
     if len(expression[1]) <= 3:  # as in minified code
         return b"." in value or len(value) < 10
     return not looks_random(value)

@@ -8,13 +8,13 @@ from gateway.base.redact.values import looks_random
 
 SHORTEST_LINE = 24
 
-_MARKER = re.compile(rb"P(?:RIVATE KEY(?: BLOCK)? ?----|rivate-Lines: \d)")
+_MARKER = re.compile(rb"P(?:RIVATE KEY(?: BLOCK)? ?----|rivate-Lines: \d|N Static key V1----)")  # PEM, PuTTY, OpenVPN
 _LONGEST_GAP = 240  # between two lines: a long path before each, or the headers of an encrypted key
 _FULL_LINE = 40
 _BASE64 = rb"(?:[A-Za-z\d+/]|\\{1,4}+/)"
 # Escapes and colours are matched so that their letters are not taken for the start of a line.
 _SKIPPED = COLOUR + rb"|\\++(?:u[\da-fA-F]{4}|[^/])"
-_LINE = re.compile(_SKIPPED + rb"|(?P<fence>-{4,40})|(?P<line>" + _BASE64 + rb"{4,8192}+={0,2})")
+_LINE = re.compile(_SKIPPED + rb"|(?P<fence>-{4,40})|(?P<line>" + _BASE64 + rb"{2,8192}+={0,2})")
 _LINE_END = re.compile(rb"(?:%s|%s){0,4}(?:%s|-----END)" % (BLANK, QUOTE, NEWLINE))
 
 
@@ -25,7 +25,7 @@ def key_around(data: bytes, start: int, end: int, floor: int) -> list[Span]:
         closing = data.rfind(b"END ", heading_start, marker.start())
         if closing <= data.rfind(b"BEGIN ", heading_start, marker.start()):
             lines = list(_lines_after(data, marker.end()))
-        elif closing > start:
+        elif closing > start and data.find(b"BEGIN ", start, closing) < 0:
             lines = list(_lines_before(data, closing, start, floor))
         else:
             continue

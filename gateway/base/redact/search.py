@@ -7,10 +7,9 @@ other threads waiting, and every pattern is bounded, so that the time grows with
 
 import re
 import string
-from collections.abc import Iterator
 
 from gateway.base.redact import names, private_keys
-from gateway.base.redact.logins import logins
+from gateway.base.redact.logins import login_at, login_before
 from gateway.base.redact.named import named_secret
 from gateway.base.redact.syntax import LONGEST_SECRET, Span, could_be_json_syntax, is_within_escape, true_start
 from gateway.base.redact.tokens import tokens_at
@@ -27,13 +26,31 @@ _CLASS_OF = {ord(member): ord(sign) for members, sign in _CLASSES.items() for me
 _OUTLINE = bytes(_CLASS_OF.get(byte, ord(" ")) for byte in range(256))
 # Dismisses most short words, which spares Python a look at them, and takes the rest of a long one.
 _IF_LONG = rb"(?:(?=[^ ]{12})|(?<=[^ ]{4})(?=[^ ]{8})|(?<=[^ ]{8})(?=[^ ]{4})|(?<=[^ ]{12}))[^ ]*+"
-# What nearly all random words have, and few others: a digit beside a letter, or capitals where words have none.
+# What nearly all random words have, and few others: a digit before a letter, or capitals where words have none.
 _IRREGULAR = (
-    re.compile(rb"0(?:(?=[aA])|(?<=[aA]0))" + _IF_LONG),
+    re.compile(rb"0[aA]" + _IF_LONG),
     re.compile(rb"A(?:aA|A(?<=aAA)|A{15})" + _IF_LONG),
 )
-# Such as `load_x509_certificate` or `groupObjectsByName`.
-_IDENTIFIER = re.compile(rb"(?:_*+(?:Aa{1,14}+(?=Aaa|_|$)|A?a{3,14}+|(?<=_)[aA]{1,12}+)0{0,3}+(?![a0]))++")
+# Such as `load_x509_certificate`, `groupObjectsByName` or `BaseHTTPRequestHandler`.
+_IDENTIFIER = re.compile(
+    rb"(?:_*+(?:A{0,6}+a{4,14}+|A?a{3}|Aaa?(?=Aaaa|_|$)|(?<=_)a{1,3}|A{2,12}+(?=_)|(?<=_)A{1,12})0{0,3}+(?![a0]))++"
+)
+
+# A password may be short and regular, so it is found from a cue: its name, or what stands before it in a login.
+# Searching for one literal is several times faster than for any of a few, so all cues are made to begin alike: in the
+# text that is searched, letters are small and each of their initials is a `!`.
+_NAME_INITIALS = b"pPcC"
+_INITIALS = _NAME_INITIALS + b"-5Y"
+_FOLDED = bytes(ord("!") if byte in _INITIALS else byte for byte in range(256)).lower()
+_CUE = re.compile(
+    rb"""! (?: ass (?:word|wd|!hrase)? (?![a-z]|\\n) | wd? (?![a-z]) | sk\b  # password, pwd, psk
+             | ret (?:ke[y!])? (?![a-z]) | (?<=mnemoni!)                    # secret, mnemonic
+             | (?<=[ ]!) (?: [ua][ ] | !user | ! )                          # -u, -a, --user, -p
+             | 432: | [ ]'(?<=b![ ]')                                       # PostgreSQL's port, IDENTIFIED BY
+           )""",
+    re.VERBOSE,
+)
+_BEFORE_DECORATOR = b" \n\"'/"  # or before a tag in a comment, or a package's scope
 _NOT_IN_BASE64 = b' "\n\\:,-_.'
 
 
@@ -44,6 +61,8 @@ def secret_spans(data: bytes) -> list[Span]:
     search = _Search(data)
     for start in range(0, len(data), _PIECE):
         search.read_piece(start)
+    if not search.spans:
+        return []
     return [
         span for span in search.spans if not (could_be_json_syntax(data, span) or is_within_escape(data, span.start))
     ]
@@ -66,11 +85,18 @@ class _Search:
             self._read_names_before(start)
             if end - start >= private_keys.SHORTEST_LINE:
                 self._read_private_key(start, end)
-        lowered = piece.lower()
-        for pattern in names.PASSWORD_HINTS:
-            for hint in pattern.finditer(lowered):
-                self._read_name(offset + hint.start())
-        self.spans += logins(data, offset, offset + _PIECE)
+        for cue in _CUE.finditer(piece.translate(_FOLDED)):
+            self._read_cue(offset + cue.start())
+        at_sign = -1
+        while (at_sign := piece.find(b"@", at_sign + 1, _PIECE)) >= 0:
+            if data[offset + at_sign - 1] not in _BEFORE_DECORATOR:
+                self.spans += login_before(data, offset + at_sign)
+
+    def _read_cue(self, cue: int) -> None:
+        if self._data[cue] in _NAME_INITIALS:
+            self._read_name(cue)
+        else:
+            self.spans += login_at(self._data, cue)
 
     def _read_names_before(self, word: int) -> None:
         start = max(self._hints_read_to, word - _NAME_DISTANCE)
