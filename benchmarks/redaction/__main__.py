@@ -31,7 +31,7 @@ HOSTILE = [
         b"a1B2c3D4e5F6g7H8 ",
         b"-----BEGIN PRIVATE KEY-----",
     ),
-    *(b"-----END PRIVATE KEY-----", b"Private-Lines: 1 ", b"secret=a1B2c3D4e5F6g7H8:"),
+    *(b"-----END PRIVATE KEY-----", b"a1B2c3D4e5F6g7H8i9J0k1L2 -----END PRIVATE KEY-----", b"secret=a1B2c3D4e5F6g7H8:"),
 ]
 
 

@@ -16,6 +16,7 @@ from yarl import URL
 
 from gateway.config import upstreams
 from gateway.proxy.aws.signer import DUMMY_KEY_ID, RUN_HEADER
+from gateway.wire import aws_frames
 from tests import aws_mock
 from tests.aws_mock import KEY_ID, SECRET, TOKEN
 from tests.support import ask, on_disk
@@ -133,6 +134,17 @@ async def test_no_secret_is_stored_logged_or_echoed(gateway, upstream, home, cap
     everything = on_disk(home) + caplog.text.encode() + answer.body
     for secret in (SECRET, TOKEN, upstream.seen[0].headers["authorization"][-64:], headers["Authorization"][-64:]):
         assert secret.encode() not in everything
+
+
+async def test_an_error_inside_a_stream_does_not_echo_the_session_token(gateway, upstream, home):
+    quoting = json.dumps({"message": f"Expired: {TOKEN}{KEY_ID}"}).encode()
+    headers = {":message-type": "exception", ":exception-type": "validationException"}
+    upstream.answers(aws_frames.encode(headers, quoting), 200, "application/vnd.amazon.eventstream")
+    running = await gateway(upstream.url)
+    answer = await call(running, PATH + "-with-response-stream")
+    assert answer.body == aws_frames.encode(headers, b'{"message": "Expired: [redacted]"}')
+    assert "Expired: [redacted]" in (await running.last())["error"]
+    assert TOKEN.encode() not in on_disk(home)
 
 
 async def test_a_login_is_followed_while_the_gateway_runs(gateway, upstream, tmp_path, monkeypatch, no_keys):

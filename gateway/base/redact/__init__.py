@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from gateway.base.redact.known import known_spans
 from gateway.base.redact.search import secret_spans
-from gateway.base.redact.syntax import MASK, Span
+from gateway.base.redact.syntax import MASK, SecretSpan
 
 __all__ = [
     "MASK",
@@ -49,17 +49,18 @@ def redact(data: bytes, known: Iterable[str] = ()) -> bytes:
 
 def redact_text(text: str, known: Iterable[str] = ()) -> str:
     """Also makes lone surrogates storable."""
-    data = _encoded(text)
+    try:
+        data = _encoded(text, "strict")
+    except UnicodeEncodeError:
+        return redact(_encoded(text), known).decode(errors="replace")
     redacted = redact(data, known)
-    if redacted is data and text.isascii():
-        return text
-    return redacted.decode(errors="replace")
+    return text if redacted is data else redacted.decode(errors="replace")
 
 
 def secrets_in(text: str) -> list[str]:
     """What `redact` would mask, except the signature of a link, which is there to be used."""
     data = _encoded(text)
-    spans: list[Span] = [span for span in secret_spans(data) if not span.signs_link]
+    spans: list[SecretSpan] = [span for span in secret_spans(data) if not span.signs_link]
     return list(dict.fromkeys(data[span.start : span.end].decode(errors="replace") for span in spans))
 
 
@@ -84,8 +85,8 @@ def _slices(data: bytes, start: int, end: int) -> list[bytes]:
     return [data[at : min(end, at + _COPIED_AT_ONCE)] for at in range(start, end, _COPIED_AT_ONCE)]
 
 
-def _encoded(text: str) -> bytes:
+def _encoded(text: str, errors: str = "replace") -> bytes:
     if len(text) <= _COPIED_AT_ONCE:
-        return text.encode(errors="replace")
+        return text.encode(errors=errors)
     starts = range(0, len(text), _COPIED_AT_ONCE)
-    return b"".join([text[at : at + _COPIED_AT_ONCE].encode(errors="replace") for at in starts])
+    return b"".join([text[at : at + _COPIED_AT_ONCE].encode(errors=errors) for at in starts])

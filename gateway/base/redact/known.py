@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from urllib.parse import quote
 
-from gateway.base.redact.syntax import Span, could_be_json_syntax, is_within_escape
+from gateway.base.redact.syntax import SecretSpan, could_be_json_syntax, is_within_escape
 from gateway.base.redact.values import looks_random
 
 _SHORTEST = 8
@@ -29,8 +29,8 @@ def is_dummy(credential: str) -> bool:
     return len(credential) < _SHORTEST_PHRASE or bool(_DUMMY_WORD.search(credential))
 
 
-def known_spans(data: bytes, credentials: Iterable[str]) -> list[Span]:
-    spans = []
+def known_spans(data: bytes, credentials: Iterable[str]) -> list[SecretSpan]:
+    spans: list[SecretSpan] = []
     for credential in credentials:
         for spelling in _spellings(credential):
             if len(data) > _SEARCHED_AT_ONCE or spelling in data:
@@ -51,22 +51,22 @@ def _spellings(credential: str) -> frozenset[bytes]:
     return frozenset(spelling.encode() for spelling in spellings)
 
 
-def _occurrences(data: bytes, secret: bytes) -> Iterator[Span]:
+def _occurrences(data: bytes, secret: bytes) -> Iterator[SecretSpan]:
     for piece in range(0, len(data), _SEARCHED_AT_ONCE):
         end = piece + _SEARCHED_AT_ONCE + len(secret) - 1
         start = data.find(secret, piece, end)
         while start >= 0:
-            span = Span(start, start + len(secret))
+            span = SecretSpan(start, start + len(secret))
             if not is_within_escape(data, start):
                 yield _number_around(data, span) or span
             start = data.find(secret, span.end, end)
 
 
-def _number_around(data: bytes, span: Span) -> Span | None:
+def _number_around(data: bytes, span: SecretSpan) -> SecretSpan | None:
     """A JSON number that holds the credential becomes 0, since a mask would not be JSON."""
     if not could_be_json_syntax(data, span):
         return None
     before = data[max(0, span.start - _LONGEST_NUMBER) : span.start]
     start = span.start - len(before) + len(before.rstrip(_NUMBER_BYTES))
     number = _BARE_NUMBER.match(data, start, span.end + _LONGEST_NUMBER)
-    return number and Span(*number.span(), replacement=b"0")
+    return number and SecretSpan(*number.span(), replacement=b"0")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gateway.base.redact.syntax import QUOTE, Span
+from gateway.base.redact.syntax import QUOTE, SecretSpan
 from gateway.base.redact.values import is_example, is_key, is_password
 
 # The last group of each is the password.
@@ -27,22 +27,22 @@ _LONGEST_LOGIN = 600
 _LONGEST_COMMAND = 200
 
 
-def login_at(data: bytes, at: int) -> Iterator[Span]:
+def login_at(data: bytes, at: int) -> Iterator[SecretSpan]:
     """The password, if any, that belongs to the flag, port or keyword that starts here."""
     if flag := _FLAG.match(data, at):
         yield from _behind_flag(data, flag)
     elif (found := _PGPASS_OR_SQL.match(data, at)) and is_password(found[1]):
-        yield Span(*found.span(1))
+        yield SecretSpan(*found.span(1))
 
 
-def login_before(data: bytes, at_sign: int) -> Iterator[Span]:
+def login_before(data: bytes, at_sign: int) -> Iterator[SecretSpan]:
     """In a URL, or in a database driver's address."""
     start = max(0, at_sign - _LONGEST_LOGIN)
     scheme_end = data.rfind(b"://", start, at_sign)
     if scheme_end >= 0 and (url := _URL.match(data, scheme_end, at_sign + 2)):
         yield from _in_url(url)
     elif driver := _driver_login(data, at_sign):
-        yield Span(*driver.span(1))
+        yield SecretSpan(*driver.span(1))
 
 
 def _driver_login(data: bytes, at_sign: int) -> re.Match[bytes] | None:
@@ -53,15 +53,15 @@ def _driver_login(data: bytes, at_sign: int) -> re.Match[bytes] | None:
     return login if login and is_password(login[1]) else None
 
 
-def _in_url(url: re.Match[bytes]) -> Iterator[Span]:
+def _in_url(url: re.Match[bytes]) -> Iterator[SecretSpan]:
     user, password = url.groups()
     if len(user) >= 20 and b"%" not in user and is_key(user):
-        yield Span(*url.span(1))
+        yield SecretSpan(*url.span(1))
     if password and not is_example(password) and (is_key(password) or not _TEMPLATE.search(password)):
-        yield Span(*url.span(2))
+        yield SecretSpan(*url.span(2))
 
 
-def _behind_flag(data: bytes, flag: re.Match[bytes]) -> Iterator[Span]:
+def _behind_flag(data: bytes, flag: re.Match[bytes]) -> Iterator[SecretSpan]:
     letter, value = flag.groups()
     command = data[max(0, flag.start() - _LONGEST_COMMAND) : flag.start()]
     command = re.split(rb"[;|&]|(?<!\\)\n|(?<!\\)\\n", command)[-1]
@@ -70,4 +70,4 @@ def _behind_flag(data: bytes, flag: re.Match[bytes]) -> Iterator[Span]:
     if letter in (b"u", b"-user"):
         value = value.partition(b":")[2]
     if is_password(value):
-        yield Span(flag.end() - len(value), flag.end())
+        yield SecretSpan(flag.end() - len(value), flag.end())

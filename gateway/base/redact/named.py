@@ -3,7 +3,7 @@
 import re
 
 from gateway.base.redact.names import Promise, promise_of
-from gateway.base.redact.syntax import BLANK, NEWLINE, QUOTE, Span, true_start
+from gateway.base.redact.syntax import BLANK, NEWLINE, QUOTE, SecretSpan, true_start
 from gateway.base.redact.values import is_example, is_key, is_password, looks_random
 
 _LONGEST_NAME = 64
@@ -51,7 +51,7 @@ _WORD_AND_NUMBER = re.compile(rb"(?!.*(?:pass|pw|secret))[a-z]{4,}+(?!(?:8|16|32
 _STRAY_BRACKET = re.compile(rb"[^(\[{]*?(?=[)\]}]+$)")
 
 
-def named_secret(data: bytes, hint: int) -> Span | None:
+def named_secret(data: bytes, hint: int) -> SecretSpan | None:
     """The value, if it is secret, of the name that has a hint such as `key` or `pass` at this place."""
     link = _AFTER_NAME.match(data, hint)
     if not link:
@@ -92,14 +92,14 @@ def _with_qualifier(data: bytes, start: int, name: bytes) -> bytes:
     return before[len(before.rstrip(_NAME_BYTES)) :] + b" " + name
 
 
-def _key(data: bytes, link: re.Match[bytes]) -> Span | None:
+def _key(data: bytes, link: re.Match[bytes]) -> SecretSpan | None:
     value = _KEY.match(data, link.end())
     if not value or not is_key(value[0]) or _ATTRIBUTE.match(value[0]):
         return None
-    return Span(*value.span())
+    return SecretSpan(*value.span())
 
 
-def _quoted_password(data: bytes, link: re.Match[bytes], promise: Promise) -> Span | None:
+def _quoted_password(data: bytes, link: re.Match[bytes], promise: Promise) -> SecretSpan | None:
     value = _QUOTED.match(data, link.end())
     if not value:
         return _key(data, link)
@@ -107,11 +107,11 @@ def _quoted_password(data: bytes, link: re.Match[bytes], promise: Promise) -> Sp
         return None
     if b" " in value[0]:
         is_phrase = promise is Promise.PHRASE and link["sign"] == b"=" and not is_example(value[0])
-        return Span(*value.span()) if is_phrase and value[0].replace(b" ", b"").isalnum() else None
-    return Span(*value.span()) if is_password(value[0]) else None
+        return SecretSpan(*value.span()) if is_phrase and value[0].replace(b" ", b"").isalnum() else None
+    return SecretSpan(*value.span()) if is_password(value[0]) else None
 
 
-def _bare_password(data: bytes, link: re.Match[bytes], name: bytes) -> Span | None:
+def _bare_password(data: bytes, link: re.Match[bytes], name: bytes) -> SecretSpan | None:
     bare = _BARE.match(data, link.end())
     if not bare or (link["closed"] and link["sign"] != b">"):
         return None
@@ -123,7 +123,7 @@ def _bare_password(data: bytes, link: re.Match[bytes], name: bytes) -> Span | No
         return None
     if link["spaced"] is not None and not is_setting and not (len(value) >= 8 and looks_random(value)):
         return None
-    return Span(bare.start(), bare.start() + len(value))
+    return SecretSpan(bare.start(), bare.start() + len(value))
 
 
 def _is_code(value: bytes) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gateway.base.redact.syntax import BLANK, COLOUR, LONGEST_SECRET, NEWLINE, QUOTE, Span
+from gateway.base.redact.syntax import BLANK, COLOUR, LONGEST_SECRET, NEWLINE, QUOTE, SecretSpan
 from gateway.base.redact.values import looks_random
 
 SHORTEST_LINE = 24
@@ -18,7 +18,7 @@ _LINE = re.compile(_SKIPPED + rb"|(?P<fence>-{4,40})|(?P<line>" + _BASE64 + rb"{
 _LINE_END = re.compile(rb"(?:%s|%s){0,4}(?:%s|-----END)" % (BLANK, QUOTE, NEWLINE))
 
 
-def key_around(data: bytes, start: int, end: int, floor: int) -> list[Span]:
+def key_around(data: bytes, start: int, end: int, floor: int) -> list[SecretSpan]:
     """If this word is near a private key's first or last line, the key's lines. Nothing before `floor` is read."""
     for marker in _MARKER.finditer(data, max(floor, start - _LONGEST_GAP), end + _LONGEST_GAP):
         heading_start = max(0, marker.start() - 32)
@@ -34,7 +34,7 @@ def key_around(data: bytes, start: int, end: int, floor: int) -> list[Span]:
     return []
 
 
-def _lines_after(data: bytes, start: int) -> Iterator[Span]:
+def _lines_after(data: bytes, start: int) -> Iterator[SecretSpan]:
     last_end = start
     position = start
     while found := _LINE.search(data, position, last_end + _LONGEST_GAP):
@@ -43,7 +43,7 @@ def _lines_after(data: bytes, start: int) -> Iterator[Span]:
         if found["fence"]:
             return
         if found["line"] and _is_line(data, found, follows_line=last_end > start):
-            yield Span(*found.span())
+            yield SecretSpan(*found.span())
             last_end = position
 
 
@@ -56,11 +56,13 @@ def _is_line(data: bytes, found: re.Match[bytes], follows_line: bool) -> bool:
     return len(line) >= 16 and looks_random(line)
 
 
-def _lines_before(data: bytes, end: int, word: int, floor: int) -> Iterator[Span]:
+def _lines_before(data: bytes, end: int, word: int, floor: int) -> Iterator[SecretSpan]:
     """For a key whose beginning was cut off, as by `tail`. `word` is on one of its last lines."""
     first = word
-    for found in reversed(list(_LINE.finditer(data, max(floor, end - LONGEST_SECRET), word))):
-        if first - found.end() > _LONGEST_GAP or found["fence"]:
+    floor = max(floor, end - LONGEST_SECRET)
+    floor = max(floor, data.rfind(b"----", floor, word))  # what stands before another fence is not of this key
+    for found in reversed(list(_LINE.finditer(data, floor, word))):
+        if first - found.end() > _LONGEST_GAP:
             break
         if len(found["line"] or b"") >= _FULL_LINE and looks_random(found["line"]):
             first = found.start()

@@ -11,7 +11,7 @@ import string
 from gateway.base.redact import names, private_keys
 from gateway.base.redact.logins import login_at, login_before
 from gateway.base.redact.named import named_secret
-from gateway.base.redact.syntax import LONGEST_SECRET, Span, could_be_json_syntax, is_within_escape, true_start
+from gateway.base.redact.syntax import LONGEST_SECRET, SecretSpan, could_be_json_syntax, is_within_escape, true_start
 from gateway.base.redact.tokens import tokens_at
 
 _SHORTEST_TEXT = 9
@@ -54,7 +54,7 @@ _BEFORE_DECORATOR = b" \n\"'/"  # or before a tag in a comment, or a package's s
 _NOT_IN_BASE64 = b' "\n\\:,-_.'
 
 
-def secret_spans(data: bytes) -> list[Span]:
+def secret_spans(data: bytes) -> list[SecretSpan]:
     """They may overlap, and are in no order."""
     if len(data) < _SHORTEST_TEXT:
         return []
@@ -70,7 +70,7 @@ def secret_spans(data: bytes) -> list[Span]:
 
 class _Search:
     def __init__(self, data: bytes) -> None:
-        self.spans: list[Span] = []
+        self.spans: list[SecretSpan] = []
         self._data = data
         self._hints_read_to = 0
         self._keys_read_to = 0

@@ -18,7 +18,7 @@ _ESCAPE_SO_FAR = re.compile(rb"(\\+)(u[\da-fA-F]{0,3})?\Z")
 _OUTSIDE_STRINGS = re.compile(rb"(?:[\d\s\[\]{},:.+eE-]|true|false|null)*+")
 
 
-class Span(NamedTuple):
+class SecretSpan(NamedTuple):
     """It holds no unescaped double quote and no part of an escape, so that masking it cannot break a JSON string."""
 
     start: int
@@ -38,7 +38,7 @@ def is_within_escape(data: bytes, at: int) -> bool:
     return escape is not None and len(escape[1]) % 2 == 1
 
 
-def could_be_json_syntax(data: bytes, span: Span) -> bool:
+def could_be_json_syntax(data: bytes, span: SecretSpan) -> bool:
     """Numbers, literals and brackets: a mask in their place would leave a stored body that is no longer JSON."""
     if not _OUTSIDE_STRINGS.fullmatch(data, span.start, span.end):
         return False

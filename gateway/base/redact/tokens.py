@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gateway.base.redact.syntax import Span, true_start
+from gateway.base.redact.syntax import SecretSpan, true_start
 from gateway.base.redact.values import is_example, looks_random
 
 # What follows, and the prefixes that it follows.
@@ -54,14 +54,14 @@ _STEPS = re.compile(rb"(?:[\w-]{0,40}+/){1,6}+")
 _LEAD = re.compile(rb"[\w.~/-]{1,32}\Z")
 
 
-def tokens_at(data: bytes, start: int) -> Iterator[Span]:
+def tokens_at(data: bytes, start: int) -> Iterator[SecretSpan]:
     """Those in or around the long word that begins at `start`."""
     if webhook := _WEBHOOK.match(data, start):
-        yield Span(*webhook.span(1))
+        yield SecretSpan(*webhook.span(1))
     for candidate in _starts(data, start):
         token = _TOKEN.match(data, candidate)
         if token and _is_real(token[0]):
-            yield Span(*token.span())
+            yield SecretSpan(*token.span())
 
 
 def _starts(data: bytes, start: int) -> list[int]:
