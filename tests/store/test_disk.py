@@ -20,7 +20,7 @@ from gateway.store.database import FILE_NAME, open_store, scalar
 from tests.proxy.test_faults import health_after, post
 from tests.support import MESSAGES, ROOT, ask, cli, until
 
-MOUNT = "mount -t tmpfs -o size=6m none $0 && echo mounted && read _ && mount -o remount,ro $0; echo $?; read _"
+MOUNT = "mount -t tmpfs -o size=6m none $0 && echo mounted && read _ && mount -o remount,bind,ro $0; echo $?; read _"
 
 
 class Disk(NamedTuple):
