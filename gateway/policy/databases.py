@@ -19,8 +19,9 @@ _CLIENTS = {
     "bigquery": "bq",
 }
 DIALECTS = {client: dialect for dialect, clients in _CLIENTS.items() for client in clients.split()}
-_ATTACHED_FLAG = re.compile(r"^(?:--[\w-]+=|-[A-Za-z]*?[ceqQ](?=\w+\s))")
+_ATTACHED_FLAG = re.compile(r"^(?:--[\w-]+=|-[A-Za-z]{0,20}?[ceqQ](?=\w+\s))")
 _SQL_KEY = re.compile(r"(?i)(sql|query|queries|statement)s?(_?(text|string))?$")
+_STATEMENT_START = re.compile(r"(?i)\s*(\w+ (table|database|schema|from)|update \S+ set) ")
 _SEARCHES = re.compile(r"(?i)search|grep|docs|lookup|explain|validate|lint|format")
 _DATABASES = re.compile(r"(?i)sql|db|database|postgres|pg|supabase|neon|snowflake|bigquery|clickhouse|exec|migrat")
 
@@ -30,7 +31,8 @@ def client_queries(program: str, arguments: Sequence[str], stdin: str | None) ->
         return []
     texts = [_ATTACHED_FLAG.sub("", argument) for argument in arguments]
     scripts = [text for text in texts if leading_verb(text) or ";" in text or "\n" in text]
-    scripts += [stdin] if stdin else []
+    if stdin:
+        scripts.append(stdin)
     return [action for text in scripts for action in sql_actions(text, program, DIALECTS[program])]
 
 
@@ -50,6 +52,4 @@ def _is_sql(tool: str, key: str, text: str) -> bool:
     verb = leading_verb(text)
     if "sql" in key.lower() or (_DATABASES.search(tool) and (verb or ";" in text)):
         return True
-    return verb.isupper() or bool(
-        verb and re.search(r"(?i)^\s*(\w+ (table|database|schema|from)|update \S+ set) ", text)
-    )
+    return verb.isupper() or bool(verb and _STATEMENT_START.match(text))

@@ -28,9 +28,14 @@ _BEFORE_A_NAME = _KINDS | {"from", "join", "into", "update", "truncate", "exists
 _NO_NAME = _BEFORE_A_NAME - {"user", "role"} | {"if", "not", "all", "select", "insert", "delete", "by"}
 _KILLERS = frozenset(["pg_terminate_backend", "pg_cancel_backend"])
 _LOSES_NO_ROWS = frozenset(["constraint", "default", "not", "index", "key", "foreign", "primary", "check"])
-_CLIENT_LINE = re.compile(r"^[ \t]*(?:\\[a-z][^\\\n]*|\.[a-z].*|go[ \t\r]*|delimiter .*)$", re.I | re.M)
-_MYSQL_CODE_COMMENT = re.compile(r"/\*M?!\d*([^*]*)\*/")
-_LEADING_WORD = re.compile(r"(?:[\s(;]|--[^\n]*+|/\*(?s:.*?)\*/)*+([A-Za-z]+)\s")
+# Quoted text and comments are matched too, so that a line inside them is not taken for a command to the client.
+_CLIENT_LINE = re.compile(
+    r"^[ \t]*(?:\\[a-z][^\\\n]*|\.[a-z].*|go[ \t\r]*|delimiter .*)$"
+    r"""|(?P<kept>'[^']*'|"[^"]*"|`[^`]*`|--.*|/\*(?s:.*?)(?:\*/|\Z)|\$\$(?s:.*?)\$\$)""",
+    re.I | re.M,
+)
+_MYSQL_CODE_COMMENT = re.compile(r"/\*M?!\d*+(.*?)(?:\*/|\Z)", re.S)
+_LEADING_WORD = re.compile(r'(?:[\s(;]|--[^\n]*+|/\*(?s:.*?)\*/)*+([A-Za-z]+)(?:[\s"`]|/\*)')
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # it would print each statement that it has no grammar for
 
@@ -49,7 +54,8 @@ def sql_actions(text: str, client: str = "", dialect: str = "", depth: int = 0) 
 
     if len(text) > MAX_TEXT or depth > _MAX_QUOTING:
         return (Unknown("the SQL is too large or too deeply nested to read"),)
-    text = _MYSQL_CODE_COMMENT.sub(r" \1 ", _CLIENT_LINE.sub(";", text)).replace(UNRESOLVED, "_computed_")
+    text = _CLIENT_LINE.sub(lambda match: match["kept"] or ";", text)
+    text = _MYSQL_CODE_COMMENT.sub(r" \1 ", text).replace(UNRESOLVED, "_computed_")
     for name in [dialect] if dialect else ["postgres", "mysql"]:
         try:
             tokens = Dialect.get_or_raise(name).tokenize(text)

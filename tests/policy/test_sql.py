@@ -29,6 +29,11 @@ ASKED = [
     "EXPLAIN ANALYZE DELETE FROM users",
     "IF OBJECT_ID('a') IS NOT NULL DROP TABLE a",
     "SELECT pg_terminate_backend(42)",
+    "DROP/**/TABLE users",
+    'TRUNCATE"users"',
+    "SELECT '\n.a'; DROP TABLE users",
+    "SELECT '\n\\a'\n; DROP TABLE users; SELECT '\n\\b'",
+    "SELECT 1; /*!50000 DELETE FROM users WHERE 2*1 */",
 ]
 PASSED = [
     "SELECT * FROM log WHERE line = 'x; DROP TABLE users'",
@@ -39,6 +44,7 @@ PASSED = [
     "ALTER TABLE a ADD COLUMN b int, ALTER COLUMN c DROP NOT NULL",
     "EXPLAIN DELETE FROM users",
     "SHOW GRANTS",
+    "SELECT 1; -- it's\n\\echo drop table users\nSELECT 'a'",
 ]
 
 
