@@ -24,7 +24,7 @@ _ORDINARY_NAME = re.compile(
 )
 _PASSWORD_NAME = re.compile(r"pass(?:w(?:or)?d|phrase)?$|_pwd$")
 _PLACEHOLDER = re.compile(
-    r"<[^<>]*>|\[[a-z _-]*\]|\{[a-z_-]*\}|(?:[\w-]{0,14}[_-])?(?:x{3,}|\*{3,}|\.{3}|…)[x*._-]*"
+    r"<[^<>]*>|\[[a-z _-]*\]|\{[a-z_-]*\}|(?:[\w-]{0,14}[_-])?(?:xxx|\*{3}|\.{3}|…)[x*._-]*"
     r"|(?=[a-z _.-]*(?:\d\d[a-z _.-]*)?$)(?:.*[ _.-])?(?:your\w*|(?:here|change_?me|change|replace(?:me)?|placeholder"
     r"|example|dummy|todo|redacted|insert|unused|needed)(?![a-z])).*",
     re.IGNORECASE,
@@ -41,7 +41,7 @@ _PATH = re.compile(
 _SCHEME = re.compile(r"^(?:bearer|basic|token|bot|apikey)(?:\s+|$)", re.IGNORECASE)
 _URL = re.compile(r"""(?<![a-zA-Z])[a-zA-Z][a-zA-Z0-9+]{0,20}://(?:([^\s/"']*)@)?([^\s"']*)""")
 _PAIR = re.compile(
-    r"""(?<![\w-])([\w-]{1,80})(?=(?:=|\\?["']?: ?)(?!//)\\?["']?((?i:bearer |basic |token )?[^\s"'\\&;,]+))"""
+    r"""(?<![\w-])([\w-]{1,80})(?=(?:=|\\?["']?: ?)(?!//)\\?["']?((?i:bearer |basic |token )?[^\s"'\\&;,]{1,500}))"""
 )
 _PIECE = re.compile(r"[\w+.-]{20,}")
 

@@ -92,28 +92,32 @@ class Document:
         return KeyLocation(str(self.path), where.removeprefix("."), self._line_of(key))
 
     def _line_of(self, key: Key) -> int:
-        if self.format == "toml":
-            return TomlFile(str(self.path), self.text).line_of(key)
-        lines = self._json_lines if self.format == "json" else self.lines
+        lines = self._parsed_lines if self.format in ("json", "toml") else self.lines
         while key and key not in lines:
             key = key[:-1]
         return lines.get(key, 1)
 
     @cached_property
-    def _json_lines(self) -> dict[Key, int]:
-        """The JSON parsers keep no positions, so the text is read again as a JavaScript expression."""
-        tree = Parser(Language(tree_sitter_javascript.language())).parse(f"({self.text}\n)".encode())
-        lines = {}
-        waiting: deque[tuple[Node, Key]] = deque([(tree.root_node, ())])
-        while waiting:
-            node, key = waiting.popleft()
-            for index, child in enumerate(child for child in node.named_children if child.type != "comment"):
-                inner_key = key
-                if node.type == "array" or child.type == "pair":
-                    inner_key = (*key, index if node.type == "array" else _pair_name(child))
-                    lines[inner_key] = child.start_point[0] + 1
-                waiting.append((child, inner_key))
-        return lines
+    def _parsed_lines(self) -> dict[Key, int]:
+        if self.format == "toml":
+            return TomlFile(str(self.path), self.text).key_lines()
+        return _json_lines(self.text)
+
+
+def _json_lines(text: str) -> dict[Key, int]:
+    """The JSON parsers keep no positions, so the text is read again as a JavaScript expression."""
+    tree = Parser(Language(tree_sitter_javascript.language())).parse(f"({text}\n)".encode())
+    lines = {}
+    waiting: deque[tuple[Node, Key]] = deque([(tree.root_node, ())])
+    while waiting:
+        node, key = waiting.popleft()
+        for index, child in enumerate(child for child in node.named_children if child.type != "comment"):
+            inner_key = key
+            if node.type == "array" or child.type == "pair":
+                inner_key = (*key, index if node.type == "array" else _pair_name(child))
+                lines[inner_key] = child.start_point[0] + 1
+            waiting.append((child, inner_key))
+    return lines
 
 
 def _pair_name(pair: Node) -> str:

@@ -55,21 +55,31 @@ class Declared:
 
 @dataclass
 class Audit:
-    files: list[str] = field(default_factory=list)
     findings: list[AuditFinding] = field(default_factory=list)
-    unread: list[AuditFinding] = field(default_factory=list)
     servers: list[Declared] = field(default_factory=list)
     tools: list[Declared] = field(default_factory=list)
+    # Sets that keep their order.
+    _files: dict[str, None] = field(default_factory=dict)
+    _unread: dict[AuditFinding, None] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[str]:
+        return list(self._files)
+
+    @property
+    def unread(self) -> list[AuditFinding]:
+        return list(self._unread)
 
     @property
     def problems(self) -> list[str]:
         """What could not be read or understood."""
         return [finding.message for finding in self.unread]
 
+    def note_read(self, path: object) -> None:
+        self._files[str(path)] = None
+
     def skip(self, place: KeyLocation, message: str) -> None:
-        finding = AuditFinding.at(place, "unread", message, "Correct it, or check it yourself.")
-        if finding not in self.unread:
-            self.unread.append(finding)
+        self._unread[AuditFinding.at(place, "unread", message, "Correct it, or check it yourself.")] = None
 
     def skip_file(self, path: object, message: str) -> None:
         self.skip(KeyLocation(str(path), "", 1), message)

@@ -56,7 +56,7 @@ def read(path: Path, format: FileFormat) -> ParsedFile:
         _read_calls(parsed, path)
     elif format == "yaml":
         parsed.data = _yaml(parsed.text, path)
-        parsed.lines = {(entry[1],): line_at(parsed.text, entry.start()) for entry in _ENTRY.finditer(parsed.text)}
+        parsed.lines = _entry_lines(parsed.text, 1)
     elif format != "text":
         parsed.data = configfiles.parse(parsed.text, format, str(path))
     return parsed
@@ -64,6 +64,12 @@ def read(path: Path, format: FileFormat) -> ParsedFile:
 
 def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
+
+
+def _entry_lines(text: str, first_line: int) -> dict[Key, int]:
+    """The line of each top-level key of YAML."""
+    entries = enumerate(map(_ENTRY.match, text.split("\n")), first_line)
+    return {(entry[1],): number for number, entry in entries if entry}
 
 
 def _yaml(text: str, path: Path) -> dict[str, Any]:
@@ -85,7 +91,7 @@ def _read_front_matter(parsed: ParsedFile, path: Path) -> None:
     if not front:
         return
     entries = list(_ENTRY.finditer(front[1]))
-    parsed.lines = {(entry[1],): line_at(parsed.text, front.start(1) + entry.start()) for entry in entries}
+    parsed.lines = _entry_lines(front[1], line_at(parsed.text, front.start(1)))
     if not front[2]:
         parsed.skipped.append((("front matter",), "has no closing ---"))
         return

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from itertools import product
 
 from gateway.audit.breadth import allowed_by
 from gateway.audit.document import Document, Key
@@ -18,16 +19,11 @@ def check(document: Document) -> None:
     _switches(document)
     syntax = document.layout.rules
     rules = list(read_rules(document))
+    overridden = _overridden(rules, last_wins=bool(syntax.tables))
     for position, rule in enumerate(rules):
         if line_holds_secret(rule.argument):
             report_secret(document, rule.key)
-        if rule.verdict != "allow":
-            continue
-        # In lists a denial wins; in a table, the last match does.
-        rivals = rules
-        if syntax.tables:
-            rivals = [later for later in rules[position + 1 :] if _table(later) == _table(rule)]
-        if any(_overrides(rival, rule) for rival in rivals):
+        if rule.verdict != "allow" or position in overridden:
             continue
         _check_breadth(document, rule)
         if rule.tool not in syntax.not_tools and document.role != "skill":
@@ -67,14 +63,28 @@ def _switches(document: Document) -> None:
                 document.report((*key, own[0]), switch.check, switch.message, switch.fix)
 
 
+def _overridden(rules: list[PermissionRule], last_wins: bool) -> set[int]:
+    """The positions of the allowances that a stricter rule undoes: any in lists, and a later one in a table."""
+    numbered = list(enumerate(rules))[::-1]
+    if not last_wins:
+        numbered.sort(key=lambda entry: entry[1].verdict == "allow")
+    strictest: dict[tuple[Key, str, str], float] = {}  # a table, a tool and an argument -> the highest priority
+    positions = set()
+    for position, rule in numbered:
+        table = _table(rule) if last_wins else ()
+        argument = "*" if _ANY.fullmatch(rule.argument) else rule.argument
+        if rule.verdict != "allow":
+            covered = (table, rule.tool, argument)
+            strictest[covered] = max(rule.priority, strictest.get(covered, rule.priority))
+            continue
+        rivals = product([table], [rule.tool, "*"], [argument, "*"])
+        if any(rival in strictest and strictest[rival] >= rule.priority for rival in rivals):
+            positions.add(position)
+    return positions
+
+
 def _table(rule: PermissionRule) -> Key:
     return rule.key[: -2 if rule.argument else -1]
-
-
-def _overrides(rival: PermissionRule, rule: PermissionRule) -> bool:
-    if rival.verdict == "allow" or rival.priority < rule.priority or rival.tool not in ("*", rule.tool):
-        return False
-    return rival.argument == rule.argument or _ANY.fullmatch(rival.argument) is not None
 
 
 def _check_breadth(document: Document, rule: PermissionRule) -> None:
@@ -84,12 +94,15 @@ def _check_breadth(document: Document, rule: PermissionRule) -> None:
         document.report(rule.key, "broad", f"This rule allows {allowed} without asking.", fix)
 
     syntax = document.layout.rules
+    allows_any = _ANY.fullmatch(rule.argument)
+    if not (allows_any or syntax.prefixes or "*" in rule.argument):
+        return
     names = {rule.tool, *syntax.covers.get(rule.tool, [])}
     tools = [spec for spec in document.tools if any(fnmatchcase(own, name) for own in spec.names for name in names)]
     own_tools = [spec for spec in tools if spec in document.profile.tools]
     tools = own_tools or tools
     is_shell = any(spec.shell for spec in tools)
-    if _ANY.fullmatch(rule.argument):
+    if allows_any:
         if set(rule.tool) == {"*"}:
             report("every tool", "Allow single tools and commands.")
         elif is_shell:
@@ -98,7 +111,7 @@ def _check_breadth(document: Document, rule: PermissionRule) -> None:
             report("fetching any URL", "Allow single domains, or let the harness ask.")
         elif syntax.is_whole_server(rule.tool):
             report("every tool of an MCP server", "Allow its tools by name.")
-    elif is_shell and (syntax.prefixes or "*" in rule.argument):
+    elif is_shell:
         allowed = allowed_by(rule.argument)
         if allowed:
             report(allowed, _ALLOW_SINGLE_COMMANDS)

@@ -131,7 +131,7 @@ def _matching_starts(document: Document, key: Key, pattern: str, subject: Callab
         for start in ("", *SAMPLES, *SAMPLES_THAT_FETCH):
             if regex.search(pattern, subject(f"{start} {PROBE}".strip()), timeout=0.2):
                 return [start]
-    except (regex.error, TimeoutError):
+    except (regex.error, TimeoutError, ValueError, KeyError, OverflowError):
         document.skip(key, "is a regular expression that is not valid or is too slow")
     return []
 

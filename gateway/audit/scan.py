@@ -61,16 +61,16 @@ class _Auditor:
         """Several harnesses read the same instructions, and checking a skill includes checking it as instructions."""
         for file in files:
             path = os.path.realpath(file.path)
-            if (path, file.harness if file.role == "settings" else file.role) in self._seen:
+            reading = file.harness if file.role == "settings" else file.role
+            if (path, reading) in self._seen:
                 continue
-            self._seen.add((path, file.harness if file.role == "settings" else file.role))
+            self._seen.add((path, reading))
             if file.role == "skill":
                 self._seen.add((path, "instructions"))
             yield file
 
     def _check_document(self, document: Document) -> None:
-        if str(document.path) not in self.audit.files:
-            self.audit.files.append(str(document.path))
+        self.audit.note_read(document.path)
         if document.role in ("skill", "instructions"):
             invisible.check(document)
         permissions.check(document)

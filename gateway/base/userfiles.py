@@ -16,6 +16,7 @@ from gateway.base.errors import UserError, suggestion
 
 type Location = Sequence[str | int]
 
+_DEEPEST_KEY = 20
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _DOTTED = rf"{_KEY}(?:\s*\.\s*{_KEY})*"
 _HEADER = re.compile(rf"\s*(\[\[?)\s*({_DOTTED})\s*\]")
@@ -104,6 +105,14 @@ class TomlFile:
             if shared > best and list(where[:shared]) == path[:shared]:
                 best, best_line = shared, number
         return best_line
+
+    def key_lines(self) -> dict[tuple[str | int, ...], int]:
+        """The first line that names each key or something beneath it, for a caller with many keys to place."""
+        lines: dict[tuple[str | int, ...], int] = {}
+        for number, path in self._paths():
+            for length in range(1, min(len(path), _DEEPEST_KEY) + 1):
+                lines.setdefault(tuple(path[:length]), number)
+        return lines
 
     def _paths(self) -> Iterator[tuple[int, list[str | int]]]:
         table: list[str | int] = []

@@ -162,3 +162,21 @@ def test_installed_plugins_and_the_users_hooks(tmp_path):
     audit = scan([], {"HOME": str(tmp_path)})
     own = [finding.check for finding in audit.ranked() if finding.file.startswith(str(tmp_path))]
     assert own == ["unpinned", "command"]
+
+
+@pytest.mark.parametrize("pattern", ["(?V0)(?V1)a", "(?au)a"])
+def test_a_regular_expression_with_clashing_flags_is_skipped(tmp_path, pattern):
+    settings = {"chat.tools.terminal.autoApprove": {f"/{pattern}/": True}}
+    assert checks(tmp_path, {".vscode/settings.json": settings}) == ["unread"]
+
+
+def test_each_of_many_servers_is_reported_on_its_own_line(tmp_path):
+    servers = "".join(f'[mcp_servers.s{number}]\nurl = "http://lab.test"\n' for number in range(1000))
+    save(tmp_path, {".codex/config.toml": servers})
+    lines = [finding.line for finding in scan([tmp_path]).ranked() if finding.check == "plaintext"]
+    assert lines == list(range(2, 2001, 2))
+
+
+def test_one_denial_among_many_rules_undoes_only_its_own_allowance(tmp_path):
+    allowed = [*(f"Read(f{number})" for number in range(3000)), "Bash(python:*)", "Bash(node:*)"]
+    assert checks(tmp_path, {CLAUDE: {"permissions": {"allow": allowed, "deny": ["Bash(node:*)"]}}}) == ["broad"]
