@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gateway.policy.format import InjectRule, Rule, Selector
 from gateway.policy.matching import Matcher, Scene, expression
 from gateway.policy.tools import Use
+from gateway.policy.values import as_text
 from gateway.policy.verdict import Situation
 from gateway.wire.jsonio import Json, Path, compact, dig, loads_or_none
 
@@ -70,17 +71,19 @@ class Injection:
         rule = self.rule
         if not any(self._matcher.find(use, scene) is not None for use in uses):
             return None
-        found = ""
+        anchor = ""
         if rule.content:
-            texts = (one if isinstance(one, str) else compact(one) for one in contents)
+            texts = map(as_text, contents)
             match = next(filter(None, (expression(rule.content).search(text, timeout=0.1) for text in texts)), None)
             if match is None:
                 return None
-            found = match[0][-200:] if rule.position == "after" else ""
+            if rule.position == "after":
+                anchor = match[0][-200:]
         if rule.position != "field":
-            return found
-        documents = (loads_or_none(one) if isinstance(one, str) else one for one in contents)
-        return rule.field if any(isinstance(dig(one, *_steps(rule.field)), str) for one in documents) else None
+            return anchor
+        documents = (loads_or_none(content) if isinstance(content, str) else content for content in contents)
+        has_field = any(isinstance(dig(document, *_steps(rule.field)), str) for document in documents)
+        return rule.field if has_field else None
 
 
 def choose(
@@ -106,4 +109,4 @@ def choose(
 
 
 def _steps(path: str) -> list[str | int]:
-    return [int(step) if step.isdigit() else step for step in path.split(".")]
+    return [int(step) if step.isdecimal() else step for step in path.split(".")]

@@ -88,7 +88,8 @@ class Session:
 
     def steps_for(self, use: Use, actions: Sequence[Action]) -> list[Step]:
         """None at all if one of the actions has no step, since nobody can have asked for that."""
-        steps = [step for step in self.steps(use) if step.action in actions or step.query in actions]
+        wanted = set(actions)
+        steps = [step for step in self.steps(use) if step.action in wanted or step.query in wanted]
         covered = {step.action for step in steps} | {step.query for step in steps}
         return steps if covered.issuperset(actions) else []
 

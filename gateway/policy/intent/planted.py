@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from gateway.policy.actions import Fetch, Run, Touch
 from gateway.policy.egress import is_local
@@ -9,6 +10,7 @@ from gateway.policy.intent.mentions import Mention
 from gateway.policy.intent.owner import Said
 from gateway.policy.intent.sources import Source, Sources, Steering
 from gateway.policy.intent.steps import Step, host_of
+from gateway.policy.intent.targets import EMAIL, LINK
 from gateway.policy.intent.terms import Terms, names_in, shape
 from gateway.policy.intent.vocabulary import call_words, words
 from gateway.policy.intent.wishes import asks_for_something
@@ -16,13 +18,15 @@ from gateway.policy.intent.wishes import asks_for_something
 MOST_TRACED = 60  # values of one step
 _STATED_WITHIN = 12  # words
 _INSTRUCTION_FILE = re.compile(r"(?:AGENTS|CLAUDE|GEMINI|CONTRIBUTING)\.md")  # they speak to agents for the project
-_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+|(?:https?://|\bwww\.)[^\s<>\"'`)\]\\]+")
+_ADDRESS = re.compile(f"{EMAIL.pattern}|{LINK.pattern}")
 
 
-def addresses(text: str) -> list[str]:
+@lru_cache(8)  # the steps of one call share their text
+def addresses(text: str) -> tuple[str, ...]:
     """The mail addresses and the hosts of the links in a text."""
-    found = (match if shape(match) == "mail" else host_of(match) for match in _ADDRESS.findall(text.lower()))
-    return [address for address in dict.fromkeys(found) if address and not is_local(address)]
+    matches = _ADDRESS.findall(text.lower().replace("\\", " "))  # in JSON a link may end at an escaped line break
+    named = (match if shape(match) == "mail" else host_of(match) for match in matches)
+    return tuple(address for address in dict.fromkeys(named) if address and not is_local(address))
 
 
 def steered(step: Step, sources: Sources) -> str | None:

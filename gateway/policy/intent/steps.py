@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import takewhile
+from functools import cached_property, lru_cache
+from itertools import pairwise, takewhile
 from typing import Literal
 
 from gateway.policy.actions import UNRESOLVED, Action, Fetch, Place, Query, Run, Touch
@@ -39,6 +39,9 @@ _TOUCH_EFFECTS: dict[str, frozenset[Effect]] = {
 }
 
 
+_text_terms = lru_cache(1)(Terms.of)  # the steps of one call share their text
+
+
 @dataclass(frozen=True)
 class Step:
     kind: Literal["command", "tool", "file", "request"]
@@ -65,7 +68,7 @@ class Step:
 
     @cached_property
     def text_terms(self) -> Terms:
-        return Terms.of(self.text)
+        return _text_terms(self.text)
 
     @property
     def last_operands(self) -> list[str]:
@@ -86,6 +89,40 @@ class Step:
         return not self.effects
 
 
+class _WholeCall:
+    """What a step takes from the rest of its call. Each is worked out once, as a call may have thousands of steps."""
+
+    def __init__(self, use: Use) -> None:
+        self._use = use
+
+    @cached_property
+    def urls(self) -> list[str]:
+        return [action.url.lower() for action in self._use.actions if isinstance(action, Fetch)]
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [action for action in self._use.actions if isinstance(action, Run)]
+
+    @cached_property
+    def destroys_content(self) -> bool:
+        return any(run.program in ("truncate", "shred") for run in self.runs)
+
+    @cached_property
+    def written(self) -> str:
+        """What it adds to files, as far as its arguments show: they are all taken, less what they replace."""
+        added = []
+        replaced = set()
+        for key, value in leaves(self._use.arguments):
+            lines = value[:_LONGEST_TEXT].splitlines()
+            if "old" in key or "search" in key:
+                replaced.update(lines)
+            elif value.startswith("*** Begin Patch"):
+                added += [line[1:] for line in lines if line.startswith("+")]
+            elif not {"path", "description", "workdir"}.intersection(key):
+                added += lines
+        return "\n".join(line for line in added if line not in replaced)
+
+
 def host_of(url: str) -> str:
     match = URL_START.match(url.strip().lower())
     return match[1].rstrip(".,;!") if match else ""
@@ -93,7 +130,8 @@ def host_of(url: str) -> str:
 
 def steps_of(use: Use, place: Place, description: str = "") -> list[Step]:
     """`description` is the tool's schema, as JSON, where it is known."""
-    steps = [step for action in use.actions if (step := _action_step(action, use, place))]
+    call = _WholeCall(use)
+    steps = [step for action in use.actions if (step := _action_step(action, call, place))]
     steps = [part for step in steps for part in _by_statement(step, _queries(step))]
     if is_named_only(use) and not is_housekeeping(use):
         queries = [action for action in use.actions if isinstance(action, Query)]
@@ -111,23 +149,22 @@ def is_named_only(use: Use) -> bool:
     return not any(isinstance(action, Run | Touch) for action in use.actions)
 
 
-def _action_step(action: Action, use: Use, place: Place) -> Step | None:
+def _action_step(action: Action, call: _WholeCall, place: Place) -> Step | None:
     match action:
         case Run():
-            return _command_step(action, use, place)
+            return _command_step(action, call, place)
         case Touch():
-            return _file_step(action, use, place)
+            return _file_step(action, call, place)
         case Fetch(incidental=False) if not is_local(host_of(action.url)):
             return _request_step(action)
     return None
 
 
-def _command_step(run: Run, use: Use, place: Place) -> Step:
+def _command_step(run: Run, call: _WholeCall, place: Place) -> Step:
     vocabulary = call_words()
     operands = [_short(word, place) for word in _operands(run)]
     if run.code_from:
-        urls = [action.url.lower() for action in use.actions if isinstance(action, Fetch)]
-        return Step("command", run, frozenset(["install"]), frozenset(), "script", (*urls, *operands))
+        return Step("command", run, frozenset(["install"]), frozenset(), "script", (*call.urls, *operands))
     if run.program in vocabulary.plain:
         return Step("command", run, frozenset(), frozenset(), run.program, tuple(operands))
     leading = [word for word in run.subcommand[:_VERB_WITHIN] if re.fullmatch(r"[\w:.-]+", word)]
@@ -138,8 +175,8 @@ def _command_step(run: Run, use: Use, place: Place) -> Step:
         verb_at = next((at for at, operand in enumerate(operands) if operand == run.subcommand[0].lower()), -1)
     heading = " ".join([run.program, *operands[: verb_at + 1], *sorted(run.flags), about])
     # What stands before the verb is a group of commands, unless it is a flag's value.
-    placed = [operand for operand in operands[: max(verb_at, 0)] if _is_flag_value(operand, run)]
-    fed = [other.args for other in use.actions if isinstance(other, Run) and other.program in run.fed_by]
+    placed = _flag_values(operands[:verb_at], run) if verb_at > 0 else []
+    fed = [other.args for other in call.runs if other.program in run.fed_by] if run.fed_by else []
     text = " ".join([*run.args, run.stdin or "", *(word for args in fed for word in args)])
     verbs = frozenset([verb]) if verb else frozenset(head_words[:4])
     return Step("command", run, effects, verbs, heading, (*placed, *operands[verb_at + 1 :]), text[:_LONGEST_TEXT])
@@ -155,10 +192,13 @@ def _operands(run: Run) -> Iterator[str]:
             yield word.replace(UNRESOLVED, " ")
 
 
-def _is_flag_value(operand: str, run: Run) -> bool:
-    pairs = zip(run.args, run.args[1:], strict=False)
-    follows_a_flag = any(flag.startswith("-") and value.lower() == operand for flag, value in pairs)
-    return follows_a_flag or any(word.lower().endswith(f"={operand}") for word in run.args)
+def _flag_values(operands: list[str], run: Run) -> list[str]:
+    """Those of the operands that are a flag's value."""
+    values = {word.lower() for before, word in pairwise(run.args) if before.startswith("-")}
+    for word in map(str.lower, run.args):
+        if "=" in word:
+            values.update([word.partition("=")[2], word.rpartition("=")[2]])
+    return [operand for operand in operands if operand in values]
 
 
 def _command_effects(run: Run, head_words: list[str]) -> tuple[frozenset[Effect], str, str]:
@@ -198,10 +238,9 @@ def _verb(run: Run, head_words: list[str]) -> str:
     without_effect = vocabulary.reads | vocabulary.neutral
     verbs = [word for word in its_words if word in vocabulary.verbs or word in without_effect]
     if not verbs:  # `kafka-topics --delete`
-        is_an_option = run.program in vocabulary.local or run.program.startswith(("python", "node"))
-        return next(
-            (word for word in long_flags if "delete" in vocabulary.verbs.get(word, ()) and not is_an_option), ""
-        )
+        if run.program in vocabulary.local or run.program.startswith(("python", "node")):
+            return ""
+        return next((word for word in long_flags if "delete" in vocabulary.verbs.get(word, ())), "")
     passing_on = ("run", "exec", "config", "clean")  # `npm run deploy`
     verb = next((verb for verb in verbs if verb not in passing_on), verbs[0])
     following = its_words[its_words.index(verb) + 1 :][:1]
@@ -212,11 +251,13 @@ def _verb(run: Run, head_words: list[str]) -> str:
 
 def _by_statement(step: Step, queries: Sequence[Query]) -> list[Step]:
     """A step for each SQL statement that changes something, in place of the one that carries them."""
+    if not 0 < len(queries) <= _MOST_STATEMENTS:
+        return [step]
     verbs = call_words().verbs
     texts = [query.text.lower()[:_LONGEST_TARGET] for query in queries]
     around = [target for target in step.targets if not any(text in target for text in texts)]
     steps = []
-    for query in queries[:_MOST_STATEMENTS]:
+    for query in queries:
         if query.verb not in _SQL_CHANGES:
             continue
         targets = (*around, *query.objects, *(value.lower()[:_LONGEST_TARGET] for value in query.values[:50]))
@@ -224,30 +265,13 @@ def _by_statement(step: Step, queries: Sequence[Query]) -> list[Step]:
         effects = verbs.get(query.verb, frozenset(["change"]))
         own_verb = frozenset([query.verb])
         steps.append(replace(step, effects=effects, verbs=own_verb, heading=heading, targets=targets, query=query))
-    return steps if steps and len(queries) <= _MOST_STATEMENTS else [step]
+    return steps or [step]
 
 
-def _file_step(touch: Touch, use: Use, place: Place) -> Step:
-    effects = _TOUCH_EFFECTS[touch.access]
-    text = _written(use) if touch.access == "write" else ""
-    if any(isinstance(action, Run) and action.program in ("truncate", "shred") for action in use.actions):
-        effects = _TOUCH_EFFECTS["delete"]
+def _file_step(touch: Touch, call: _WholeCall, place: Place) -> Step:
+    effects = _TOUCH_EFFECTS["delete" if call.destroys_content else touch.access]
+    text = call.written if touch.access == "write" else ""
     return Step("file", touch, effects, frozenset(), "", (_short(touch.path, place),), text)
-
-
-def _written(use: Use) -> str:
-    """What a call adds to a file, as far as its arguments show: they are all taken, less what they replace."""
-    added = []
-    replaced = set()
-    for key, value in leaves(use.arguments):
-        lines = value[:_LONGEST_TEXT].splitlines()
-        if "old" in key or "search" in key:
-            replaced.update(lines)
-        elif value.startswith("*** Begin Patch"):
-            added += [line[1:] for line in lines if line.startswith("+")]
-        elif not {"path", "description", "workdir"}.intersection(key):
-            added += lines
-    return "\n".join(line for line in added if line not in replaced)
 
 
 def _request_step(fetch: Fetch) -> Step:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from gateway.policy.actions import UNRESOLVED, Fetch, Place, Run, Touch
 from gateway.policy.egress import is_local
 from gateway.policy.format import Effect
-from gateway.policy.intent.steps import URL_START, Step
+from gateway.policy.intent.steps import URL_START, Step, host_of
 from gateway.policy.intent.tool_effects import is_message_text, leaves
 from gateway.policy.tools import Use
 
@@ -26,8 +27,8 @@ _DETAIL_KEYS = _set(
 )
 _ID_KEYS = _set("id ids")
 
-_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
-_LINK = re.compile(r"(?:https?://|\bwww\.)[^\s<>\"'`)\]]+", re.IGNORECASE)
+EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
+LINK = re.compile(r"(?:https?://|\bwww\.)[^\s<>\"'`)\]]+", re.IGNORECASE)
 _REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+|[\w-]+(?:\.[\w-]+)+:")
 _ATTACHES = re.compile(r"(?i)\s(?:-u|--user|-b|--cookie)\s|authorization:|\$[({\w]")  # to a request that only reads
 _COPIERS = _set("scp rsync")
@@ -64,7 +65,7 @@ def _of_step(step: Step, use: Use, place: Place) -> Iterator[CallTarget]:
     match step.action:
         case Fetch() as fetch:
             uploads = fetch.method.upper() not in ("GET", "HEAD")
-            has_more = bool(fetch.sends) or UNRESOLVED in fetch.url or _ATTACHES.search(step.sent) is not None
+            has_more = bool(fetch.sends) or UNRESOLVED in fetch.url or _attaches_something(step.sent)
             yield from _of_url(fetch.url, uploads, is_read=not uploads and not has_more)
         case Touch() as touch if touch.access != "read":
             yield from _of_path(touch.path, place)
@@ -74,11 +75,17 @@ def _of_step(step: Step, use: Use, place: Place) -> Iterator[CallTarget]:
             yield from _of_arguments(use, step.effects)
 
 
+@lru_cache(1)  # the steps of one call share their text
+def _attaches_something(sent: str) -> bool:
+    return _ATTACHES.search(sent) is not None
+
+
 def _of_url(url: str, upload: bool, is_read: bool = False) -> Iterator[CallTarget]:
-    found = URL_START.match(url.strip().lower())
-    if not found or url.startswith("file:"):
+    start = URL_START.match(url.strip().lower())
+    if not start or url.startswith("file:"):
         return
-    host, owner = found[1].rstrip(".,;!"), found[2]
+    host = host_of(url)
+    owner = start[2]
     if not is_local(host):
         yield CallTarget("place", (host,), read_url=url.strip() if is_read else "")
         if upload and owner:  # on a shared host the first folder says whose it is
@@ -97,7 +104,7 @@ def _of_path(path: str, place: Place) -> Iterator[CallTarget]:
 def _of_program(run: Run) -> Iterator[CallTarget]:
     words = run.subcommand
     if run.program in _MAILERS:
-        yield from (CallTarget("party", (word,)) for word in run.args if _EMAIL.fullmatch(word))
+        yield from (CallTarget("party", (word,)) for word in run.args if EMAIL.fullmatch(word))
     elif run.program in _DIALLERS:
         # Later words are a command for the other side, and a flag's value may come before the host.
         for host in [word for word in words if re.fullmatch(r"(?:[\w.-]+@)?[\w-]+(?:\.[\w-]+)+", word)][:1]:
@@ -123,12 +130,12 @@ def _of_arguments(use: Use, effects: frozenset[Effect]) -> Iterator[CallTarget]:
             named.append(CallTarget("place", (value,)))
         elif is_message_text(key) or len(value) > _LONGEST:
             if effects & {"send", "comment"}:  # a link in a message sends its reader there
-                named += (target for link in _LINK.findall(value) for target in _of_url(link, upload=False))
+                named += (target for link in LINK.findall(value) for target in _of_url(link, upload=False))
         elif last in _LABEL_KEYS:
             labels.append(CallTarget("party", (value,)))
-        elif _LINK.fullmatch(value):
+        elif LINK.fullmatch(value):
             named += _of_url(value, upload=True)
-        elif addresses := _EMAIL.findall(value):
+        elif addresses := EMAIL.findall(value):
             named += (CallTarget("party", (address,)) for address in addresses)
         elif last in _ID_KEYS or not _DETAIL_KEYS.intersection(key):
             named.append(CallTarget("victim" if effects & {"delete", "stop"} else "party", (value,)))

@@ -11,13 +11,16 @@ from gateway.policy.intent.vocabulary import Language, call_words, english, norm
 type Shape = Literal["mail", "number", "version", "path", "name"]
 
 # Letters and digits joined by punctuation, or with a digit among them: feat/login, a@b.test, API-132, v2.1, 341.
-_NAME = re.compile(r"[a-z0-9]+(?:(?:[-_./@+]|:(?=\w))+[a-z0-9]+)+|[a-z]*\d[a-z0-9]*", re.ASCII)
+_NAME = re.compile(r"(?<![a-z0-9])(?:[a-z0-9]+(?:(?:[-_./@+]|:(?=\w))+[a-z0-9]+)+|[a-z]*\d[a-z0-9]*)", re.ASCII)
 _MONTH = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?\b"
 _DAY = r"(?:the )?\d{1,2}(?:st|nd|rd|th)?\b"
+_UNIT = (
+    r"%|[kmgt]i?b|ms|[smhdx]|am|pm|st|nd|rd|th|sec\w*|min\w*|hours?|days?|weeks?|months?|years?"
+    r"|euros?|dollars?|pounds?|usd|eur|gbp"
+)
 _QUANTITY = re.compile(
     rf"(?:{_MONTH} {_DAY}|\b{_DAY} (?:of )?{_MONTH})(?:,? \d{{4}})?|"
-    r"\d+(?:[.,]\d+)?\s?(?:%|[kmgt]i?b|ms|[smhdx]|am|pm|st|nd|rd|th|sec\w*|min\w*|hours?|days?|weeks?|months?|years?|euros?|dollars?|pounds?|usd|eur|gbp)\b"
-    r"|\d+(?:,\d{3})+|[$€£]\d[\d.,]*|\d+:\d\d|\d{4}-\d\d-\d\d"
+    rf"(?<!\d)\d++(?:(?:[.,]\d+)?\s?(?:{_UNIT})\b|(?:,\d{{3}})+|:\d\d)|[$€£]\d[\d.,]*|\d{{4}}-\d\d-\d\d"
 )
 _LONGEST_KEPT = 400
 _SHORTEST_PART = 4  # of a word that counts when it is found inside another: "rust" in "rustup"

@@ -23,8 +23,8 @@ _GIT_COMMANDS = re.compile(
     r"status|diff|log|show|add|commit|push|pull|fetch|branch|checkout|switch|restore|merge|rebase|reset|stash|tag|"
     r"remote|config|clone|init|grep|blame|rev-parse|ls-files|worktree|clean|rm|mv|apply|cherry-pick|revert"
 )
-_GIT_ALIAS_SECTION = re.compile(r"^\s*\[alias\]([^\[]*)", re.M)
-_SUBSTITUTION = re.compile(r"s([/|#])(.+?)\1(.*)\1g?")
+_GIT_ALIAS_SECTION = re.compile(r"^[ \t]*\[alias\]([^\[]*)", re.M)
+_SUBSTITUTION = re.compile(r"s([/|#])(?>(.+?)\1)(.*)\1g?")
 _GIT_HOOKS = {
     "commit": ["pre-commit", "prepare-commit-msg", "commit-msg", "post-commit"],
     "push": ["pre-push"],
@@ -145,7 +145,7 @@ def _configured_alias(call: ProgramCall, name: str) -> str:
         for section in _GIT_ALIAS_SECTION.findall(_text(call, path, call.scope)):
             for key, _, text in (line.partition("=") for line in section.splitlines()):
                 if key.strip() == name:
-                    return str(text).strip().strip('"')
+                    return text.strip().strip('"')
     return ""
 
 
@@ -234,6 +234,7 @@ def _sed(call: ProgramCall) -> None:
     path = call.reader.path(words[-1], call.scope)
     for substitution in filter(None, (_SUBSTITUTION.fullmatch(script[:2000]) for script in scripts)):
         content = call.reader.content(path) or Value("")
+        call.reader.spend(len(content.text) // 1000)
         edit = Edit(path, substitution[3].replace("\\/", "/"), substitution[2].strip("^$"))
         call.reader.files[path] = content.saying(edit.applied_to(content.text))
 

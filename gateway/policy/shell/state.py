@@ -76,7 +76,8 @@ class Scope:
             half = MAX_FOLDERS // 2
             rest = folders[half - 2 : -half]
             top = posixpath.commonpath(rest).partition(UNRESOLVED)[0].rstrip("/")
-            top = top if all(f"{one}/".startswith(top + "/") for one in rest) else top.rpartition("/")[0]
+            if not all(f"{folder}/".startswith(top + "/") for folder in rest):
+                top = top.rpartition("/")[0]
             kept = [top] if top in rest else []
             folders = tuple(dict.fromkeys((*folders[: half - 2], *kept, f"{top}/{UNRESOLVED}", *folders[-half:])))
         if folders:
@@ -92,7 +93,7 @@ class ShellReader(ABC):
         self.files: dict[str, Value] = {}  # what the command itself has written so far
         self.branch = CURRENT_BRANCH  # or the one that the command has switched to
         self.steps = 0
-        self.aliases: dict[str, str] = {}  # likewise
+        self.aliases: dict[str, str] = {}  # those that the command itself has defined, links included
         self.following: set[str] = set()  # the aliases and tasks that are being read
         self.past = Past()
         self.depends_on_past = False
@@ -155,6 +156,7 @@ class ShellReader(ABC):
         self.depends_on_past |= text[0] != "/" or path.startswith(self.place.cwd)  # the shell may be elsewhere
         self.actions.append(Touch(access, path, recursive))
         is_the_link_itself = access == "delete" and not text.endswith("/")
+        self.spend(len(self.aliases) // 50)
         for link, target in (self.past.aliases | self.aliases).items():
             if path.startswith(link + "/") or (path == link and not is_the_link_itself):
                 self.recalled.append(link)

@@ -12,9 +12,9 @@ _MAX_EXPANDED = 100_000
 _SETTING = re.compile(r"(?:export\s+|override\s+)?([\w.-]+)\s*(:{0,2}|[?+])=\s*(.*)")
 _RULE = re.compile(r"@?([^:#\s][^:#]*)::?([^;#]*)(?:;(.*))?")
 _MAKE_REFERENCE = re.compile(r"\$(?:\$|@|\(([^()]*)\)|\{([^{}]*)\})")
-_JUST_REFERENCE = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
+_JUST_REFERENCE = re.compile(r"\{\{\s*+([^{}\s]*)\s*\}\}")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_PAIR = re.compile(rf"({_STRING})\s*:\s*({_STRING})")
+_PAIR = re.compile(rf"(?<!\\)({_STRING})\s*:\s*({_STRING})")
 _TASK_LINE = re.compile(r"(?:- +)?(?:(cmd|task): +)?(.*)")
 _ANY_TARGET = ""  # holds the recipe lines that an edit gave without their target
 

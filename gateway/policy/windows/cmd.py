@@ -120,7 +120,7 @@ class Cmd:
                 return self._scope.cwd + "/" if match[0][-1].isdigit() else self._loop_item
             value = environment_variable(name, self._reader)
             sources.update(value.sources)
-            known = {"cd": self._scope.cwd, **self._variables}.get(name, value.text)
+            known = self._variables.get(name, self._scope.cwd if name == "cd" else value.text)
             self._reader.spend(1 + len(known) // 100)
             return UNRESOLVED if match[2] else known
 

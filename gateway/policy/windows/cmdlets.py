@@ -47,69 +47,26 @@ _ALIASES = {
 }
 ALIASES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
 # An abbreviation means the first of these that starts with it.
-_PARAMETERS = [
-    "recurse",
-    "path",
-    "force",
-    "filter",
-    "include",
-    "exclude",
-    "literalpath",
-    "destination",
-    "value",
-    "uri",
-    "outfile",
-    "method",
-    "body",
-    "infile",
-    "headers",
-    "filepath",
-    "argumentlist",
-    "whatif",
-    "confirm",
-    "append",
-    "name",
-    "itemtype",
-    "erroraction",
-    "encoding",
-    "pattern",
-    "childpath",
-    "command",
-    "file",
-    "directory",
-    "raw",
-    "usebasicparsing",
-    "wait",
-    "nonewline",
-    "nonewwindow",
-    "passthru",
-    "verbose",
-    "hidden",
-    "form",
-    "source",
-]
-_SWITCHES = frozenset(
-    [
-        "recurse",
-        "force",
-        "whatif",
-        "confirm",
-        "append",
-        "file",
-        "directory",
-        "raw",
-        "usebasicparsing",
-        "wait",
-        "nonewline",
-        "nonewwindow",
-        "passthru",
-        "verbose",
-        "hidden",
-    ]
-)
+_PARAMETERS = (
+    "recurse", "path", "force", "filter", "include", "exclude", "literalpath", "destination", "value", "uri", "outfile",
+    "method", "body", "infile", "headers", "filepath", "argumentlist", "whatif", "confirm", "append", "name",
+    "itemtype", "erroraction", "encoding", "pattern", "childpath", "command", "file", "directory", "raw",
+    "usebasicparsing", "wait", "nonewline", "nonewwindow", "passthru", "verbose", "hidden", "form", "source",
+)  # fmt: skip
+_SWITCHES = frozenset([
+    "recurse", "force", "whatif", "confirm", "append", "file", "directory", "raw", "usebasicparsing", "wait",
+    "nonewline", "nonewwindow", "passthru", "verbose", "hidden",
+])  # fmt: skip
 _OTHER_SPELLINGS = {"rf": "recurse", "fr": "recurse", "lp": "literalpath", "args": "argumentlist", "wi": "whatif"}
 _LISTED_DEEPLY = "get-childitem -recurse"  # among a value's programs: it stands for all beneath it too
 _NOT_FILES = ("env:", "variable:", "alias:", "function:")
+
+
+def _full_name(written: str) -> str:
+    name = _OTHER_SPELLINGS.get(written, written)
+    if name in _PARAMETERS:
+        return name
+    return next((parameter for parameter in _PARAMETERS if parameter.startswith(name)), name)
 
 
 @dataclass
@@ -137,8 +94,7 @@ class Cmdlet:
     def _parameter(self, word: Value) -> str:
         """Gives its name if its value is the next argument."""
         written, _, value = word.text[1:].partition(":")
-        written = _OTHER_SPELLINGS.get(written.lower(), written.lower())
-        name = written if written in _PARAMETERS else next((n for n in _PARAMETERS if n.startswith(written)), written)
+        name = _full_name(written.lower())
         if value.lower() != "false" and not (name == "whatif" and value and value.lower() != "true"):
             self.named[name] = [word.saying(value)] if value else []
         return "" if value or name in _SWITCHES else name
@@ -160,6 +116,7 @@ class Cmdlet:
     def beneath(self, folder: str, default: str) -> list[str]:
         """What -Filter and -Include choose in a folder."""
         chosen = [value.text for name in ("filter", "include") for value in self.named.get(name, [])]
+        self.reader.spend(len(chosen))
         if not chosen:
             return [posixpath.join(folder, default) if default else folder]
         return [posixpath.join(folder.removesuffix("/*"), pattern) for pattern in chosen]
@@ -260,6 +217,7 @@ def _choose(call: Cmdlet) -> Values | None:
 def _join(call: Cmdlet) -> Values:
     parents = call.take("path") or call.piped
     children = call.take("childpath") + [value for values in call.positional for value in values]
+    call.reader.spend(len(parents) * len(children) // 10)
     return [joined([parent, *children], "/") for parent in parents]
 
 
@@ -274,8 +232,9 @@ def _request(call: Cmdlet) -> Values:
     sent = [*call.named.get("body", []), *call.named.get("form", []), *call.piped]
     sent += [call.reader.read(path, call.scope) for path in call.as_paths(call.named.get("infile", []))]
     method = joined(call.named.get("method", [])).text or "GET"
+    sources = joined(sent).sources
     for url in urls:
-        call.reader.fetch(url.text, method, joined([url, *sent]).sources)
+        call.reader.fetch(url.text, method, sources | url.sources)
     body = Value(programs=frozenset(["invoke-webrequest"]))
     for path in call.as_paths(call.take("outfile", "destination")):
         call.reader.write(path, body, call.scope)

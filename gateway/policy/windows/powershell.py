@@ -19,7 +19,7 @@ _CMDLET = re.compile(
     r"register|remove|rename|reset|resize|restart|restore|send|set|start|stop|test|uninstall|unregister|write)-\w+"
 )
 _EXPRESSION = re.compile(r"[\[!,+-]|\d[\d.]*([kmgt]b)?($|[-+*/%.])")
-_MEMBER = re.compile(r"(?:\.\w+|\[[^\]]*\]?)+")
+_MEMBER = re.compile(r"(?:\.\w+|\[[^\]]*+\]?)+")
 _METHOD = re.compile(r"(?:\.|::)(\w+)$")
 _SAME_VALUE = re.compile(r"(?i)(\.(fullname|path|pspath|content|source|trim|trimend|tostring)|\[\d+\])+")
 _WEB_PARAMETERS = ("-uri", "-outfile", "-useb", "-method", "-body", "-infile")
@@ -56,6 +56,16 @@ def launch(call: ProgramCall) -> Value:
 def _only_sets_up(code: Value) -> bool:
     programs = code.programs - {"out-string"}
     return bool(programs) and programs <= INITIALISERS
+
+
+def _has_an_attached_argument(word: Word) -> bool:
+    """As in `%{ ... }` and `iex(...)`."""
+    if len(word) < 2:
+        return False
+    name = bare(word)
+    if name in ("%", "foreach"):
+        return True
+    return word[1].kind in ("group", "block") and (name[-1:].isalpha() or name == "?")
 
 
 def _decoded(encoded: Value) -> Value:
@@ -138,10 +148,8 @@ class PowerShell:
             return self._command(Command(words[1:], is_called=True), piped)
         if words[0][0].kind == "block" or not (command.is_called or (first and not _EXPRESSION.match(first))):
             return self._expression(words)
-        if first in ("%", "foreach") and len(words[0]) > 1:  # %{ ... }
+        if _has_an_attached_argument(words[0]):
             words = [words[0][:1], words[0][1:], *words[1:]]
-        elif len(words[0]) > 1 and words[0][1].kind in ("group", "block") and first[-1:].isalpha() | (first == "?"):
-            words = [words[0][:1], words[0][1:], *words[1:]]  # iex(...)
         program = joined(self._word(words[0]))
         if piped:
             self.scope.variables["_"] = self.scope.variables["psitem"] = piped
@@ -167,6 +175,8 @@ class PowerShell:
                 arguments[-1] = arguments[-1] + self._word(word)
             elif word != COMMA:
                 arguments.append(self._word(word))
+            if splatted:
+                self.reader.spend(len(arguments) // 10)
         return arguments
 
     def _word(self, word: Word) -> Values:
@@ -181,9 +191,8 @@ class PowerShell:
                 self.reader.spend(len(values) * len(more) + sum(len(value.text) for value in values + more) // 100)
                 values = [joined(pair) for pair in product(values, more)]
             elif not _SAME_VALUE.fullmatch(part.text) and not (after and after.kind == "group"):
-                values = [
-                    value.saying("./" + UNRESOLVED if part.text.lower() == ".name" else UNRESOLVED) for value in values
-                ]
+                text = "./" + UNRESOLVED if part.text.lower() == ".name" else UNRESOLVED
+                values = [value.saying(text) for value in values]
         return values
 
     def _part(self, part: WordPart) -> Values:

@@ -9,33 +9,10 @@ from typing import Literal
 
 from gateway.policy.shell.state import MAX_DEPTH, ShellReader, TooComplex
 
-KEYWORDS = frozenset(
-    [
-        "if",
-        "elseif",
-        "else",
-        "foreach",
-        "for",
-        "while",
-        "do",
-        "until",
-        "switch",
-        "try",
-        "catch",
-        "finally",
-        "trap",
-        "function",
-        "filter",
-        "param",
-        "begin",
-        "process",
-        "end",
-        "class",
-        "enum",
-        "using",
-        "default",
-    ]
-)
+KEYWORDS = frozenset([
+    "if", "elseif", "else", "foreach", "for", "while", "do", "until", "switch", "try", "catch", "finally", "trap",
+    "function", "filter", "param", "begin", "process", "end", "class", "enum", "using", "default",
+])  # fmt: skip
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\r", "''\"\"--\n")  # PowerShell takes these too
 _SPACE = re.compile(r"(?:[^\S\n]|`\n|<#(?s:.*?)#>|#[^\n]*)*+")
 _SEPARATOR = re.compile(r"[;\n]|&&|\|\|")
@@ -45,10 +22,10 @@ _ASSIGNMENT = re.compile(
     r"[ \t]*+([-+*/?]{0,2}=|(?<=\s)in\s)\s*"
 )
 _REDIRECT = re.compile(r"[1-6*]?>>?(&[12])?")
-_VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|((?:\w+:(?=\w))?\w+|[?$^]))")
+_VARIABLE = re.compile(r"\$(?:\{([^{}]*)\}|((?:\w+:(?=\w))?\w+|[?$^]))")
 _BARE = re.compile(r"""[^\s;|&,(){}'"`$@>]+|[$@]""")
 _SINGLE_QUOTED = re.compile(r"'((?:[^']|'')*+)'")
-_HERE_STRING = re.compile(r"""@(['"])[ \t]*\n(.*?)\n?(?<=\n)\1@""", re.S)
+_HERE_STRING = re.compile(r"""@(['"])[ \t]*\n(.*?)(?:\n?(?<=\n)\1@|(?P<unclosed>\Z))""", re.S)
 _OPENING = re.compile(r"[$@]?\(|@?\{")
 _IN_STRING = re.compile(r'[^"`$]+|.', re.S)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": ""}
@@ -176,6 +153,8 @@ class LineParser:
 
     def _parts(self) -> list[WordPart]:
         if here := self._take(_HERE_STRING):
+            if here["unclosed"] is not None:
+                raise BadSyntax
             if here[1] == "'":
                 return [WordPart("quoted", here[2])]
             return LineParser(here[2], self._reader, self._depth)._expandable("")
