@@ -1,4 +1,5 @@
 import sys
+from contextlib import nullcontext
 
 import click
 
@@ -22,9 +23,7 @@ def command(older_than: str | None, names: tuple[str, ...], everything: bool, dr
         before = sys.float_info.max  # not the present: the clock may have been ahead
     elif older_than:
         before = units.moment(older_than)
-    if not dry_run:
-        spare_room.release(paths.home())
-    with output.reading() as db:
+    with nullcontext() if dry_run else spare_room.lent(paths.home()), output.reading() as db:
         if before is None:
             sessions = sorted({session for name in names for session in queries.find_sessions(db, name)})
         else:

@@ -29,6 +29,8 @@ def prune(db: Database, sessions: list[str], before: float | None = None, dry_ru
     calls = scalar(db, f"SELECT count(*) FROM calls WHERE session IN {_CHOSEN}", chosen)
     if dry_run:
         return Pruned(sessions=len(sessions), calls=calls, bytes_freed=None)
+    if scalar(db, "PRAGMA query_only"):
+        raise UserError("The store cannot be written. Its folder is read-only, or its disk is full: free 1 MB there.")
     size = _size(db)
     try:
         delete(db, sessions, before)

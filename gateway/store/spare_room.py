@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gateway.base.paths import write_private
@@ -13,13 +14,21 @@ _LITTLE_FREE = 1 << 30
 
 
 def keep(home: Path) -> None:
-    """Only on a disk that is nearly full, and never from the room that `release` has just made."""
+    """Only on a disk that is nearly full, and never from the room that `lent` has just made."""
     file = home / FILE_NAME
     with suppress(OSError):
         if 2 * _SIZE < shutil.disk_usage(home).free < _LITTLE_FREE and not file.exists():
             write_private(file, os.urandom(_SIZE))  # zeros would take no room on a disk that compresses
 
 
-def release(home: Path) -> None:
-    with suppress(OSError):
+@contextmanager
+def lent(home: Path) -> Iterator[None]:
+    try:
         (home / FILE_NAME).unlink()
+    except OSError:  # no room was set aside
+        was_kept = False
+    else:
+        was_kept = True
+    yield
+    if was_kept:
+        keep(home)

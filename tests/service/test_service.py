@@ -229,3 +229,20 @@ def test_a_retention_that_is_no_period_of_days_is_refused(home, value):
     (home / "gateway.toml").write_text(f"port = 1\nretention = {value}")
     with pytest.raises(UserError, match=r"gateway\.toml.*2.*retention"):
         load_config(home)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+async def test_a_failed_restart_leaves_the_service_at_work_when_its_log_is_full(upstream, home):
+    home.mkdir()
+    (home / "gateway.toml").write_text(f'port = 0\nupstream = "{upstream.url}"\n')
+    command = [sys.executable, "-m", "gateway", "service", "run"]
+    with open("/dev/full", "w") as log, subprocess.Popen(command, stdout=log, stderr=log) as supervisor:
+        try:
+            await until(lambda: running.find(home), 60)
+            await asyncio.sleep(0.2)  # for the supervisor to see that too
+            (home / "gateway.toml").write_text("port = ")
+            supervisor.send_signal(signal.SIGHUP)
+            await asyncio.sleep(0.3)
+            assert await status_of(running.find(home)[0].url) == 200 and supervisor.poll() is None
+        finally:
+            supervisor.terminate()

@@ -78,11 +78,13 @@ async def test_a_budget_counts_the_calls_that_a_full_disk_lost_and_pruning_makes
 
             pruned = await asyncio.to_thread(disk.run, "prune", "--all", "--json")
             assert json.loads(pruned.stdout)["calls"] == 3, pruned.stderr
-            assert shutil.disk_usage(disk.path).free > 2 << 20
+            assert shutil.disk_usage(disk.path).free > 1 << 20  # with the spare room set aside again
             assert [await call() for _ in range(6)] == [200] * 5 + [403]
             assert (await health_after(process, 11))["lost"] == 2
         finally:
             process.kill()
+    disk.fill()
+    assert json.loads(disk.run("prune", "--all", "--json").stdout)["calls"] == 6
 
 
 @pytest.mark.parametrize("trouble", [Disk.fill, Disk.make_read_only])
@@ -107,6 +109,7 @@ def test_an_older_store_on_a_read_only_mount_is_read_from_a_copy(disk, home, mon
     shutil.copytree(home, disk.path / "home")
     disk.make_read_only()
     assert json.loads(disk.run("sessions", "--json").stdout) == []
+    assert "Its folder is read-only" in disk.run("prune", "--all").stderr
 
 
 async def test_a_deleted_home_is_noticed_and_said_and_budgets_hold(guarded, upstream, home, caplog):
