@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from math import ulp
+from operator import mul
 from statistics import median
 from typing import TypedDict
 
@@ -55,7 +56,8 @@ def band_rates(call: Billed) -> list[float]:
 
 
 def band_cost(call: Billed, sizes: Sequence[float]) -> float:
-    return sum(size * rate for size, rate in zip(sizes, band_rates(call), strict=True))
+    cost: float = sum(map(mul, sizes, band_rates(call)))
+    return cost
 
 
 def amount(call: Charge, currency: str = "USD") -> float | None:
@@ -70,14 +72,14 @@ def exchange_rate(call: Billed, currency: str) -> float:
     A provider's own charge, or passes on a cheaper model, scale every line alike.
     """
     cost = amount(call, currency)
-    listed = band_cost(call, bands(call)) + _output_cost(call)
+    listed = band_cost(call, bands(call)) + output_cost(call, call["output_tokens"])
     if not cost or not listed or not call["cost"]:
         return 0.0
     return cost / (listed if call["price_source"] == "billed" else max(listed, call["cost"]))
 
 
-def _output_cost(call: Billed) -> float:
-    return (call["output_tokens"] or 0) * call["rates"][4] / 1e6 if call["rates"] else 0.0
+def output_cost(call: Billed, tokens: float | None) -> float:
+    return (tokens or 0) * call["rates"][4] / 1e6 if call["rates"] else 0.0
 
 
 def price_in_order(call: Billed, sizes: Sequence[float], scale: float = 1.0) -> list[float]:
@@ -123,7 +125,7 @@ def settle(call: Billed, by_part: Mapping[str, float], currency: str) -> dict[st
     lines = dict.fromkeys(LINES, 0.0)
     for part, value in by_part.items():
         lines[LINE_OF[part]] += value
-    lines["output"] = _output_cost(call) * exchange_rate(call, currency)
+    lines["output"] = output_cost(call, call["output_tokens"]) * exchange_rate(call, currency)
     if (rest := cost - sum(lines.values())) > cost * 1e-6:
         lines["other"] += rest
     return exactly(lines, cost)

@@ -118,14 +118,14 @@ def _delivery(db: Database, injection: Planted, later: list[CallRow]) -> list[Si
     """The first call that carried the text and that the provider took."""
     mark = injection.canary if injection.canary in (injection.text or "") else compact(injection.text)[1:-1]
     checked: set[int] = set()
+    walk = contents.Walk(db)
     for call in later:
         if not call["input_tokens"] or call["outcome"] not in ("complete", "aborted"):
             continue
         if injection.layer == "model":
             carried = "injection" in (call["note"] or "")
         else:
-            resolved = contents.resolve(db, call["id"])
-            fresh = set(resolved.ids if resolved else ()) - checked
+            fresh = set(walk.ids(call["id"])) - checked
             checked |= fresh
             carried = any(mark in compact(value) for value in contents.block_values(db, fresh).values())
         if carried:

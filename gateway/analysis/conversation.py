@@ -3,7 +3,6 @@
 Only the blocks that a step added are read, and only for the steps that are asked for.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -17,7 +16,7 @@ from gateway.harnesses.profile import load_profiles
 from gateway.harnesses.recognise import profile_of
 from gateway.meter import counting
 from gateway.meter.parts import Counted
-from gateway.store import contents, queries
+from gateway.store import contents, packing, queries
 from gateway.store.library import Database
 from gateway.store.rows import TRANSCRIPT, CallRecord
 from gateway.wire.view import Block, Item, Reasoning, Text, ToolCall
@@ -84,19 +83,6 @@ def _subagent_of(step: ConversationStep) -> str | None:
     return None
 
 
-def _added(ids: list[int], earlier: list[int]) -> list[int]:
-    """Equal texts share an id, so a second "continue" is told from the first by counting."""
-    if ids[: len(earlier)] == earlier:
-        return ids[len(earlier) :]
-    unmatched = Counter(earlier)
-    added = []
-    for id_ in ids:
-        unmatched[id_] -= 1
-        if unmatched[id_] < 0:
-            added.append(id_)
-    return added
-
-
 class _Reader:
     """Reads the steps of each thread in order. `before` has each thread's last call ahead of `call_ids`."""
 
@@ -106,8 +92,9 @@ class _Reader:
         self._profiles = load_profiles(paths.home())
         self._calls = {call["id"]: call for call in queries.calls_by_id(db, call_ids)}
         with_previous = [*before.values(), *call_ids]
-        self._ids, self._blocks = contents.blocks_of_calls(db, with_previous)
-        self._latest = {thread: self._ids.get(call, []) for thread, call in before.items()}
+        self._walk = contents.Walk(db)
+        self._blocks: dict[int, Counted] = {}
+        self._latest = {thread: self._walk.ids(call) for thread, call in before.items()}
         tools = queries.tool_calls(db, with_previous)
         self._result_of = {(tool["call"], tool["position"]): tool["result_block"] for tool in tools}
         self._results = set(self._result_of.values())
@@ -134,7 +121,9 @@ class _Reader:
         return step
 
     def opening_prompt(self, call_id: int) -> str:
-        for id_ in reversed(self._ids.get(call_id, [])):
+        ids = self._walk.ids(call_id)
+        self._blocks = contents.blocks_by_id(self._db, ids)
+        for id_ in reversed(ids):
             if self._blocks[id_].kind == "user":
                 for is_prompt, remark in self._remarks(self._calls[call_id], id_):
                     if is_prompt and remark.text:
@@ -142,12 +131,14 @@ class _Reader:
         return ""
 
     def _read_request(self, call: CallRecord, step: ConversationStep) -> None:
-        ids = self._ids.get(call["id"])
+        ids = self._walk.ids(call["id"])
         if not ids:
             return
         earlier = self._latest.get(call["thread"], [])
         self._latest[call["thread"]] = ids
-        added = [id_ for id_ in _added(ids, earlier) if self._blocks[id_].kind not in ("tool", "deferred_tool")]
+        new = packing.added(ids, earlier)
+        self._blocks = contents.blocks_by_id(self._db, new)
+        added = [id_ for id_ in new if self._blocks[id_].kind not in ("tool", "deferred_tool")]
         if not earlier:
             turns = [at for at, id_ in enumerate(added, 1) if self._blocks[id_].kind in _OF_THE_MODEL]
             step.earlier_blocks = max(turns, default=0)

@@ -75,7 +75,7 @@ def _reply_item(item: Text | Reasoning | ToolCall) -> ReplyItem:
 
 
 def _pieces(db: Database, call: CallRecord) -> list[Piece]:
-    resolved = contents.resolve(db, call["id"])
+    resolved = contents.resolve(db, call["id"], with_frame=False)
     ids = resolved.ids if resolved else []
     counted = contents.blocks_by_id(db, ids)
     start, end = contents.layout(db, call["id"]).held

@@ -64,13 +64,15 @@ def _csv_line(values: Iterable[Json]) -> bytes:
 
 
 def as_har(db: Database, calls: Iterable[CallRecord], bodies: bool) -> Iterator[bytes]:
+    """With bodies each entry has its whole request, so the file grows with the square of a session."""
     creator = dumps({"name": "gateway", "version": version("harness-proxy")})
     yield b'{"log":{"version":"1.2","creator":' + creator + b',"entries":'
-    yield from as_array(_har_entry(db, call, bodies) for call in calls)
+    walk = contents.Walk(db, with_frames=True)
+    yield from as_array(_har_entry(db, walk, call, bodies) for call in calls)
     yield b"}}\n"
 
 
-def _har_entry(db: Database, call: CallRecord, bodies: bool) -> Row:
+def _har_entry(db: Database, walk: contents.Walk, call: CallRecord, bodies: bool) -> Row:
     total = call["duration_ms"] or 0
     wait = total if call["ttfb_ms"] is None else min(call["ttfb_ms"], total)
     url = call["url"] or "/"
@@ -80,7 +82,7 @@ def _har_entry(db: Database, call: CallRecord, bodies: bool) -> Row:
     request["queryString"] = [{"name": name, "value": value} for name, value in parse_qsl(urlsplit(url).query)]
     request["headers"] = [{"name": "User-Agent", "value": call["user_agent"]}] if call["user_agent"] else []
     content = {"size": call["reply_bytes"] or 0, "mimeType": "application/json"}
-    if bodies and (sent := contents.request_of(db, call["id"])) is not None:
+    if bodies and (sent := contents.rebuilt(db, walk.resolve(call["id"]))) is not None:
         request["postData"] = {"mimeType": "application/json", "text": compact(sent)}
     if bodies and (reply := contents.reply_of(db, call["id"])) is not None:
         content |= {"text": compact(reply), "size": len(dumps(reply))}

@@ -1,12 +1,12 @@
 """Cache breaks, truncations, overflows and errors, with what the harness did next."""
 
-from collections import Counter
 from datetime import datetime
 from itertools import groupby
 
 from gateway.analysis import bill
 from gateway.analysis.items import Itemiser
 from gateway.analysis.report_json import BreakIncident, CutReply, FailedCalls, Overflow
+from gateway.store import packing
 from gateway.store.rows import CallRecord
 
 _STORM = 3  # failures in a row
@@ -44,7 +44,8 @@ def truncations(threads: list[list[CallRecord]], itemiser: Itemiser) -> list[Cut
 def _after_truncation(call: CallRecord, following: CallRecord | None, itemiser: Itemiser) -> str:
     if not following:
         return "ended"
-    new = Counter(itemiser.ids.get(following["id"], ())) - Counter(itemiser.ids.get(call["id"], ()))
+    earlier = itemiser.walk.ids(call["id"])
+    new = packing.added(itemiser.walk.ids(following["id"]), earlier)
     kinds = {itemiser.blocks[id_].kind for id_ in new}
     paused = _seconds(call, following) - (call["duration_ms"] or 0) / 1000 > _PAUSE
     if paused and "user" in kinds and "tool_result" not in kinds:

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import NamedTuple
+from itertools import accumulate, takewhile
+from math import inf, sumprod
+from operator import add
 
 from gateway.analysis import bill
+from gateway.analysis.carrying import Attendance, ByPart, Item, Pile, PromptEnd, RateStep, Stretch
 from gateway.analysis.detail import context_parts
 from gateway.analysis.report_json import CarriedResult, CarriedSchema, CarriedTokens, ResultsOfTool
 from gateway.meter.parts import PARTS
@@ -15,61 +16,56 @@ from gateway.store.library import Database
 from gateway.store.rows import CallRecord
 
 
-@dataclass(slots=True, eq=False)
-class Item:
-    """Blocks that are reported as one, such as every version of a tool's schema."""
+class _Prompt:
+    """A thread's latest prompt. The preamble is kept apart, so that a change in it leaves the history in place."""
 
-    kind: str  # "tool", "server_notes", "instructions", "skill", "skill_entry", "result", or "" if not listed
-    name: str = ""
-    server: str = ""
-    block: int = 0
-    carried: float = 0  # tokens, over all calls
-    cost: float = 0
-    calls: int = 0
-    priced: int = 0  # of those calls
-    last_call: int = 0
-    pieces: int = 0  # equal results share a block, so one call can carry it many times
+    def __init__(self, stretches: dict[int, list[Stretch]]) -> None:
+        self.attendance = Attendance()
+        self.preamble = Pile(stretches, self.attendance)
+        self.history = Pile(stretches, self.attendance)
 
-    def figures(self) -> CarriedTokens:
-        return {
-            "tokens": round(self.carried / (self.pieces if self.kind == "result" else self.calls)),
-            "calls": self.calls,
-            "carried_tokens": round(self.carried),
-            "cost": self.cost if self.priced else None,
-            "unpriced_calls": self.calls - self.priced,
-        }
-
-
-type Stretch = tuple[str, int, Item]  # part, local tokens, and whose they are
-
-
-class PromptEnd(NamedTuple):
-    """Where a prompt departs from the previous one of its thread."""
-
-    kept: int  # how many pieces the two begin with
-    added: list[tuple[Item, float]]  # the pieces after those, with their sizes in the provider's tokens
+    def end(self, scale: ByPart, trailing: float) -> PromptEnd:
+        """`trailing` is the size of what follows the last block."""
+        first_turn = len(self.preamble)
+        if self.preamble.changed:
+            kept = self.preamble.kept
+            tails = [(0, self.preamble.tail(kept)), (first_turn, self.history.tail(0))]
+        else:
+            kept = first_turn + self.history.kept
+            tails = [(first_turn, self.history.tail(self.history.kept))]
+        size = sum(sumprod(tail.tokens, scale) for _, tail in tails) + trailing
+        return PromptEnd(kept, size, self.preamble.new_items() + self.history.new_items(), scale, tails)
 
 
 class Itemiser:
-    """Charges some calls to the items that they carried. `ids` holds each call's blocks in cache order."""
+    """Charges the calls of whole sessions to the items that they carried."""
 
     def __init__(self, db: Database, calls: list[CallRecord], currency: str) -> None:
         self.currency = currency
         call_ids = [call["id"] for call in calls]
         self.tool_calls = queries.tool_calls(db, call_ids)
-        self.ids, self.blocks = contents.blocks_of_calls(db, call_ids)
+        self.walk = contents.Walk(db)
+        self.blocks = contents.blocks_of_threads(db, call_ids)
         self.copies = Counter(tool_call["result_block"] for tool_call in self.tool_calls)
         self._items: dict[tuple[str, str, str, int], Item] = {}
         self._rest = Item("")
-        self._pieces = {id_: self._cut(id_) for id_ in self.blocks}
-        self._latest: dict[str, list[int]] = {}  # the blocks of each thread's last billed call
+        self._stretches = {id_: self._cut(id_) for id_ in self.blocks}
+        self._of_preamble = {id_ for id_, block in self.blocks.items() if block.kind in ("tool", "system")}
         self.ends: dict[int, PromptEnd] = {}
-        self.bills = {call["id"]: self._charge(call) for call in calls}
+        self.bills: dict[int, dict[str, float] | None] = {}
+        threads = defaultdict(list)
+        for call in calls:
+            threads[call["thread"]].append(call)
+        for thread in threads.values():
+            self._charge_thread(thread)
+        for item in self._items.values():
+            item.round_off()
 
     def _cut(self, id_: int) -> list[Stretch]:
         block = self.blocks[id_]
-        pieces = []
+        stretches = []
         for segment in block.segments:
+            key = None
             if block.kind == "tool":
                 key = ("tool", block.label, block.server, 0)
             elif block.kind == "tool_result" and not segment.source:
@@ -78,67 +74,53 @@ class Itemiser:
                 key = ("server_notes", "", segment.label, 0)
             elif segment.source in ("instructions", "skill", "skill_entry"):
                 key = (segment.source, segment.label, "", 0)
-            else:
-                pieces.append((segment.part, segment.tokens, self._rest))
-                continue
-            pieces.append((segment.part, segment.tokens, self._items.setdefault(key, Item(*key))))
-        return pieces
+            item = self._items.setdefault(key, Item(*key)) if key else self._rest
+            stretches.append(Stretch(PARTS.index(segment.part), segment.tokens, item))
+        return stretches
 
-    def lay_out(self, call: CallRecord) -> tuple[list[Stretch], list[float]]:
-        """The prompt's pieces in order, and their sizes in the provider's tokens."""
-        parts = context_parts(call)
-        if parts is None or not call["input_tokens"]:
-            return [], []
-        pieces = list(chain.from_iterable(map(self._pieces.__getitem__, self.ids.get(call["id"], ()))))
-        local = dict.fromkeys(PARTS, 0)
-        for part, tokens, _ in pieces:
+    def _charge_thread(self, calls: list[CallRecord]) -> None:
+        prompt = _Prompt(self._stretches)
+        for call in calls:
+            parts = context_parts(call)
+            by_part = dict.fromkeys(PARTS, 0.0)
+            if parts is not None and call["input_tokens"]:
+                self._follow(prompt, self.walk.ids(call["id"]))
+                by_part = self._charge(call, parts, prompt)
+            self.bills[call["id"]] = bill.settle(call, by_part, self.currency)
+        self._follow(prompt, [])
+
+    def _follow(self, prompt: _Prompt, ids: list[int]) -> None:
+        preamble = list(takewhile(self._of_preamble.__contains__, ids))
+        prompt.preamble.become(preamble)
+        prompt.history.become(ids[len(preamble) :])
+
+    def _charge(self, call: CallRecord, parts: dict[str, int], prompt: _Prompt) -> dict[str, float]:
+        """Charge a call to its items, and return the cost of its input by part."""
+        local = dict(zip(PARTS, map(add, prompt.preamble.tokens, prompt.history.tokens), strict=True))
+        leading, trailing = _outside_blocks(call, parts, local)
+        for part, tokens in leading + trailing:
             local[part] += tokens
-        # The provider's own tool-use instructions are no tool's, and stay when one is dropped.
-        if (overhead := (call["counted_tokens"] or 0) - sum(local.values())) > 0:
-            pieces.insert(0, ("tools", overhead, self._rest))
-            local["tools"] += overhead
-        for part in PARTS:
-            if parts[part] and not local[part]:  # extra passes follow the prompt; other unseen input leads it
-                pieces.insert(len(pieces) if call["passes"] else 0, (part, 1, self._rest))
-                local[part] = 1
-        scale = {part: parts[part] / tokens if tokens else 0.0 for part, tokens in local.items()}
-        return pieces, [tokens * scale[part] for part, tokens, _ in pieces]
+        factors = {part: parts[part] / tokens if tokens else 0.0 for part, tokens in local.items()}
+        scale = list(factors.values())
+        before = [tokens * factors[part] for part, tokens in leading]
+        after = [tokens * factors[part] for part, tokens in trailing]
+        preamble_size = sumprod(prompt.preamble.tokens, scale)
+        blocks_size = preamble_size + sumprod(prompt.history.tokens, scale)
+        self.ends[call["id"]] = prompt.end(scale, sum(after))
 
-    def _charge(self, call: CallRecord) -> dict[str, float] | None:
-        """Charge a call to its items, and return its bill."""
-        pieces, sizes = self.lay_out(call)
-        if pieces:
-            self._note_end(call, pieces, sizes)
-        costs = bill.price_in_order(call, sizes, bill.exchange_rate(call, self.currency))
         cost = bill.amount(call, self.currency)
-        id_ = call["id"]
-        priced = cost is not None and bool(call["rates"] or not cost)
-        by_part = dict.fromkeys(PARTS, 0.0)
-        for (part, _, item), size, value in zip(pieces, sizes, costs, strict=True):
+        prompt.attendance.calls += 1
+        prompt.attendance.priced += cost is not None and bool(call["rates"] or not cost)
+        exchange = bill.exchange_rate(call, self.currency)
+        steps = _rate_steps(call, exchange)
+        of_preamble = prompt.preamble.charge(sum(before), scale, steps)
+        of_history = prompt.history.charge(sum(before) + preamble_size, scale, steps)
+        by_part = dict(zip(PARTS, map(add, of_preamble, of_history), strict=True))
+        costs = bill.price_in_order(call, [*before, blocks_size, *after], exchange)
+        del costs[len(before)]
+        for (part, _), value in zip(leading + trailing, costs, strict=True):
             by_part[part] += value
-            if item.kind:
-                item.carried += size
-                item.cost += value
-                item.pieces += 1
-                if item.last_call != id_:
-                    item.last_call = id_
-                    item.calls += 1
-                    item.priced += priced
-        return bill.settle(call, by_part, self.currency)
-
-    def _note_end(self, call: CallRecord, pieces: list[Stretch], sizes: list[float]) -> None:
-        ids = self.ids.get(call["id"], [])
-        earlier = self._latest.get(call["thread"], [])
-        self._latest[call["thread"]] = ids
-        shared = min(len(earlier), len(ids))
-        if ids[:shared] != earlier[:shared]:
-            shared = next(at for at, id_ in enumerate(ids) if id_ != earlier[at])
-        # Pieces that stand for no block lead the prompt, except the one for extra passes.
-        added = sum(len(self._pieces[id_]) for id_ in ids[shared:])
-        first = max(0, len(pieces) - added - bool(call["passes"]))
-        tail = [(item, size) for (_, _, item), size in zip(pieces[first:], sizes[first:], strict=True)]
-        kept = sum(map(len, map(self._pieces.__getitem__, ids[:shared])))
-        self.ends[call["id"]] = PromptEnd(kept, tail)
+        return by_part
 
     def of_kind(self, kind: str) -> list[Item]:
         """Dearest first."""
@@ -168,6 +150,27 @@ class Itemiser:
                 }
             )
         return results
+
+
+type _Unlisted = list[tuple[str, float]]  # parts, with their tokens as counted here
+
+
+def _outside_blocks(call: CallRecord, parts: dict[str, int], local: dict[str, float]) -> tuple[_Unlisted, _Unlisted]:
+    """The input that stands for no block: what leads the prompt, and what follows it."""
+    # The provider's own tool-use instructions are no tool's, and stay when one is dropped.
+    overhead = (call["counted_tokens"] or 0) - sum(local.values())
+    leading: _Unlisted = [("tools", overhead)] if overhead > 0 else []
+    unseen: _Unlisted = [(part, 1) for part in PARTS if parts[part] and not local[part] and part not in dict(leading)]
+    if call["passes"]:  # extra passes follow the prompt; other unseen input leads it
+        return leading, unseen
+    return unseen[::-1] + leading, []
+
+
+def _rate_steps(call: CallRecord, exchange: float) -> list[RateStep]:
+    bands = [band for band in zip(bill.bands(call), bill.band_rates(call), strict=True) if band[0]]
+    edges = [*accumulate(size for size, _ in bands[:-1]), inf]
+    rates = [rate * exchange for _, rate in bands]
+    return [RateStep(edge, rate - after) for edge, rate, after in zip(edges, rates, [*rates[1:], 0], strict=True)]
 
 
 def by_tool(results: list[CarriedResult]) -> list[ResultsOfTool]:

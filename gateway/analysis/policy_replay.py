@@ -1,21 +1,19 @@
 """What a policy would have said of the tool calls in recorded sessions."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import NotRequired, TypedDict
 
 from gateway.analysis.detail import reply_view
-from gateway.guard import stored_history
-from gateway.guard.history import History
+from gateway.analysis.replayed_history import ReplayedHistory
 from gateway.harnesses.opening import stated_workspace
 from gateway.harnesses.profile import Profile
 from gateway.policy.engine import Policy
-from gateway.policy.verdict import LEVELS, Passage, Situation, UnknownHistory
+from gateway.policy.verdict import LEVELS, Situation, UnknownHistory
 from gateway.store import queries, transcripts
-from gateway.store.edits import refused_ids
 from gateway.store.library import Database
 from gateway.store.rows import TRANSCRIPT, CallRecord
 from gateway.wire.view import ToolCall
@@ -48,26 +46,17 @@ class PolicyReplay(TypedDict):
 
 
 class _ReplayedSession:
-    """Its history is read from the store only as far as a rule asks for it."""
-
     def __init__(self, db: Database, profiles: Mapping[str, Profile], calls: list[CallRecord]) -> None:
+        self.history = ReplayedHistory(db, profiles, calls)
         self._db = db
-        self._profiles = profiles
-        self._unread = calls[::-1]
-        self._history = History(partial(refused_ids, db))
+        self._patterns = [pattern for profile in profiles.values() for pattern in profile.workspace]
         self._workspace: str | None = None
-
-    def history_at(self, call: CallRecord) -> Sequence[Passage]:
-        while self._unread and _order(self._unread[-1]) <= _order(call):
-            stored_history.add_call(self._history, self._db, self._profiles, self._unread.pop())
-        return self._history.snapshot(call["thread"]).read()
 
     def workspace_at(self, call: CallRecord) -> str | None:
         if self._workspace is None and call["transport"] == TRANSCRIPT:
             self._workspace = transcripts.folder_of(self._db, call["session"])
-        if self._workspace is None and (request := stored_history.request_of(self._db, call)):
-            patterns = [pattern for profile in self._profiles.values() for pattern in profile.workspace]
-            self._workspace = stated_workspace(request.blocks, patterns)
+        if self._workspace is None:
+            self._workspace = stated_workspace(self.history.new_opening(call), self._patterns)
         return self._workspace
 
 
@@ -98,7 +87,7 @@ def replay(
                 continue
             folder = (not fixed_workspace and session.workspace_at(call)) or situation.place.workspace
             place = replace(situation.place, workspace=folder, cwd=folder)
-            here = replace(situation, place=place, history=partial(session.history_at, call))
+            here = replace(situation, place=place, history=partial(session.history.at, call))
             passed: list[ToolCall] = []
             for tool in reply.tool_calls:
                 located = _Located(session=call["session"], call=call["id"], tool=tool.name)
@@ -127,7 +116,3 @@ def replay(
         matches=sorted(matches, key=lambda match: match["call"]),
         not_judged=sorted(not_judged, key=lambda entry: entry["call"]),
     )
-
-
-def _order(call: CallRecord) -> tuple[str, int]:
-    return call["started_at"], call["id"]

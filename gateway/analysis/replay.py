@@ -10,10 +10,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import mul
 from typing import NamedTuple
 
 from gateway.analysis import bill
-from gateway.analysis.items import Item
+from gateway.analysis.carrying import Item
 from gateway.analysis.steps import SHORT_LIFETIME, BilledStep
 from gateway.harnesses.levers import CompactionLever
 from gateway.store.rows import CallRecord
@@ -28,6 +29,7 @@ _WHOLE = 0.7  # a summary call with this share of the context was sent the conve
 @dataclass(frozen=True, slots=True)
 class Alteration:
     left_out: Callable[[Item, float], float] | None = None  # how much of a piece of this size is not sent
+    cuts_results: bool = False  # whether `left_out` is asked about tool results
     mended: Collection[str] | None = ()  # causes of cache breaks that do not happen; None is all
     caching: bool = False  # calls that ask for no cache do
     lifetime: int | None = None  # of the main thread's cache
@@ -38,35 +40,40 @@ class Alteration:
 class Replayed(NamedTuple):
     """A call of the replay, at the rates of a recorded one."""
 
-    call: CallRecord
+    step: BilledStep
     bands: list[float]
     output: float
     added: bool = False  # the change brings it about
 
-    def cost(self, currency: str) -> float | None:
-        paid = bill.amount(self.call, currency)
+    @property
+    def call(self) -> CallRecord:
+        return self.step.call
+
+    def cost(self) -> float | None:
+        paid, recorded, rates, recorded_cost, exchange = self.step.tariff
         if not paid:
             return paid
-        recorded = bill.bands(self.call)
-        if not self.call["rates"]:
+        if not rates:
             return paid if self.bands == recorded and not self.added else None
-        exchange = bill.exchange_rate(self.call, currency)
+        input_cost: float = sum(map(mul, self.bands, rates))
         if self.added:
-            return (bill.band_cost(self.call, self.bands) + self.output * self.call["rates"][4] / 1e6) * exchange
-        return paid + (bill.band_cost(self.call, self.bands) - bill.band_cost(self.call, recorded)) * exchange
+            return (input_cost + bill.output_cost(self.call, self.output)) * exchange
+        return paid + (input_cost - recorded_cost) * exchange
 
 
-def as_recorded(thread: list[BilledStep]) -> Iterator[Replayed]:
+def billed_steps(thread: list[BilledStep]) -> Iterator[BilledStep]:
     for step in thread:
-        for billed in filter(None, (step.summary, step)):
-            yield Replayed(billed.call, list(billed.bands), billed.call["output_tokens"] or 0)
+        if step.summary:
+            yield step.summary
+        yield step
 
 
 class _Omissions:
     """What is left out of a prompt, by where it lay."""
 
-    def __init__(self, left_out: Callable[[Item, float], float] | None) -> None:
-        self._left_out = left_out
+    def __init__(self, change: Alteration) -> None:
+        self._left_out = change.left_out
+        self._cuts_results = change.cuts_results
         self._positions: list[int] = []  # of the pieces that lose something
         self._starts: list[float] = []
         self._sizes: list[float] = []
@@ -77,15 +84,13 @@ class _Omissions:
             return
         kept = bisect_left(self._positions, step.end.kept)
         del self._positions[kept:], self._starts[kept:], self._sizes[kept:], self._totals[kept + 1 :]
-        start = step.shared
-        for position, (item, size) in enumerate(step.end.added, step.end.kept):
-            gone = self._left_out(item, size) if item.kind else 0
+        for position, offset, size, item in step.end.added(self._cuts_results):
+            gone = self._left_out(item, size)
             if gone > 0:
                 self._positions.append(position)
-                self._starts.append(start)
+                self._starts.append(step.shared + offset)
                 self._sizes.append(size)
                 self._totals.append(self._totals[-1] + gone)
-            start += size
 
     def shorten(self, prefix: float) -> float:
         """What remains of a prefix of the prompt."""
@@ -102,7 +107,7 @@ class ThreadReplay:
         self._thread = thread
         self._change = change
         self._harness = harness
-        self._omissions = _Omissions(change.left_out)
+        self._omissions = _Omissions(change)
         self._main = thread[0].call["kind"] == "main"
         self._example = next((step for step in thread if step.compacted), None)
         self._before_example = next((before.size for before, step in pairwise(thread) if step.compacted), 0)
@@ -128,7 +133,7 @@ class ThreadReplay:
         else:
             read = self._go_on(step, whole, read)
         size = max(min(whole, self._opening), whole - self._dropped)
-        self.calls.append(Replayed(step.call, self._bands(step, size, read), step.call["output_tokens"] or 0))
+        self.calls.append(Replayed(step, self._bands(step, size, read), step.call["output_tokens"] or 0))
         self._previous = step
         self._growth = max(0, size - self._previous_size)
         self._previous_size = size
@@ -196,7 +201,7 @@ class ThreadReplay:
             if self._lifetime(step) < summary.idle <= step.lifetime:
                 read = 0
             bands = self._bands(summary, max(0, summary.size - less), read)
-            self.calls.append(Replayed(summary.call, bands, summary.call["output_tokens"] or 0))
+            self.calls.append(Replayed(summary, bands, summary.call["output_tokens"] or 0))
         self._dropped = 0
         self._overdue = None
 
@@ -216,7 +221,7 @@ class ThreadReplay:
         example = self._example
         if not example or not example.summary:
             read = read if self._harness.reads_cache else 0
-            return Replayed(step.call, [read, 0, 0, size - read], SUMMARY, added=True)
+            return Replayed(step, [read, 0, 0, size - read], SUMMARY, added=True)
         model = example.summary
         before = self._before_example
         if model.size >= _WHOLE * before:
@@ -225,7 +230,7 @@ class ThreadReplay:
             size = model.size * (size - self._opening) / max(1, before - self._thread[0].size)
         if model.idle <= example.lifetime and model.read <= self._thread[0].size:
             read = model.read
-        return Replayed(model.call, self._bands(model, size, read), model.call["output_tokens"] or 0, added=True)
+        return Replayed(model, self._bands(model, size, read), model.call["output_tokens"] or 0, added=True)
 
     def _bands(self, step: BilledStep, size: float, read: float) -> list[float]:
         read = min(read, size)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gateway.analysis.advice import Advice, Waste, some
-from gateway.analysis.items import Item
+from gateway.analysis.carrying import Item
 from gateway.analysis.report_json import CarriedSchema, HarnessSetting, SessionReport
 from gateway.analysis.steps import LONG_LIFETIME, SHORT_LIFETIME, BilledStep
 from gateway.analysis.whatif import Replayer, Saved, WhatIf, matches
@@ -69,7 +69,7 @@ class _Adviser:
         self.main_steps = [step for step in self.steps if step.call["kind"] == "main"]
         self.sessions: dict[Item, set[str]] = defaultdict(set)  # that carried each item
         for step in self.steps:
-            for item, _ in step.end.added:
+            for item in step.end.new_items:
                 self.sessions[item].add(step.call["session"])
 
     def _carried(self, kind: str) -> list[Item]:
@@ -79,9 +79,11 @@ class _Adviser:
         sessions = set().union(*(self.sessions[item] for item in items))
         return "" if len(self.report["sessions"]) == 1 else f" in {plural(len(sessions), 'session')}"
 
-    def _replayed(self, advice: Advice, change: WhatIf, setting: str, what_if: list[str]) -> Advice:
+    def _replayed(
+        self, advice: Advice, change: WhatIf, setting: str, what_if: list[str], saved: Saved | None = None
+    ) -> Advice:
         """`advice`, with what `change` saves."""
-        waste = waste_of(self.replayer.saved(self.threads, change)) + advice.waste
+        waste = waste_of(saved or self.replayer.saved(self.threads, change)) + advice.waste
         return advice._replace(
             title=f"{advice.title} ({self.harness or 'unknown harness'})" if self.named else advice.title,
             waste=waste,
@@ -228,7 +230,8 @@ class _Adviser:
         lever = self.levers.compaction
         largest = max(self.main_steps, key=lambda step: step.size)
         limits = [limit for limit in _COMPACT_AT if lever.least - lever.margin <= limit < largest.size]
-        saved = {limit: self.replayer.saved(self.threads, WhatIf(compact_at=limit)).cost or 0 for limit in limits}
+        replays = {limit: self.replayer.saved(self.threads, WhatIf(compact_at=limit)) for limit in limits}
+        saved = {limit: replay.cost or 0 for limit, replay in replays.items()}
         best = max(saved.values(), default=0)
         if best <= 0:
             return
@@ -243,7 +246,7 @@ class _Adviser:
             min_share=_WORTH_A_HABIT,
         )
         setting = fill(lever.setting, tokens=limit + lever.margin, model=largest.call["model"] or "MODEL")
-        yield self._replayed(advice, WhatIf(compact_at=limit), setting, ["--compact-at", str(limit)])
+        yield self._replayed(advice, WhatIf(compact_at=limit), setting, ["--compact-at", str(limit)], replays[limit])
 
     def fresh_start(self) -> Iterator[Advice]:
         pause = max([_LONG_PAUSE, *(step.lifetime for step in self.main_steps)])

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gateway.analysis.bill import known_sum
-from gateway.analysis.items import Item, Itemiser, ranked, together
+from gateway.analysis.carrying import Item
+from gateway.analysis.items import Itemiser, ranked, together
 from gateway.analysis.report_json import CarriedSchema, CarriedTokens, OversizedResult, ServerTotals
 from gateway.analysis.verdicts import was_denied
 from gateway.store import usage

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from gateway.analysis import bill
-from gateway.analysis.items import Itemiser, PromptEnd
+from gateway.analysis.carrying import PromptEnd
+from gateway.analysis.items import Itemiser
 from gateway.meter.cachebreak import is_compaction
 from gateway.store.rows import CallRecord
 
@@ -13,11 +15,29 @@ SHORT_LIFETIME = 300
 LONG_LIFETIME = 3600
 
 
+class Tariff(NamedTuple):
+    """What a call paid and at which rates, worked out once for all its replays."""
+
+    paid: float | None
+    bands: list[int]
+    rates: list[float] | None  # of a token in each band, in the call's own currency
+    input_cost: float  # at those rates
+    exchange: float
+
+
+def _tariff(call: CallRecord, currency: str) -> Tariff:
+    bands = bill.bands(call)
+    rates = bill.band_rates(call) if call["rates"] else None
+    exchange = bill.exchange_rate(call, currency)
+    return Tariff(bill.amount(call, currency), bands, rates, bill.band_cost(call, bands), exchange)
+
+
 @dataclass(slots=True)
 class BilledStep:
     call: CallRecord
     end: PromptEnd
-    bands: list[int]
+    tariff: Tariff
+    size: int
     at: float
     idle: float = 0  # seconds since the call that left what this one could read
     lifetime: int = SHORT_LIFETIME
@@ -27,8 +47,8 @@ class BilledStep:
     summary: "BilledStep | None" = None  # the call that wrote that compaction's summary
 
     @property
-    def size(self) -> int:
-        return sum(self.bands)
+    def bands(self) -> list[int]:
+        return self.tariff.bands
 
     @property
     def read(self) -> int:
@@ -37,7 +57,7 @@ class BilledStep:
     @property
     def shared(self) -> float:
         """Tokens at the start of the prompt that the thread's previous one had too."""
-        return self.size - sum(size for _, size in self.end.added)
+        return self.size - self.end.size
 
 
 def threads_of(calls: list[CallRecord], itemiser: Itemiser) -> list[list[BilledStep]]:
@@ -49,7 +69,8 @@ def threads_of(calls: list[CallRecord], itemiser: Itemiser) -> list[list[BilledS
         if not call["input_tokens"]:
             continue
         at = datetime.fromisoformat(call["started_at"]).timestamp()
-        step = BilledStep(call, itemiser.ends.get(call["id"], PromptEnd(0, [])), bill.bands(call), at)
+        tariff = _tariff(call, itemiser.currency)
+        step = BilledStep(call, itemiser.ends.get(call["id"], PromptEnd()), tariff, sum(tariff.bands), at)
         thread = threads[call["thread"]]
         step.idle = at - latest.get((call["session"], call["model"]), at)
         latest[call["session"], call["model"]] = at

@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from gateway.analysis import bill
-from gateway.analysis.items import Item, Itemiser
-from gateway.analysis.replay import CARRIED_OVER, HANDOVER, SUMMARY, Alteration, Replayed, ThreadReplay, as_recorded
+from gateway.analysis.carrying import Item
+from gateway.analysis.items import Itemiser
+from gateway.analysis.replay import CARRIED_OVER, HANDOVER, SUMMARY, Alteration, Replayed, ThreadReplay, billed_steps
 from gateway.analysis.report_json import Estimate
 from gateway.analysis.steps import BilledStep, threads_of
 from gateway.base.errors import UserError
@@ -99,13 +100,12 @@ class Replayer:
         return ThreadReplay(thread, alteration, levers.compaction)
 
     def saved(self, threads: list[list[BilledStep]], change: WhatIf | Alteration) -> Saved:
-        before = [call for thread in threads for call in as_recorded(thread)]
+        before = [billed for thread in threads for billed in billed_steps(thread)]
         replays = [self.play(thread, change) for thread in threads]
         after = [call for replay in replays for call in replay.calls]
-        currency = self.itemiser.currency
-        costs = [call.cost(currency) for call in after]
+        costs = [call.cost() for call in after]
         unknown = {call.call["id"] for call, cost in zip(after, costs, strict=True) if cost is None}
-        paid = [call.cost(currency) for call in before if call.call["id"] not in unknown]
+        paid = [step.tariff.paid for step in before if step.call["id"] not in unknown]
         cost = None
         if any(amount is not None for amount in costs):
             cost = sum(filter(None, paid)) - sum(filter(None, costs))
@@ -125,6 +125,7 @@ class Replayer:
         shortens = change.without_tools or change.without_servers or change.without_skills
         return Alteration(
             left_out if shortens or change.cap_results or change.trim_instructions else None,
+            cuts_results=bool(change.cap_results),
             mended=None if change.no_cache_breaks else (),
             lifetime=change.cache_lifetime,
             compact_at=change.compact_at,
@@ -151,7 +152,7 @@ def estimate(replayer: Replayer, change: WhatIf, paid: float | None) -> Estimate
     itemiser = replayer.itemiser
     currency = itemiser.currency
     _check_names(replayer, change)
-    before = [call for thread in replayer.threads for call in as_recorded(thread)]
+    before = [call for thread in replayer.threads for call in billed_steps(thread)]
     after = [call for thread in replayer.threads for call in replayer.play(thread, change).calls]
     unit = currency
     if change.reprices:
@@ -159,7 +160,7 @@ def estimate(replayer: Replayer, change: WhatIf, paid: float | None) -> Estimate
         unit = bill.currency_of(charges)
         costs = [bill.amount(charge, unit) for charge in charges]
     else:
-        costs = [call.cost(currency) for call in after]
+        costs = [call.cost() for call in after]
     cost = bill.known_sum(costs)
     if change.model and cost is None:
         raise UserError(f"No price is known for the model {change.model!r}. Give one with --prices FILE.")
@@ -229,11 +230,11 @@ def _check_names(replayer: Replayer, change: WhatIf) -> None:
                 raise UserError(f"No {noun} matches {glob!r}. These calls had: {known}.")
 
 
-def _sent(calls: list[Replayed]) -> int:
+def _sent(calls: Sequence[Replayed | BilledStep]) -> int:
     return round(sum(sum(call.bands) for call in calls))
 
 
-def _read(calls: list[Replayed]) -> int:
+def _read(calls: Sequence[Replayed | BilledStep]) -> int:
     return round(sum(call.bands[0] for call in calls))
 
 

@@ -23,5 +23,8 @@ class Recent[Key, Value]:
         if len(self._items) > self._size:
             self._items.popitem(last=False)
 
+    def pop(self, key: Key) -> Value | None:
+        return self._items.pop(key, None)
+
     def clear(self) -> None:
         self._items.clear()

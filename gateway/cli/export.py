@@ -44,7 +44,8 @@ def command(
 ) -> None:
     """Write recorded calls, oldest first: all of them, or those of the sessions or labels named.
 
-    No prompt text is included without --bodies. A FILE that ends in .gz is compressed.
+    No prompt text is included without --bodies. A FILE that ends in .gz is compressed. HAR with --bodies repeats
+    the whole history in every call, so for a long session prefer JSONL.
     """
     if not form:
         extension = Path(file.name.lower().removesuffix(".gz")).suffix[1:] if file else ""

@@ -1,7 +1,7 @@
 """One session's history: every passage of all its threads, once each, in the order in which they were first sent."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
@@ -67,6 +67,11 @@ class History:
             self.add_blocks(reading, origins.prompter(thread_kind), known)
 
     def add_blocks(self, reading: Reading, prompted_by: Origin, start: int = 0) -> None:
+        for _ in self.adding_blocks(reading, prompted_by, start):
+            pass
+
+    def adding_blocks(self, reading: Reading, prompted_by: Origin, start: int) -> Iterator[None]:
+        """Each step adds one block."""
         repeats = Counter(reading.fingerprints[:start])
         ids = Counter(block.call_id for block in reading.request.blocks[:start] if block.kind == "tool_call")
         attached = origins.attached(reading.request.blocks, reading.profile.prompt)
@@ -77,6 +82,7 @@ class History:
                 self._add(key, [Passage(Origin.TOOL, block.text)])
             elif key not in self._seen:
                 self._add(key, list(origins.passages(block, reading.profile.prompt, prompted_by, self._refused_ids)))
+            yield
 
     def add_reply(self, reply: Reply, thread: str) -> None:
         """Its calls join the history with the request that repeats or names them."""

@@ -1,8 +1,11 @@
 """Reading back what a call held: its blocks, its rebuilt request, its reply."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from gateway.base.errors import UserError
+from gateway.base.recent import Recent
 from gateway.meter.parts import Counted, Segment
 from gateway.store import packing
 from gateway.store.database import scalar
@@ -18,6 +21,8 @@ _CHAIN = """
         SELECT c.call, c.base, c.blocks, c.frame, depth + 1 FROM contents c JOIN chain ON c.call = chain.base
     ) SELECT blocks, frame FROM chain ORDER BY depth DESC
 """
+_DIFFERENCE = "SELECT base, blocks, iif(?, frame, NULL) FROM contents WHERE call = ?"
+_THREADS_AT_ONCE = 64
 
 
 @dataclass(slots=True)
@@ -49,14 +54,46 @@ class Resolved:
     depth: int
 
 
-def resolve(db: Database, call: int) -> Resolved | None:
-    chain = db.execute(_CHAIN, [call]).fetchall()
-    ids: list[int] = []
-    frame = None
-    for delta, stored in chain:
-        ids = packing.expand(loads(delta), ids)
-        frame = None if stored is None else packing.unpack(stored, frame)
-    return Resolved(call, ids, frame, len(chain)) if chain else None
+def resolve(db: Database, call: int, with_frame: bool = True) -> Resolved | None:
+    resolved = None
+    for delta, frame in db.execute(_CHAIN, [call]).fetchall():
+        resolved = _applied(call, resolved, delta, frame if with_frame else None)
+    return resolved
+
+
+def _applied(call: int, base: Resolved | None, delta: str, frame: bytes | str | None) -> Resolved:
+    base = base or Resolved(0, [], None, 0)
+    ids = packing.expand(loads(delta), base.ids)
+    return Resolved(call, ids, None if frame is None else packing.unpack(frame, base.frame), base.depth + 1)
+
+
+class Walk:
+    """Resolves many calls. Taken in their order, each costs its own difference and not its whole chain."""
+
+    def __init__(self, db: Database, with_frames: bool = False) -> None:
+        self._db = db
+        self._with_frames = with_frames
+        self._latest: Recent[int, Resolved] = Recent(_THREADS_AT_ONCE)
+
+    def resolve(self, call: int) -> Resolved | None:
+        resolved = self._latest.get(call)
+        differences = []  # back to a call that was resolved last, or that stands alone
+        wanted = call
+        while resolved is None and (stored := self._db.execute(_DIFFERENCE, [self._with_frames, wanted]).fetchall()):
+            base, delta, frame = stored[0]
+            differences.append((wanted, delta, frame))
+            resolved = self._latest.pop(base)
+            wanted = base
+        for follower, delta, frame in reversed(differences):
+            resolved = _applied(follower, resolved, delta, frame)
+        if resolved:
+            self._latest.put(call, resolved)
+        return resolved
+
+    def ids(self, call: int) -> list[int]:
+        """In cache order. The list is shared, so it must not be changed."""
+        resolved = self.resolve(call)
+        return resolved.ids if resolved else []
 
 
 def layout(db: Database, call: int) -> Layout:
@@ -78,26 +115,19 @@ def blocks_by_id(db: Database, ids: Iterable[int]) -> dict[int, Counted]:
 
 
 def blocks_of(db: Database, call: int) -> list[Counted]:
-    resolved = resolve(db, call)
+    resolved = resolve(db, call, with_frame=False)
     ids = resolved.ids if resolved else []
     found = blocks_by_id(db, ids)
     return [found[id_] for id_ in ids]
 
 
-def blocks_of_calls(db: Database, calls: list[int]) -> tuple[dict[int, list[int]], dict[int, Counted]]:
-    """Each call's block ids in cache order, and those blocks. Each stored difference is read once."""
-    ids: dict[int, list[int]] = {}
+def blocks_of_threads(db: Database, calls: list[int]) -> dict[int, Counted]:
+    """Every block of these calls, which must be all of their threads' calls."""
     distinct: set[int] = set()
-    sql = "SELECT call, base, blocks FROM contents WHERE call IN (SELECT value FROM json_each(?)) ORDER BY call"
-    for call, base, stored in db.execute(sql, [compact(calls)]).fetchall():
-        if base is not None and base not in ids:
-            resolved = resolve(db, base)
-            ids[base] = resolved.ids if resolved else []
-            distinct.update(ids[base])
-        delta = loads(stored)
-        ids[call] = packing.expand(delta, ids.get(base, ()))
-        distinct.update(entry for entry in delta if isinstance(entry, int))
-    return ids, blocks_by_id(db, distinct)
+    sql = "SELECT blocks FROM contents WHERE call IN (SELECT value FROM json_each(?))"
+    for (delta,) in db.execute(sql, [compact(calls)]):
+        distinct.update([entry for entry in loads(delta) if isinstance(entry, int)])
+    return blocks_by_id(db, distinct)
 
 
 def block_value(db: Database, hash_: bytes) -> Json:
@@ -114,14 +144,48 @@ def block_values(db: Database, ids: Iterable[int]) -> dict[int, Json]:
 
 def request_of(db: Database, call: int) -> Object | None:
     """Equal as JSON to what the upstream was sent, redactions aside. None if bodies were not kept."""
-    resolved = resolve(db, call)
+    return rebuilt(db, resolve(db, call))
+
+
+def rebuilt(db: Database, resolved: Resolved | None) -> Object | None:
+    """The request of a call that was resolved with its frame."""
     if resolved is None or resolved.frame is None:
         return None
-    start, end = layout(db, call).held
+    start, end = layout(db, resolved.call).held
     ids = resolved.ids[:start] + resolved.ids[end:]
     values = block_values(db, ids)
-    frame, paths = loads(resolved.frame)
-    return frames.fill(frame, paths, [values.get(id_) for id_ in ids])
+    with _reading_frame(resolved.call):
+        frame, paths = loads(resolved.frame)
+        return frames.fill(frame, paths, [values.get(id_) for id_ in ids])
+
+
+def is_self_contained(db: Database, call: int) -> bool:
+    """Whether the request was kept, and relied on no history that the provider held."""
+    text = scalar(db, "SELECT layout FROM contents WHERE call = ? AND frame IS NOT NULL", call)
+    if text is None:
+        return False
+    positions = Layout.load(text)
+    return not positions.partial and not any(positions.held)
+
+
+def opening_of(db: Database, resolved: Resolved | None, count: int) -> Object | None:
+    """A self-contained request, cut short somewhere after its first `count` blocks."""
+    if resolved is None or resolved.frame is None:
+        return None
+    ids = resolved.ids[:count]
+    values = block_values(db, ids)
+    with _reading_frame(resolved.call):
+        frame, paths = loads(resolved.frame)
+        return frames.fill_opening(frame, paths, [values.get(id_) for id_ in ids])
+
+
+@contextmanager
+def _reading_frame(call: int) -> Iterator[None]:
+    """An import checks only so much of a frame."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError):
+        raise UserError(f"The stored request of call {call} is damaged: its frame does not fit its blocks.") from None
 
 
 def reply_of(db: Database, call: int) -> Json:

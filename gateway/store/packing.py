@@ -1,5 +1,7 @@
 """How content is kept small: compression, and lists stored as differences from an earlier call's."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 
 from gateway.wire.encoding import zstd
@@ -46,11 +48,34 @@ def difference(ids: Sequence[int], base: Sequence[int]) -> Delta:
     return delta
 
 
-def expand(delta: Delta, base: Sequence[int]) -> list[int]:
+def expand(delta: Delta, base: list[int]) -> list[int]:
     ids: list[int] = []
     for entry in delta:
         if isinstance(entry, int):
             ids.append(entry)
-        else:
+        elif ids:
             ids += base[entry[0] : entry[0] + entry[1]]
+        else:  # nearly all of the list, so it is copied only once
+            ids = base[entry[0] : entry[0] + entry[1]]
     return ids
+
+
+def shared_prefix(earlier: list[int], ids: list[int]) -> int:
+    """How many ids the two begin with."""
+    if ids[: len(earlier)] == earlier:  # as nearly always
+        return len(earlier)
+    counts = range(1, min(len(earlier), len(ids)) + 1)
+    return bisect_left(counts, True, key=lambda count: ids[:count] != earlier[:count])
+
+
+def added(ids: list[int], earlier: list[int]) -> list[int]:
+    """Equal texts share an id, so a second "continue" is told from the first by counting."""
+    if ids[: len(earlier)] == earlier:
+        return ids[len(earlier) :]
+    unmatched = Counter(earlier)
+    new = []
+    for id_ in ids:
+        unmatched[id_] -= 1
+        if unmatched[id_] < 0:
+            new.append(id_)
+    return new

@@ -23,6 +23,7 @@ from gateway.wire.jsonio import Json, Object, compact, loads
 
 QUOTE = " >> "  # in a call's note, what follows this quotes the prompt
 NO_BASE = Resolved(call=0, ids=[], frame=None, depth=0)
+THREADS_AT_ONCE = 256  # whose latest line a later one may build on
 _PAGE = 500
 
 
@@ -75,7 +76,8 @@ class Exporter:
         self._tables = {name: table for name, table in CARRIED.items() if bodies or not table.only_with_bodies}
         self._written_blocks: dict[int, str] = {}  # id -> hash
         self._written_sessions: set[str] = set()
-        self._latest_of_thread: Recent[str, tuple[str, Resolved]] = Recent(256)
+        self._latest_of_thread: Recent[str, tuple[str, Resolved]] = Recent(THREADS_AT_ONCE)
+        self._walk = contents.Walk(db, with_frames=bodies)
         self._by_session: dict[tuple[str, object], list[Row]] = defaultdict(list)  # by table and session
         for name, table in self._tables.items():
             if table.sessions_of:
@@ -166,20 +168,26 @@ class Exporter:
         return value
 
     def _contents(self, call: CallRecord) -> Row:
-        resolved = contents.resolve(self._db, call["id"])
+        resolved = self._walk.resolve(call["id"])
         if resolved is None:
             return {}
         base_uid, base = self._latest_of_thread.get(call["thread"]) or (None, NO_BASE)
         self._latest_of_thread.put(call["thread"], (call["uid"], resolved))
-        new_blocks = [self._block(id_) for id_ in dict.fromkeys(resolved.ids) if id_ not in self._written_blocks]
-        delta = packing.difference(resolved.ids, base.ids)
+        (stored,) = rows(self._db, "SELECT base, blocks, layout, frame FROM contents WHERE call = ?", call["id"])
+        delta = loads(stored["blocks"])
+        frame = stored["frame"]
+        if (stored["base"] or 0) != base.call:  # nearly always, the stored difference is the one that is wanted
+            delta = packing.difference(resolved.ids, base.ids)
+            frame = None if resolved.frame is None else packing.pack(resolved.frame, base.frame)
+        named = dict.fromkeys(entry for entry in delta if isinstance(entry, int))
+        new_blocks = [self._block(id_) for id_ in named if id_ not in self._written_blocks]
         portable = PortableContents(
             base=base_uid,
             blocks=[self._written_blocks[entry] if isinstance(entry, int) else entry for entry in delta],
-            layout=loads(scalar(self._db, "SELECT layout FROM contents WHERE call = ?", call["id"])),
+            layout=loads(stored["layout"]),
         )
         if self._bodies:
-            portable["frame"] = _portable_frame(resolved.frame, base.frame)
+            portable["frame"] = _portable_frame(frame)
             portable["reply"] = contents.reply_of(self._db, call["id"])
         return {"blocks": new_blocks, "contents": portable}
 
@@ -201,10 +209,7 @@ class Exporter:
         return uid
 
 
-def _portable_frame(frame: bytes | None, base: bytes | None) -> str | dict[str, str] | None:
-    if frame is None:
-        return None
-    packed = packing.pack(frame, base)
-    if isinstance(packed, str):
-        return packed
-    return {"zstd": base64.b64encode(packed).decode()}
+def _portable_frame(packed: bytes | str | None) -> str | dict[str, str] | None:
+    if isinstance(packed, bytes):
+        return {"zstd": base64.b64encode(packed).decode()}
+    return packed

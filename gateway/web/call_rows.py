@@ -11,6 +11,9 @@ from gateway.analysis.diff import RequestDiff
 from gateway.analysis.plain_text import plain_text
 from gateway.wire.jsonio import loads
 
+_READ_BEFORE = "Read before"
+_ROWS_OF_HISTORY = 200
+
 
 @dataclass(slots=True)
 class MarkedText:
@@ -28,6 +31,7 @@ class BlockRow(NamedTuple):
 class BlockGroup(NamedTuple):
     name: str
     rows: list[BlockRow]
+    shown: list[BlockRow]
 
 
 class CallRows(NamedTuple):
@@ -37,7 +41,8 @@ class CallRows(NamedTuple):
     found: bool
 
 
-def call_rows(call: CallDetail, changes: RequestDiff | None, find: str) -> CallRows:
+def call_rows(call: CallDetail, changes: RequestDiff | None, find: str, whole: str, every_row: bool) -> CallRows:
+    """`whole` is the number of a block that was asked for."""
     new = _new_blocks(call, changes)
     rows = [
         BlockRow(piece, _shown(piece["text"] or "", piece["part"] == "tool_calls"), piece["block"] in new)
@@ -48,8 +53,19 @@ def call_rows(call: CallDetail, changes: RequestDiff | None, find: str) -> CallR
     searched = [row.body for row in rows if row.is_new]
     searched += [body for _, body in reply]
     searched += [error, *(row.body for row in rows if not row.is_new)]
-    groups = [BlockGroup(name, list(group)) for name, group in groupby(rows, _group_of)]
-    return CallRows(groups, reply, error, _mark_first(searched, find))
+    found = _mark_first(searched, find)
+    groups = []
+    for name, group in groupby(rows, _group_of):
+        of_group = list(group)
+        is_cut = name == _READ_BEFORE and not every_row
+        groups.append(BlockGroup(name, of_group, _latest_and_wanted(of_group, whole) if is_cut else of_group))
+    return CallRows(groups, reply, error, found)
+
+
+def _latest_and_wanted(rows: list[BlockRow], whole: str) -> list[BlockRow]:
+    """Late in a long session, all of the history would make a page of megabytes."""
+    wanted = [row for row in rows[:-_ROWS_OF_HISTORY] if row.body.match or str(row.piece["block"]) == whole]
+    return wanted + rows[-_ROWS_OF_HISTORY:]
 
 
 def _new_blocks(call: CallDetail, changes: RequestDiff | None) -> set[int | None]:
@@ -62,7 +78,7 @@ def _new_blocks(call: CallDetail, changes: RequestDiff | None) -> set[int | None
 def _group_of(row: BlockRow) -> str:
     if row.piece["part"] == "tools":
         return "Tool schemas"
-    return "New in this call" if row.is_new else "Read before"
+    return "New in this call" if row.is_new else _READ_BEFORE
 
 
 def _shown(text: str, is_json: bool) -> MarkedText:

@@ -32,3 +32,17 @@ def fill(frame: Object, paths: Sequence[Sequence[str | int]], values: Sequence[J
             marks = marks[step]
         put(frame, tuple(path), value | marks if marks else value)
     return frame
+
+
+def fill_opening(frame: Object, paths: Sequence[Sequence[str | int]], values: Sequence[Json]) -> Object:
+    """With values for the first blocks only. The list of turns ends with the entry that holds the next block."""
+    filled = paths[: len(values)]
+    following = paths[len(values)] if len(values) < len(paths) else ()
+    holder: Json = frame
+    for depth, step in enumerate(following):
+        if isinstance(step, int):
+            entries = [path[depth] for path in filled if path[:depth] == following[:depth]]
+            del holder[int(max([step, *entries])) + 1 :]
+            break
+        holder = holder[step]
+    return fill(frame, filled, values)

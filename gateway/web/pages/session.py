@@ -38,7 +38,7 @@ def session(db: Database, rest: str, query: Query) -> Variables:
 
 
 def _report(db: Database, ids: list[str], events: list[Event]) -> SessionReport:
-    """A long session's takes seconds, so it is kept while its pages are turned and nothing in it changes."""
+    """A long session's takes a while, so it is kept while its pages are turned and nothing in it changes."""
     if len(events) < _LONG_SESSION:
         return session_report(db, ids)
     state = hash(repr((queries.sessions(db, ids), events)))
@@ -85,6 +85,8 @@ def call(db: Database, rest: str, query: Query) -> Variables:
     full = detail.call_detail(db, call)
     changes = diff.diff(db, earlier[0], call, whole=True) if earlier else None
     find = query.get("find", "")
+    whole = query.get("whole", "")
+    every_row = query.get("rows") == "all"
     return {
         "call": full,
         "session": queries.sessions(db, [call["session"]])[0],
@@ -92,9 +94,10 @@ def call(db: Database, rest: str, query: Query) -> Variables:
         "after": after,
         "diff": changes,
         "edits": edits.edits(db, full),
-        "rows": call_rows(full, changes, find),
+        "rows": call_rows(full, changes, find, whole, every_row),
+        "every_row": every_row,
         "find": find,
-        "whole": query.get("whole", ""),
+        "whole": whole,
     }
 
 
