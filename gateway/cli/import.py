@@ -42,6 +42,7 @@ def command(files: tuple[Path, ...], history: bool, no_bodies: bool, as_json: bo
     """Import a harness's own transcripts, a Harbor job, another machine's gateway.db, or an export (gzip too).
 
     A PATH is a file or a folder. Calls already here are not added again. If any file is refused, nothing is imported.
+    An import that was interrupted is finished by running it again.
     """
     if not files and not history:
         raise click.UsageError("Give a PATH, or --history.")

@@ -6,19 +6,22 @@ import json
 import shutil
 import sqlite3
 import tempfile
+import zlib
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from gateway.base.errors import UserError
-from gateway.store.database import FILE_NAME, open_store
+from gateway.store.database import FILE_NAME, is_busy, open_store
 from gateway.store.migrations import MIGRATIONS
 from gateway.store.portable import Exporter
+from gateway.wire.encoding import zstd
 from gateway.wire.jsonio import Json, loads
 
 _SQLITE = b"SQLite format 3\0"
 _GZIP = b"\x1f\x8b"
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, sqlite3.Error, zstd.ZstdError)
 
 
 class Line(NamedTuple):
@@ -37,6 +40,24 @@ def read_lines(path: Path) -> Generator[Line]:
             yield from _export_lines(path, gzip.GzipFile(fileobj=file))
         else:
             yield from _export_lines(path, file)
+
+
+@contextmanager
+def blaming(place: str, outcome: str) -> Iterator[None]:
+    """Turns whatever bad input raises into a message that names its place, and ends with `outcome`."""
+    try:
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot read {place}: {cause}. {outcome}") from None
+    except KeyError as error:
+        raise UserError(f"{place}: the key {error} is missing. {outcome}") from None
+    except RecursionError:
+        raise UserError(f"{place}: it is nested too deeply. {outcome}") from None
+    except _MALFORMED as error:
+        if isinstance(error, sqlite3.Error) and is_busy(error):
+            raise
+        raise UserError(f"{place}: {error}. {outcome}") from None
 
 
 def refuse_newer(version: object) -> None:

@@ -4,7 +4,7 @@ They are the same call if they have the reply's id in common or, where the trans
 and their time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 from gateway.base.redact import redact_text
@@ -42,21 +42,18 @@ def drop_imported_twin(db: Database, recorded: CallRow) -> bool:
     return bool(twins)
 
 
-def drop_among(db: Database, calls: Sequence[int]) -> int:
-    """For calls that came from another store. Returns how many calls were dropped."""
-    dropped = 0
+def drop_among(db: Database, calls: Iterable[int]) -> Iterator[bool]:
+    """For calls that came from another store. Yields for each whether it, or its twin, was dropped."""
     claimed: set[int] = set()
     for call in calls:
         for row in cast(list[CallRow], rows(db, "SELECT * FROM calls WHERE id = ?", call)):
             if row["transport"] != TRANSCRIPT:
-                if call not in claimed and drop_imported_twin(db, row):
-                    claimed.add(call)
-                    dropped += 1
-            elif unclaimed := [twin for twin in recorded_twins(db, row) if twin not in claimed]:
-                claimed.add(unclaimed[0])
+                recorded = call if call not in claimed and drop_imported_twin(db, row) else None
+            elif recorded := next((twin for twin in recorded_twins(db, row) if twin not in claimed), None):
                 _drop(db, call)
-                dropped += 1
-    return dropped
+            if recorded:
+                claimed.add(recorded)
+            yield bool(recorded)
 
 
 def _parameters(call: CallRow) -> Row:

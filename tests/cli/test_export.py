@@ -5,15 +5,18 @@ import csv
 import io
 import json
 import sqlite3
+import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from gateway.lab.demo import MODELS, Agent, demo_model
-from gateway.store import contents, queries
-from gateway.store.database import open_store, rows
+from gateway.store import batches, contents, queries
+from gateway.store.database import open_store, rows, writing
+from gateway.store.merge import merge
 from tests.support import MESSAGES, Running, Upstream, ask, cli
 
 PROMPT_TEXT = "subtotal"
@@ -121,6 +124,65 @@ def test_a_bad_line_is_named_and_nothing_is_imported(source, home, tmp_path, spo
     error = cli("import", tmp_path / "bad").stderr
     assert "bad:2: " in error and cause in error
     assert everything(home) == {}
+
+
+def interrupt_after(monkeypatch, pauses):
+    """Makes every step of an import a transaction of its own, and stops the import in one of the pauses."""
+    left = iter(range(pauses, -1, -1))
+
+    def pause(seconds):
+        if not next(left):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(batches, "HOLD_SECONDS", 0)
+    monkeypatch.setattr(batches, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pause))
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.7, 0.95])
+def test_an_interrupted_import_is_finished_by_the_next(source, home, tmp_path, monkeypatch, share):
+    with closing(open_store(tmp_path)) as other, closing(open_store(home)) as db:
+        statements = []
+        other.conn.set_trace_callback(statements.append)
+        interrupt_after(monkeypatch, 10_000)
+        total = merge(other, [source])["calls"]
+        interrupt_after(monkeypatch, int(share * statements.count("COMMIT")))
+        with pytest.raises(KeyboardInterrupt):
+            merge(db, [source])
+        whole = everything(source)
+        for call in queries.calls(db):
+            assert call["tool_calls"] == whole[call["uid"]]["tool_calls"]
+            assert contents.request_of(db, call["id"]) == whole[call["uid"]]["held"][0]
+        kept = len(queries.calls(db))
+        monkeypatch.setattr(batches, "time", time)
+        monkeypatch.setattr(batches, "PAUSE_SECONDS", 0)
+        finished = merge(db, [source])
+        assert (finished["calls"], finished["already_present"]) == (total - kept, kept)
+        assert rows(db, "SELECT key FROM meta WHERE key LIKE 'import%'") == []
+    assert everything(home) == whole
+
+
+def test_another_writer_gets_the_lock_between_the_calls_of_an_import(source, home, monkeypatch):
+    seen = set()
+    with closing(open_store(home)) as db, closing(open_store(home)) as gateway:
+        gateway.execute("PRAGMA busy_timeout=0")
+
+        def pause(seconds):
+            with writing(gateway):
+                seen.add(len(queries.calls(gateway)))
+
+        monkeypatch.setattr(batches, "HOLD_SECONDS", 0)
+        monkeypatch.setattr(batches, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pause))
+        total = merge(db, [source])["calls"]
+    assert seen == set(range(total + 1))
+
+
+def test_an_export_can_be_imported_in_two_halves(source, home, tmp_path):
+    lines = export(source, "--bodies").splitlines(keepends=True)
+    with closing(open_store(home)) as db:
+        for half in (lines[:2], lines[2:], lines):  # a result is tied to its call only by a file that has both
+            (tmp_path / "half").write_text("".join(half))
+            merge(db, [tmp_path / "half"])
+    assert everything(home) == everything(source)
 
 
 def test_a_newer_store_is_refused(tmp_path):
