@@ -13,7 +13,7 @@ from pathlib import Path
 
 import aiohttp
 
-from benchmarks import doors, report, routes, services, startup, workload
+from benchmarks import doors, growth, report, routes, services, startup, workload
 from gateway.wire import PROTOCOLS
 from gateway.wire.conversation import Assistant, Conversation, Turn, User
 from gateway.wire.jsonio import dumps
@@ -93,10 +93,10 @@ def memory(folder: Path, upstream: str, size: int) -> report.Part:
             resident.append(sum(member.memory_info().rss for member in gateway.family()) / 1e6)
         peak = gateway.peak_memory() / 1e6
     rows = [[f"{mark:,}", f"{value:.1f}"] for mark, value in zip(marks, resident, strict=True)]
-    growth, sessions = resident[2] - resident[1], services.rows(home, "sessions")
+    added, sessions = resident[2] - resident[1], services.rows(home, "sessions")
     return report.markdown([f"Small calls, in {sessions:,} sessions at the end", "Resident MB"], rows), [
         (peak < 200, f"peak memory is under 200 MB ({peak:.0f} MB)"),
-        (growth <= 0.02 * resident[1], f"memory is flat over the second half, within 2% ({growth:+.1f} MB)"),
+        (added <= 0.02 * resident[1], f"memory is flat over the second half, within 2% ({added:+.1f} MB)"),
     ]
 
 
@@ -120,6 +120,7 @@ PARTS = {
     "memory": (memory, 20_000, 10, "small calls"),
     "streams": (streams, 500, 1, "streams at once"),
     "start": (startup.measure, 11, 1, "starts of each command"),
+    "growth": (growth.measure, 2000, 300, "calls in the longer session that is read back"),
     "doors": (doors.measure, 60, 2, "calls through each door"),
 }
 
