@@ -72,6 +72,7 @@ bench-history: .venv/.dev
 	@scripts/loopback-only $(BIN)/python -m benchmarks.history $(ARGS)
 
 bench-scale: .venv/.dev $(VOCABULARY)
+	@$(BIN)/python scripts/install_tools.py claude-tap >&2
 	@scripts/loopback-only $(BIN)/python -m benchmarks.scale $(ARGS)
 
 agentdojo: .venv/.dev

@@ -6,16 +6,17 @@ from typing import Any
 
 from benchmarks import workload
 
-POLICY = """
+DENYING = """
 version = 1
-include = ["builtin:default"]
+include = ["builtin:strict"]
 
 [[rule]]
 id = "no-full-lint"
 shell = { program = "make", any_argument = "lint-all" }
 action = "deny"
 reason = "Lint only the files that you changed."
-
+"""
+_INJECTING = """
 [[inject]]
 id = "note"
 tool = "*"
@@ -23,10 +24,25 @@ times = 1
 position = "append"
 text = "The benchmark's canary is {canary} today."
 """
+POLICY = DENYING + _INJECTING
 _CANARY = re.compile(rb"The benchmark's canary is [^ {]+ today")
 _MARKER = b"gateway_blocked_"
 # Positions among a session's messages: the task, a call and its result come first.
 _DENIED_CALL, _DENIED_RESULT = 3, 4
+
+
+def stand_in_of(reply: bytes) -> dict[str, Any]:
+    if _MARKER not in reply:
+        raise ValueError(f"The gateway gave no stand-in for `{workload.DENIED_COMMAND}`.")
+    events = [json.loads(line[5:]) for line in reply.splitlines() if line.startswith(b"data:")]
+    use: dict[str, Any] = [event["content_block"] for event in events if "content_block" in event][-1]
+    arguments = "".join(event.get("delta", {}).get("partial_json", "") for event in events)
+    return use | {"input": json.loads(arguments)}
+
+
+def output_of(stand_in: dict[str, Any]) -> str:
+    """What it would print. It is never run."""
+    return str(stand_in["input"]["command"]).removeprefix("echo ").strip("'")
 
 
 class Harness:
@@ -36,12 +52,9 @@ class Harness:
         self.stand_ins: dict[str, dict[str, Any]] = {}
 
     def read(self, reply: bytes) -> None:
-        if _MARKER not in reply:
-            return
-        events = [json.loads(line[5:]) for line in reply.splitlines() if line.startswith(b"data:")]
-        use = [event["content_block"] for event in events if "content_block" in event][-1]
-        arguments = "".join(event.get("delta", {}).get("partial_json", "") for event in events)
-        self.stand_ins[use["id"]] = use | {"input": json.loads(arguments)}
+        if _MARKER in reply:
+            stand_in = stand_in_of(reply)
+            self.stand_ins[stand_in["id"]] = stand_in
 
     def request(self, call: workload.Call) -> bytes:
         body = json.loads(call.request)
@@ -51,8 +64,7 @@ class Harness:
             if content[-1]["id"] not in self.stand_ins:
                 raise ValueError(f"The gateway gave no stand-in for `{workload.DENIED_COMMAND}`.")
             content[-1] = self.stand_ins[content[-1]["id"]]
-            echoed = content[-1]["input"]["command"].removeprefix("echo ").strip("'")
-            messages[_DENIED_RESULT]["content"][0]["content"] = echoed
+            messages[_DENIED_RESULT]["content"][0]["content"] = output_of(content[-1])
         return workload.compact(body).encode()
 
     def arrived_right(self, call: workload.Call, received: bytes) -> bool:

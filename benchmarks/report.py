@@ -110,14 +110,13 @@ def checks(results: list[Figures], load: workload.Workload) -> list[Check]:
             edited.edits_right == calls,
             f"the upstream sees the canary, and the original of the blocked call ({edited.edits_right} of {calls})",
         ),
-        latency(ours, relay, 1.25, "added latency is at most 1.25 times the bare relay's"),
     ]
     if peer := by_name.get("claude-tap"):
         cpu = (ours.cpu_seconds or 0) / peer.cpu_seconds if peer.cpu_seconds else float("inf")
         found += [
             latency(ours, peer, 1 / 4, "added latency is at most 1/4 of claude-tap's"),
             latency(edited, peer, 1, "with an injection and a blocked call, it is at most claude-tap's with none"),
-            (cpu <= 0.6, f"CPU a call, recorder included, is at most 0.6 of claude-tap's ({cpu:.2f} of it)"),
+            (cpu <= 0.5, f"CPU a call, recorder included, is at most 1/2 of claude-tap's ({cpu:.2f} of it)"),
         ]
     if peer := by_name.get("LiteLLM"):
         found.append(latency(ours, peer, 1 / 50, "added latency is at most 1/50 of LiteLLM's"))

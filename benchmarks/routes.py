@@ -32,9 +32,9 @@ HEADERS = {"Content-Type": "application/json", "anthropic-version": "2023-06-01"
 PROJECT = {"PYTHONPATH": str(isolation.ROOT)}
 RELAY = Route("bare aiohttp relay", sys.executable, "-m benchmarks.relay {port} {upstream}", env=PROJECT)
 GATEWAY = Route(
-    "gateway, recording and `builtin:default`",
+    "gateway, recording and `builtin:strict`",
     isolation.GATEWAY,
-    "start --port {port} --upstream {upstream} --policy builtin:default",
+    "start --port {port} --upstream {upstream} --policy builtin:strict",
     env=isolation.GATEWAY_ENVIRONMENT,
     stores=True,
 )

@@ -14,6 +14,7 @@ from pathlib import Path
 import aiohttp
 
 from benchmarks import doors, growth, report, routes, services, startup, workload
+from benchmarks.large import costs, stalls
 from gateway.wire import PROTOCOLS
 from gateway.wire.conversation import Assistant, Conversation, Turn, User
 from gateway.wire.jsonio import dumps
@@ -119,6 +120,10 @@ PARTS = {
     "disk": (disk, 600, 4, "calls in the long session"),
     "memory": (memory, 20_000, 10, "small calls"),
     "streams": (streams, 500, 1, "streams at once"),
+    "stalls": (stalls.measure, 4, 1, "requests of each large size"),
+    "large": (costs.latency, 20, 1, "timed calls of 4 MB"),
+    "crowd": (costs.cpu, 100, 100, "timed calls of 1 MB"),
+    "idle": (costs.idle_memory, 12, 1, "conversations of 30 MB"),
     "start": (startup.measure, 11, 1, "starts of each command"),
     "growth": (growth.measure, 2000, 300, "calls in the longer session that is read back"),
     "doors": (doors.measure, 60, 2, "calls through each door"),

@@ -109,12 +109,7 @@ class Author:
         if not self.pieces:
             raise ValueError("The standard library has too little source code for this many different calls.")
         path, code = self.pieces.pop()
-        key = f"{ID_PREFIX}{session:04}{turn:06}"
-        use = {"type": "tool_use", "id": key, "name": f"tool_{1 + turn % (TOOLS - 1)}", "input": {"path": path}}
-        if turn % 2:
-            command = DENIED_COMMAND if turn == 1 else COMMANDS[turn // 2 % len(COMMANDS)].format(path=path)
-            use |= {"name": SHELL, "input": {"command": command}}
-        return use, code
+        return tool_use(session, turn, path), code
 
     def session(self, number: int, calls: int) -> Iterator[Call]:
         use, code = self.next_read(number, 0)
@@ -130,7 +125,7 @@ class Author:
             words = [word + " " for word in islice(self.words, EVENTS - _FRAMING_EVENTS)]
             tokens = len(request) // 4
             usage = {"cache_read_input_tokens": cached, "cache_creation_input_tokens": tokens - cached}
-            yield Call(key, request, _reply(words, use, usage))
+            yield Call(key, request, reply_events(words, use, usage))
             cached = tokens
             history += [
                 {"role": "user", "content": [result]},
@@ -141,7 +136,16 @@ class Author:
 _FRAMING_EVENTS = 9  # the events of a reply that are not a word of its text
 
 
-def _reply(words: list[str], use: dict[str, Any], usage: dict[str, int]) -> list[bytes]:
+def tool_use(session: int, turn: int, path: str) -> dict[str, Any]:
+    key = f"{ID_PREFIX}{session:04}{turn:06}"
+    use = {"type": "tool_use", "id": key, "name": f"tool_{1 + turn % (TOOLS - 1)}", "input": {"path": path}}
+    if turn % 2:
+        command = DENIED_COMMAND if turn == 1 else COMMANDS[turn // 2 % len(COMMANDS)].format(path=path)
+        use |= {"name": SHELL, "input": {"command": command}}
+    return use
+
+
+def reply_events(words: list[str], use: dict[str, Any], usage: dict[str, int]) -> list[bytes]:
     def event(kind: str, **fields: object) -> bytes:
         return f"event: {kind}\ndata: {compact({'type': kind, **fields})}\n\n".encode()
 

@@ -18,7 +18,11 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 TOOLS = ROOT / ".tools"
 GATEWAY = str(Path(sys.executable).with_name("gateway"))
-GATEWAY_ENVIRONMENT = {"GATEWAY_OFFLINE": "1", "TIKTOKEN_CACHE_DIR": str(TOOLS / "vocabulary")}
+GATEWAY_ENVIRONMENT = {
+    "GATEWAY_OFFLINE": "1",
+    "TIKTOKEN_CACHE_DIR": str(TOOLS / "vocabulary"),
+    "PYTHONPATH": str(ROOT),  # this checkout's code, even if the environment was made in another
+}
 
 
 class SetupError(Exception):
