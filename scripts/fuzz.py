@@ -11,7 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-TARGETS = ("sse", "frames", "request", "reparse", "reply", "gate", "shell", "powershell", "cmd", "sql", "policy")
+TARGETS = (
+    *("sse", "frames", "request", "reparse", "reply", "gate", "transcript"),
+    *("shell", "powershell", "cmd", "sql", "policy"),
+)
 ODD: list[Any] = [None, True, -1, 1.5, 10**30, "", "x", "\ud800", [], {}, [None], [[]], [{}], {"type": []}]
 
 type Target = tuple[Callable[[bytes], None], list[bytes]]  # a check, and inputs to start from
@@ -77,8 +80,9 @@ def _frames() -> Target:
 
 
 def _reparse() -> Target:
-    from gateway.wire import jsonio
-    from gateway.wire.reparse import Reparser
+    from gateway.wire import jsonio, reparse
+
+    vars(reparse)["_WINDOWS"] = (16, 9000)  # so that values too long to parse at once come within its reach
 
     def outcome(loads: Callable[[bytes], Any], data: bytes) -> bytes | None:
         with suppress(ValueError, RecursionError):
@@ -87,7 +91,7 @@ def _reparse() -> Target:
 
     def check(data: bytes) -> None:
         """Documents are split at `|`, and each `~` is text long enough to be remembered."""
-        reparser = Reparser()
+        reparser = reparse.Reparser()
         for short in data.split(b"|")[:4]:
             document = short.replace(b"~", b"x" * 8200, 4)
             assert outcome(reparser.loads, document) == outcome(jsonio.loads, document)
@@ -184,6 +188,42 @@ def _wire(target: str) -> Target:
     return check, seeds + [bytes([at, odd, 0, odd, odd]) for at in range(len(dialogues)) for odd in range(1, 30)]
 
 
+def _transcript() -> Target:
+    """A harness's transcript, from recognising its format to the rows in a store."""
+    from gateway.config.options import load_config
+    from gateway.harnesses.profile import load_profiles
+    from gateway.record.history.importing import Importer
+    from gateway.record.history.sources import SourceFinder
+    from gateway.store.database import open_store
+    from tests.record.test_transcripts import chat_log, rollout, session
+
+    makers: list[Callable[[], list[Any]]] = [session, rollout, chat_log]
+    samples = [make() for make in makers]
+    home = Path.cwd()
+    config = load_config(home)
+    profiles = load_profiles(home)
+    empty = open_store(home / "empty", create=False)
+    db = open_store(home / "empty", create=False)
+    file = home / "transcript.jsonl"
+
+    def as_lines(entries: list[Any]) -> bytes:
+        return "\n".join(map(json.dumps, entries)).encode()
+
+    def check(data: bytes) -> None:
+        if len(data) < 2:
+            return
+        sample = samples[data[0] % len(samples)]
+        file.write_bytes(as_lines(_bent(sample, data[2:])) if data[1] % 4 else data[2:])
+        finder = SourceFinder(profiles, {})
+        finder.add_path(file)
+        for source in finder.changed:
+            empty.conn.backup(db.conn)
+            Importer(db, config, profiles).add(source)
+
+    seeds = [bytes([at, 0]) + as_lines(sample) for at, sample in enumerate(samples)]
+    return check, seeds + [bytes([at, odd, 0, odd, odd]) for at in range(len(samples)) for odd in range(1, 30)]
+
+
 def _loader() -> Callable[[str], Any]:
     from gateway.harnesses.profile import load_profiles, toolbox
     from gateway.policy.loader import load_policy
@@ -246,12 +286,17 @@ def _policy() -> Target:
 def _fuzz(target: str, seconds: int, findings: Path) -> None:
     import atheris
 
+    sys.path.insert(0, str(Path(__file__).parents[1]))  # for the tests' sample transcripts
     with atheris.instrument_imports(include=["gateway"]):
-        import gateway.policy
+        import gateway.policy.loader
+        import gateway.policy.shell
+        import gateway.record.history.importing
+        import gateway.wire.aws_streams
         import gateway.wire.gate
         import gateway.wire.reparse
         import gateway.wire.replies  # noqa: F401
     others = {"sse": _sse, "frames": _frames, "reparse": _reparse, "shell": _shell, "sql": _sql, "policy": _policy}
+    others |= {"transcript": _transcript}
     others |= {"powershell": lambda: _windows("powershell"), "cmd": lambda: _windows("cmd")}
     check, seeds = others[target]() if target in others else _wire(target)
     corpus = Path(target)
