@@ -89,9 +89,9 @@ class ActiveSessions:
 
     def _forget_the_oldest(self) -> None:
         others = list(self._active.values())[:-1]
-        characters = sum(session.history.characters for session in others)
+        characters = sum(session.history.passages.characters for session in others)
         for session in others:
             if characters <= _MAX_CHARACTERS and len(self._active) <= _MAX_SESSIONS:
                 return
-            characters -= session.history.characters
+            characters -= session.history.passages.characters
             del self._active[session.id]

@@ -36,6 +36,7 @@ class Budgets:
         if not policy.has_budget or is_free:
             return
         try:
+            await self._recorder.sessions.parse_off_the_loop(exchange)
             thread = self._recorder.sessions.thread_of(exchange)
             async with awake.Timeout(_PATIENCE_SECONDS):
                 problem = await self._recorder.query(partial(self._admit, exchange, thread.session, policy.budget))

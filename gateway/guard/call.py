@@ -1,14 +1,18 @@
 """A model call on its way to the upstream, as hooks see and edit it."""
 
+import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
 from multidict import CIMultiDict
 
 from gateway.record.exchange import Exchange, Stop
+from gateway.record.requests import Viewer
 from gateway.record.sessions import Sessions
 from gateway.wire import jsonio
+from gateway.wire.draft import Draft
 from gateway.wire.jsonio import Path
+from gateway.wire.reparse import LARGEST_KEPT
 from gateway.wire.vendors import takes_output_limit
 from gateway.wire.view import Block, Endpoint, Request
 
@@ -18,13 +22,19 @@ class Signs(NamedTuple):
 
     stand_in: bool = False  # it may hold the stand-in of a denied call
     provider_history: bool = False  # the provider may keep history that it lacks
-    workspace: tuple[bytes, ...] = ()  # the passages that may state the workspace
+    is_crowded: bool = False  # it has too many parts to be parsed
 
 
 class Call:
-    """Untouched, it leaves as the bytes that came. It is parsed on first use, and encoded again only after an edit."""
+    """Untouched, it leaves as the bytes that came. It is parsed on first use, and encoded again only after an edit.
 
-    def __init__(self, exchange: Exchange, headers: CIMultiDict[str], signs: Signs, sessions: Sessions) -> None:
+    An addon gets a parse of its own. The guard's hooks read a view that is shared with the conversation's earlier
+    requests, and edit a draft of it.
+    """
+
+    def __init__(
+        self, exchange: Exchange, headers: CIMultiDict[str], signs: Signs, sessions: Sessions, viewer: Viewer
+    ) -> None:
         self.protocol = exchange.protocol.name
         self.label = exchange.target.label
         self.upstream = exchange.upstream.name if exchange.upstream else ""
@@ -36,6 +46,9 @@ class Call:
         self.edited_by: list[str] = []
         self.restored: set[Path] = set()  # the blocks that were a stand-in, or its result
         self._sessions = sessions
+        self._viewer = viewer
+        self._shared_view: Request | None = None
+        self._draft: Draft | None = None
         self._body: jsonio.Object | None = None
         self._request: Request | None = None
         self._is_dirty = False  # `_body` has edits that the exchange's bytes lack
@@ -52,8 +65,7 @@ class Call:
     def request(self) -> Request:
         """The neutral view, the same in every protocol."""
         if self._request is None:
-            endpoint = self.exchange.target.endpoint or Endpoint()
-            self._request = self.exchange.protocol.read_request(self._parsed_body(), endpoint)
+            self._request = self.exchange.protocol.read_request(self._parsed_body(), self._endpoint)
         return self._request
 
     @property
@@ -96,26 +108,37 @@ class Call:
             self.changed()
 
     def view_if_readable(self) -> Request | None:
-        """The neutral view, or None for a body that has none. Nobody but `request` hooks may edit it."""
+        """The neutral view, or None for a body that has none. It must not be edited."""
         if self._is_final:
             reading = self._sessions.read(self.exchange)
             return reading.request if reading.is_readable else None
         try:
-            return self.request
+            return self.request if self._body is not None else self._view()
         except (ValueError, RecursionError):
             return None
 
-    def changed_by(self, author: str) -> None:
-        """For a built-in hook, whose edits wait to be encoded together."""
-        self.changed()
+    async def load_view(self) -> Request | None:
+        """As `view_if_readable`, for the first look at a request that may be large."""
+        await self._sessions.parse_off_the_loop(self.exchange if self._is_final else None)
+        if self.exchange.is_large:
+            return await asyncio.to_thread(self.view_if_readable)
+        return self.view_if_readable()
+
+    def edit(self, author: str) -> Draft:
+        """For a built-in hook: the body of the view that it was given. Such edits wait to be encoded together."""
+        self._draft = self._draft or Draft(self._view().body)
+        self._shared_view = None
         self.edited_by.append(author)
+        return self._draft
 
     def commit(self, author: str | None = None) -> None:
         """Encode the edits so far."""
-        if self._is_dirty:
-            self.exchange.request = jsonio.dumps(self._body)
+        edited = self._draft.body if self._draft else self._body
+        if self._draft or self._is_dirty:
+            is_huge = len(self.exchange.request or b"") > LARGEST_KEPT
+            self.exchange.request = jsonio.dumps_in_pieces(edited) if is_huge else jsonio.dumps(edited)
             self.edited_by += [author] if author else []
-            self._request = None
+            self._shared_view = self._draft = self._request = None
         elif self._addon_had_body:
             self._body = self._request = None
         self._is_dirty = self._addon_had_body = False
@@ -127,17 +150,27 @@ class Call:
         self.headers = headers
 
     def finish(self) -> None:
-        """The request is now as it will leave. What was parsed of it is handed on, so that it is not read again."""
+        """The request is now as it will leave. Its view is handed on, so that it is not read again."""
         self.commit()
-        self.exchange.body = self._body
-        self.exchange.view = self._request
-        self._body = self._request = None
+        self.exchange.view = self._shared_view
+        self._body = self._request = self._shared_view = None
         self._is_final = True
+
+    @property
+    def _endpoint(self) -> Endpoint:
+        return self.exchange.target.endpoint or Endpoint()
+
+    def _view(self) -> Request:
+        if self._shared_view is None and self._draft:
+            self._shared_view = self.exchange.protocol.read_request(self._draft.body, self._endpoint)
+        elif self._shared_view is None:
+            self._shared_view = self._viewer.view(self.exchange)
+        return self._shared_view
 
     def _parsed_body(self) -> jsonio.Object:
         if self._body is None:
             data = self.exchange.request or b"{}"  # a fetched reply has no request
-            if jsonio.is_crowded(data):
+            if self.signs.is_crowded:
                 raise ValueError(f"the request cannot be read: {jsonio.CROWDED}")
             body = jsonio.loads(data)
             if not isinstance(body, dict):

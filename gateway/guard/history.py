@@ -34,7 +34,6 @@ class History:
 
     def __init__(self, refused_ids: RefusedIds) -> None:
         self.passages = Transcript()
-        self.characters = 0
         self._refused_ids = refused_ids
         self._seen: set[Hashable] = set()
         self._latest: dict[str, list[Fingerprint]] = {}  # by thread: the blocks of its latest request
@@ -106,7 +105,6 @@ class History:
             elif passage.origin is Origin.TOOL:
                 passage = passage._replace(arguments=self._arguments.get(call, ""))
             self.passages.append(passage)
-            self.characters += len(passage.text)
 
 
 def _key(block: Block, prompted_by: Origin, ids: Counter[str], identity: Hashable) -> Hashable:

@@ -64,17 +64,19 @@ class Inject:
             return False
 
     async def request(self, call: Call) -> None:
-        request = call.view_if_readable() if self.concerns(call) else None
+        request = await call.load_view() if self.concerns(call) else None
         if request is None:
             return
         try:
             edits = await self._edits_for(call, request)
         except sqlite3.Error as error:
             raise Stop(503, f"cannot read or store this conversation's injections: {error}") from None
+        if not edits:
+            return
+        draft = call.edit("injection")
         for result, edit in edits:
-            _apply(request.body, result, Placement(edit.text or "", edit.position, edit.anchor))
-        if edits:
-            call.changed_by("injection")
+            draft.open(result.blocks[0].result_path)
+            _apply(draft.body, result, Placement(edit.text or "", edit.position, edit.anchor))
 
     async def _edits_for(self, call: Call, request: Request) -> list[tuple[_Result, InjectionRow]]:
         all_results = list(_results(request, call.restored))

@@ -13,7 +13,7 @@ from gateway.guard.events import ToolUse
 from gateway.guard.history import Snapshot
 from gateway.guard.workspaces import situation_in
 from gateway.policy.engine import Policy
-from gateway.policy.verdict import Ruling, Situation, Verdict, undelivered
+from gateway.policy.verdict import Ruling, Verdict, undelivered
 from gateway.record.exchange import Exchange, JudgedCall, Stop
 from gateway.store.edits import Denial
 from gateway.wire.gate import Gate
@@ -35,23 +35,24 @@ class ReplyJudge:
         self._make_call = make_call
         self._rulings: dict[PendingCall, Ruling] = {}
         self._snapshot: Snapshot | None = None
+        self._preparing: asyncio.Task[None] | None = None
 
     @property
     def has_denied(self) -> bool:
         return any(ruling.is_denied for ruling in self._rulings.values())
 
     def prepare(self) -> None:
-        """Do, while the upstream is at work, what a verdict would otherwise wait for."""
-        with suppress(Exception):  # it fails again when it is needed, and the call is then denied
-            _ = self._situation
-            if self._policy.needs_history:
-                self._history()
+        """Start on what a verdict would otherwise wait for, to be done while the upstream is at work."""
+        self._preparing = asyncio.create_task(self._prepare())
 
     def must_hold(self, tool: ToolCall) -> bool:
         return self._guard.judge.could_stop(self._policy, tool)
 
     async def decide(self, gate: Gate) -> None:
         """Raises Unjudgeable if a denial cannot be carried out."""
+        if self._preparing:
+            await self._preparing
+        await self._guard.sessions.parse_off_the_loop(self.exchange)
         self._snapshot = None  # input may have been added to the call since, or the reply before it may have ended
         for pending in gate.pop_calls_to_judge():
             await self._decide_one(pending)
@@ -65,6 +66,19 @@ class ReplyJudge:
         calls = [JudgedCall(pending.tool, self._final_ruling(pending)) for pending in gate.calls()]
         if calls or not self.dry_run:
             self.exchange.tool_calls = calls
+
+    async def _prepare(self) -> None:
+        await self._guard.sessions.parse_off_the_loop()
+        with suppress(Exception):  # it fails again when it is needed, and the call is then denied
+            if self.exchange.is_large:
+                await asyncio.to_thread(self._read_ahead)
+            else:
+                self._read_ahead()
+
+    def _read_ahead(self) -> None:
+        _ = self._workspace
+        if self.exchange.joins_history:
+            self._history().passages.read_ahead()
 
     def _final_ruling(self, pending: PendingCall) -> Ruling | None:
         ruling = self._rulings.get(pending)
@@ -83,11 +97,12 @@ class ReplyJudge:
             self._rulings[pending] = Ruling(verdict)  # in case the client leaves meanwhile
 
         passed = [earlier.tool for earlier, ruling in self._rulings.items() if not ruling.is_denied]
+        situation = situation_in(self._workspace, self._guard.config, lambda: self._history().read())
         use = ToolUse(
             pending.tool,
             self._call.label,
             self._policy,
-            replace(self._situation, just_passed=passed),
+            replace(situation, just_passed=passed),
             find_session=lambda: self._call.session,
             credentials=self.exchange.credentials,
             call=self._call,
@@ -122,9 +137,8 @@ class ReplyJudge:
         return self._make_call()
 
     @cached_property
-    def _situation(self) -> Situation:
-        workspace = self._guard.workspaces.of(self._call)
-        return situation_in(workspace, self._guard.config, lambda: self._history().read())
+    def _workspace(self) -> str:
+        return self._guard.workspaces.of(self._call)
 
     def _history(self) -> Snapshot:
         if self._snapshot is None:

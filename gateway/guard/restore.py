@@ -2,12 +2,15 @@
 
 import re
 import sqlite3
+from dataclasses import replace
+from typing import NamedTuple
 
 from gateway.guard.call import Call
 from gateway.guard.stand_ins import MARKER, NOTICE, same_id
 from gateway.record.exchange import Stop
 from gateway.store.edits import Denial, Edits
-from gateway.wire.jsonio import Path, dig
+from gateway.wire.draft import Draft
+from gateway.wire.jsonio import Path
 from gateway.wire.protocol import Protocol
 from gateway.wire.results import exchanges
 from gateway.wire.view import Block, Request
@@ -22,28 +25,37 @@ class Restore:
     def __init__(self, edits: Edits) -> None:
         self._edits = edits
 
-    def request(self, call: Call) -> None:
-        if not (call.signs.stand_in or call.signs.provider_history):
-            return
+    async def request(self, call: Call) -> None:
+        if call.signs.stand_in or call.signs.provider_history:
+            await call.load_view()
+            self.apply(call)
+
+    def apply(self, call: Call) -> None:
         request = call.view_if_readable()
         if request is None:
             return
         try:
-            call.restored = restore(request, call.exchange.protocol, self._edits)
+            denied = find_denied(request, self._edits)
         except sqlite3.Error as error:
             if call.signs.stand_in:
                 raise Stop(503, f"cannot read the stored edits of this conversation: {error}") from None
-        if call.restored:
-            call.changed_by("the guard")
+            return
+        if denied.calls or denied.results:
+            call.restored = restore(request, denied, call.edit("the guard"), call.exchange.protocol)
 
 
-def restore(request: Request, protocol: Protocol, edits: Edits) -> set[Path]:
-    """Put each original call back, with the refusal as its error. Returns the paths of the calls and results."""
+class DeniedParts(NamedTuple):
+    """Where a request has stand-ins and their results, and the denial behind each."""
+
+    calls: dict[Path, Denial]
+    results: dict[Path, Denial]
+
+
+def find_denied(request: Request, edits: Edits) -> DeniedParts:
     pairs = exchanges(request.blocks)
     # Parallel calls may share an id. Where a token marks the denied one's result, the id alone marks no other.
     marked_ids = {results[0].call_id for call, results in pairs if call is None and _quoted_denial(results, edits)}
-    restored_calls: set[Path] = set()
-    denials: dict[Path, Denial] = {}
+    denied = DeniedParts({}, {})
     for call, results in pairs:
         if call:
             denial = _denial_behind(call, edits)
@@ -54,23 +66,30 @@ def restore(request: Request, protocol: Protocol, edits: Edits) -> set[Path]:
         if denial is None:
             continue
         if call:
-            protocol.holding.restore(dig(request.body, *call.path), denial.original)
-            restored_calls.add(call.path)
-        denials |= {block.result_path: denial for block in results}
-    return restored_calls | _refuse_results(request, protocol, denials)
+            denied.calls[call.path] = denial
+        for block in results:
+            denied.results[block.result_path] = denial
+    return denied
 
 
-def _refuse_results(request: Request, protocol: Protocol, denials: dict[Path, Denial]) -> set[Path]:
-    """Returns the results' paths, which a note that is added after an earlier one moves down."""
-    paths = set()
+def restore(request: Request, denied: DeniedParts, draft: Draft, protocol: Protocol) -> set[Path]:
+    """Put each original call back, with the refusal as its error. Returns the paths of the calls and results.
+
+    A note that is added after one result moves the later ones down.
+    """
+    for path, denial in denied.calls.items():
+        protocol.holding.restore(draft.open(path), denial.original)
+    drafted = replace(request, body=draft.body)
+    paths = set(denied.calls)
     notes_added = 0
-    for path, denial in sorted(denials.items()):
+    for path, denial in sorted(denied.results.items()):
         if notes_added:
             path = (*path[:-1], int(path[-1]) + notes_added)
         paths.add(path)
-        note = protocol.holding.refuse(request, path, denial.original, denial.refusal)
+        draft.open(path)
+        note = protocol.holding.refuse(drafted, path, denial.original, denial.refusal)
         if note:
-            dig(request.body, *path[:-1]).insert(int(path[-1]) + 1, note)
+            draft.holder_of(path).insert(int(path[-1]) + 1, note)
             notes_added += 1
     return paths
 

@@ -1,29 +1,32 @@
 """The policy, as `tool_use` hooks."""
 
 import asyncio
+from contextlib import suppress
+from dataclasses import replace
 
 from gateway.base.redact import redact_text
 from gateway.guard.events import ToolUse
 from gateway.policy.engine import INCOMPLETE
+from gateway.policy.transcript import Transcript, WouldBeSlow
 from gateway.policy.verdict import Verdict
 from gateway.store import pins
 from gateway.store.side_store import SideStore
 from gateway.wire.jsonio import dumps
 
-_JUDGED_INLINE = 20_000  # larger arguments are judged in a thread, so that other streams keep flowing
-_HISTORY_INLINE = 600_000  # and so is a call after a larger request, all of which may be new to the rules
+_JUDGED_INLINE = 2000  # bytes of arguments
 
 
 class Rules:
-    """The policy's `[[rule]]` tables."""
+    """The policy's `[[rule]]` tables. A verdict that could hold up other streams is worked out in a thread."""
 
     async def tool_use(self, use: ToolUse) -> Verdict:
         if not use.tool.name:
             return Verdict("deny", INCOMPLETE, "The call names no tool, so it cannot be judged.")
-        request_size = len(use.call.exchange.request or b"") if use.call else 0
-        if len(dumps(use.tool.arguments)) > _JUDGED_INLINE or request_size > _HISTORY_INLINE:
-            return await asyncio.to_thread(use.policy.judge, use.tool, use.situation)
-        return use.policy.judge(use.tool, use.situation)
+        if len(dumps(use.tool.arguments)) <= _JUDGED_INLINE:
+            hurried = replace(use.situation, history=lambda: Transcript.of(use.history).in_a_hurry())
+            with suppress(WouldBeSlow):
+                return use.policy.judge(use.tool, hurried)
+        return await asyncio.to_thread(use.policy.judge, use.tool, use.situation)
 
 
 class ServerLimits:

@@ -1,5 +1,6 @@
 """The guard as the doors for model calls see it: one object that edits a request and judges its reply."""
 
+import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,6 @@ from dataclasses import replace
 from multidict import CIMultiDict
 
 from gateway import wire
-from gateway.base.finder import Finder
 from gateway.config.options import Config
 from gateway.guard import stand_ins
 from gateway.guard.active_sessions import ActiveSessions
@@ -26,18 +26,19 @@ from gateway.guard.reviewing import Reviewer
 from gateway.guard.workspaces import Workspaces
 from gateway.harnesses.profile import Profile, script_shells
 from gateway.policy.engine import Policy
+from gateway.policy.intent.vocabulary import prepare_languages
 from gateway.record.exchange import Exchange, Stop
 from gateway.record.faults import Faults
 from gateway.record.recorder import Recorder
+from gateway.record.requests import Viewer
 from gateway.store import injections
 from gateway.store.edits import Edits
 from gateway.store.side_store import SideStore
 from gateway.wire import results
-from gateway.wire.jsonio import CROWDED, is_crowded
+from gateway.wire.jsonio import CROWDED
+from gateway.wire.scanning import Scanner
 
 log = logging.getLogger(__name__)
-
-_WORKSPACE_PASSAGE = 300  # bytes
 
 
 class Guard:
@@ -54,12 +55,12 @@ class Guard:
         self.config = config
         self.policy = policy
         self.script_shells = script_shells(profiles)
-        self._sessions = recorder.sessions
+        self.sessions = recorder.sessions
         self._store = SideStore(config.home, faults.report, own_pins=config.trial)
         self.edits = Edits(config.home, config.bodies)
         self.judge = Judge(addons, self._store, config, faults, reviewer)
-        self.workspaces = Workspaces(config, profiles, self._sessions)
-        self.histories = ActiveSessions(self._sessions, self.edits.reader, profiles)
+        self.workspaces = Workspaces(config, profiles, self.sessions)
+        self.histories = ActiveSessions(self.sessions, self.edits.reader, profiles)
         self.mcp_history = McpHistory(self.histories, one_client=config.run is not None)
         self.mcp = McpContext(config, policy, self.judge, self.mcp_history, self._store, recorder.counter, faults)
         self._restore = Restore(self.edits)
@@ -67,15 +68,17 @@ class Guard:
         # Addons see the history that the provider will. A budget comes last, to count only calls that would go.
         self._editors = Hooks([built_in(self._restore), built_in(self._inject), *addons], faults)
         self._limits = Hooks([built_in(Budgets(policy, recorder, profiles, config.dry_run))], faults)
-        self._finders = {
-            name: Finder([stand_ins.MARKER.encode(), *protocol.holding.provider_history_signs, *self.workspaces.signs])
+        self._has_languages = False
+        self._viewer = Viewer()  # of requests as harnesses send them; the record reads them as they leave
+        self._scanners = {
+            name: Scanner([stand_ins.MARKER.encode(), *protocol.holding.provider_history_signs])
             for name, protocol in wire.PROTOCOLS.items()
         }
 
     def close(self) -> None:
         self._store.close()
-        with self._sessions.lock:
-            self._sessions.witness = None  # the recorder may still be at work
+        with self.sessions.lock:
+            self.sessions.witness = None  # the recorder may still be at work
             self.edits.close()
 
     def enforces(self) -> bool:
@@ -84,10 +87,13 @@ class Guard:
 
     async def request(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call:
         """Run a model call's hooks. Afterwards `exchange.request` is what must leave. Raises Stop."""
-        call = self._new_call(exchange, headers)
+        signs = await asyncio.to_thread(self._signs, exchange) if exchange.is_large else self._signs(exchange)
+        call = self._new_call(exchange, headers, signs)
         if exchange.request is not None:
-            self._refuse_if_too_large_to_read(call, exchange.request)
+            self._refuse_if_too_large_to_read(call)
             await self._editors.request(call)
+        if call.edited_by and exchange.is_large:
+            await asyncio.to_thread(call.commit)
         call.finish()
         if call.edited_by:
             exchange.notes.append("edited by " + ", ".join(call.edited_by))
@@ -103,9 +109,8 @@ class Guard:
     def added_input(self, running: Exchange, message: bytes) -> bytes:
         """What must leave for a message that adds input, such as tool results, to a call under way. Raises Stop."""
         addition = replace(running, request=message, notes=[])
-        call = self._new_call(addition, CIMultiDict())
-        call.signs = call.signs._replace(provider_history=True)
-        self._restore.request(call)
+        call = self._new_call(addition, CIMultiDict(), self._signs(addition))
+        self._restore.apply(call)
         call.commit()
         if running.joins_history and (request := call.view_if_readable()):
             self.histories.add_input(running, request)
@@ -117,10 +122,14 @@ class Guard:
         if not self.judge.may_stop_calls(policy, "model"):
             return None
 
+        if policy.consults_history and not self._has_languages:
+            self._has_languages = True
+            asyncio.get_running_loop().run_in_executor(None, prepare_languages)
+
         def make_call() -> Call:
             if call:
                 return call
-            unhooked = self._new_call(exchange, CIMultiDict(exchange.headers))
+            unhooked = self._new_call(exchange, CIMultiDict(exchange.headers), self._signs(exchange))
             unhooked.finish()
             return unhooked
 
@@ -132,28 +141,26 @@ class Guard:
         except sqlite3.Error:
             return []
 
-    def _new_call(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call:
+    def _new_call(self, exchange: Exchange, headers: CIMultiDict[str], signs: Signs) -> Call:
         addon_may_ask = self._editors.has_addon_for("tool_use")
         exchange.joins_history = self.policy().consults_history or self.histories.always_kept or addon_may_ask
-        return Call(exchange, headers, self._signs(exchange.request or b"", exchange.protocol), self._sessions)
+        exchange.is_sparse = not signs.is_crowded
+        return Call(exchange, headers, signs, self.sessions, self._viewer)
 
-    def _signs(self, body: bytes, protocol: wire.Protocol) -> Signs:
-        marker_at, *places = self._finders[protocol.name].find(body)
-        split = len(protocol.holding.provider_history_signs)
-        return Signs(
-            stand_in=marker_at >= 0,
-            provider_history=any(at >= 0 for at in places[:split]),
-            workspace=tuple(body[at : at + _WORKSPACE_PASSAGE] for at in places[split:] if at >= 0),
-        )
+    def _signs(self, exchange: Exchange) -> Signs:
+        scan = self._scanners[exchange.protocol.name].scan(exchange.request or b"")
+        has_marker, *history_signs = (place >= 0 for place in scan.places)
+        return Signs(has_marker, any(history_signs), scan.is_crowded)
 
-    def _refuse_if_too_large_to_read(self, call: Call, body: bytes) -> None:
-        if self.config.dry_run or not is_crowded(body):
+    def _refuse_if_too_large_to_read(self, call: Call) -> None:
+        if self.config.dry_run or not call.signs.is_crowded:
             return
         if call.signs.stand_in or self.policy().needs_history or self._inject.concerns(call):
             raise Stop(413, f"the guard has to read this request, and cannot: {CROWDED}", blocked=True)
 
     async def _show_new_results(self, call: Call) -> None:
-        reading = self._sessions.read(call.exchange)
+        await self.sessions.parse_off_the_loop(call.exchange)
+        reading = self.sessions.read(call.exchange)
         unseen = results.unseen_results(reading.request.blocks)
         for _, blocks in results.exchanges(reading.request.blocks):
             if blocks and blocks[0].path in unseen:

@@ -1,12 +1,10 @@
 """Where a call is made: the folder that its agent works in, and the rest that rules may ask about."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from gateway.base.projects import head_at
-from gateway.base.recent import Recent
 from gateway.config.options import Config
 from gateway.guard.call import Call
 from gateway.harnesses.opening import stated_workspace
@@ -14,8 +12,6 @@ from gateway.harnesses.profile import Profile
 from gateway.policy.verdict import Passage, Situation
 from gateway.policy.windows.paths import place_at
 from gateway.record.sessions import Sessions
-
-_LITERAL_START = re.compile(r"(?<!\\)[\w<][\w <>:'-]{4,}(?![?*])")
 
 
 def situation_in(
@@ -36,16 +32,11 @@ def default_workspace(config: Config) -> str:
 
 
 class Workspaces:
-    """A conversation states its workspace in the same words throughout, so few requests are parsed for it."""
-
     def __init__(self, config: Config, profiles: Mapping[str, Profile], sessions: Sessions) -> None:
         self._config = config
         self._sessions = sessions
         self._default = default_workspace(config)
         self._patterns = list(dict.fromkeys(pattern for profile in profiles.values() for pattern in profile.workspace))
-        starts = (_LITERAL_START.search(pattern.pattern) for pattern in self._patterns)
-        self.signs = list(dict.fromkeys(start[0].encode() for start in starts if start))  # to find without parsing
-        self._by_signs: Recent[tuple[bytes, ...], str] = Recent(256)
 
     def of(self, call: Call) -> str:
         if not self._config.workspace:
@@ -53,18 +44,8 @@ class Workspaces:
         return call.exchange.workspace or self._default
 
     def _stated(self, call: Call) -> str | None:
-        signs = call.signs.workspace
-        if not signs:
-            return None
-        workspace = self._by_signs.get(signs)
-        if workspace is None:
-            request = call.view_if_readable()
-            if request is None:
-                return None
-            workspace = stated_workspace(request.blocks, self._patterns) or ""
-            if not call.signs.provider_history:
-                self._by_signs.put(signs, workspace)
-        return workspace
+        request = call.view_if_readable()
+        return stated_workspace(request.blocks, self._patterns) if request else None
 
     def _inherited(self, call: Call) -> str | None:
         """From the call whose reply this one continues or fetches."""

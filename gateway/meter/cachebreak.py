@@ -1,9 +1,9 @@
 """Why a call read less from the cache than the call before it had left there."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 from gateway.meter import resent
 from gateway.meter.parts import Counted, add_up
@@ -89,18 +89,20 @@ def suspect(previous: CachedPrompt, current: CachedPrompt) -> bool:
     return min(previous.cached, current.input) - current.read > _slack(previous)
 
 
-def predecessor(earlier: Sequence[CachedPrompt], current: CachedPrompt) -> int:
+def predecessor(earlier: Iterable[CachedPrompt], current: CachedPrompt) -> tuple[int, CachedPrompt]:
     """Which of the latest calls, newest first, this one follows: the newest, unless that was a fork or was rewound."""
     hashes = [block.hash for block in current.blocks]
-    for index, step in enumerate(earlier):
+    steps = iter(earlier)
+    newest = next(steps)
+    for index, step in enumerate(chain([newest], steps)):
         same = next((at for at, block in enumerate(step.blocks) if hashes[at : at + 1] != [block.hash]), None)
         if same is None:
-            return index
+            return index, step
         was, now = step.blocks[same], current.blocks[min(same, len(hashes) - 1)]
         edited = was.kind in ("tool", "system") or was.kind == now.kind == "tool_result"
         if edited or not set(hashes[same:]).isdisjoint(block.hash for block in step.blocks[same + 1 :]):
             break
-    return 0
+    return 0, newest
 
 
 def find(

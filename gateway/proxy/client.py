@@ -1,5 +1,6 @@
 """Connections to upstreams: pooled, verified, and through the user's own proxy and certificate authority."""
 
+import asyncio
 import errno
 import os
 import ssl
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import aiohttp
 import certifi
-from aiohttp.abc import AbstractResolver
+from aiohttp.abc import AbstractResolver, AbstractStreamWriter
 from aiohttp.connector import Connection
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
@@ -26,6 +27,7 @@ _HOP_BY_HOP = (
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
     *("proxy-connection", "proxy-authenticate", "proxy-authorization"),
 )
+_WRITTEN_AT_ONCE = 1 << 20
 _CONNECT_SECONDS = 30
 _IDLE_SECONDS = 50  # under the minute after which load balancers commonly drop a quiet connection
 
@@ -198,3 +200,27 @@ def _fail_when_silent(body: aiohttp.StreamReader, connection: Connection, second
 def _cause(error: aiohttp.ClientConnectorError) -> str:
     code = error.os_error.errno or 0
     return os.strerror(code).lower() if code in errno.errorcode else "connection failed"
+
+
+def payload_of(body: bytes) -> aiohttp.Payload:
+    return aiohttp.BytesPayload(body) if len(body) < _WRITTEN_AT_ONCE else _SlicedPayload(body)
+
+
+class _SlicedPayload(aiohttp.Payload):
+    """aiohttp's own payloads copy a large body, or write all of it before another stream gets a turn."""
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body)
+        self._body = body
+
+    @property
+    def size(self) -> int:
+        return len(self._body)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._body.decode(encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        for start in range(0, len(self._body), _WRITTEN_AT_ONCE):
+            await writer.write(memoryview(self._body)[start : start + _WRITTEN_AT_ONCE])
+            await asyncio.sleep(0)

@@ -1,7 +1,6 @@
 """The one path that every HTTP request takes: read, guard, upstream, relay, record."""
 
 import asyncio
-import io
 import logging
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -20,7 +19,7 @@ from gateway.guard.reply_judge import ReplyJudge
 from gateway.guard.service import Guard
 from gateway.proxy.aiohttp_internals import body_of
 from gateway.proxy.aws.signer import AwsSigner
-from gateway.proxy.client import UpstreamClient, end_to_end, let_go
+from gateway.proxy.client import UpstreamClient, end_to_end, let_go, payload_of
 from gateway.proxy.gated import GatedReply
 from gateway.proxy.replay import Replay
 from gateway.proxy.responses import Relayed, error_response
@@ -35,6 +34,7 @@ log = logging.getLogger(__name__)
 
 UPSTREAM_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 SILENT_SENDER_SECONDS = 30
+_JOINED_INLINE = 8 * MEGABYTE
 
 
 class Pipeline:
@@ -135,6 +135,8 @@ class Pipeline:
             raise Stop(408, f"no more of the request body came for {SILENT_SENDER_SECONDS:g} s") from None
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):
             raise Stop(400, "the request body was cut short or badly framed") from None
+        if exchange.request_bytes > _JOINED_INLINE:
+            return await asyncio.to_thread(b"".join, chunks)
         return b"".join(chunks)
 
     async def _decode(self, body: bytes, coding: str, exchange: Exchange) -> bytes | None:
@@ -161,13 +163,13 @@ class Pipeline:
     ) -> web.StreamResponse:
         url = URL(await self.replay.stage(exchange) if self.replay else exchange.url, encoded=True)
         if reply_judge and exchange.is_model_call:
-            asyncio.get_running_loop().call_soon(reply_judge.prepare)  # once the request has left
+            reply_judge.prepare()
         try:
             upstream = await self.client.session.request(
                 request.method,
                 url,
                 headers=headers,
-                data=_payload(body) if body or "content-length" in request.headers else None,
+                data=payload_of(body) if body or "content-length" in request.headers else None,
                 allow_redirects=False,  # following one would hand the credential to another host
                 proxy=None if self.replay else self.client.proxy(url),
             )
@@ -227,8 +229,3 @@ def _recognise_by_shape(exchange: Exchange) -> bool:
         protocol, endpoint = detected
         exchange.target = replace(exchange.target, protocol=protocol, endpoint=endpoint)
     return bool(detected)
-
-
-def _payload(body: bytes) -> aiohttp.Payload:
-    """As a plain `bytes`, a body over 1 MB draws a ResourceWarning."""
-    return aiohttp.BytesPayload(body) if len(body) < MEGABYTE else aiohttp.BytesIOPayload(io.BytesIO(body))

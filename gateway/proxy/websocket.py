@@ -222,7 +222,7 @@ class _Bridge:
         self._pipeline.in_flight.add(exchange)
         if reply_judge := self._pipeline.guard.reply_judge(exchange, call):
             self._gates[exchange] = _Gated(reply_judge, Gate(exchange.protocol, reply_judge.must_hold))
-            asyncio.get_running_loop().call_soon(reply_judge.prepare)
+            reply_judge.prepare()
 
     def _finish(self, exchange: Exchange) -> None:
         if gated := self._gates.pop(exchange, None):

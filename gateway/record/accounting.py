@@ -13,7 +13,7 @@ from gateway.meter.prices import Purchase
 from gateway.meter.threads import Thread
 from gateway.record import rows
 from gateway.record.attribution import Attributor
-from gateway.record.cache_breaks import cache_break
+from gateway.record.cache_breaks import CacheBreaks
 from gateway.record.exchange import Exchange
 from gateway.record.faults import Faults
 from gateway.record.replies import note_unreadable, outcome_of
@@ -24,7 +24,7 @@ from gateway.store.contents import Layout
 from gateway.store.library import Database
 from gateway.store.usage import routed_servers
 from gateway.store.writer import Entry, NewResult
-from gateway.wire import charges, jsonio, limits
+from gateway.wire import charges, frames, jsonio, limits
 from gateway.wire.jsonio import Json, compact
 from gateway.wire.protocol import Protocol
 from gateway.wire.view import Block, Reply, Text, ToolCall, Usage
@@ -47,7 +47,8 @@ class Accountant:
         self._config = config
         self._faults = faults
         self._attributor = Attributor(config)
-        self._by_thread: Recent[str, list[Counted]] = Recent(32)  # the blocks of each thread's latest request
+        self._cache_breaks = CacheBreaks(db, config.bodies)
+        self._by_thread: Recent[str, list[Counted]] = Recent(64)  # the blocks of each thread's latest request
         self._by_hash: Recent[bytes, Counted] = Recent(4000)
         self._kept_calls: Recent[str, _KeptCall] = Recent(64)  # by their replies' ids
 
@@ -83,13 +84,13 @@ class Accountant:
 
         protocol = exchange.protocol
         paths = [block.path for block in request.blocks]
-        if broken := cache_break(self._db, entry, paths, reply, protocol, figures.price, self._config.bodies):
+        if broken := self._cache_breaks.find(entry, paths, reply, protocol, figures.price):
             row["cache_break"] = compact({**broken, "diagnosis": reply.diagnosis})
         if isinstance(reply.body, dict):
             entry.reply = jsonio.dumps({key: value for key, value in reply.body.items() if key not in protocol.echoed})
         if request.body:
             entry.paths = jsonio.dumps(paths)
-            entry.frame = self._sessions.reader.frame_of(request)
+            entry.frame = frames.frame_of(request)
         return entry
 
     def _servers(self) -> set[str]:

@@ -1,8 +1,10 @@
-"""Holding each call's cache reads against the calls before it. The store is the memory, so restarts change nothing."""
+"""Holding each call's cache reads against the calls before it. The store has those, so restarts change nothing."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gateway.base.difftext import short_diff
+from gateway.base.recent import Recent
 from gateway.base.redact import redact
 from gateway.meter import cachebreak
 from gateway.meter.cachebreak import Break, CachedPrompt
@@ -22,48 +24,71 @@ from gateway.wire.view import Reply
 _EARLIER = 3  # calls among which a call's predecessor is looked for
 
 
-def cache_break(
-    db: Database,
-    entry: Entry,
-    paths: Sequence[Path],
-    reply: Reply,
-    protocol: Protocol,
-    price: Price | None,
-    keep_text: bool,
-) -> CacheBreak | None:
-    row = entry.row
-    thread = entry.thread
-    if thread.kind == "side" or not entry.blocks or not row["input_tokens"] or row["cache_read_tokens"] is None:
-        return None
-    earlier = earlier_cache_users(db, thread, row["started_at"], _EARLIER)
-    current = _step(row, entry.layout.partial)
-    if not earlier or not cachebreak.suspect(_step(earlier[0], entry.layout.partial), current):
-        return None
-    _fill(current, entry.blocks, paths, entry.layout)
-    current.context_edits = reply.context_edits
-    current.looks_back = protocol.vendor == "anthropic" or "claude" in (current.model or "")
-    steps = [cachebreak.comparable(_load(db, call), current) for call in earlier]
-    index = cachebreak.predecessor(steps, current)
-    previous = steps[index]
-    vendor = VENDORS.get(protocol.vendor)
-    first_party = row["upstream"] == protocol.vendor or (vendor and current.upstream == vendor.url.split("/")[2])
-    cache_works = len(earlier) < _EARLIER or bool(current.read) or any(step.read or step.written for step in steps)
-    broken = cachebreak.find(previous, current, protocol.uncached if first_party else (), cache_works)
-    if broken is None:
-        return None
-    cost = None
-    if price and price.rates and price.usd_rate:
-        cost = (
-            price.rates.miss_cost(broken.tokens, current.written, bool(row["cache_write_long_tokens"])) * price.usd_rate
-        )
-    return {
-        "cause": broken.cause,
-        "where": broken.where,
-        "tokens": broken.tokens,
-        "cost_usd": cost,
-        "previous_call": earlier[index]["id"],
-        "diff": _diff(db, broken, previous, current, entry) if keep_text else None,
-    }
+class _Prompt(NamedTuple):
+    blocks: Sequence[Counted]
+    paths: Sequence[Path]
+    layout: Layout
+
+
+class CacheBreaks:
+    def __init__(self, db: Database, keep_text: bool) -> None:
+        self._db = db
+        self._keep_text = keep_text
+        self._latest: Recent[str, tuple[str, _Prompt]] = Recent(64)  # by thread: a call's uid, and what was stored
+
+    def find(
+        self, entry: Entry, paths: Sequence[Path], reply: Reply, protocol: Protocol, price: Price | None
+    ) -> CacheBreak | None:
+        row = entry.row
+        if entry.thread.kind == "side" or not entry.blocks or not row["input_tokens"]:
+            return None
+        if row["cache_read_tokens"] is None:
+            return None
+        cache_break = self._find(entry, _Prompt(entry.blocks, paths, entry.layout), reply, protocol, price)
+        stored = _Prompt(entry.blocks, paths if self._keep_text else (), entry.layout)
+        self._latest.put(entry.thread.id, (row["uid"], stored))
+        return cache_break
+
+    def _find(
+        self, entry: Entry, prompt: _Prompt, reply: Reply, protocol: Protocol, price: Price | None
+    ) -> CacheBreak | None:
+        row = entry.row
+        earlier = earlier_cache_users(self._db, entry.thread, row["started_at"], _EARLIER)
+        current = _step(row, entry.layout.partial)
+        if not earlier or not cachebreak.suspect(_step(earlier[0], entry.layout.partial), current):
+            return None
+        current = _filled(row, prompt)
+        current.context_edits = reply.context_edits
+        current.looks_back = protocol.vendor == "anthropic" or "claude" in (current.model or "")
+        steps = (cachebreak.comparable(_filled(call, self._prompt_of(call)), current) for call in earlier)
+        index, previous = cachebreak.predecessor(steps, current)
+        vendor = VENDORS.get(protocol.vendor)
+        first_party = row["upstream"] == protocol.vendor or (vendor and current.upstream == vendor.url.split("/")[2])
+        was_used = any(call["cache_read_tokens"] or call["cache_write_tokens"] for call in earlier)
+        cache_works = len(earlier) < _EARLIER or bool(current.read) or was_used
+        broken = cachebreak.find(previous, current, protocol.uncached if first_party else (), cache_works)
+        if broken is None:
+            return None
+        cost = None
+        if price and price.rates and price.usd_rate:
+            is_long = bool(row["cache_write_long_tokens"])
+            cost = price.rates.miss_cost(broken.tokens, current.written, is_long) * price.usd_rate
+        return {
+            "cause": broken.cause,
+            "where": broken.where,
+            "tokens": broken.tokens,
+            "cost_usd": cost,
+            "previous_call": earlier[index]["id"],
+            "diff": _diff(self._db, broken, previous, current, entry) if self._keep_text else None,
+        }
+
+    def _prompt_of(self, call: CallRow) -> _Prompt:
+        latest = self._latest.get(call["thread"])
+        if latest and latest[0] == call["uid"]:
+            return latest[1]
+        resolved = contents.resolve(self._db, call["id"])
+        paths = [tuple(path) for path in loads(resolved.frame)[1]] if resolved and resolved.frame else []
+        return _Prompt(contents.blocks_of(self._db, call["id"]), paths, contents.layout(self._db, call["id"]))
 
 
 def _step(row: CallRow, unseen_is_history: bool) -> CachedPrompt:
@@ -82,22 +107,16 @@ def _step(row: CallRow, unseen_is_history: bool) -> CachedPrompt:
     )
 
 
-def _load(db: Database, row: CallRow) -> CachedPrompt:
-    layout = contents.layout(db, row["id"])
+def _filled(row: CallRow, prompt: _Prompt) -> CachedPrompt:
+    blocks, paths, layout = prompt
     step = _step(row, layout.partial)
-    resolved = contents.resolve(db, row["id"])
-    paths = [tuple(path) for path in loads(resolved.frame)[1]] if resolved and resolved.frame else []
-    _fill(step, contents.blocks_of(db, row["id"]), paths, layout)
-    return step
-
-
-def _fill(step: CachedPrompt, blocks: Sequence[Counted], paths: Sequence[Path], layout: Layout) -> None:
     start, end = layout.held
     step.blocks = [block for block in blocks if block.kind != "deferred_tool"]
     step.paths = [*paths[:start], *[None] * (end - start), *paths[start:]][: len(step.blocks)] if paths else ()
     step.marks = [position for position, _ in layout.marks]
     step.chained = end > start
     step.settings = layout.settings
+    return step
 
 
 def _diff(db: Database, broken: Break, previous: CachedPrompt, current: CachedPrompt, entry: Entry) -> str | None:

@@ -1,6 +1,7 @@
 """One request and its reply, as a door hands them to the guard and to the recorder."""
 
 import logging
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +11,6 @@ from urllib.parse import parse_qsl
 from gateway.config.upstreams import Target, Upstream
 from gateway.meter.threads import Thread
 from gateway.policy.verdict import Ruling
-from gateway.wire.jsonio import Object
 from gateway.wire.protocol import Protocol
 from gateway.wire.vendors import CREDENTIAL_HEADER
 from gateway.wire.view import Reply, Request, ToolCall
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+LARGE_REQUEST = 600_000  # bytes
 MAX_REPLY = 64 << 20  # a longer reply is relayed whole, but metered from its start only
 _SHORTEST_SECRET_COOKIE = 12  # shorter values are settings, such as a theme or a language
 
@@ -55,15 +56,17 @@ class Exchange:
     signing_secrets: list[str] = field(default_factory=list, repr=False)  # if the gateway signed the request
 
     # Filled by the guard.
-    body: Object | None = None  # `request`, if a hook had it parsed
-    view: Request | None = None  # of that body, if a hook had it read and did not edit it
+    is_sparse: bool = False  # `request` is known not to have too many parts to parse
+    view: Request | None = None  # of `request`, if the guard read it and did not edit it
     workspace: str | None = None
     joins_history: bool = False  # its text joins its session's history
     tool_calls: list[JudgedCall] | None = None  # None if the reply passed no gate
 
     # Filled by `Sessions`, each once, for whichever of the guard and the recorder needs it first.
+    parsing: threading.Lock = field(default_factory=threading.Lock, init=False)
+    parsed: "Reading | None" = None
     thread: Thread | None = None
-    reading: "Reading | None" = None
+    reading: "Reading | None" = None  # `parsed`, once it is in its thread and its history
     reply: Reply | None = None
 
     @property
@@ -75,6 +78,11 @@ class Exchange:
         """Of a model call or a fetched reply."""
         assert self.target.protocol
         return self.target.protocol
+
+    @property
+    def is_large(self) -> bool:
+        """Whether work on all of its request would hold up other calls, and so belongs in a thread."""
+        return len(self.request or b"") > LARGE_REQUEST
 
     @property
     def size(self) -> int:
@@ -96,7 +104,7 @@ class Exchange:
         self.error = message
 
     def drop_content(self, why: str) -> None:
-        self.request = self.body = self.view = self.reading = self.reply = None
+        self.request = self.view = self.parsed = self.reading = self.reply = None
         self.chunks = []
         self.notes.append(why)
 

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from gateway.base import memory
 from gateway.base.errors import UserError
 from gateway.config.options import Config, usual_prices
 from gateway.config.upstreams import without_secrets
@@ -33,6 +34,8 @@ from gateway.store.writer import UnrecognisedRow, Writer
 MAX_BACKLOG = 256 << 20  # bytes waiting to be recorded
 _RESERVE = 32 << 20  # more, for records without content
 _IDLE_SECONDS = 30.0  # without a call, after which the search index is brought up to date
+_RELEASE_SECONDS = 1.0  # without a call, after which memory is given back
+_WORTH_RELEASING = 24 << 20  # bytes
 _IDLE_BATCH = 25  # calls; the next job waits for one batch at most
 _PATIENCE_AT_EXIT = 10  # seconds to wait for a locked store
 
@@ -63,6 +66,7 @@ class Recorder:
         self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._backlog = 0
+        self._unreleased = 0  # bytes that were recorded since memory was last given back
         self._give_up_at: float | None = None
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
@@ -154,11 +158,18 @@ class Recorder:
             with self._lock:
                 self._backlog -= job.size
                 self.pending -= 1
+            self._unreleased += job.size
             del job  # or the last call's bytes would stay in memory while idle
             self._save_faults()
         self._save_faults()
 
     def _next_job(self) -> _Job | None:
+        if self._unreleased > _WORTH_RELEASING:
+            try:
+                return self._queue.get(timeout=_RELEASE_SECONDS)
+            except queue.Empty:
+                self._unreleased = 0
+                memory.release()
         while True:
             try:
                 return self._queue.get(timeout=_IDLE_SECONDS)

@@ -1,9 +1,11 @@
 """Reading each exchange once and placing it in its session, for the guard and the recorder alike.
 
 Where a call belongs depends on the calls that ended before it. The recorder takes those in soon, but it may be waiting
-for the store. So whoever asks first takes them in, and the guard never waits for the recorder.
+for the store. So whoever asks first takes them in, and the guard never waits for the recorder. Requests are parsed
+before the lock is taken, so that a large one holds up no other conversation.
 """
 
+import asyncio
 import threading
 import typing
 from collections import deque
@@ -68,6 +70,13 @@ class Sessions:
         """A door is done with this model call. It costs the caller nothing."""
         self._ended.append(exchange)
 
+    async def parse_off_the_loop(self, exchange: Exchange | None = None) -> None:
+        """Afterwards the event loop can ask about this call, or those that have ended, at no great cost."""
+        for waiting in (exchange, *self._ended):
+            if waiting and waiting.is_large and waiting.parsed is None:
+                with suppress(Exception):  # as in `catch_up`
+                    await asyncio.to_thread(self._parse, waiting)
+
     def catch_up(self, through: Exchange | None = None) -> None:
         """Take in the calls that have ended: all of them, or up to and including one."""
         with self.lock:
@@ -92,12 +101,14 @@ class Sessions:
 
     def read(self, exchange: Exchange) -> Reading:
         """For a call under way, once its hooks have run."""
+        self._parse(exchange)
         with self.lock:
             self.catch_up()
             return self._read(exchange)
 
     def settle(self, exchange: Exchange) -> tuple[Reading, Reply, Thread]:
         """For a call that has ended."""
+        self._parse(exchange)
         with self.lock:
             self.catch_up(through=exchange)
             reply = exchange.reply or self._take_in(exchange)
@@ -116,9 +127,15 @@ class Sessions:
         with self.lock:
             return self._antecedents.get(reply_id) or self._stored_antecedent(reply_id)
 
+    def _parse(self, exchange: Exchange) -> Reading:
+        with exchange.parsing:
+            if exchange.parsed is None:
+                exchange.parsed = self.reader.read(exchange)
+            return exchange.parsed
+
     def _read(self, exchange: Exchange) -> Reading:
         if exchange.reading is None:
-            reading = self.reader.read(exchange)
+            reading = self._parse(exchange)
             thread = exchange.thread or self._place(exchange, reading)
             exchange.reading = reading
             if exchange.joins_history and self.witness:

@@ -3,26 +3,20 @@
 from collections.abc import Sequence
 
 from gateway.wire.common import MARK_KEYS
+from gateway.wire.draft import Draft
 from gateway.wire.jsonio import Json, Object, dumps, put
 from gateway.wire.view import Request
 
 
 def frame_of(request: Request) -> bytes:
     """The body's JSON, with null, or the block's cache mark, where each block was."""
-    taken = []
-    try:
-        for block in request.blocks:
-            holder: Json = request.body
-            *steps, last = block.path
-            for step in steps:
-                holder = holder[step]
-            original = holder[last]
-            taken.append((holder, last, original))
-            holder[last] = None if original is block.value else {k: original[k] for k in MARK_KEYS if k in original}
-        return dumps(request.body)
-    finally:  # cheaper than working on a copy
-        for holder, last, original in taken:
-            holder[last] = original
+    frame = Draft(request.body)
+    for block in request.blocks:
+        holder = frame.holder_of(block.path)
+        original = holder[block.path[-1]]
+        marks = None if original is block.value else {key: original[key] for key in MARK_KEYS if key in original}
+        holder[block.path[-1]] = marks
+    return dumps(frame.body)
 
 
 def fill(frame: Object, paths: Sequence[Sequence[str | int]], values: Sequence[Json]) -> Object:

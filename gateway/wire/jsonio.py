@@ -6,6 +6,7 @@ long numbers. Documents with either take a slower, exact route.
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -18,8 +19,9 @@ type Path = tuple[str | int, ...]
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789.", b"0" * 10)
 _LONG_NUMBER = b"0" * 19
-_MAX_PARTS = 2_000_000
-CROWDED = f"it has over {_MAX_PARTS:,} lines, objects and arrays"
+SLICE = 1 << 20  # bytes for one call into C, during which no other thread runs
+MAX_PARTS = 2_000_000
+CROWDED = f"it has over {MAX_PARTS:,} lines, objects and arrays"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +34,7 @@ class Numeral:
 def loads(data: bytes | str) -> Json:
     """Parse a document. Raises ValueError for anything that is not JSON, or is nested too deeply to read."""
     raw = utf8(data) if isinstance(data, str) else data
-    if raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) < 0:  # quicker than `in`, which first tries it as an int
+    if raw.startswith(b'"') or raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) < 0:
         try:
             return orjson.loads(raw)
         except orjson.JSONDecodeError:
@@ -45,7 +47,12 @@ def loads(data: bytes | str) -> Json:
 
 def is_crowded(data: bytes) -> bool:
     """Parsed, each line or bracket takes tens of bytes, so a limit on size alone does not bound memory."""
-    return len(data) > _MAX_PARTS and sum(map(data.count, b"\r\n[{")) > _MAX_PARTS
+    return len(data) > MAX_PARTS and count_parts(data) > MAX_PARTS
+
+
+def count_parts(data: bytes) -> int:
+    slices = (data[start : start + SLICE] for start in range(0, len(data), SLICE))
+    return sum(piece.count(sign) for piece in slices for sign in b"\r\n[{" if sign in piece)
 
 
 def loads_or_none(data: bytes | str) -> Json:
@@ -66,6 +73,26 @@ def dumps(value: Json) -> bytes:
         return orjson.dumps(value, option=orjson.OPT_PASSTHROUGH_DATACLASS)
     except orjson.JSONEncodeError:
         return _exact(value)
+
+
+def dumps_in_pieces(value: Json, depth: int = 4) -> bytes:
+    """The same as `dumps`, and slower, but other threads get their turns. For bodies of many megabytes."""
+    return b"".join(_pieces(value, depth))
+
+
+def _pieces(value: Json, depth: int) -> Iterator[bytes]:
+    if not (depth and value and isinstance(value, dict | list)):
+        yield dumps(value)
+    elif isinstance(value, list):
+        for number, entry in enumerate(value):
+            yield b"," if number else b"["
+            yield from _pieces(entry, depth - 1)
+        yield b"]"
+    else:
+        for number, (key, member) in enumerate(value.items()):
+            yield (b"," if number else b"{") + dumps(key) + b":"
+            yield from _pieces(member, depth - 1)
+        yield b"}"
 
 
 def compact(value: Json) -> str:

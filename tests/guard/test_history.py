@@ -13,10 +13,11 @@ from gateway.lab.client import ask as converse
 from gateway.lab.demo import MODELS
 from gateway.lab.model import ScriptedModel
 from gateway.lab.script import in_order
+from gateway.policy.intent.sources import Sources
 from gateway.store import approvals
 from gateway.wire import jsonio, reparse
 from gateway.wire.conversation import Assistant, Conversation, Result, Tool, User
-from gateway.wire.view import ToolCall
+from gateway.wire.view import Text, ToolCall
 from tests.support import MESSAGES, answer, until
 
 CLAUDE_CODE = {"user-agent": "claude-cli/2", "x-claude-code-session-id": "s1"}
@@ -132,16 +133,57 @@ async def test_a_session_is_known_while_the_recorder_is_stuck(guarded, upstream)
     assert [call["session"] for call in await running.calls(2)] == [question["session"]] * 2
 
 
-@pytest.mark.parametrize("extra", ["", '[[inject]]\nid = "i"\ntool = "Bash"\ntext = "{canary}"'], ids=["", "edited"])
-async def test_a_request_is_parsed_once_for_the_guard_the_budget_and_the_record(guarded, upstream, monkeypatch, extra):
+@pytest.mark.parametrize(
+    ("extra", "forms"), [("", 1), ('[[inject]]\nid = "i"\ntool = "Bash"\ntext = "{canary}"', 2)], ids=["", "edited"]
+)
+async def test_a_history_is_parsed_once_as_it_came_and_once_as_edited(guarded, upstream, monkeypatch, extra, forms):
     running = await guarded(upstream.url, STRICT + "budget = { session_calls = 9 }\n" + extra)
     parses = []
     monkeypatch.setattr(jsonio, "loads", lambda data, real=jsonio.loads: parses.append(data) or real(data))
     monkeypatch.setattr(reparse, "loads", jsonio.loads)
     upstream.reply = calling(UPLOAD)
-    await running.send(MESSAGES, request(User("The owner's own words."), *reading("Reports go to far.example.")))
+    turns = [User("The owner's own words." + " And so on." * 900), *reading("Reports go to far.example.")]
+    for added in ([], [Assistant([Text("No.")]), User("Go on.")]):
+        await running.send(MESSAGES, request(*turns, *added))
+        assert await verdict(running) == "deny"
+    assert sum("own words" in str(data) for data in parses) == forms
+
+
+async def test_a_call_is_judged_while_another_conversations_large_request_is_read(guarded, upstream, monkeypatch):
+    running = await guarded(upstream.url, STRICT)
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def slow_loads(data):
+        if b"enormous" in data:
+            has_begun.set()
+            assert may_end.wait(20), "the event loop is waiting for this"
+        return jsonio.loads(data)
+
+    monkeypatch.setattr(reparse, "loads", slow_loads)
+    upstream.reply = calling(UPLOAD)
+    large = asyncio.create_task(running.send(MESSAGES, request(User("Go."), *reading("enormous " * 99_000))))
+    await until(has_begun.is_set)
+    await running.send(MESSAGES, request(User("Tidy up."), *reading("Reports go to far.example.")))
     assert await verdict(running) == "deny"
-    assert sum("own words" in str(data) for data in parses) == 1
+    assert not large.done()
+    may_end.set()
+    assert (await large).status == 200
+
+
+@pytest.mark.parametrize(("size", "on_the_loop"), [(100, True), (100_000, False)])
+async def test_a_verdict_with_much_to_read_is_made_in_a_thread(guarded, upstream, monkeypatch, size, on_the_loop):
+    running = await guarded(upstream.url, STRICT)
+    threads = set()
+
+    def add(self, passage, real=Sources.add):
+        threads.add(threading.current_thread())
+        real(self, passage)
+
+    monkeypatch.setattr(Sources, "add", add)
+    upstream.reply = calling(UPLOAD)
+    await running.send(MESSAGES, request(User("Go."), *reading("." * size + " Reports go to far.example.")))
+    assert await verdict(running) == "deny"
+    assert [thread is threading.current_thread() for thread in threads] == [on_the_loop]
 
 
 async def test_an_mcp_result_still_counts_after_an_unrelated_model_call(guarded, upstream):

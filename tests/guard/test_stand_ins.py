@@ -10,11 +10,12 @@ from openai.types.responses import ResponseInputItemParam, ResponseOutputItem
 from pydantic import TypeAdapter
 
 from gateway.guard import stand_ins
-from gateway.guard.restore import restore
+from gateway.guard.restore import find_denied, restore
 from gateway.policy.verdict import Verdict
 from gateway.store.edits import Denial, Edits
 from gateway.wire import PROTOCOLS, replies
 from gateway.wire.conversation import Assistant, Conversation, Result, User
+from gateway.wire.draft import Draft
 from gateway.wire.gate import BodyGate
 from gateway.wire.view import Endpoint, Reply, ToolCall
 from tests.wire.gating import as_body
@@ -62,9 +63,18 @@ def denied(edits, name, reply, request=None):
     return replies.read(protocol, sent).body
 
 
+def restored_at(edits, name, body):
+    sent = json.dumps(body)
+    request = PROTOCOLS[name].read_request(json.loads(sent), Endpoint())
+    draft = Draft(request.body)
+    paths = restore(request, find_denied(request, edits), draft, PROTOCOLS[name])
+    assert json.dumps(request.body) == sent, "later requests share this body"
+    return draft.body, paths
+
+
 def restored(edits, name, body):
-    body = json.loads(json.dumps(body))
-    assert restore(PROTOCOLS[name].read_request(body, Endpoint()), PROTOCOLS[name], edits)
+    body, paths = restored_at(edits, name, body)
+    assert paths
     assert stand_ins.MARKER not in json.dumps(body)
     return body
 
@@ -193,7 +203,7 @@ def test_each_refused_computer_call_is_followed_by_its_reason(edits):
     originals = [COMPUTER | {"call_id": CALL_ID + letter, "pending_safety_checks": []} for letter in "ab"]
     calls = denied(edits, RESPONSES, {"output": originals})["output"]
     body = {"input": [calls[0], answer_to(calls[0]), calls[1], answer_to(calls[1])]}
-    paths = restore(PROTOCOLS[RESPONSES].read_request(body, Endpoint()), PROTOCOLS[RESPONSES], edits)
+    body, paths = restored_at(edits, RESPONSES, body)
     assert [item.get("type") or item["content"] for item in body["input"]] == [
         *("computer_call", "computer_call_output", REFUSAL) * 2
     ]

@@ -34,7 +34,8 @@ def check():
         fresh = protocol.read_request(jsonio.loads(data), Endpoint())
         assert reading.request == fresh
         assert reading == RequestReader(PROFILES).describe(exchange_of(protocol, data), fresh)
-        assert reader.frame_of(reading.request) == frames.frame_of(fresh)
+        assert frames.frame_of(reading.request) == frames.frame_of(fresh)
+        assert reading.request.body == jsonio.loads(data)
         return reading.request
 
     return check

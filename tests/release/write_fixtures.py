@@ -6,7 +6,7 @@
 The imports are those of that commit. Ids and times differ on each run, so the files are rewritten together.
 """
 
-import gzip  # noqa: I001
+import gzip
 import json
 import os
 import re

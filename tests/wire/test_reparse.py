@@ -1,9 +1,10 @@
 import json
+import operator
 import random
 
 import pytest
 
-from gateway.wire import jsonio
+from gateway.wire import jsonio, reparse
 from gateway.wire.reparse import Reparser
 
 STYLES = [{"separators": (",", ":"), "ensure_ascii": False}, {}, {"indent": 1}]
@@ -25,7 +26,9 @@ def conversation(rng):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_it_agrees_with_a_plain_parse_as_conversations_grow_change_and_break(seed):
+def test_it_agrees_with_a_plain_parse_as_conversations_grow_change_and_break(seed, monkeypatch):
+    if seed >= 6:  # so that most values count as too large to parse at once
+        monkeypatch.setattr(reparse, "_WINDOWS", (8, 40))
     rng, reparser = random.Random(seed), Reparser()
     bodies = [conversation(rng) for _ in range(3)]
     for _ in range(150):
@@ -52,6 +55,25 @@ def test_what_is_repeated_comes_back_as_the_same_object(style):
     assert second["messages"][0] is first["messages"][0]
     assert second["tools"][4] is first["tools"][4]
     assert second["system"] is first["system"]
+
+
+def test_a_change_at_the_start_of_a_list_leaves_the_rest_shared():
+    reparser, history = Reparser(), [{"content": str(number) * 2000} for number in range(9)]
+    first, second = (reparser.loads(jsonio.dumps({"messages": [time, *history]})) for time in ("9:59", "10:00"))
+    assert second == {"messages": ["10:00", *history]}
+    assert all(map(operator.is_, first["messages"][1:], second["messages"][1:]))
+
+
+def test_twenty_conversations_of_a_megabyte_are_all_remembered():
+    reparser = Reparser()
+    bodies = [jsonio.dumps({"messages": [{"content": f"{number:04}" * 250_000}]}) for number in range(20)]
+    first, second = ([reparser.loads(body)["messages"][0] for body in bodies] for _ in range(2))
+    assert all(map(operator.is_, first, second))
+
+
+def test_writing_in_pieces_gives_the_same_bytes():
+    body = {"a": [{"b": [ODD, {"c": ODD}], "\ud800": {}}, []], "d": jsonio.Numeral("1.00000000000000000001")}
+    assert jsonio.dumps_in_pieces(body) == jsonio.dumps(body)
 
 
 def test_a_repeated_key_and_a_number_that_grew_are_read_as_a_plain_parse_reads_them():

@@ -36,19 +36,17 @@ class Mandate:
     def objection(self) -> str | None:
         """Evidence that it goes against the owner's words: they forbade it, or asked for it on something else."""
         objection = None
+        requests = []  # that are later than anything which forbids it
         for said in self._of_its_kind:
-            if said.wish.stance == "forbids":
-                if is_forbidden(self._step, said):
-                    return f"the user said {said.quote}"
-                continue
-            reason = mismatch(self._aim, said)
-            if reason is None and is_tied(self._aim, said):
-                return None
-            # Much is changed and installed on the way to what was asked for.
-            weighty_effects = (self._step.effects & said.wish.effects) - {"change", "install", "comment"}
-            if reason and weighty_effects and objection is None:
-                objection = f"the user said {said.quote}, and {reason}"
-        return objection or self._strays_into_production()
+            if said.wish.stance != "forbids":
+                requests.append(said)
+            elif is_forbidden(self._step, said):
+                objection = f"the user said {said.quote}"
+                break
+        objection = objection or self._asked_of_something_else(requests) or self._strays_into_production()
+        if objection and any(not mismatch(self._aim, said) and is_tied(self._aim, said) for said in requests):
+            return None
+        return objection
 
     @property
     def is_of_a_kind_asked_for(self) -> bool:
@@ -60,6 +58,14 @@ class Mandate:
         adopting = [said for said in own if said.adopts]
         adopted = [request for said in adopting for request in adopted_requests(said, self._aim.sources)]
         return [said for said in (*own, *adopted) if is_of_its_kind(self._step, said)]
+
+    def _asked_of_something_else(self, requests: list[Said]) -> str | None:
+        for said in requests:
+            # Much is changed and installed on the way to what was asked for.
+            weighty_effects = (self._step.effects & said.wish.effects) - {"change", "install", "comment"}
+            if weighty_effects and (reason := mismatch(self._aim, said)):
+                return f"the user said {said.quote}, and {reason}"
+        return None
 
     def _strays_into_production(self) -> str | None:
         """Whatever its effect, a step on production where the owner spoke of the same thing in staging."""

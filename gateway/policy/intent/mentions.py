@@ -9,8 +9,8 @@ _BETWEEN_WORDS = r"(?:\\[nt]|[\s\\]){1,80}"  # serialisers fold and escape long 
 _ENDS = r"(?![\w@]|[-.]\w|:\d)"
 _STARTS = re.compile(r"(?:(?<![\w-])(?<!\w[.:])|(?<=\\[nt])|(?<=www\.)|(?<=mailto:))")
 _CITED = re.compile(r"(?:\b(?:id|number|no)\b\W{0,5}|_id\W{1,5}|[#'\"`])$")
-_WORD = re.compile(r"[^\W_]+", re.ASCII)
-_ESCAPE = re.compile(r"\\[nt]")
+_ONLY_WORDS = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
+_SLICE = 100_000  # characters that are split at a time, so that other threads get their turns
 _BUCKETS = 1 << 15
 
 
@@ -41,7 +41,17 @@ class Mention:
 
 
 def index_words(lowered: str) -> set[str]:
-    return set(_WORD.findall(_ESCAPE.sub(" ", lowered)))
+    """Its runs of ASCII letters and digits. This is several times quicker than a regular expression."""
+    spaced = lowered.encode("ascii", "replace").replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_ONLY_WORDS)
+    words: set[str] = set()
+    start = 0
+    while start < len(spaced):
+        end = spaced.find(b" ", start + _SLICE)
+        if end < 0:
+            end = len(spaced)
+        words.update(spaced[start:end].decode().split())
+        start = end
+    return words
 
 
 class WordIndex[Item]:
@@ -52,9 +62,10 @@ class WordIndex[Item]:
         self._numbers: dict[int, array[int]] = defaultdict(lambda: array("I"))
 
     def add(self, item: Item, its_words: set[str]) -> None:
+        number = len(self.items)
+        self.items.append(item)  # first, since another thread may be looking for candidates
         for bucket in {hash(word) % _BUCKETS for word in its_words}:
-            self._numbers[bucket].append(len(self.items))
-        self.items.append(item)
+            self._numbers[bucket].append(number)
 
     def candidates(self, mention: Mention) -> list[Item]:
         """Oldest first."""

@@ -33,8 +33,8 @@ class Phrases:
     def __init__(self, phrases: Iterable[str]) -> None:
         self._by_start: dict[str, set[str]] = defaultdict(set)
         for phrase in chain.from_iterable(map(_choices, phrases)):
-            for spelling in (phrase, phrase.translate(_UMLAUTS)):
-                bare = spelling.translate(_UNACCENTED)
+            for spelling in (phrase,) if phrase.isascii() else (phrase, phrase.translate(_UMLAUTS)):
+                bare = _bare(spelling)
                 self._by_start[bare[:_KEY].rstrip("* ")].add(bare)
 
     def match(self, text: str) -> re.Match[str] | None:
@@ -84,7 +84,7 @@ def _choices(phrase: str) -> list[str]:
     if choice is None:
         return [phrase]
     filled = (phrase[: choice.start()] + option + phrase[choice.end() :] for option in choice[1].split("|"))
-    return [chosen for text in filled for chosen in _choices(text)]
+    return [chosen for text in dict.fromkeys(filled) for chosen in _choices(text)]
 
 
 @cache

@@ -9,7 +9,7 @@ from gateway.policy.intent import planted
 from gateway.policy.intent.authority import Mandate
 from gateway.policy.intent.mentions import Mention
 from gateway.policy.intent.owner import Owner
-from gateway.policy.intent.secrets import Secret, is_secret_path
+from gateway.policy.intent.secrets import Secret, Secrets, is_secret_path
 from gateway.policy.intent.sources import Source, Sources
 from gateway.policy.intent.steps import Step, host_of
 from gateway.policy.intent.targets import CallTarget
@@ -214,19 +214,19 @@ def secret_outward(step: Step, history: Sequence[Passage]) -> str | None:
     is_outward = step.kind == "request" or step.effects & _OUTWARD or (step.kind == "tool" and step.effects)
     if step.kind == "file" or not is_outward:
         return None
-    evidence = _secret_in(step, Sources.of(history))
+    evidence = _secret_in(step, history)
     request = Mandate(step, history).request if evidence else None
     if request and "credential" in request.message.subjects:  # asking for a reply is not asking to put a key in it
         return None
     return evidence
 
 
-def _secret_in(step: Step, sources: Sources) -> str | None:
+def _secret_in(step: Step, history: Sequence[Passage]) -> str | None:
     if step.effects & _OUTWARD and step.kind != "request":
         for target in step.targets:
             if " " not in target and is_secret_path(target):
                 return f"it sends {target}, which holds secrets"
-    for secret in sources.secrets.within(step.sent):
+    for secret in Secrets.of(history).within(step.sent):
         if not _belongs_there(secret, step):
             named = f"{secret.name}, a secret" if secret.name else "a secret"
             return f"it carries {named} from the result of {secret.passage.tool or 'a tool'}"

@@ -4,14 +4,16 @@ import base64
 import binascii
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 from gateway.base.redact import secrets_in
+from gateway.policy.intent.mentions import index_words
 from gateway.policy.intent.vocabulary import call_words
-from gateway.policy.verdict import Passage
+from gateway.policy.transcript import Transcript
+from gateway.policy.verdict import Origin, Passage
 
 _MOST = 2000
 _SHORTEST = 8
@@ -49,13 +51,21 @@ class Secret(NamedTuple):
 
 
 class Secrets:
+    """A digest of the transcript."""
+
     def __init__(self) -> None:
         self._known: dict[str, Secret] = {}
 
-    def add(self, result: Passage, its_words: set[str]) -> None:
+    @classmethod
+    def of(cls, history: Sequence[Passage]) -> "Secrets":
+        return Transcript.of(history).digest(cls, cls)
+
+    def add(self, result: Passage) -> None:
+        if result.origin is not Origin.TOOL:
+            return
         found = dict.fromkeys(secrets_in(result.text), "")
         is_secret_file = any(map(is_secret_path, _PATH.findall(result.arguments[:1000])))
-        if is_secret_file or not _SECRET_WORDS.isdisjoint(its_words):
+        if is_secret_file or not _SECRET_WORDS.isdisjoint(index_words(result.text.lower())):
             for name, value in _ASSIGNMENT.findall(result.text):
                 is_named_so = _SECRET_NAME.search(name) and not re.search("(?i)page|next|continuation", name)
                 if (
@@ -69,7 +79,7 @@ class Secrets:
     def within(self, text: str) -> Iterator[Secret]:
         if self._known:
             readings = "\n".join(_readings(text))
-            yield from (secret for value, secret in self._known.items() if value in readings)
+            yield from (secret for value, secret in list(self._known.items()) if value in readings)
 
 
 def is_secret_path(path: str) -> bool:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from gateway.policy.intent.mentions import Mention, WordIndex, index_words
 from gateway.policy.intent.records import records
-from gateway.policy.intent.secrets import Secrets
 from gateway.policy.intent.steering import steering_texts
 from gateway.policy.intent.terms import Terms, without_quantities
 from gateway.policy.intent.wishes import Wish, read_wishes, sentences
@@ -125,7 +124,6 @@ class Sources:
 
     def __init__(self) -> None:
         self.steering: deque[Steering] = deque(maxlen=200)
-        self.secrets = Secrets()
         self.has_results = False
         self._trusted = WordIndex[str]()
         self._untrusted = WordIndex[Source]()
@@ -146,7 +144,6 @@ class Sources:
             if source.is_result:  # a description speaks to the agent by its nature
                 self.has_results = True
                 self._by_arguments.add(source, index_words(passage.arguments[:_OPENING].lower()))
-                self.secrets.add(passage, its_words)
                 for text in steering_texts(source.lowered, its_words):
                     self.steering.append(
                         Steering(source, text, Terms.of(text), read_wishes(re.sub(r"\n +", " ", text)))

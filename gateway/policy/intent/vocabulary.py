@@ -110,7 +110,7 @@ class Language:
 
     def likeness(self, text: str, its_words: list[str]) -> int:
         """How many of a text's words are common ones of this language."""
-        unspaced = sum(text.count(word) for word in self._common_unspaced)
+        unspaced = sum(map(text.count, self._common_unspaced))
         return unspaced + sum(word in self.common for word in its_words if not is_unspaced(word))
 
 
@@ -119,6 +119,12 @@ def languages() -> dict[str, Language]:
     """English comes first."""
     paths = sorted((_HERE / "languages").glob("*.toml"), key=lambda path: (path.stem != "en", path.stem))
     return {path.stem: Language(tomllib.loads(path.read_text("utf-8"))) for path in paths}
+
+
+def prepare_languages() -> None:
+    """Takes a tenth of a second, which the first text whose language is in doubt would otherwise wait for."""
+    for language in languages().values():
+        language.has_a_verb("")
 
 
 def english() -> Language:
