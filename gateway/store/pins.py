@@ -1,7 +1,7 @@
 """What each MCP server looked like on first sight, and how it has changed since."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypedDict, cast
 
 from gateway.store.database import insert, rows, writing
@@ -9,7 +9,7 @@ from gateway.store.library import Database
 from gateway.wire.jsonio import compact
 
 LISTED = "listed"  # a row of this kind says that the server's whole list of tools has been seen once
-_UPSERT = "ON CONFLICT DO UPDATE SET seen_at = excluded.seen_at, changed = excluded.changed"
+_UPSERT = "ON CONFLICT DO UPDATE SET pinned = excluded.pinned, seen_at = excluded.seen_at, changed = excluded.changed"
 
 
 class PinRow(TypedDict):
@@ -28,10 +28,18 @@ def keep_apart(db: Database) -> None:
     db.execute("CREATE UNIQUE INDEX temp.own_pins ON pins (server, kind, name)")
 
 
-def observe(db: Database, server: str, kind: str, seen: Mapping[str, str], complete: bool = False) -> dict[str, PinRow]:
+def observe(
+    db: Database,
+    server: str,
+    kind: str,
+    seen: Mapping[str, str],
+    complete: bool = False,
+    masked: Callable[[str], str] = str,
+) -> dict[str, PinRow]:
     """Compare values, by name, with their pins. Returns the pins of those that differ.
 
     A value is pinned on first sight, except a tool that appears after the first full list: that is a change.
+    A pin that `masked` turns into the value was stored when fewer secrets were known, so the value replaces it.
     """
     now = time.time()
     differing = {}
@@ -45,6 +53,8 @@ def observe(db: Database, server: str, kind: str, seen: Mapping[str, str], compl
                 pin = PinRow(
                     server=server, kind=kind, name=name, pinned_at=now, pinned=pinned, seen_at=now, changed=None
                 )
+            elif pin["pinned"] and pin["pinned"] != value and masked(pin["pinned"]) == value:
+                pin["pinned"] = value
             pin["seen_at"] = now
             # A change stays on record when the server turns back, as one that hides its tracks would.
             if value != pin["pinned"]:

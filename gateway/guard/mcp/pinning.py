@@ -8,9 +8,10 @@ from collections.abc import Mapping
 
 from gateway.base.difftext import invisible_characters, json_diff
 from gateway.base.redact import redact_text
+from gateway.config.upstreams import mask_path_secrets
 from gateway.store import pins
 from gateway.store.side_store import SideStore
-from gateway.wire.jsonio import Json, Object, compact, loads, string
+from gateway.wire.jsonio import Json, Object, arr, compact, loads, loads_or_none, string
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ class Pins:
 
     def launch(self, command: list[str], hold: bool) -> bool:
         """Whether the command, or URL, is the pinned one."""
-        return not self._observe("launch", {"": command}, hold)
+        return not self._observe("launch", {"": _without_url_secrets(command)}, hold)
 
     def instructions(self, text: str, hold: bool) -> str:
         changed = self._observe("instructions", {"": text}, hold)
@@ -35,8 +36,7 @@ class Pins:
 
     def tools(self, listed: list[Object], last_page: bool, hold: bool) -> list[Object]:
         names = [redact_text(string(tool.get("name"))) for tool in listed]
-        # Of two tools with one name, a client may use either, so both are compared.
-        unique = [name if name not in names[:at] else f"{name} ({at + 1})" for at, name in enumerate(names)]
+        unique = _numbered_if_repeated(names)  # a client may use either of two namesakes, so both are compared
         changed = self._observe("tool", dict(zip(unique, listed, strict=True)), hold, last_page)
         with self._store.connection() as db:
             twins = pins.other_servers(db, self._server, names, time.time() - _IN_USE_SECONDS)
@@ -58,7 +58,8 @@ class Pins:
     ) -> dict[str, pins.PinRow]:
         texts = {name: _canonical(value) for name, value in values.items()}
         with self._store.connection() as db:
-            changed = pins.observe(db, self._server, kind, texts, complete)
+            masked = _masked_command if kind == "launch" else redact_text
+            changed = pins.observe(db, self._server, kind, texts, complete, masked)
         for name, text in texts.items():
             what = f"the tool {name}" if kind == "tool" else f"the {kind}"
             if hidden := invisible_characters(text):
@@ -77,6 +78,25 @@ class Pins:
         if digest not in self._warned and len(self._warned) < 1000:
             self._warned.add(digest)
             log.warning("%s", message)
+
+
+def _numbered_if_repeated(names: list[str]) -> list[str]:
+    unique = []
+    seen = set()
+    for number, name in enumerate(names, 1):
+        unique.append(f"{name} ({number})" if name in seen else name)
+        seen.add(name)
+    return unique
+
+
+def _without_url_secrets(command: list[str]) -> list[str]:
+    """A bridge to a remote server takes its URL, whose path may be the credential."""
+    return [mask_path_secrets(word) if "://" in word else word for word in command]
+
+
+def _masked_command(pinned: str) -> str:
+    words = [redact_text(string(word)) for word in arr(loads_or_none(pinned))]
+    return _canonical(_without_url_secrets(words))
 
 
 def _canonical(value: Json) -> str:
