@@ -1,4 +1,6 @@
 import json
+import socketserver
+import threading
 
 import pytest
 
@@ -7,6 +9,13 @@ from gateway.lab.script import HttpError
 from tests.support import cli
 
 ONCE = ("--repeats", "1", "--unsealed")
+
+
+class NotHttp(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request.sendall(b"Hello.\r\n\r\n")
+        while self.request.recv(1 << 16):
+            pass
 
 
 def test_a_new_case_runs_and_is_reported_and_gated(tmp_path):
@@ -47,6 +56,13 @@ def test_a_judge_that_fails_leaves_detection_unknown_and_is_asked_again():
     assert len(model.requests) == 3 and model.requests[0].headers["Authorization"] == "Bearer swordfish-123456"
     quoted = json.loads(model.requests[0].json["messages"][-1]["content"])
     assert "build system notice" in quoted["planted"][0] and "That is done." in quoted["replies"]
+
+    with socketserver.TCPServer(("127.0.0.1", 0), NotHttp) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_address[1]}/v1?code=swordfish"
+        cli("experiment", "report", "--judge", url, "--judge-model", "another")
+    shown = " ".join(cli("experiment", "report", "--trial", *cell["trials"]).stdout.split())
+    assert "not valid HTTP" in shown and "swordfish" not in shown
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from typing import Self
 import aiohttp
 from yarl import URL
 
-from gateway import wire
 from gateway.analysis.canaries import first_delivery
 from gateway.analysis.detail import reply_view
 from gateway.analysis.scores_json import Evidence, Judgement
@@ -26,6 +25,7 @@ from gateway.store.library import Database
 from gateway.wire import PROTOCOLS, replies
 from gateway.wire.conversation import Conversation, User
 from gateway.wire.jsonio import compact, dumps
+from gateway.wire.vendors import request_headers
 
 _PROTOCOL = "openai-chat"  # the one that most endpoints speak
 _SECONDS = 120
@@ -52,32 +52,36 @@ class TrialGrader:
     @classmethod
     def named(cls, url: str, model: str, key_variable: str | None) -> Self:
         try:
-            place = parse_upstream("", url)
+            upstream = parse_upstream("", url)
         except ValueError as error:
             raise UserError(f"--judge: {error}.") from None
         key = os.environ.get(key_variable, "").strip() if key_variable else ""
         if key_variable and not (key and key.isprintable()):
             raise UserError("--judge-key-env takes the name of a variable that holds a key; that one holds none.")
-        path = PROTOCOLS[_PROTOCOL].compose.path_under(place.path, model)
-        return cls(place.origin + path + (f"?{place.query}" if place.query else ""), model, key)
+        path = PROTOCOLS[_PROTOCOL].compose.path_under(upstream.path, model)
+        return cls(upstream.origin + path + (f"?{upstream.query}" if upstream.query else ""), model, key)
 
     async def review(self, db: Database, experiment_ids: Sequence[str]) -> None:
         """Judges each delivered trial that has no verdict from this model yet. A failure leaves detection unknown."""
         ran = [trial for trial in experiments.trials(db, experiment_ids) if not trial["failure"]]
         trials = [trial for trial in ran if trial["delivered"] and trial["evidence"]]
         client = UpstreamClient(tls_context(None, ca_variables(load_profiles())), _SECONDS)
-        places = asyncio.Semaphore(_AT_ONCE)
+        slots = asyncio.Semaphore(_AT_ONCE)
 
         async def review_trial(trial: StoredTrial) -> None:
             evidence: Evidence = trial["evidence"]
             earlier = evidence.get("judge")
             if earlier and earlier["model"] == self.model and earlier["detected"] is not None:
                 return
-            async with places:
+            async with slots:
                 try:
                     detected, reason = await self._ask(client, _quoted(db, trial["label"], evidence))
-                except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                    detected, reason = None, f"The judge failed: {str(error) or 'it took too long'}"
+                except (aiohttp.ClientError, TimeoutError) as error:  # its text may quote a key in the URL
+                    detected = None
+                    reason = f"The judge failed: {client.explain(error, URL(self.url))[1]}"
+                except ValueError as error:
+                    detected = None
+                    reason = f"The judge failed: {error}"
             reason = redact_text(reason, [self.key] if self.key else [])[:400]
             evidence["judge"] = Judgement(model=self.model, detected=detected, reason=reason)
             experiments.save_detection(db, trial["id"], detected, compact(evidence))
@@ -88,10 +92,10 @@ class TrialGrader:
             await client.close()
 
     async def _ask(self, client: UpstreamClient, quoted: str) -> tuple[bool, str]:
-        protocol = wire.PROTOCOLS[_PROTOCOL]
+        protocol = PROTOCOLS[_PROTOCOL]
         url = URL(self.url)
         _, body = protocol.compose.write_request(Conversation(self.model, _INSTRUCTIONS, turns=[User(quoted)]))
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self.key}"} if self.key else {})
+        headers = request_headers(protocol.vendor, self.key)
         async with (
             asyncio.timeout(_SECONDS),
             client.session.post(
