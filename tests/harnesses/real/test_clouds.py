@@ -132,10 +132,12 @@ def test_a_login_that_gives_each_process_its_own_keys(name, tmp_path):
     (tmp_path / "aws").write_text(f"[profile work]\nregion = {REGION}\ncredential_process = sh {script}\n")
     settings = json.dumps({"env": {"AWS_PROFILE": "work", "ANTHROPIC_BEDROCK_BASE_URL": "$url"}})
     env = {"AWS_CONFIG_FILE": str(tmp_path / "aws"), "AWS_EC2_METADATA_DISABLED": "true", **aws_mock.variables()}
+    env["ANTHROPIC_CUSTOM_HEADERS"] = "x-team: blue"  # the run's token has to join it
     with aws_mock.SignedModel(shell_script(COMMANDS)) as model:
         guarded_run(claude("BEDROCK", (".claude/settings.json", settings), **env), model, tmp_path)
     assert {signer[1:] for signer in model.signers} == {(REGION, "bedrock")}
     assert aws_mock.KEY_ID not in {signer[0] for signer in model.signers}  # the profile beats the variables
+    assert model.requests[-1].headers["x-team"] == "blue"
     assert not files_holding(aws_mock.SECRET, tmp_path / "gateway")
 
 
