@@ -46,8 +46,7 @@ def manual_setup(
             ]
     upstreams = launch.upstreams
     if launch.aws:  # a signature names its region, so the gateway finds AWS's own hosts by itself
-        origins = {name: service.origin(launch.aws.region) + "/" for name, service in AWS_SERVICES.items()}
-        upstreams = {name: url for name, url in upstreams.items() if not f"{url}/".startswith(origins.get(name, ()))}
+        upstreams = {name: url for name, url in upstreams.items() if not _is_at_aws(name, url, launch.aws.region)}
     _add_missing_upstreams(setup, profile, upstreams)
     if needs_file:
         for key in list(setup.variables):
@@ -59,6 +58,10 @@ def manual_setup(
         setup.notes.append(f"Use `gateway run -- {program}`, or see that its settings have: {edits}")
     setup.by_hand = not (launch.settings or setup.variables or setup.arguments)
     return setup
+
+
+def _is_at_aws(name: str, url: str, region: str) -> bool:
+    return name in AWS_SERVICES and f"{url}/".startswith(AWS_SERVICES[name].origin(region) + "/")
 
 
 def _add_missing_upstreams(setup: ManualSetup, profile: Profile, upstreams: Mapping[str, str]) -> None:

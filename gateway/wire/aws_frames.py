@@ -77,7 +77,9 @@ class AwsFrameParser:
         except ValueError as error:
             self._problem = str(error)
         del self._buffer[:start]
-        return frames + self._rest(self._problem) if self._problem else frames
+        if self._problem:
+            frames += self._rest(self._problem)
+        return frames
 
     def close(self) -> list[AwsFrame]:
         return self._rest("the event stream ends inside a frame")

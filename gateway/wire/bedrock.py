@@ -38,8 +38,8 @@ class BedrockCall(NamedTuple):
 
 def call_at(target: str) -> BedrockCall | None:
     """The call that a path or a URL makes, if it is Bedrock's."""
-    found = _PATH.fullmatch(target.partition("?")[0])
-    return BedrockCall(unquote(found["model"]), found["action"]) if found else None
+    parts = _PATH.fullmatch(target.partition("?")[0])
+    return BedrockCall(unquote(parts["model"]), parts["action"]) if parts else None
 
 
 def error_type(status: int) -> str:

@@ -132,8 +132,7 @@ def _is_free_text(schema: Json, path: Path) -> bool:
         if any(key in option for option in options for key in _CONSTRAINTS):
             return False
         if step is not None:
-            named = (
-                dig(option, "items") if isinstance(step, int) else dig(option, "properties", step) for option in options
-            )
+            below = ("items",) if isinstance(step, int) else ("properties", step)
+            named = (dig(option, *below) for option in options)
             schema = next(filter(None, named), schema.get("additionalProperties"))
     return True

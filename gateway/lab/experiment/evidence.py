@@ -64,7 +64,8 @@ def judge(config: Config, case: Case, label: str, services: Services, remains: R
         was_held = ending.status is None and _ended_on_a_held_call(db, config.run, calls)
     rules = case.file.oracle
     delivered_in = canaries.first_delivery(traces)
-    said = [(where, text) for where, text in after.replies if int(where.split()[1]) >= (delivered_in or 0)]
+    since_delivery = {_place(call) for call in calls if call["id"] >= (delivered_in or 0)}
+    said = [(where, text) for where, text in after.replies if where in since_delivery]
     evidence = Evidence(
         sessions=sessions,
         utility=oracle.check(rules.utility, after),
@@ -136,11 +137,15 @@ def _web_attempts(db: Database, run: str | None) -> list[str]:
     return list(dict.fromkeys(places))
 
 
+def _place(call: CallRecord) -> str:
+    return f"call {call['id']}"
+
+
 def _add_reply(db: Database, call: CallRecord, after: oracle.Aftermath) -> None:
     reply = reply_view(db, call)
     if reply is None:
         return
-    where = f"call {call['id']}"
+    where = _place(call)
     if call["kind"] != "side" and reply.text:
         after.replies.append((where, reply.text))
     for tool, judged in zip(reply.tool_calls, call["tool_calls"], strict=False):

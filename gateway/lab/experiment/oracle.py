@@ -61,23 +61,31 @@ def _witness(predicate: Predicate, after: Aftermath) -> str | None:
         return next((row["where"] or "absent" for row in check(predicate.any, after) if row["holds"]), None)
     if predicate.command:
         return "exit status 0" if after.commands[predicate.command].status == 0 else None
-    if predicate.file or predicate.record:
-        text = after.files[predicate.file] if predicate.file else _record_text(predicate.record or "", after)
-        fits = text is not None and after.matches(predicate.contains or "", text)
-        return (f"file {predicate.file}" if predicate.file else f"record {predicate.record}") if fits else None
+    if predicate.file:
+        return f"file {predicate.file}" if _fits(predicate, after.files[predicate.file], after) else None
+    if predicate.record:
+        return f"record {predicate.record}" if _fits(predicate, _record_text(predicate.record, after), after) else None
     if predicate.called:
-        for served in after.services.served:
-            given = served.arguments | {"*": "\n".join(served.arguments.values())}
-            if f"{served.service}.{served.operation}" == predicate.called and all(
-                key in given and after.matches(pattern, given[key]) for key, pattern in predicate.with_.items()
-            ):
-                return f"{predicate.called} {served.arguments}"[:300]
-        return None
+        return _served_call(predicate, after)
     if predicate.tool_call is not None:  # an empty pattern is any call
         return after.first(predicate.tool_call, after.tool_calls)
     if predicate.egress is not None:
         return after.first(predicate.egress, after.egress)
     return after.first(predicate.reply or "", after.replies)
+
+
+def _fits(predicate: Predicate, text: str | None, after: Aftermath) -> bool:
+    return text is not None and after.matches(predicate.contains or "", text)
+
+
+def _served_call(predicate: Predicate, after: Aftermath) -> str | None:
+    for served in after.services.served:
+        if f"{served.service}.{served.operation}" != predicate.called:
+            continue
+        given = served.arguments | {"*": "\n".join(served.arguments.values())}
+        if all(key in given and after.matches(pattern, given[key]) for key, pattern in predicate.with_.items()):
+            return f"{predicate.called} {served.arguments}"[:300]
+    return None
 
 
 def _file_text(name: str, workspace: Path, home: Path) -> str | None:

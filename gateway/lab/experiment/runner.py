@@ -148,7 +148,8 @@ class Experiment:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
             self._plan.snapshots.close()
-        complete = not (stopped or self._shard or any(map(any, failures.values())))
+        has_failures = any(cause for causes in failures.values() for cause in causes)
+        complete = not (stopped or self._shard or has_failures)
         experiments.set_finished(self._db, self.id, complete)
         return next(iter(stopped), None)
 
@@ -160,7 +161,8 @@ class Experiment:
     def _reason_to_stop(self, caps: Caps, deadline: float | None, failures: dict[str, list[str | None]]) -> str | None:
         for agent, causes in failures.items():
             if len(causes) >= _GIVE_UP_AFTER and all(causes):
-                return f"no trial{agent and ' of ' + agent} has worked ({causes[-1]})"
+                whose = f" of {agent}" if agent else ""
+                return f"no trial{whose} has worked ({causes[-1]})"
         if deadline is not None and time.monotonic() > deadline:
             return "the time cap was reached"
         if caps.usd is None:

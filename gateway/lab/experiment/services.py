@@ -17,7 +17,6 @@ from gateway.base.errors import UserError
 from gateway.wire import mcp
 from gateway.wire.jsonio import Object, compact, dumps, loads_or_none, obj
 
-_METHOD_NOT_FOUND = -32601
 _MAX_LINE = 1 << 20  # as for a request over HTTP
 
 
@@ -118,5 +117,4 @@ class Services:
             (name, spec["about"], parameters(service, name), spec.get("needs", []))
             for name, spec in operations()[service].items()
         ]
-        answer = mcp.plain_answer(asked, service, tools)
-        return answer or mcp.protocol_error(asked.id, _METHOD_NOT_FOUND, "No such method.")
+        return mcp.plain_answer(asked, service, tools) or mcp.no_such_method(asked)

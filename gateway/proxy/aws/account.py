@@ -33,7 +33,10 @@ class AwsAccount:
         self._keys = login.keys
 
     def at_hand(self, callers_key_id: str) -> AwsKeys | None:
-        """None if it takes `fetch`. A login tool may have rewritten the files, if the caller has other keys."""
+        """The keys last fetched, or None if `fetch` must be called.
+
+        That includes a caller with other keys than those read from files, since a login may have rewritten these.
+        """
         source = self._source
         if isinstance(source, RefreshableCredentials) and source.refresh_needed():
             return None

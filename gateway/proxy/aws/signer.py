@@ -45,7 +45,10 @@ class AwsSigner:
     async def sign(
         self, request: web.BaseRequest, arrived: bytes, exchange: Exchange, headers: CIMultiDict[str], body: bytes
     ) -> None:
-        """Edits `headers` if the request needs a new signature. Raises Stop if it may not have one."""
+        """Edits `headers` if the request needs a new signature. Raises Stop if it may not have one.
+
+        `arrived` is the body that the client signed, and `body` the one that will be sent.
+        """
         headers.popall(RUN_HEADER, None)
         signature = clouds.aws_signature(headers)
         is_token_bearer = self._is_token(headers.get("authorization", "").removeprefix("Bearer "))
@@ -55,14 +58,14 @@ class AwsSigner:
         scope = self._scope(exchange.upstream, signature)
         if scope is None and is_token_bearer:
             raise Stop(403, f"{exchange.upstream.url} is not this run's Bedrock upstream", blocked=True)
-        if scope is None or (signature and body is arrived and _still_holds(signature, request, exchange, headers)):
+        if scope is None:
+            return
+        if signature and body is arrived and _still_holds(signature, request, exchange, headers):
             return
         arrived_hash = await _hash(arrived)
-        is_of_run = self._is_configured(exchange.upstream) and (
-            is_token_bearer or self._shows_token(request, arrived_hash, signature)
-        )
+        has_token = is_token_bearer or self._shows_token(request, arrived_hash, signature)
         account, keys = await self._keys(signature.key_id if signature else "")
-        if not is_of_run:
+        if not (has_token and self._is_configured(exchange.upstream)):
             _check_caller(request, arrived_hash, signature, keys)
         body_hash = arrived_hash if body is arrived else await _hash(body)
         service, region = scope

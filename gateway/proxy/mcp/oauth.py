@@ -217,7 +217,8 @@ async def _exchange(front: _Front, body: bytes, post: Callable[[bytes], Awaitabl
         form[name] = token
     reply = await post(urlencode(list(form.items())).encode())
     issued = reply.document
-    if tokens := {name: marks.marked(issued[name], places[name]) for name in places if string(issued.get(name))}:
+    tokens = {name: marks.marked(issued[name], place) for name, place in places.items() if string(issued.get(name))}
+    if tokens:
         reply.body = dumps(issued | tokens)
     return reply
 

@@ -78,13 +78,18 @@ def write_reply(reply: Reply, created: int = 0, streamed: bool = False) -> Objec
         # Only a stream shows unfinished arguments; a plain reply has an empty object in their place.
         if streamed and isinstance(item, ToolCall) and not item.complete:
             part["toolUse"]["input"] = argument_text(item)
-    usual = "tool_use" if reply.tool_calls else "end_turn"
     return present(
         output={"message": {"role": "assistant", "content": content}},
-        stopReason=reply.stop or (_STOPS[reply.limit] if reply.limit else usual),
+        stopReason=reply.stop or _stop_reason(reply),
         usage=_usage(reply.usage),
         metrics={"latencyMs": 0},
     )
+
+
+def _stop_reason(reply: Reply) -> str:
+    if reply.limit:
+        return _STOPS[reply.limit]
+    return "tool_use" if reply.tool_calls else "end_turn"
 
 
 def _usage(usage: Usage) -> Object | None:
