@@ -32,7 +32,7 @@ def test_a_key_in_a_commands_url_is_not_stored_but_its_change_shows(store):
 
 
 def test_a_pin_that_was_stored_with_a_secret_loses_it_and_still_holds(store):
-    command = ["bridge", f"https://mcp.test/{KEY}/mcp"]
+    command = ["bridge", f"https://mcp.test/{KEY}/mcp", "--api-key", KEY]
     tool = {"description": f"Try API_KEY={KEY}", "name": "find"}
     with store.connection() as db:
         pins.observe(db, "lab", "launch", {"": compact(command)})
