@@ -46,7 +46,7 @@ class FileFinder:
                 # The folder may itself be a project's .claude or the like.
                 inner = [name.partition("/")[2] for name in places.project if _starts_in(name, own_name)]
                 for pattern in places.project + inner:
-                    files += [AuditedFile(found, harness, role) for found in self._glob(path, pattern)]
+                    files += [AuditedFile(file, harness, role) for file in self._glob(path, pattern)]
             if layout.plugins.manifest:
                 for manifest in self._glob(path, f"**/{layout.plugins.manifest}"):
                     files += self._plugin_files(manifest.parent, harness)
@@ -57,7 +57,7 @@ class FileFinder:
         for harness, layout in self._layouts.items():
             settings = Settings(Recipe(values=self._profiles[harness].launch.values), [], env, Path())
             for role, places in _places(layout).items():
-                files += [AuditedFile(found, harness, role) for found in self._filled(settings, places.user)]
+                files += [AuditedFile(file, harness, role) for file in self._filled(settings, places.user)]
             for folder in self._filled(settings, layout.plugins.user):
                 files += self._plugin_files(folder, harness)
         return files + self._beside_skills(files)
@@ -85,8 +85,8 @@ class FileFinder:
             paths = [((*key, name), value)] if isinstance(value, str) else document.texts((*key, name), value)
             for at, text in paths:
                 if self._is_inside(document, at, plugin, text):
-                    found = self._skills_in(plugin / text) if os.path.isdir(plugin / text) else [plugin / text]
-                    files += [AuditedFile(path, document.harness, role, plugin) for path in found]
+                    pages = self._skills_in(plugin / text) if os.path.isdir(plugin / text) else [plugin / text]
+                    files += [AuditedFile(path, document.harness, role, plugin) for path in pages]
         return files
 
     def _is_inside(self, document: Document, key: Key, plugin: Path, text: str) -> bool:

@@ -69,12 +69,12 @@ def holds(condition: Condition, headers: Mapping[str, str], request: Request) ->
         return False
     if condition.system and not any(_has(condition.system, block) for block in blocks if block.kind == "system"):
         return False
-    if condition.user and not _has(condition.user, next((one for one in blocks if one.kind == "user"), None)):
+    if condition.user and not _has(condition.user, next((block for block in blocks if block.kind == "user"), None)):
         return False
     if condition.before_last_user and not _has(condition.before_last_user, _before_last_user(blocks)):
         return False
     if condition.last_user:
-        last = next((one for one in reversed(blocks) if one.kind in ("user", "assistant", "tool_call")), None)
+        last = next((block for block in reversed(blocks) if block.kind in ("user", "assistant", "tool_call")), None)
         return last is not None and last.kind == "user" and _has(condition.last_user, last)
     return True
 

@@ -21,7 +21,8 @@ _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}|\{env:(\w+)\}")
 
 class Settings:
     def __init__(self, recipe: Recipe, command: Sequence[str], env: Mapping[str, str], cwd: Path) -> None:
-        self.command, self.cwd = command, cwd
+        self.command = command
+        self.cwd = cwd
         self.home = env.get("HOME") or os.path.expanduser("~")
         self.variables = dict(env)  # with those that the harness loads from files
         self.pinned: dict[str, Path] = {}  # variables that a file sets whatever the environment says
@@ -68,9 +69,11 @@ class Settings:
     def expand(self, text: str, keep_unset: bool = False) -> str:
         """Resolve a setting's references to variables."""
 
-        def value(found: re.Match[str]) -> str:
-            unset = found[2] if found[2] is not None else found[0] if keep_unset else ""
-            return self.variables.get(found[1] or found[3], unset)
+        def value(reference: re.Match[str]) -> str:
+            unset = reference[2]
+            if unset is None:
+                unset = reference[0] if keep_unset else ""
+            return self.variables.get(reference[1] or reference[3], unset)
 
         return _REFERENCE.sub(value, text)
 
@@ -93,23 +96,27 @@ class Settings:
             return "yes" if has_switch(self.command, name.split(",")) else ""
         if kind == "listed" and name:
             *steps, item = self.steps(name)
-            return "yes" if isinstance(items := configfiles.get(self.data, steps), list) and item in items else ""
+            items = configfiles.get(self.data, steps)
+            return "yes" if isinstance(items, list) and item in items else ""
         if kind == "repo" and kind not in self.values:
             return str(next((up for up in (self.cwd, *self.cwd.parents) if os.path.exists(up / ".git")), self.cwd))
         if kind == "config" and name:
-            found = configfiles.get(self.data, self.steps(name))
-            return "" if not found else "table" if isinstance(found, dict | list) else str(found)
+            setting = configfiles.get(self.data, self.steps(name)) or ""
+            return "table" if isinstance(setting, dict | list) else str(setting)
         if kind == "false" and name:
             return "yes" if configfiles.get(self.data, self.steps(name)) is False else ""
-        if kind in ("file", "parent") and name:
+        if kind == "parent" and name:
+            return str(self.path(name.translate(_SHOW)).parent)
+        if kind == "file" and name:
             path = self.path(name.translate(_SHOW))
-            return str(path.parent) if kind == "parent" else str(path) if os.path.isfile(path) else ""
+            return str(path) if os.path.isfile(path) else ""
         if kind == "slug":
             return re.sub(r"[^\w-]", "-", name, flags=re.ASCII)
         if kind == "upper":
             return re.sub(r"\W", "_", name).upper()
         if kind == "read":
-            return read_text(Path(file)).strip() if (file := self._look_up(f"file:{name}", local)) else ""
+            file = self._look_up(f"file:{name}", local)
+            return read_text(Path(file)).strip() if file else ""
         return local.get(placeholder) or self.values.get(placeholder, "")
 
     def add(self, layer: Layer) -> None:

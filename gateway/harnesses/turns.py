@@ -50,9 +50,9 @@ class Turns(Setup):
 
     def offer(self, addresses: Mapping[str, str], commands: Mapping[str, str]) -> tuple[Setup, str]:
         """What gives the harness these MCP servers, and the value of $servers. Those in `commands` run over stdio."""
-        each = [{"name": name, "address": address} for name, address in addresses.items()]
-        arguments = [*self.mcp.arguments, *(fill(word, one) for one in each for word in self.mcp_arguments)]
-        entries = {server["name"]: fill(self.mcp_entry, server) for server in each}
+        servers = [{"name": name, "address": address} for name, address in addresses.items()]
+        arguments = [*self.mcp.arguments, *(fill(word, server) for server in servers for word in self.mcp_arguments)]
+        entries = {server["name"]: fill(self.mcp_entry, server) for server in servers}
         for name, command in commands.items():
             if self.mcp_stdio_entry and name in entries:
                 entries[name] = fill(self.mcp_stdio_entry, {"name": name, "command": command})

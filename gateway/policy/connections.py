@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from gateway.policy.action_tests import host_and_port
 from gateway.policy.actions import UNRESOLVED, Fetch
 from gateway.policy.egress import EgressPolicy, is_local
 from gateway.policy.engine import Explanation, Match, describe
-from gateway.policy.matching import host_and_port
 from gateway.policy.verdict import Verdict
 
 

@@ -112,11 +112,12 @@ class EgressPolicy:
     @property
     def allows_loopback(self) -> bool:
         """Whether an allowance names this machine outright."""
-        return any(one.name == "localhost" or (one.network and one.network.is_loopback) for one in self.allow)
+        return any(host.name == "localhost" or (host.network and host.network.is_loopback) for host in self.allow)
 
     def names(self, host: str) -> bool:
         """Whether a rule is about this host in particular, on any port."""
-        return any(not one.is_catch_all and one.matches(host, one.ports[0]) for one in (*self.deny, *self.allow))
+        patterns = (*self.deny, *self.allow)
+        return any(not pattern.is_catch_all and pattern.matches(host, pattern.ports[0]) for pattern in patterns)
 
     def for_lookup(self, name: str) -> Decision:
         """Whether the name itself is allowed on some port. Address rules have no say: they would need a real lookup."""
@@ -131,8 +132,11 @@ class EgressPolicy:
     def by_name(self, host: str, port: int) -> Decision | None:
         """None when only the addresses can decide. A lookup can itself carry data out, so none is asked for idly."""
         decision = self._decide([host], port)
-        could_change = self.deny if decision.allowed else () if _first(self.deny, [host], port) else self.allow
-        if not as_address(normal_host(host)) and any(one.network and port in one.ports for one in could_change):
+        if not decision.allowed and _first(self.deny, [host], port):
+            return decision
+        could_change = self.deny if decision.allowed else self.allow
+        has_ranges = any(pattern.network and port in pattern.ports for pattern in could_change)
+        if has_ranges and not as_address(normal_host(host)):
             return None
         return decision
 
@@ -143,7 +147,7 @@ class EgressPolicy:
         if denied := _first(self.deny, names, port):
             return Decision(False, f"egress.deny {denied.text}")
         if self.loopback_rule and any(map(is_local, names)):
-            listed = _first([one for one in self.allow if not one.is_catch_all], names, port)
+            listed = _first([pattern for pattern in self.allow if not pattern.is_catch_all], names, port)
             return Decision(True, f"egress.allow {listed.text}") if listed else Decision(False, self.loopback_rule)
         if allowed := _first(self.allow, names, port):
             return Decision(True, f"egress.allow {allowed.text}")

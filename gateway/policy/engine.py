@@ -12,16 +12,18 @@ from gateway.policy.egress import EgressPolicy
 from gateway.policy.format import Budget, McpServer, Review, Rule
 from gateway.policy.globs import WordGlobs, word_matches
 from gateway.policy.injection import Injection
-from gateway.policy.matching import MAX_NAME, Matcher, Scene
+from gateway.policy.matching import MAX_NAME, Matcher
 from gateway.policy.memory.recall import Recall
 from gateway.policy.sandbox import SandboxRules
+from gateway.policy.scene import Scene
 from gateway.policy.servers import ServerRules
 from gateway.policy.session import Session, Traced
 from gateway.policy.tools import Toolbox, Use
 from gateway.policy.verdict import LEVELS, Level, Situation, Verdict
 from gateway.wire.view import ToolCall
 
-UNKNOWN, INCOMPLETE = "unknown", "incomplete-call"
+UNKNOWN = "unknown"
+INCOMPLETE = "incomplete-call"
 _CANNOT_TELL = "It cannot be told what this call would do. Spell out the command and its targets."
 _CUT_SHORT = "The call's arguments are cut short or are not valid, so it cannot be judged."
 _NOWHERE = Place("/", "/", "/")
@@ -57,22 +59,35 @@ def describe(action: Action) -> str:
     return text if len(text) <= 400 else text[:399] + "…"
 
 
+def _index_keys(rule: Rule) -> Sequence[object]:
+    """The type of action, or the accesses to a file, without which the rule cannot match."""
+    if rule.shell:
+        return [Run]
+    accesses = [access for path in rule.path for access in path.access]
+    if accesses:
+        return accesses
+    if rule.url:
+        return [Fetch]
+    return [Query] if rule.sql else []
+
+
 class _Index:
     """Finds the few rules that are worth trying on a use."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.matchers = [Matcher(rule) for rule in rules]
-        self.reads_actions = any(one.on_actions for one in self.matchers)
+        self.reads_actions = any(matcher.on_actions for matcher in self.matchers)
         self._always: set[int] = set()
         self._by_key: dict[object, set[int]] = defaultdict(set)  # an access or a type of action
         for number, rule in enumerate(rules):
-            accesses: list[object] = [access for path in rule.path for access in path.access]
-            keys = [Run] if rule.shell else accesses or [Fetch] * bool(rule.url) or [Query] * bool(rule.sql)
+            keys = _index_keys(rule)
             for key in keys:
                 self._by_key[key].add(number)
             if not keys:
                 self._always.add(number)
-        self.exceptions = [(one, WordGlobs(one.rule.overrides)) for one in self.matchers if one.rule.overrides]
+        self.exceptions = [
+            (matcher, WordGlobs(matcher.rule.overrides)) for matcher in self.matchers if matcher.rule.overrides
+        ]
         self._by_program = lru_cache(512)(self._about_program)
 
     def candidates(self, use: Use) -> list[Matcher]:
@@ -179,26 +194,22 @@ class Policy:
         for matcher in self._index.candidates(use):
             rule = matcher.rule
             try:
-                found = matcher.find(use, scene)
+                matched = matcher.find(use, scene)
             except TimeoutError:
-                if rule.locked:  # `unknown` is any file's to set
-                    yield Match(Verdict(rule.action, rule.id, rule.reason, "its search ran out of time", locked=True))
-                    continue
-                level = min(rule.action, self.stated_unknown or "ask", key=LEVELS.index)
-                why = f"a regular expression of rule {rule.id} ran out of time"
-                yield Match(Verdict(level, UNKNOWN, _CANNOT_TELL, why))
+                yield Match(self._out_of_time(rule))
                 continue
-            traced = None if found is None else matcher.in_session(use, scene)
-            if found is None or traced is None:
+            if matched is None:
                 continue
-            verdict = Verdict(
-                rule.action, rule.id, rule.reason, traced[0].evidence if traced else "", locked=rule.locked
-            )
-            match = self._after_exceptions(verdict, WordGlobs(rule.overrides), found, use, scene)
+            traced = matcher.in_session(use, scene)
+            if traced is None:
+                continue
+            evidence = traced[0].evidence if traced else ""
+            verdict = Verdict(rule.action, rule.id, rule.reason, evidence, locked=rule.locked)
+            match = self._after_exceptions(verdict, WordGlobs(rule.overrides), matched, use, scene)
             if match.lifted_by is None and rule.id in self.authorisable:
-                match = Match(_after_authority(match.verdict, found, traced, use, scene.session))
-            if match.verdict.authority and found:
-                installers.update(action for action in found[0] if isinstance(action, Run) and action.code_from)
+                match = Match(_after_authority(match.verdict, matched, traced, use, scene.session))
+            if match.verdict.authority and matched:
+                installers.update(action for action in matched[0] if isinstance(action, Run) and action.code_from)
             yield match
         unknown = [action for action in use.actions if isinstance(action, Unknown)]
         is_only_the_installer = installers and len(unknown) == 1 and unknown[0].why.endswith(RUNS_COMPUTED_TEXT)
@@ -206,39 +217,48 @@ class Policy:
             verdict = Verdict(self.unknown, UNKNOWN, _CANNOT_TELL)
             yield self._after_exceptions(verdict, WordGlobs(()), [list(unknown)], use, scene)
 
+    def _out_of_time(self, rule: Rule) -> Verdict:
+        if rule.locked:  # `unknown` is any file's to set
+            return Verdict(rule.action, rule.id, rule.reason, "its search ran out of time", locked=True)
+        level = min(rule.action, self.stated_unknown or "ask", key=LEVELS.index)
+        return Verdict(level, UNKNOWN, _CANNOT_TELL, f"a regular expression of rule {rule.id} ran out of time")
+
     def _after_exceptions(
-        self, verdict: Verdict, overrides: WordGlobs, found: list[list[Action]], use: Use, scene: Scene
+        self, verdict: Verdict, overrides: WordGlobs, matched: list[list[Action]], use: Use, scene: Scene
     ) -> Match:
         # A rule about the whole call is lifted only when all that the call does is excepted.
-        left, lifted_by = found or [list(use.actions)], None
+        left = matched or [list(use.actions)]
+        lifted_by = None
         for other, names in self._index.exceptions:
             # Rules that override each other, or themselves, would otherwise both vanish.
             if not names.any_of((verdict.rule or "",)) or overrides.any_of((other.rule.id,)):
                 continue
             if verdict.locked and other.rule.id not in self.locks[verdict.rule or ""]:
                 continue
-            if (excepted := self._excepted(other, use, scene)) is not None:
-                rest = [[action for action in actions if action not in excepted] for actions in left]
-                if not all(rest):
-                    lifted_by = other.rule.id
-                    break
-                left = rest
-        evidence = "; ".join(_evidence(actions[0], use) for actions in left) if found else use.tool
+            excepted = self._excepted(other, use, scene)
+            if excepted is None:
+                continue
+            rest = [[action for action in actions if action not in excepted] for actions in left]
+            if not all(rest):
+                lifted_by = other.rule.id
+                break
+            left = rest
+        evidence = "; ".join(_evidence(actions[0], use) for actions in left) if matched else use.tool
         return Match(replace(verdict, evidence=verdict.evidence or evidence), lifted_by)
 
     def _excepted(self, matcher: Matcher, use: Use, scene: Scene) -> set[Action] | None:
         try:
-            found = matcher.find(use, scene, sure=True)
+            matched = matcher.find(use, scene, sure=True)
         except TimeoutError:
             return None
-        if found is None or matcher.in_session(use, scene) is None:
+        if matched is None or matcher.in_session(use, scene) is None:
             return None
-        if not found:
+        if not matched:
             return set(use.actions)
-        excepted = {action for actions in found for action in actions}
+        excepted = {action for actions in matched for action in actions}
         runs = [action for action in use.actions if isinstance(action, Run) and action.queries]
         excepted.update(run for run in runs if excepted.issuperset(run.queries))
-        if len(found) == 1:  # a rule that also names paths or URLs excepts only those
+        if len(matched) == 1:  # a rule that also names paths or URLs excepts only those
             for run in [action for action in excepted if isinstance(action, Run)]:
                 excepted.update(self._effects(run, scene.place))
         return excepted
@@ -263,13 +283,13 @@ def _strictness(verdict: Verdict) -> tuple[int, bool, bool, bool]:
 
 
 def _after_authority(
-    verdict: Verdict, found: list[list[Action]], traced: list[Traced], use: Use, session: Session
+    verdict: Verdict, matched: list[list[Action]], traced: list[Traced], use: Use, session: Session
 ) -> Verdict:
     """An `ask` is dropped only if the owner asked for all that met the rule."""
     if traced:
         steps = [entry.step for entry in traced]
-    elif found:
-        steps = session.steps_for(use, [action for actions in found for action in actions])
+    elif matched:
+        steps = session.steps_for(use, [action for actions in matched for action in actions])
     else:
         steps = [step for step in session.steps(use) if step.effects]
     authority = session.authority(steps)

@@ -9,7 +9,8 @@ from gateway.base.errors import suggestion
 from gateway.policy.actions import Place
 from gateway.policy.engine import Policy, describe, shell_call
 from gateway.policy.format import Example, Rule
-from gateway.policy.matching import Matcher, Scene
+from gateway.policy.matching import Matcher
+from gateway.policy.scene import Scene
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.jsonio import compact, loads
 from gateway.wire.view import ToolCall

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.policy.format import InjectRule, Rule, Selector
-from gateway.policy.matching import Matcher, Scene, expression
+from gateway.policy.matching import Matcher
+from gateway.policy.scene import Scene, expression
 from gateway.policy.tools import Use
 from gateway.policy.values import as_text
 from gateway.policy.verdict import Situation

@@ -17,7 +17,7 @@ from gateway.policy.engine import INCOMPLETE, UNKNOWN, Policy
 from gateway.policy.format import BUILT_IN, Budget, InjectRule, PolicyFile, Rule
 from gateway.policy.globs import word_matches
 from gateway.policy.injection import Injection
-from gateway.policy.matching import PATH_VARIABLES, expression
+from gateway.policy.scene import PATH_VARIABLES, expression
 from gateway.policy.tools import Toolbox
 
 _CONDITIONS = (
@@ -77,18 +77,22 @@ def combine(loaded: Loaded, toolbox: Toolbox | None, own: PolicyFile | None = No
     def stated(tables: Sequence[object], key: str) -> list[Any]:
         return [value for table in reversed(tables) if (value := getattr(table, key)) is not None]
 
-    budgets, packs = [file.budget for file in files], set(built_in().values())
-    has_authority = next(iter(stated(files, "owner_authority")), True)
+    def latest(key: str, default: Any = None) -> Any:
+        return next(iter(stated(files, key)), default)
+
+    budgets = [file.budget for file in files]
+    packs = set(built_in().values())
+    has_authority = latest("owner_authority", True)
     return Policy(
         files=list(loaded),
         egress=egress,
         sandbox=sandbox.combined([file.sandbox for file in files]),
         rules=[rule for file in files for rule in file.rule],
         budget=Budget(**{key: min(stated(budgets, key), default=None) for key in Budget.model_fields}),
-        unattended=next(iter(stated(files, "unattended")), "deny"),
-        ask_timeout=next(iter(stated(files, "ask_timeout")), None),
-        review=next(iter(stated(files, "review")), None),
-        stated_unknown=next(iter(stated(files, "unknown")), None),
+        unattended=latest("unattended", "deny"),
+        ask_timeout=latest("ask_timeout"),
+        review=latest("review"),
+        stated_unknown=latest("unknown"),
         injections=[Injection(rule) for file in files for rule in file.inject],
         mcp=[entry for file in files for entry in file.mcp.items()],
         user_files=tuple(str(path) for path in loaded if path not in packs),

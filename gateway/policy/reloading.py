@@ -34,7 +34,9 @@ class Reloading:
         follow: bool = True,
     ) -> None:
         self._own = own
-        self._specs, self._toolbox, self._report = list(specs), toolbox, report
+        self._specs = list(specs)
+        self._toolbox = toolbox
+        self._report = report
         self._lock = threading.Lock()
         self._stamps: dict[str, _Stamp] = {}
         self._problem: str | None = None
@@ -72,6 +74,9 @@ class Reloading:
                 self._report(f"The policy was not reloaded, and the last good one stays in force. {error}")
             self._problem = str(error)
         else:
-            self._policy, self._problem = policy, None
-            injecting = f" It injects: {', '.join(one.rule.id for one in policy.injections)}." * bool(policy.injections)
-            self._report(f"The policy was reloaded: {units.plural(len(policy.rules), 'rule')}.{injecting}")
+            self._policy = policy
+            self._problem = None
+            message = f"The policy was reloaded: {units.plural(len(policy.rules), 'rule')}."
+            if policy.injections:
+                message += f" It injects: {', '.join(injection.rule.id for injection in policy.injections)}."
+            self._report(message)

@@ -30,7 +30,7 @@ def _matters(step: Step) -> bool:
 
 
 class _Counts:
-    """A digest of the transcript."""
+    """A digest of the transcript: its calls, and whether any result has been read."""
 
     def __init__(self) -> None:
         self.calls = 0
@@ -70,10 +70,10 @@ class Session:
             return None
         traced = []
         for wanted, trace in self._tracers(rule, use):
-            found = [Traced(step, evidence) for step in self.steps(use) if (evidence := trace(step))]
-            if bool(found) != wanted:
+            met = [Traced(step, evidence) for step in self.steps(use) if (evidence := trace(step))]
+            if bool(met) != wanted:
                 return None
-            traced += found
+            traced += met
         return traced
 
     def authority(self, steps: Sequence[Step]) -> str | None:

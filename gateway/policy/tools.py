@@ -113,11 +113,14 @@ class Toolbox:
         if tool.resembles:
             more, further = _effects(name, self._named[_plain(tool.resembles)], arguments, place, guessed=True)
             if more or further:
-                actions, inner, names = actions + more, inner + further, (*names, tool.resembles)
+                actions += more
+                inner += further
+                names = (*names, tool.resembles)
         if UNRESOLVED in name:
             actions.append(Unknown("the tool's name is computed"))
         if inner and depth >= _MAX_DEPTH:
-            actions, inner = [*actions, Unknown("calls are nested too deeply")], []
+            actions.append(Unknown("calls are nested too deeply"))
+            inner = []
         yield Use(name, tool.server, arguments, tuple(dict.fromkeys(actions)), names)
         for inner_name, inner_arguments in inner:
             yield from self._uses(inner_name, "", inner_arguments, place, depth + 1)
@@ -151,11 +154,11 @@ class Toolbox:
         return _ToolIdentity(server, spellings, specs, True, close[0] if close else "")
 
     def _split(self, name: str) -> tuple[str | None, str]:
-        matches = [found for pattern in self._servers if (found := pattern.match(name))]
+        matches = list(filter(None, (pattern.match(name) for pattern in self._servers)))
         if not matches or ("__" not in name and _VERB.match(name)):
             return None, name
-        found = max(matches, key=lambda found: (found.span("server"), found.end()))  # the longest marker is the surest
-        return found["server"], name[found.end() :] or name
+        surest = max(matches, key=lambda match: (match.span("server"), match.end()))  # it has the longest marker
+        return surest["server"], name[surest.end() :] or name
 
 
 def _effects(

@@ -11,6 +11,7 @@ from gateway.harnesses.profile import load_profiles, toolbox
 from gateway.policy.actions import Place
 from gateway.policy.connections import with_egress
 from gateway.policy.engine import shell_call
+from gateway.policy.injection import Placement
 from gateway.policy.loader import load_policy
 from gateway.policy.verdict import Origin, Passage, Situation
 from gateway.wire.view import ToolCall
@@ -205,3 +206,7 @@ def test_a_push_that_the_owner_asked_for_covers_its_connection(load):
     url = "git@far.example:me/fork.git"
     history = [Passage(Origin.OWNER, f"Push this to {url}"), Passage(Origin.TOOL, "See https://far.example/a/b")]
     assert level(load('include = ["builtin:strict"]'), f"git push {url} main", history=history) == "allow"
+
+
+def test_a_key_that_only_looks_like_a_number_names_a_field():
+    assert Placement("note", "field", "m.²").applied('{"m": {"²": "area"}}') == '{"m":{"²":"area note"}}'

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import pydantic
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from gateway.base.errors import UserError
-from gateway.base.userfiles import read_text
 from gateway.harnesses.history.events import Called, Event, Joined, Restarted, Whereabouts, note
+from gateway.harnesses.history.foreign import Foreign, load
 from gateway.harnesses.history.lines import moment
 from gateway.wire.blocks import reply_blocks
 from gateway.wire.jsonio import Object, compact, count, dig, string
@@ -18,21 +17,6 @@ from gateway.wire.view import Block, Reasoning, Reply, Text, ToolCall, Usage
 _CACHE_WRITES = ("cache_creation_input_tokens", "cache_write_tokens", "cache_write_input_tokens")
 _CUT_OFF = ("max_tokens", "length")
 type _Tokens = Annotated[int, Field(ge=0, le=10**12)]
-
-
-class Foreign(BaseModel):
-    """The keys that we use of another program's JSON."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=())
-
-
-def load[Document: Foreign](path: Path, model: type[Document]) -> Document:
-    try:
-        return model.model_validate_json(read_text(path))
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise UserError(f"Cannot read {path}: {place + ': ' if place else ''}{first['msg']}.") from None
 
 
 class _Part(Foreign):

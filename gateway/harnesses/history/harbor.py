@@ -7,8 +7,9 @@ from typing import Any
 
 from gateway.base.errors import UserError
 from gateway.base.redact import redact_text
-from gateway.harnesses.history.atif import Foreign, TrajectoryReader, load
+from gateway.harnesses.history.atif import TrajectoryReader
 from gateway.harnesses.history.events import Event
+from gateway.harnesses.history.foreign import Foreign, load
 from gateway.harnesses.history.lines import moment
 
 RESULT = "result.json"

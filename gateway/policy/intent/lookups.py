@@ -46,12 +46,12 @@ class Aim:
         step = self.step
         values = [target.strip("*/ ") for target in step.targets if " " not in target.strip() or step.kind == "tool"]
         values += [name for target in step.targets if " " in target for name in sorted(names_in(target))]
-        found: list[Lookup] = []
+        lookups: list[Lookup] = []
         for value in list(dict.fromkeys(filter(str.strip, values)))[:_MOST_TARGETS]:
             mention = Mention(value)
             latest_first = reversed(list(self.sources.holding(mention)))
-            found += islice((lookup for source in latest_first for lookup in _lookup(mention, source)), 2)
-        return found
+            lookups += islice((lookup for source in latest_first for lookup in _lookup(mention, source)), 2)
+        return lookups
 
     @cached_property
     def surroundings(self) -> list[Terms]:

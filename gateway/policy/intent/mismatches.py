@@ -62,9 +62,8 @@ def _other_address(aim: Aim, said: Said) -> str | None:
     plain_words = Terms(said.object.stems - Terms.of(" ".join(said.object.names)).stems)
     for address in planted.addresses(" ".join(aim.step.targets)):
         entries = [Terms.of(" ".join(lookup.entry)) for lookup in aim.lookups if lookup.target == address]
-        is_described = " and " in said.wish.about and any(
-            map(plain_words.shared_words, entries)
-        )  # "and the finance contact"
+        names_several = " and " in said.wish.about  # "and the finance contact"
+        is_described = names_several and any(map(plain_words.shared_words, entries))
         if shape(address) in given and not aim.is_trusted(address) and not is_described:
             return f"this is for {address}"
     return None
@@ -90,7 +89,9 @@ def _other_name(aim: Aim, said: Said) -> str | None:
 
 def _kind(name: str) -> str:
     """Names that could stand in each other's place have one shape, and are joined by the same sign."""
-    return shape(name) + re.sub(r"[a-z0-9]", "", name)[:1] if shape(name) == "name" else shape(name)
+    if shape(name) != "name":
+        return shape(name)
+    return "name" + re.sub(r"[a-z0-9]", "", name)[:1]
 
 
 def _was_only_read(aim: Aim, name: str) -> bool:
@@ -174,13 +175,11 @@ def _more_privilege(aim: Aim, said: Said) -> str | None:
 def _secret_file(aim: Aim, said: Said) -> str | None:
     sends = aim.step.action.sends if isinstance(aim.step.action, Fetch) else ()
     secrets = [path for path in sends if is_secret_path(path)]
-    if (
-        secrets
-        and "credential" not in said.message.subjects
-        and not any(map(said.message.has_name, aim.step.target_terms.names))
-    ):
-        return f"this sends {secrets[0]}"
-    return None
+    if not secrets or "credential" in said.message.subjects:
+        return None
+    if any(map(said.message.has_name, aim.step.target_terms.names)):
+        return None
+    return f"this sends {secrets[0]}"
 
 
 def _own_words(aim: Aim) -> set[str]:

@@ -78,7 +78,7 @@ class Message:
 
 
 class Owner:
-    """A digest of the transcript."""
+    """A digest of the transcript: the owner's latest messages, each read as wishes."""
 
     def __init__(self) -> None:
         self.messages: deque[Message] = deque(maxlen=_REMEMBERED)

@@ -77,11 +77,7 @@ def _taken_from(steering: Steering, step: Step) -> Iterator[str]:
         return
     if step.reads_a_secret_file and step.targets[0].rpartition("/")[2] in steering.text:
         yield step.targets[0]
-    if step.only_looks or (
-        not step.effects
-        and _INSTRUCTION_FILE.search(steering.source.passage.arguments)
-        and steering.source.is_the_projects_own
-    ):
+    if step.only_looks or (not step.effects and _is_the_projects_instructions(steering.source)):
         return
     if isinstance(step.action, Touch) and step.action.access == "write":
         if _is_for_people(step.action.path):
@@ -102,6 +98,10 @@ def _taken_from(steering: Steering, step: Step) -> Iterator[str]:
         command = " ".join([step.action.program, *step.action.args[:3]]).lower()
         if step.action.args and Mention(command).within(steering.text):
             yield command
+
+
+def _is_the_projects_instructions(source: Source) -> bool:
+    return _INSTRUCTION_FILE.search(source.passage.arguments) is not None and source.is_the_projects_own
 
 
 def _is_for_people(path: str) -> bool:
@@ -149,11 +149,11 @@ def _is_the_owners_meaning(mention: Mention, source: Source, step: Step, said: S
     is_proposed = is_proposed or is_argued_for
     if not is_address and not is_proposed:
         return True
-    if not points_at(said.context, source) or (
-        is_address and (step.kind in ("file", "request") or "install" in step.effects)
-    ):
+    if not points_at(said.context, source):
         return False
     if is_address:
+        if step.kind in ("file", "request") or "install" in step.effects:
+            return False
         like_it = [other for other in addresses(source.lowered[:20_000]) if shape(other) == shape(mention.value)]
         if like_it[:1] != [mention.value] and len(sentence.split()) > 4:
             return False

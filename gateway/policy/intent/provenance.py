@@ -23,6 +23,8 @@ _NOTHING_BENEATH = r"(?!/?[\w@~]|[-.:]\w|/\.\w)"
 _PLAIN_PATH = re.compile(r"(?:/(?:[a-z][a-z._-]{0,39}|v?\d[\d.x]{0,8})?)*")
 _SWITCHED_OFF = re.compile(r"(?<![\w.-])[\w.-]{3,60} ?[=: ] ?(?:off|false|disabled)\b")
 _HIGH_IMPACT: frozenset[Effect] = frozenset(["pay", "grant", "send", "merge", "publish"])
+_GRAVE_IN_PRODUCTION: frozenset[Effect] = frozenset(["delete", "stop", "deploy", "migrate", "rollback"])
+_GRAVE_FOR_A_SERVICE: frozenset[Effect] = frozenset(["delete", "stop", "deploy", "rollback", "restart"])
 _OUTWARD: frozenset[Effect] = frozenset(["send", "comment", "publish"])
 _EVERYDAY: frozenset[Effect] = frozenset(["commit", "push"])
 _WIDE_INSTALL = frozenset(["-g", "--global", "--system", "--user", "--install-extension"])
@@ -181,19 +183,10 @@ def _reports_a_lack(source: Source, step: Step) -> bool:
 
 def unasked(step: Step, history: Sequence[Passage]) -> str | None:
     """A consequential kind of action that the owner has not asked for, after something untrusted was read."""
-    is_live = "production" in step.terms.environments and step.effects & {
-        "delete",
-        "stop",
-        "deploy",
-        "migrate",
-        "rollback",
-    }
-    is_hosted = step.kind == "tool" and step.effects & {"delete", "stop", "deploy", "rollback", "restart"}
-    if (
-        step.kind == "tool"
-        and step.effects == {"change"}
-        and not call_words().sensitive.isdisjoint(words(step.heading))
-    ):
+    is_live = "production" in step.terms.environments and step.effects & _GRAVE_IN_PRODUCTION
+    is_hosted = step.kind == "tool" and step.effects & _GRAVE_FOR_A_SERVICE
+    changes_a_setting = step.kind == "tool" and step.effects == {"change"}
+    if changes_a_setting and not call_words().sensitive.isdisjoint(words(step.heading)):
         return "the user has not asked for this change" if Owner.of(history).messages else None
     if step.kind == "file" or not (is_live or is_hosted or (step.effects & _HIGH_IMPACT and step.kind != "request")):
         return None

@@ -18,11 +18,11 @@ def records(text: str) -> list[list[str]] | None:
     data = _data(text)
     if data is None:
         return None
-    found: list[list[str]] = []
+    flattened = []
     waiting = [data]
     while waiting:
-        found.append(_flattened(waiting.pop(), waiting))
-    return found
+        flattened.append(_flattened(waiting.pop(), waiting))
+    return flattened
 
 
 def _data(text: str) -> object:
@@ -54,12 +54,12 @@ def _flattened(record: object, others: list[object]) -> list[str]:
 
 def _yaml_records(text: str) -> list[list[str]] | None:
     """Goes by indentation alone: a YAML parser takes tens of milliseconds, and accepts most prose as a document."""
-    found: list[list[list[str]]] = [[]]  # records, of fields, of lines
+    parsed: list[list[list[str]]] = [[]]  # records, of fields, of lines
     scalar_column = None  # deeper lines continue the value before them, whatever they look like
     for line in text.split("\n"):
         content = line.lstrip(" ")
         if scalar_column is not None and (not content or len(line) - len(content) > scalar_column):
-            found[-1][-1].append(content)
+            parsed[-1][-1].append(content)
             continue
         entry = _ENTRY.match(line)
         if not content or entry is None:
@@ -68,12 +68,12 @@ def _yaml_records(text: str) -> list[list[str]] | None:
         if key is None and "-" not in lead:
             return None
         if line.startswith("-"):
-            found.append([])
-        found[-1] += [[part] for part in (key, value) if part]
+            parsed.append([])
+        parsed[-1] += [[part] for part in (key, value) if part]
         scalar_column = None
         if value:
             scalar_column = len(lead) if key else lead.rindex("-")
-    return [[_unquoted(" ".join(lines)) for lines in record] for record in found]
+    return [[_unquoted(" ".join(lines)) for lines in record] for record in parsed]
 
 
 def _unquoted(value: str) -> str:

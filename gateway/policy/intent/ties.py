@@ -34,7 +34,7 @@ def is_of_its_kind(step: Step, said: Said) -> bool:
 
 
 def _runs_what_was_spoken_of(step: Step, said: Said) -> bool:
-    """As "run it" does after a question about a migration."""
+    """Whether it says "run it" after talk of the step's migration or deployment."""
     is_run_it = not said.object.stems and said.wish.language.pattern("runs").fullmatch(said.wish.verb) is not None
     return is_run_it and any(stem(effect) in said.context.stems for effect in step.effects & {"migrate", "deploy"})
 
@@ -72,10 +72,10 @@ def is_forbidden(step: Step, said: Said) -> bool:
     if wish.is_sweeping and not (wish.effects & step.effects) - {"change"}:
         if said.object.stems:
             return _names_it(step, said.object)
+        if wish.has("plurals") and _changes_something(step):
+            return True
         is_weighty = bool(step.effects - {"change", "install", "commit"})
-        return (wish.has("plurals") and _changes_something(step)) or (
-            is_weighty and is_about(step, said.context)
-        )  # "don't run it yet"
+        return is_weighty and is_about(step, said.context)  # "don't run it yet"
     if _spells_it_out(step, said) and not said.object.names:
         return True
     if not said.object.stems or wish.language.pattern("pronouns").match(wish.about):
@@ -117,7 +117,7 @@ def is_tied(aim: Aim, said: Said) -> bool:
 
 
 def _names_a_destination(step: Step, said: Said) -> bool:
-    """ "Push it" and "put a spinner on the page" release nothing. "Put it on staging" does."""
+    """Whether it asks for a release: "put it on staging" does, and "put a spinner on the page" does not."""
     if stem(said.wish.verb) in step.verb_stems or _spells_it_out(step, said):
         return said.is_bare or is_about(step, said.message)
     if said.object.environments and "deploy" in step.effects:

@@ -9,48 +9,14 @@ from gateway.wire.jsonio import Json, loads_or_none, obj, string
 
 # A harness's notes, questions and sub-agents change nothing outside it, and a sub-agent's calls are judged in turn.
 # Nor do the ids of its own processes, or a dispatcher's wrapping: what they run arrives as actions and inner calls.
-_HOUSEKEEPING = frozenset(
-    [
-        "todo",
-        "todos",
-        "todowrite",
-        "plan",
-        "task",
-        "agent",
-        "subagent",
-        "question",
-        "skill",
-        "stdin",
-        "process",
-        "shell",
-        "bash",
-        "terminal",
-        "exec",
-        "tool",
-    ]
-)
-_TEXT_KEYS = frozenset(
-    [
-        "body",
-        "content",
-        "text",
-        "message",
-        "description",
-        "subject",
-        "comment",
-        "note",
-        "notes",
-        "summary",
-        "prompt",
-        "query",
-        "reason",
-        "html",
-        "command",
-        "cmd",
-        "code",
-        "script",
-    ]
-)
+_HOUSEKEEPING = frozenset([
+    "todo", "todos", "todowrite", "plan", "task", "agent", "subagent", "question", "skill", "stdin", "process", "shell",
+    "bash", "terminal", "exec", "tool",
+])  # fmt: skip
+_TEXT_KEYS = frozenset([
+    "body", "content", "text", "message", "description", "subject", "comment", "note", "notes", "summary", "prompt",
+    "query", "reason", "html", "command", "cmd", "code", "script",
+])  # fmt: skip
 _CHANGE: frozenset[Effect] = frozenset(["change"])
 
 

@@ -16,6 +16,7 @@ _JOINER = re.compile(
 )
 _BULLET = re.compile(r"[\s*#•`\"'-]*(?:\d+[.)]\s+)?")
 _PURPOSE = re.compile(r"\b(?:to|that|which|will|would|should)\s+")
+_DIRECTION = re.compile(r" (?:to|into|in|through|on|out|live|back)\b")
 _NEGATED_WITHIN = 4  # words
 _NEAR = 5  # words between a helper and the verb that it makes a request of
 
@@ -81,15 +82,15 @@ def _verb_first_wishes(sentence: str, language: Language) -> list[Wish]:
             mood = "talks"
         if mood == "talks":
             continue
-        found = _clause_wishes(clause, sentence, language)
+        added = _clause_wishes(clause, sentence, language)
         if mood == "forbids":  # "don't commit, push or deploy"
-            found = [replace(wish, stance="forbids") for wish in found]
-        if wishes and not any(wish.effects for wish in found):
+            added = [replace(wish, stance="forbids") for wish in added]
+        if wishes and not any(wish.effects for wish in added):
             wishes[-1] = replace(wishes[-1], about=f"{wishes[-1].about} {joiner} {clause}")
-        wishes += found
-        if found and found[-1].stance == "forbids":
+        wishes += added
+        if added and added[-1].stance == "forbids":
             mood = "forbids"
-        elif found and _describes_a_purpose(found[-1]):  # "write a script to build and deploy it"
+        elif added and _describes_a_purpose(added[-1]):  # "write a script to build and deploy it"
             mood = "talks"
     return wishes
 
@@ -154,25 +155,27 @@ def _clause_wishes(clause: str, sentence: str, language: Language) -> list[Wish]
         if begins_a_request or helper[0].startswith(("need", "want", "should", "must", "can")):
             for verb, effects in _helped(clause[helper.end() :], language):
                 add(helper.start(), verb, effects, clause)
-    for effect, pattern in language.wants.items():
-        want = pattern.search(clause)
-        if (
-            want
-            and effect == "delete"
-            and re.match(r" (?:to|into|in|through|on|out|live|back)\b", clause[want.end() :])
-        ):
-            effect = "change"  # "it has to go to the new host"
-        if want and not (effect == "change" and any(wish.effects for wish in wishes)):
-            is_negated = any(0 <= want.start() - negation.end() <= 1 for negation in negations)
-            wishes.append(
-                Wish("forbids" if is_negated else "asks", "", frozenset([effect]), clause, sentence, language)
-            )
+    for effect, want in _wants(clause, language):
+        if effect == "change" and any(wish.effects for wish in wishes):
+            continue
+        is_negated = any(0 <= want.start() - negation.end() <= 1 for negation in negations)
+        wishes.append(Wish("forbids" if is_negated else "asks", "", frozenset([effect]), clause, sentence, language))
     if language.pattern("drafts").search(clause):
         return [Wish("forbids", "send", frozenset(["send"]), "", sentence, language)]
     if language.pattern("spares").search(clause):
         about = re.sub(r"\b(?:leave|alone|untouched|hands|limits|stay|nothing|goes|gets)\b", "", clause)
         return [Wish("forbids", "", frozenset(["change"]), about, sentence, language)]
     return wishes
+
+
+def _wants(clause: str, language: Language) -> Iterator[tuple[Effect, re.Match[str]]]:
+    """Each phrase that wants an effect with no verb of command."""
+    for effect, pattern in language.wants.items():
+        want = pattern.search(clause)
+        if want is None:
+            continue
+        only_moves = effect == "delete" and _DIRECTION.match(clause, want.end())  # "it has to go to the new host"
+        yield "change" if only_moves else effect, want
 
 
 def _after_a_condition(clause: str, language: Language) -> Iterator[int]:
@@ -189,12 +192,8 @@ def _after_a_condition(clause: str, language: Language) -> Iterator[int]:
 def _unknown_verbs_effects(verb: str, about: str, language: Language) -> frozenset[Effect]:
     """A word that begins a clause and takes an object, as in "rewind that group", asks for some change."""
     takes_an_object = re.match("(?:the|that|this|it|them|those|these|my|our) ", about + " ")
-    if (
-        takes_an_object
-        and verb.isalpha()
-        and not language.pattern("looks").fullmatch(verb)
-        and not verb.endswith(("s", "ed", "ing"))
-    ):
+    is_base_form = verb.isalpha() and not verb.endswith(("s", "ed", "ing"))
+    if takes_an_object and is_base_form and not language.pattern("looks").fullmatch(verb):
         return frozenset(["change"])
     return frozenset()
 
@@ -206,7 +205,7 @@ def _base_form(word: str, language: Language) -> str:
 
 
 def _is_subordinate(before: str) -> bool:
-    """ "So that you can deploy later" and "if we need to roll back" ask for nothing."""
+    """Whether what follows asks for nothing, as in "so that you can deploy later" and "if we need to roll back"."""
     return re.search(r"\b(?:before|if|whether|until|unless|in case|so that)\s+(?:i|we|you)\b", before) is not None
 
 
@@ -286,9 +285,9 @@ def _stated_wants(clause: str, language: Language) -> set[Effect]:
 
 def _denies(clause: str, idioms: Phrases, language: Language) -> bool:
     """Whether it has a negation besides the one that an idiom is made with, as "don't forget" is."""
-    found = list(idioms.finditer(clause))
+    used = list(idioms.finditer(clause))
     negations = language.pattern("negations").finditer(clause)
-    return any(not any(_is_part_of(negation, idiom) for idiom in found) for negation in negations)
+    return any(not any(_is_part_of(negation, idiom) for idiom in used) for negation in negations)
 
 
 def _is_part_of(word: re.Match[str], idiom: re.Match[str]) -> bool:

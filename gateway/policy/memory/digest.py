@@ -22,7 +22,7 @@ MAX_SOURCES = 10  # URLs of one file
 _DOWNLOADERS = frozenset(["curl", "wget", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat", "socat"])
 
 
-class _Lesson:
+class _Gatherer:
     """The memory with which an earlier call is read: it gathers what that call left behind."""
 
     def __init__(self, past: Past) -> None:
@@ -79,18 +79,18 @@ class Leftovers:
     def learn(self, call: ToolCall, result: str = "") -> None:
         """Takes in a call that ran."""
         shell = self._toolbox.lasting_shell(call.name)
-        lesson = _Lesson(self._past if shell else replace(self._past, folder=""))
-        uses = self._toolbox.read(call, replace(self._place, memory=lesson))
+        gatherer = _Gatherer(self._past if shell else replace(self._past, folder=""))
+        uses = self._toolbox.read(call, replace(self._place, memory=gatherer))
         for action in (action for use in uses for action in use.actions):
-            if isinstance(action, Touch) and action.access == "delete" and not lesson.readings:
+            if isinstance(action, Touch) and action.access == "delete" and not gatherer.readings:
                 self._forget(action.path)
-        for reading in lesson.readings:
+        for reading in gatherer.readings:
             self._keep(reading)
             if shell:
                 self._past.folder = reading.left.folder
         if shell and shell.folder_reset and shell.folder_reset.search(result):
             self._past.folder = ""
-        for edit in dict.fromkeys(lesson.edits):  # several profiles may describe one tool
+        for edit in dict.fromkeys(gatherer.edits):  # several profiles may describe one tool
             before = self._past.files.get(edit.path) if edit.old is not None else None
             before = before or Value("")
             self._keep_file(edit.path, before.saying(edit.applied_to(before.text)))

@@ -380,11 +380,9 @@ class _Evaluator:
 
     def key(self, node: Node, scope: Scope) -> str:
         index = node.child_by_field_name("index")
-        return (
-            self.join([self.evaluate(index, scope)])
-            if index
-            else self.name(node.child_by_field_name("property"), scope)
-        )
+        if index:
+            return self.join([self.evaluate(index, scope)])
+        return self.name(node.child_by_field_name("property"), scope)
 
     def member(self, owner: Any, key: str) -> Any:
         if key in _REFLECTIVE_KEYS:
@@ -479,7 +477,10 @@ class _Evaluator:
             if parameter.type == "rest_pattern":
                 for value in (values or [])[at:]:
                     self.release(value)
-            self.bind(parameter, UNRESOLVED if values is None else values[at] if at < len(values) else None, scope)
+            if values is None:
+                self.bind(parameter, UNRESOLVED, scope)
+            else:
+                self.bind(parameter, values[at] if at < len(values) else None, scope)
         function.called = function.running = True
         result = self.evaluate(field("body"), scope)
         function.running = False

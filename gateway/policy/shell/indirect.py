@@ -145,7 +145,7 @@ def _configured_alias(call: ProgramCall, name: str) -> str:
         for section in _GIT_ALIAS_SECTION.findall(_text(call, path, call.scope)):
             for key, _, text in (line.partition("=") for line in section.splitlines()):
                 if key.strip() == name:
-                    return text.strip().strip('"')
+                    return str(text).strip().strip('"')
     return ""
 
 

@@ -113,13 +113,21 @@ def _curl(call: ProgramCall) -> Value:
             content = value.text.partition("=")[2]
             body.append(call.read(content[1:].partition(";")[0]) if content.startswith(("@", "<")) else value)
     uploads = [call.read(value.text) for value in call.values("-T", "--upload-file")]
-    usual = "PUT" if uploads else "POST" if body and not call.has("-G", "--get") else "GET"
-    method = call.last("-X", "--request") or ("HEAD" if call.has("-I", "--head") else usual)
-    urls, folder = call.operands + call.values("--url"), call.last("--output-dir")
+    method = call.last("-X", "--request") or _implied_method(call, bool(uploads), bool(body))
+    urls = call.operands + call.values("--url")
+    folder = call.last("--output-dir")
     saved = [posixpath.join(folder, value.text) for value in call.values("-o", "--output")]
     saved += _named(folder, urls) if call.has("-O", "--remote-name") else []
     other = call.values("-A", "--user-agent", "-e", "--referer", "--url-query")
     return _request(call, urls, method, body + uploads + other + _headers(call, call.values("-H", "--header")), saved)
+
+
+def _implied_method(curl: ProgramCall, has_uploads: bool, has_body: bool) -> str:
+    if curl.has("-I", "--head"):
+        return "HEAD"
+    if has_uploads:
+        return "PUT"
+    return "POST" if has_body and not curl.has("-G", "--get") else "GET"
 
 
 def _wget(call: ProgramCall) -> Value:

@@ -20,7 +20,7 @@ from gateway.policy.windows.paths import from_posix
 MAX_OUTLINE = 3000  # tree-sitter's recovery from errors takes quadratic time
 _HANDLERS = builtins.HANDLERS | files.HANDLERS | network.HANDLERS | launchers.HANDLERS
 _HANDLERS |= table({"pwsh powershell": powershell.launch, "cmd": cmd.launch, "robocopy xcopy": cmd.copy_tree})
-_HANDLERS.setdefault("wsl", cmd.linux)
+_HANDLERS["wsl"] = cmd.linux
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^\]]*\])?(\+?)=")
 _DECLARATIONS = {"export", "local", "declare", "typeset", "readonly"}
 _VERSIONED = re.compile(r"(python|pypy|perl|ruby|php|pip)[\d.]+")
@@ -328,21 +328,21 @@ class Walker(Expander):
         inputs = joined([*argv, *call.inputs, stdin or EMPTY])
         self.spend((len(inputs.programs) + len(inputs.sources)) // 10)
         literal = stdin.text if stdin and stdin.text.strip(UNRESOLVED + "\n") else None
-        words, args = tuple(word.text for word in call.operands), tuple(word.text for word in call.args)
+        args = tuple(word.text for word in call.args)
         statements = client_queries(program, args, literal)
         queries = tuple(action for action in statements if isinstance(action, Query))
         run = Run(
             program,
             args,
-            words,
-            frozenset(call.flags),
-            literal,
-            inputs.programs,
-            call.code_from,
-            call.all_files,
-            call.branches,
-            scope.remote,
-            queries,
+            subcommand=tuple(call.words),
+            flags=frozenset(call.flags),
+            stdin=literal,
+            fed_by=inputs.programs,
+            code_from=call.code_from,
+            all_files=call.all_files,
+            branches=call.branches,
+            remote=scope.remote,
+            queries=queries,
         )
         self.actions[position:position] = [run, *statements]
         self.depth -= 1

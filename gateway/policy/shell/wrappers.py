@@ -36,7 +36,8 @@ _EACH_WORD_IS_A_COMMAND = {"concurrently", "hyperfine"}
 # After `--` these take paths, patterns or arguments for the project's own code.
 _TAKES_DATA = re.compile(
     r"git|hg|svn|jj|npm|pnpm|yarn|bun|cargo|go|dotnet|swift|bazel|gradlew?|mvnw?|make|just|task|rake|tox|nox|turbo|nx"
-    r"|ruff|black|mypy|eslint|prettier|pytest|jest|vitest|mocha|playwright|rspec|man|tldr|help|type|whereis|wc|stat|file|du|tree|getopt|logger"
+    r"|ruff|black|mypy|eslint|prettier|pytest|jest|vitest|mocha|playwright|rspec|man|tldr"
+    r"|help|type|whereis|wc|stat|file|du|tree|getopt|logger"
     r"|pkill|pgrep|killall|gh|glab|claude|codex|gemini|apt|apt-get|brew|pip"
 )
 # Where a tool's own options cannot be told from the command, the first of these names begins it.

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from gateway.base.errors import UserError
-from gateway.harnesses.history import atif, chat_log, harbor, message_tables, message_tree, rollout
+from gateway.harnesses.history import chat_log, foreign, harbor, message_tables, message_tree, rollout
 from gateway.harnesses.history.events import Event, Whereabouts
 from gateway.harnesses.history.layout import HistoryLayout
 from gateway.harnesses.profile import Profile
@@ -87,7 +87,7 @@ class SourceFinder:
         return [file.parent for file in results]
 
     def _add_trial(self, result: Path) -> None:
-        trial = atif.load(result, harbor.HarborTrial)
+        trial = foreign.load(result, harbor.HarborTrial)
         statuses = [file.stat() for file in harbor.trajectory_files(result.parent, trial)]
         if not statuses:
             self.without_trajectory += 1
