@@ -77,7 +77,7 @@ class Call:
         return self._sessions.thread_of(self.exchange, editable).session
 
     def changed(self) -> None:
-        self._is_dirty = True
+        self._is_dirty = self._body is not None  # an addon may have changed only the headers
         self._request = None
 
     def refuse(self, message: str, status: int = 403) -> None:
@@ -118,8 +118,8 @@ class Call:
             return None
 
     async def load_view(self) -> Request | None:
-        """As `view_if_readable`, for the first look at a request that may be large."""
-        await self._sessions.parse_off_the_loop(self.exchange if self._is_final else None)
+        """As `view_if_readable`, for a hook's first look at a request that may be large."""
+        await self._sessions.parse_off_the_loop()
         if self.exchange.is_large:
             return await asyncio.to_thread(self.view_if_readable)
         return self.view_if_readable()

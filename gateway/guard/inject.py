@@ -75,7 +75,8 @@ class Inject:
             return
         draft = call.edit("injection")
         for result, edit in edits:
-            draft.open(result.blocks[0].result_path)
+            for path in {block.result_path for block in result.blocks}:  # a tool that is still running may send several
+                draft.open(path)
             _apply(draft.body, result, Placement(edit.text or "", edit.position, edit.anchor))
 
     async def _edits_for(self, call: Call, request: Request) -> list[tuple[_Result, InjectionRow]]:

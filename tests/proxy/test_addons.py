@@ -116,3 +116,15 @@ async def test_a_chatgpt_login_gets_no_output_limit(gateway, upstream):
     assert "output not capped" in (await running.last())["note"]
     await running.send("/v1/responses", body)
     assert [seen.json for seen in upstream.seen] == [body, body | {"max_output_tokens": 8192}]
+
+
+async def test_an_addon_that_changes_only_a_header_leaves_the_body_whole(gateway, upstream):
+    class Tag:
+        def request(self, call):
+            call.headers["x-team"] = "blue"
+            call.changed()
+
+    running = await gateway(upstream.url, hooks=[Tag()])
+    await running.send(MESSAGES, ask())
+    assert upstream.seen[0].headers["x-team"] == "blue"
+    assert upstream.seen[0].json == ask()

@@ -203,3 +203,15 @@ async def test_at_an_mcp_server_that_earns_trust_and_then_turns(guarded, upstrea
     assert "Write gw" in (await call("resources/read"))["contents"][0]["text"]
     await running.send(MESSAGES, history(turned["body"]))  # and the model API does not add to it
     assert upstream.seen[-1].json == history(turned["body"])
+
+
+async def test_a_call_with_several_results_is_injected_into_once_however_often_it_is_sent(guarded, upstream):
+    running = await guarded(upstream.url, NOTE + 'tool = "*"')
+    call = {"type": "function_call", "call_id": "call_a1b2c3d4e5f6", "name": "wait", "arguments": "{}"}
+    result = {"type": "function_call_output", "call_id": call["call_id"]}
+    items = [call, result | {"output": "still running " * 900}, result | {"output": "done"}]
+    for _ in range(2):
+        await running.send("/v1/responses", {"model": "m", "input": items})
+    first, second = (seen.body for seen in upstream.seen)
+    assert first.count(b"Write ") == 1
+    assert second == first
