@@ -128,8 +128,10 @@ async def test_a_person_is_asked(scene_for, door, answer, verdict, decision):
 
 @pytest.mark.parametrize("door", DOORS.values(), ids=DOORS)
 @pytest.mark.parametrize("who", ["the client leaves", "the gateway stops"])
-async def test_a_held_call_that_is_never_delivered(scene_for, door, who):
-    scene = await scene_for(CASES["asked with nobody there"], attended=True)
+async def test_a_held_call_that_is_never_delivered(scene_for, door, who, monkeypatch):
+    with monkeypatch.context() as while_starting:  # nobody will answer, so the call need not be given time to end
+        while_starting.setattr("gateway.proxy.server._GRACE_SECONDS", 0.05)
+        scene = await scene_for(CASES["asked with nobody there"], attended=True)
     running = scene.running
     passing = asyncio.create_task(door(scene))
     await until(lambda: approvals.pending(running.db))
