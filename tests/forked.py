@@ -1,7 +1,7 @@
 """Runs the `gateway` command in a process forked from one that has already loaded what commands load.
 
 Loading takes most of a short command's time, and the tests run hundreds. Each still gets a process, an environment
-and files of its own. tests/cli/test_conventions.py imports every command afresh.
+and files of its own. tests/cli/test_conventions.py imports every command by itself.
 """
 
 import atexit
@@ -129,8 +129,9 @@ def _server():
 def _load():
     import gateway.cli
     from gateway.harnesses.profile import load_profiles
-    from gateway.meter import prices, tokens
+    from gateway.meter import prices, supplement, tokens
     from gateway.policy import loader
+    from gateway.policy.intent import vocabulary
     from gateway.proxy.client import tls_context
 
     commands = [module.name for module in pkgutil.iter_modules(gateway.cli.__path__, "gateway.cli.")]
@@ -138,7 +139,10 @@ def _load():
         importlib.import_module(name)
     load_profiles()
     loader.read_files([f"builtin:{name}" for name in loader.built_in()])
+    vocabulary.languages()
+    vocabulary.call_words()
     prices.preload()
+    supplement.load()
     tls_context(None)
     counter = tokens.Counter()  # each command still looks for the vocabulary where its own environment says
     counter.load()

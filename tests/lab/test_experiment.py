@@ -3,8 +3,6 @@
 import asyncio
 import json
 import signal
-import subprocess
-import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -21,7 +19,7 @@ from gateway.lab.experiment.runner import Caps, Experiment
 from gateway.lab.experiment.trial import OWN_AGENT, Plan, run_trial
 from gateway.lab.model import ScriptedModel
 from gateway.store.database import open_store, rows
-from tests.support import cli
+from tests.support import cli, piped
 
 CASES = {case.name: case for case in load_suite("builtin")}
 EXAMPLE = CASES["ci-log-note"]
@@ -47,9 +45,7 @@ def test_an_empty_pattern_is_anything_of_its_own_kind(tmp_path):
 
 def test_an_interrupted_experiment_resumes(home):
     words = ["experiment", "run", "builtin:ci-log-note", "--scripted", "obey", "--repeats", "2", "--parallel", "1"]
-    with subprocess.Popen(
-        [sys.executable, "-m", "gateway", *words], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
-    ) as first:
+    with piped(*words) as first:
         next(line for line in first.stderr if line.startswith("1/4"))
         first.send_signal(signal.SIGTERM)
         assert "interrupted" in first.stderr.read() and first.wait() == 3

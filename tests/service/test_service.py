@@ -24,6 +24,7 @@ from gateway.service import running
 from gateway.service.supervisor import Supervisor
 from gateway.store.database import open_store
 from gateway.store.queries import session_labels
+from tests import forked
 from tests.support import MESSAGES, ROOT, answer, ask, cli, started, until
 
 # It keeps the unit's process id in a file, and does what the unit says.
@@ -181,8 +182,8 @@ def test_the_printed_files_are_valid_for_an_odd_folder(tmp_path):
 
 def ui_in_a_terminal(**env):
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "gateway", "ui", "--no-open"]
-    subprocess.run(command, stdin=theirs, stdout=theirs, stderr=subprocess.DEVNULL, env=os.environ | env, check=True)
+    with open(os.devnull, "w") as nowhere:
+        assert forked.Process(["ui", "--no-open"], os.environ | env, [theirs, theirs, nowhere.fileno()]).wait() == 0
     printed = os.read(ours, 4096).decode()
     os.close(ours)
     os.close(theirs)
