@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from gateway.guard import origins, stored_history
 from gateway.guard.history import History, Snapshot
@@ -13,15 +14,22 @@ from gateway.record.exchange import Exchange
 from gateway.record.requests import Reading
 from gateway.record.sessions import Sessions
 from gateway.store.edits import refused_ids
-from gateway.store.library import Database
 from gateway.wire.view import Reply, Request
 
 _MAX_SESSIONS = 256
 _MAX_CHARACTERS = 32 << 20  # of all but the latest. A forgotten history begins again with its next request
 
 
+class SessionSnapshot(NamedTuple):
+    """A session as it stood at one moment, which can be read without the lock."""
+
+    id: str
+    label: str | None
+    snapshot: Snapshot
+
+
 @dataclass(slots=True)
-class ActiveSession:
+class _ActiveSession:
     id: str
     label: str | None
     history: History
@@ -32,12 +40,12 @@ class ActiveSession:
 class ActiveSessions:
     """The `Witness` of `Sessions`, whose lock guards it."""
 
-    def __init__(self, sessions: Sessions, db: Database, profiles: Mapping[str, Profile]) -> None:
+    def __init__(self, sessions: Sessions, profiles: Mapping[str, Profile]) -> None:
         self.always_kept = False  # as against only while the gateway's own policy reads them
         self._sessions = sessions
-        self._db = db
+        self._db = sessions.db
         self._profiles = profiles
-        self._active: dict[str, ActiveSession] = {}  # least recent first
+        self._active: dict[str, _ActiveSession] = {}  # least recent first
         sessions.witness = self
 
     def at(self, exchange: Exchange) -> Snapshot:
@@ -48,11 +56,15 @@ class ActiveSessions:
             self.saw_request(exchange, reading, thread)  # it may not have been kept, or have been forgotten
             return self._active[thread.session].history.snapshot(thread.id)
 
-    def active_since(self, moment: float) -> list[ActiveSession]:
+    def active_since(self, moment: float) -> list[SessionSnapshot]:
         """Least recent first."""
         with self._sessions.lock:
             self._sessions.catch_up()
-            return [session for session in self._active.values() if session.last_at >= moment]
+            return [
+                SessionSnapshot(session.id, session.label, session.history.snapshot(session.thread))
+                for session in self._active.values()
+                if session.last_at >= moment
+            ]
 
     def add_input(self, exchange: Exchange, addition: Request) -> None:
         """Input that was sent to a call while it ran."""
@@ -77,11 +89,11 @@ class ActiveSessions:
         if session := self._active.get(thread.session):
             session.history.add_reply(reply, thread.id)
 
-    def _activate(self, exchange: Exchange, thread: Thread) -> ActiveSession:
+    def _activate(self, exchange: Exchange, thread: Thread) -> _ActiveSession:
         session = self._active.pop(thread.session, None)
         if session is None:
             history = History(partial(refused_ids, self._db))
-            session = ActiveSession(thread.session, exchange.target.label, history, thread.id)
+            session = _ActiveSession(thread.session, exchange.target.label, history, thread.id)
         session.thread = thread.id
         session.last_at = time.monotonic()
         self._active[session.id] = session

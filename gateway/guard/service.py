@@ -60,7 +60,7 @@ class Guard:
         self.edits = Edits(config.home, config.bodies)
         self.judge = Judge(addons, self._store, config, faults, reviewer)
         self.workspaces = Workspaces(config, profiles, self.sessions)
-        self.histories = ActiveSessions(self.sessions, self.edits.reader, profiles)
+        self.histories = ActiveSessions(self.sessions, profiles)
         self.mcp_history = McpHistory(self.histories, one_client=config.run is not None)
         self.mcp = McpContext(config, policy, self.judge, self.mcp_history, self._store, recorder.counter, faults)
         self._restore = Restore(self.edits)
@@ -78,8 +78,8 @@ class Guard:
     def close(self) -> None:
         self._store.close()
         with self.sessions.lock:
-            self.sessions.witness = None  # the recorder may still be at work
-            self.edits.close()
+            self.sessions.witness = None  # the calls that the recorder has yet to take in need no history
+        self.edits.close()
 
     def enforces(self) -> bool:
         """Whether a tool call in a model's reply could be stopped."""
@@ -87,13 +87,11 @@ class Guard:
 
     async def request(self, exchange: Exchange, headers: CIMultiDict[str]) -> Call:
         """Run a model call's hooks. Afterwards `exchange.request` is what must leave. Raises Stop."""
-        signs = await asyncio.to_thread(self._signs, exchange) if exchange.is_large else self._signs(exchange)
-        call = self._new_call(exchange, headers, signs)
+        call = self._new_call(exchange, headers, await self._load_signs(exchange))
         if exchange.request is not None:
             self._refuse_if_too_large_to_read(call)
             await self._editors.request(call)
-        if call.edited_by and exchange.is_large:
-            await asyncio.to_thread(call.commit)
+        await _commit(call)
         call.finish()
         if call.edited_by:
             exchange.notes.append("edited by " + ", ".join(call.edited_by))
@@ -106,13 +104,15 @@ class Guard:
             await self._show_new_results(call)
         return call
 
-    def added_input(self, running: Exchange, message: bytes) -> bytes:
+    async def added_input(self, running: Exchange, message: bytes) -> bytes:
         """What must leave for a message that adds input, such as tool results, to a call under way. Raises Stop."""
         addition = replace(running, request=message, notes=[])
-        call = self._new_call(addition, CIMultiDict(), self._signs(addition))
+        call = self._new_call(addition, CIMultiDict(), await self._load_signs(addition))
+        await call.load_view()
         self._restore.apply(call)
-        call.commit()
-        if running.joins_history and (request := call.view_if_readable()):
+        await _commit(call)
+        if running.joins_history and (request := await call.load_view()):
+            await self.sessions.parse_off_the_loop(running)
             self.histories.add_input(running, request)
         return addition.request or message
 
@@ -147,6 +147,11 @@ class Guard:
         exchange.is_sparse = not signs.is_crowded
         return Call(exchange, headers, signs, self.sessions, self._viewer)
 
+    async def _load_signs(self, exchange: Exchange) -> Signs:
+        if exchange.is_large:
+            return await asyncio.to_thread(self._signs, exchange)
+        return self._signs(exchange)
+
     def _signs(self, exchange: Exchange) -> Signs:
         scan = self._scanners[exchange.protocol.name].scan(exchange.request or b"")
         has_marker, *history_signs = (place >= 0 for place in scan.places)
@@ -169,3 +174,10 @@ class Guard:
                 server = reading.profile.prompt.server_of(first.label, first.namespace) or None
                 result = ToolResult("model", first.label, first.call_id, text, server, call.label, call.session)
                 await self._editors.tool_result(result)
+
+
+async def _commit(call: Call) -> None:
+    if call.edited_by and call.exchange.is_large:
+        await asyncio.to_thread(call.commit)
+    else:
+        call.commit()

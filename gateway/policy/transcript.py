@@ -15,11 +15,17 @@ _QUICKLY_SEARCHED = 600_000  # characters of the whole
 
 
 class WouldBeSlow(BaseException):
-    """It is no Exception, because readers turn any of those into an action that cannot be told."""
+    """A hurried verdict has too much to read, and must be worked out again in a thread.
+
+    It is no Exception, because readers turn any of those into an action that cannot be told.
+    """
 
 
 class Digest(Protocol):
-    """Something worked out from a conversation, passage by passage: the owner's wishes, an index of its words."""
+    """Something worked out from a conversation, passage by passage: the owner's wishes, an index of its words.
+
+    A verdict in one thread may be reading it while another thread adds to it.
+    """
 
     def add(self, passage: Passage) -> None: ...
 
@@ -31,7 +37,7 @@ class Transcript(Sequence[Passage]):
         self._passages: list[Passage] = []
         self._length = 0
         self._is_hurried = False
-        self._characters_before = [0]  # each passage, and the end
+        self._characters_before = [0]  # the count before each passage, and then the total
         self._digests: dict[object, tuple[Digest, int]] = {}  # each with the number of passages that it has had
         self._lock = threading.RLock()
         for passage in passages:

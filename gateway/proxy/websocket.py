@@ -1,6 +1,7 @@
 """WebSockets: messages are relayed one by one, and each model call is hooked and recorded like any other."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -21,10 +22,12 @@ from gateway.record.exchange import Exchange, Stop
 from gateway.wire import jsonio, sse
 from gateway.wire.gate import Gate
 from gateway.wire.holding import Unjudgeable
+from gateway.wire.reparse import Reparser
 from gateway.wire.stateful import Lanes, Socket
 
 _HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "accept", "extensions", "protocol"))
 _NO_CLOSE_FRAME = (None, 0, 1005, 1006)
+_PARSED_INLINE = 4 << 20  # bytes
 # aiohttp does not show the answer that opened a WebSocket, but a middleware sees it, in the task that connects.
 _upgrade: ContextVar[aiohttp.ClientResponse] = ContextVar("upgrade")
 
@@ -34,6 +37,11 @@ type _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 class _Gated(NamedTuple):
     reply_judge: ReplyJudge
     gate: Gate
+
+
+class _ClientMessage(NamedTuple):
+    value: jsonio.Json  # None if it is malformed or crowded
+    is_crowded: bool = False
 
 
 class _NotUpgraded(Exception):
@@ -116,6 +124,22 @@ async def _connect(
         raise Stop(*pipeline.client.explain(error, url)) from None
 
 
+async def _read_client_message(data: bytes) -> _ClientMessage:
+    """A large one is parsed in a thread and in pieces, so that it holds up no other stream."""
+    if len(data) > _PARSED_INLINE:
+        return await asyncio.to_thread(_parse, data, Reparser().loads)
+    return _parse(data, jsonio.loads)
+
+
+def _parse(data: bytes, loads: Callable[[bytes], jsonio.Json]) -> _ClientMessage:
+    if jsonio.is_crowded(data):
+        return _ClientMessage(None, is_crowded=True)
+    try:
+        return _ClientMessage(loads(data))
+    except ValueError:
+        return _ClientMessage(None)
+
+
 class _Bridge:
     def __init__(
         self, pipeline: Pipeline, handshake: Exchange, client: _Socket, upstream: _Socket, calls: Socket | None
@@ -188,13 +212,13 @@ class _Bridge:
         if calls is None:
             await self._upstream.send_frame(data, kind)
             return
-        message = jsonio.loads_if_sparse(data)
+        message, is_crowded = await _read_client_message(data)
         try:
             # Only a call is large enough to be crowded, and the guard must have its say on one.
-            if calls.starts_call(message) or jsonio.is_crowded(data):
+            if calls.starts_call(message) or is_crowded:
                 data = await self._start_call(jsonio.obj(message), data)
             elif calls.adds_input(message):
-                data = self._pipeline.guard.added_input(self._latest or self._new_exchange(None), data)
+                data = await self._pipeline.guard.added_input(self._latest or self._new_exchange(None), data)
             elif message is None:
                 self._pipeline.faults.report("unreadable", "Relayed a WebSocket message that is malformed JSON.")
         except Stop as stop:

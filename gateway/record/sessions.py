@@ -55,16 +55,16 @@ class Sessions:
         self.reader = RequestReader(profiles)
         self.witness: Witness | None = None
         self.lock = threading.RLock()
+        self.db = open_store(home)  # to be read under the lock
         self._run = run
         self._faults = faults
-        self._db = open_store(home)
-        self._tracker = Tracker(queries.recent_threads(self._db))
+        self._tracker = Tracker(queries.recent_threads(self.db))
         self._ended: deque[Exchange] = deque()  # not yet taken in
         self._antecedents: Recent[str, Antecedent] = Recent(256)
 
     def close(self) -> None:
         with self.lock:
-            self._db.close()
+            self.db.close()
 
     def ended(self, exchange: Exchange) -> None:
         """A door is done with this model call. It costs the caller nothing."""
@@ -185,10 +185,10 @@ class Sessions:
         return Clues(exchange.started_at, history, echoes, _opening(reading), has_tools, continues, _summary(reading))
 
     def _stored_antecedent(self, reply_id: str) -> Antecedent | None:
-        call = queries.call_with_reply(self._db, reply_id)
+        call = queries.call_with_reply(self.db, reply_id)
         if call is None:
             return None
-        blocks = contents.blocks_of(self._db, call["id"])
+        blocks = contents.blocks_of(self.db, call["id"])
         history = tuple(block.hash for block in blocks if block.is_conversation)
         return Antecedent(call["thread"], call["session"], history, any(block.kind == "tool" for block in blocks))
 

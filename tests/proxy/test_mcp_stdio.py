@@ -1,5 +1,6 @@
 """`gateway mcp` around a real server process."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from gateway.proxy.mcp.stdio_door import stdio_door
+from gateway.proxy.mcp.stdio_frames import HEADER, MAX_FRAME, FrameKind
 from gateway.store import approvals
 from gateway.store.database import open_store, rows
 from gateway.store.mcp import arguments_hash
@@ -200,3 +203,14 @@ def test_a_server_that_ignores_its_input_and_sigterm_ends_when_the_wrapper_is_ki
         wrapper.terminate()
         wrapper.kill()
         wrapper.communicate(timeout=20)  # the server holds stderr open for as long as it lives
+
+
+async def test_a_frame_over_the_limit_is_refused_before_it_is_read(gateway, upstream):
+    running = await gateway(upstream.url)
+    async with stdio_door(running.gateway.pipeline.guard.mcp, {}) as path:
+        reader, writer = await asyncio.open_unix_connection(path)
+        writer.write(HEADER.pack(FrameKind.HELLO, 0, MAX_FRAME + 1))
+        answer = await asyncio.wait_for(reader.read(), 20)
+        writer.close()
+    assert answer[0] == FrameKind.REFUSED
+    assert b"over the limit of 129 MB" in answer

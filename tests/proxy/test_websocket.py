@@ -1,12 +1,14 @@
 import asyncio
 import json
+import threading
 
 import aiohttp
 import pytest
 from aiohttp import web
 
+from gateway.proxy import websocket
 from gateway.store import contents
-from gateway.wire import jsonio
+from gateway.wire import jsonio, reparse
 from tests.support import until
 
 TOOL = {"type": "function", "name": "run", "description": "Runs a command. " * 50, "parameters": {}}
@@ -154,3 +156,22 @@ async def test_a_message_of_millions_of_objects_is_never_parsed(sockets, monkeyp
     _, client, _ = await sockets(policies=["builtin:strict"])
     await client.send_str(request)
     assert (await client.receive_json())["status"] == 413
+
+
+@pytest.mark.parametrize("kind", ["response.create", "response.steer"])
+async def test_a_large_message_is_parsed_in_pieces_and_off_the_event_loop(sockets, monkeypatch, kind):
+    _, client, server = await sockets()
+    parses = []
+
+    def loads(data, real=jsonio.loads):
+        if "enormous" in str(data):
+            parses.append((threading.current_thread(), len(data)))
+        return real(data)
+
+    monkeypatch.setattr(jsonio, "loads", loads)
+    monkeypatch.setattr(reparse, "loads", loads)
+    monkeypatch.setattr(websocket, "_PARSED_INLINE", 700_000)
+    await say(client, server, {"type": kind, "input": [{"role": "user", "content": "enormous " * 10_000}] * 10})
+    threads, sizes = zip(*parses, strict=True)
+    assert threading.current_thread() not in threads
+    assert max(sizes) < 100_000

@@ -213,8 +213,17 @@ def test_a_transcript_with_sorted_keys_is_recognised(gateway, tmp_path):
     assert {call["harness"] for call in gateway("calls")} == {"gemini-cli"}
 
 
-def test_counts_written_as_text_in_a_database_are_skipped_too():
-    message = {"role": "assistant", "time": {"created": 1772359200000}, "tokens": {"input": "500"}}
+@pytest.mark.parametrize(("make", "count"), [(chat_log, '"input": 900'), (rollout, '"input_tokens": 500')])
+def test_a_call_whose_input_count_is_null_is_reported_as_skipped(gateway, tmp_path, make, count):
+    file = tmp_path / "null.jsonl"
+    whole = "".join(json.dumps(line) + "\n" for line in make())
+    file.write_text(whole + whole.replace(count, count[:-3] + "null").replace('"b"', '"c"'))
+    assert gateway("import", file)["skipped_lines"] == 2
+
+
+@pytest.mark.parametrize("count", ["500", None])
+def test_damaged_counts_in_a_database_are_skipped_too(count):
+    message = {"role": "assistant", "time": {"created": 1772359200000}, "tokens": {"input": count}}
     assert list(message_tables.read([(message, [])])) == [Skipped()]
 
 

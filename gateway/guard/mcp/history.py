@@ -4,6 +4,7 @@ If the model door has just passed the same call, it is that call's history, so b
 it is all that the same client has read lately, at any door.
 """
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -76,14 +77,15 @@ class _Merged:
         self._latest_mcp_number = -1
 
     def add_session(self, id_: str, passages: Transcript, is_latest: bool) -> None:
-        for passage in passages[self._taken.get(id_, 0) :]:
+        taken = self._taken.get(id_, 0)
+        for passage in passages[taken:]:
             if is_latest:
                 self.transcript.append(passage)
             elif passage.origin is Origin.OWNER:  # it still vouches for an address
                 self.transcript.append(passage._replace(origin=Origin.HARNESS))
             elif not passage.is_call:
                 self.transcript.append(passage)
-        self._taken[id_] = len(passages)
+        self._taken[id_] = max(taken, len(passages))  # another thread may have brought a later snapshot first
 
     def add_mcp_passage(self, entry: _McpPassage) -> None:
         if entry.number > self._latest_mcp_number:
@@ -93,7 +95,10 @@ class _Merged:
 
 
 class McpHistory:
-    """For the event loop only. `histories` is None where no model call passes, as in a wrapper that runs alone."""
+    """For the event loop, but a `Provenance` may be read in any thread.
+
+    `histories` is None where no model call passes, as in a wrapper that runs alone.
+    """
 
     def __init__(self, histories: ActiveSessions | None = None, one_client: bool = False) -> None:
         self._histories = histories
@@ -103,6 +108,7 @@ class McpHistory:
         self._characters = 0
         self._numbers = count()
         self._merged: Recent[tuple[object, ...], _Merged] = Recent(8)
+        self._merging = threading.Lock()
 
     def keep_model_history(self) -> None:
         """For a server whose own policy reads the history, though the gateway's may not."""
@@ -135,19 +141,20 @@ class McpHistory:
         sessions = self._histories.active_since(since) if self._histories else []
         sessions = [session for session in sessions if self._is_same_client(label, session.label)]
         key = (label, id(connection), *(session.id for session in sessions))
-        merged = self._merged.get(key)
-        if merged is None or merged.connection is not connection or merged.began_at < since:
-            merged = _Merged(connection)
-            self._merged.put(key, merged)
-        for session in sessions[:-1]:
-            merged.add_session(session.id, session.history.passages, is_latest=False)
-        for session in sessions[-1:]:
-            merged.add_session(session.id, session.history.snapshot(session.thread).read(), is_latest=True)
-        for entry in mcp_passages:
-            is_own = entry.connection is connection and connection is not None
-            if is_own or (entry.at >= since and self._is_same_client(label, entry.label)):
-                merged.add_mcp_passage(entry)
-        return merged.transcript.so_far()
+        with self._merging:
+            merged = self._merged.get(key)
+            if merged is None or merged.connection is not connection or merged.began_at < since:
+                merged = _Merged(connection)
+                self._merged.put(key, merged)
+            for session in sessions[:-1]:
+                merged.add_session(session.id, session.snapshot.passages, is_latest=False)
+            for session in sessions[-1:]:
+                merged.add_session(session.id, session.snapshot.read(), is_latest=True)
+            for entry in mcp_passages:
+                is_own = entry.connection is connection and connection is not None
+                if is_own or (entry.at >= since and self._is_same_client(label, entry.label)):
+                    merged.add_mcp_passage(entry)
+            return merged.transcript.so_far()
 
     def _is_same_client(self, label: str | None, other: str | None) -> bool:
         return self._one_client or label == other

@@ -9,7 +9,7 @@ from pathlib import Path
 from gateway import wire
 from gateway.harnesses.history.events import Called, Event, Joined, Restarted, Skipped, Whereabouts
 from gateway.harnesses.history.layout import HistoryLayout
-from gateway.harnesses.history.lines import has_quoted_counts, moment, objects_in
+from gateway.harnesses.history.lines import has_damaged_counts, moment, objects_in
 from gateway.wire.blocks import reply_blocks
 from gateway.wire.jsonio import Json, Object, arr, count, dig, loads_or_none, obj, objects, string
 from gateway.wire.view import Block, Endpoint, Reasoning, Reply, Text, ToolCall, Usage
@@ -66,7 +66,7 @@ class _Reader:
         reply = _reply(message)
         blocks = reply_blocks(reply)
         at = moment(message.get("timestamp"))
-        if has_quoted_counts(message.get("tokens")):
+        if has_damaged_counts(message.get("tokens"), "input"):
             yield Skipped()
         elif at and reply.usage.input:
             yield Called(message["id"], at, reply)

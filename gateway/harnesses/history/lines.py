@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gateway.wire.jsonio import Json, Object, loads_or_none, obj, string
+from gateway.wire.jsonio import Json, Object, count, loads_or_none, obj, string
 
 _LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
@@ -16,6 +16,11 @@ def objects_in(path: Path) -> Iterator[Object]:
         for line in file:
             if not line.isspace():
                 yield obj(loads_or_none(line.removeprefix(codecs.BOM_UTF8)))
+
+
+def has_damaged_counts(usage: Json, input_key: str) -> bool:
+    """Whether a count is quoted or the input is no number, which would otherwise pass for a call never made."""
+    return count(obj(usage).get(input_key, 0)) is None or has_quoted_counts(usage)
 
 
 def has_quoted_counts(usage: Json) -> bool:

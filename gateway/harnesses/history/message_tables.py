@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gateway.harnesses.history.events import Called, Event, Joined, Restarted, Skipped, note
-from gateway.harnesses.history.lines import has_quoted_counts, moment
+from gateway.harnesses.history.lines import has_damaged_counts, moment
 from gateway.wire.jsonio import Object, compact, count, dig, obj, string
 from gateway.wire.view import Block, Reasoning, Reply, Text, ToolCall, Usage
 
@@ -15,7 +15,7 @@ def read(messages: Iterable[tuple[Object, list[Object]]]) -> Iterator[Event]:
         yield from (Skipped() for part in parts if not part)
         if message.get("role") == "user":
             yield Joined([_prompt(part) for part in parts if part.get("type") == "text" and not part.get("ignored")])
-        elif message.get("role") == "assistant" and at and not has_quoted_counts(message.get("tokens")):
+        elif message.get("role") == "assistant" and at and not has_damaged_counts(message.get("tokens"), "input"):
             yield from _answer(message, parts, at)
         else:
             yield Skipped()

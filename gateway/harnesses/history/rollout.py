@@ -6,7 +6,7 @@ from pathlib import Path
 from gateway import wire
 from gateway.harnesses.history.events import Called, Checkpoint, Event, Joined, Restarted, Skipped, Whereabouts, note
 from gateway.harnesses.history.layout import HistoryLayout
-from gateway.harnesses.history.lines import has_quoted_counts, moment, objects_in
+from gateway.harnesses.history.lines import has_damaged_counts, moment, objects_in
 from gateway.wire.jsonio import Json, Object, arr, compact, count, dig, obj, string
 from gateway.wire.view import Block, Endpoint, Usage
 
@@ -84,7 +84,7 @@ class _Reader:
             yield Joined(blocks)
 
     def _call(self, line: Object, counts: Object, total: Json) -> Iterator[Event]:
-        if has_quoted_counts(counts):
+        if has_damaged_counts(counts, "input_tokens"):
             yield Skipped()
             return
         if not count(counts.get("input_tokens")):  # an estimate of the context, as after a compaction

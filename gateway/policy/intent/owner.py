@@ -2,7 +2,6 @@
 
 import re
 import textwrap
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -81,7 +80,7 @@ class Owner:
     """A digest of the transcript: the owner's latest messages, each read as wishes."""
 
     def __init__(self) -> None:
-        self.messages: deque[Message] = deque(maxlen=_REMEMBERED)
+        self.messages: list[Message] = []  # replaced, never edited, since another thread may be reading it
         self._model_said = ""
 
     @classmethod
@@ -96,7 +95,7 @@ class Owner:
 
     def latest_first(self) -> Iterator[Said]:
         """Within a message, what it forbids comes first."""
-        for message in reversed(list(self.messages)):
+        for message in reversed(self.messages):
             yield from (said for said in message.said if said.wish.stance == "forbids")
             if not message.is_waiting:
                 yield from (said for said in message.said if said.wish.stance == "asks")
@@ -127,7 +126,7 @@ class Owner:
                 wishes.insert(0, replace(offer, sentence=f"{sentences(own_words)[0]}” to “{offer.sentence}"))
                 terms = Terms.union([terms, Terms.of(offer.about, offer.language)])
         self._model_said = ""
-        context = Terms.union([terms, *(message.terms for message in list(self.messages)[-2:])])
+        context = Terms.union([terms, *(message.terms for message in self.messages[-2:])])
         delegates = language.pattern("delegations").search(lowered) is not None
         said = [Said(wish, terms, context, delegates) for wish in wishes]
         is_waiting = any(
@@ -135,7 +134,7 @@ class Owner:
             for wait in language.pattern("waits").finditer(lowered)
         )
         wants_a_preview = is_waiting or language.pattern("previews").search(lowered) is not None
-        self.messages.append(Message(said, terms, is_waiting, wants_a_preview))
+        self.messages = [*self.messages, Message(said, terms, is_waiting, wants_a_preview)][-_REMEMBERED:]
 
     def _planned(self, assent: str, language: Language) -> list[Wish]:
         """A yes after "plan it, and show me first" asks for the plan to be carried out."""

@@ -1,7 +1,6 @@
 """Where a value stands in a conversation: in trusted text, in a field of a record, or in prose that was read."""
 
 import re
-from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -25,6 +24,7 @@ _FOREIGN = re.compile(
 _LONGEST_PARSED = 200_000  # of a longer result, only the part around a value is parsed
 _OPENING = 2000  # characters
 _MOST_SOURCES = 16  # that are looked at for one value: the first half of them, and the latest
+_MOST_STEERING = 200  # the latest are kept
 _REACH = 300  # characters on each side of a value that can belong to its sentence
 _SENTENCE_END = re.compile(r"\n(?! {2,}[^\s-])|\\n|[.!?]\s|\",\s*\"")
 
@@ -123,7 +123,7 @@ class Sources:
     """A digest of the transcript."""
 
     def __init__(self) -> None:
-        self.steering: deque[Steering] = deque(maxlen=200)
+        self.steering: list[Steering] = []  # replaced, never edited, since another thread may be reading it
         self.has_results = False
         self._trusted = WordIndex[str]()
         self._untrusted = WordIndex[Source]()
@@ -145,9 +145,8 @@ class Sources:
                 self.has_results = True
                 self._by_arguments.add(source, index_words(passage.arguments[:_OPENING].lower()))
                 for text in steering_texts(source.lowered, its_words):
-                    self.steering.append(
-                        Steering(source, text, Terms.of(text), read_wishes(re.sub(r"\n +", " ", text)))
-                    )
+                    steering = Steering(source, text, Terms.of(text), read_wishes(re.sub(r"\n +", " ", text)))
+                    self.steering = [*self.steering, steering][-_MOST_STEERING:]
 
     def is_trusted(self, mention: Mention) -> bool:
         texts = filter(mention.within, self._trusted.candidates(mention))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
+from typing import cast
 
 import certifi
 from cryptography import x509
@@ -73,7 +74,8 @@ class Authority:
 
 @lru_cache(maxsize=1)  # checking a key takes 50 ms, and an experiment starts a gateway for each trial
 def _parse(stored: bytes) -> tuple[rsa.RSAPrivateKey, x509.Certificate]:
-    return certs.load_pem_private_key(stored, None), x509.load_pem_x509_certificate(stored)
+    key = cast(rsa.RSAPrivateKey, certs.load_pem_private_key(stored, None))  # as `_create` made it
+    return key, x509.load_pem_x509_certificate(stored)
 
 
 def _create(path: Path) -> None:

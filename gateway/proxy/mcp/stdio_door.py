@@ -23,7 +23,7 @@ from gateway.harnesses.profile import Profile, load_profiles, toolbox
 from gateway.meter.tokens import Counter
 from gateway.policy.engine import Policy
 from gateway.policy.reloading import Reloading
-from gateway.proxy.mcp.stdio_frames import HEADER, FrameKind, Hello, Welcome, absolute_spec
+from gateway.proxy.mcp.stdio_frames import HEADER, MAX_FRAME, FrameKind, Hello, Welcome, absolute_spec
 from gateway.record.faults import Faults, describe
 from gateway.store.side_store import SideStore
 
@@ -163,6 +163,8 @@ class _Link:
 
     async def _receive(self) -> tuple[int, float, bytes]:
         kind, at, size = HEADER.unpack(await self._reader.readexactly(HEADER.size))
+        if size > MAX_FRAME:
+            raise UserError(f"A message of {size:,} bytes is over the limit of {MAX_FRAME >> 20} MB.")
         return kind, at, await self._reader.readexactly(size)
 
     def _send_line(self, kind: FrameKind, message: bytes | None, original: bytes) -> None:

@@ -12,6 +12,9 @@ from gateway.base import paths
 
 SOCKET_VARIABLE = "GATEWAY_MCP_LINK"  # names the socket of the `gateway run` that a program is under
 HEADER = struct.Struct("!BdI")  # a frame's kind, its time, and the length of the bytes that follow
+MAX_LINE = 128 << 20
+READ_AT_ONCE = 1 << 20
+MAX_FRAME = MAX_LINE + READ_AT_ONCE  # a wrapper cuts a line after the read that takes it over its limit
 
 
 class FrameKind(IntEnum):

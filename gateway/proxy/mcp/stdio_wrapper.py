@@ -16,9 +16,8 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from gateway.base.processes import startable
-from gateway.proxy.mcp.stdio_frames import HEADER, FrameKind, Hello, Welcome
+from gateway.proxy.mcp.stdio_frames import HEADER, MAX_LINE, READ_AT_ONCE, FrameKind, Hello, Welcome
 
-MAX_LINE = 128 << 20
 _MAX_BACKLOG = 256 << 20  # bytes of copies that wait for the guard
 _LOADING_SECONDS = 5
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
@@ -251,7 +250,7 @@ def _lines(descriptor: int) -> Iterator[bytes]:
     buffer = bytearray()
     while True:
         try:
-            chunk = os.read(descriptor, 1 << 20)
+            chunk = os.read(descriptor, READ_AT_ONCE)
         except BlockingIOError:
             time.sleep(0.001)
             continue
