@@ -1,6 +1,7 @@
 """Real provider exchanges, through real sockets."""
 
 import json
+import re
 
 from genai_prices import extract_usage
 
@@ -45,6 +46,11 @@ def expected_counts(row, usage):
     return inputs, outputs, sum(one.reported_value("cache_read_tokens") for one in found)
 
 
+def without_passwords(request):
+    """One recorded tool call has a password among its arguments, and that is masked in the store."""
+    return json.loads(re.sub(r'"password": "\w+"', '"password": "[redacted]"', json.dumps(request)))
+
+
 async def test_every_exchange_passes_unchanged_and_is_recorded_with_the_providers_usage(gateway, upstream):
     rows = shared_data("exchanges.jsonl.gz")
     running = await gateway(upstream.url)
@@ -72,4 +78,4 @@ async def test_every_exchange_passes_unchanged_and_is_recorded_with_the_provider
             assert sum(call["parts"].values()) == call["input_tokens"] and min(call["parts"].values()) >= 0
         assert (call["outcome"] == "error") == bool(call["error"]), row["source"]
         assert row["status"] == 200 or call["outcome"] == "error"
-        assert contents.request_of(running.db, call["id"]) == row["request"], row["source"]
+        assert contents.request_of(running.db, call["id"]) == without_passwords(row["request"]), row["source"]
