@@ -38,8 +38,9 @@ install: .venv/.runtime
 demo: .venv/.runtime
 	@$(BIN)/gateway demo
 
+# Three workers keep two cores busy, as some tests wait for time-outs.
 test: .venv/.dev $(VOCABULARY)
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
