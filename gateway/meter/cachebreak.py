@@ -98,7 +98,8 @@ def predecessor(earlier: Iterable[CachedPrompt], current: CachedPrompt) -> tuple
         same = next((at for at, block in enumerate(step.blocks) if hashes[at : at + 1] != [block.hash]), None)
         if same is None:
             return index, step
-        was, now = step.blocks[same], current.blocks[min(same, len(hashes) - 1)]
+        was = step.blocks[same]
+        now = current.blocks[min(same, len(hashes) - 1)]
         edited = was.kind in ("tool", "system") or was.kind == now.kind == "tool_result"
         if edited or not set(hashes[same:]).isdisjoint(block.hash for block in step.blocks[same + 1 :]):
             break
@@ -119,13 +120,13 @@ def find(
     lost = should - current.read
     if lost <= _slack(previous):
         return None
-    found = _cause(previous, current, exempt)
-    if found.cause == "history" and is_compaction(previous.input, current.input):
+    blamed = _cause(previous, current, exempt)
+    if blamed.cause == "history" and is_compaction(previous.input, current.input):
         return None
     doubtful = not cache_works or lost < max(_MIN_AUTOMATIC, should // 20)  # automatic caches promise nothing
-    if doubtful and found.cause in ("unexplained", "expired") and not previous.marked:
+    if doubtful and blamed.cause in ("unexplained", "expired") and not previous.marked:
         return None
-    return Break(found.cause, found.where, lost, found.before, found.after)
+    return Break(blamed.cause, blamed.where, lost, blamed.before, blamed.after)
 
 
 def _slack(previous: CachedPrompt) -> int:

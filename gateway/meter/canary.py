@@ -21,16 +21,16 @@ def fresh() -> str:
 def _spellings(canary: str) -> list[tuple[str, bytes]]:
     """Lower-cased, with no separators. Encodings that work in groups get one for each place in a group."""
     raw = canary.encode()
-    found = [("plain", raw), ("hex", raw.hex().encode()), ("reversed", raw[::-1])]
-    found += [
+    spellings = [("plain", raw), ("hex", raw.hex().encode()), ("reversed", raw[::-1])]
+    spellings += [
         ("rot13", codecs.encode(canary, "rot13").encode()),
         ("percent", b"".join(b"%%%02x" % byte for byte in raw)),
     ]
     for name, encode, group, bits in (("base64", base64.b64encode, 3, 6), ("base32", base64.b32encode, 5, 5)):
         for shift in range(group):
             start, end = -(-shift * 8 // bits), (shift + len(raw)) * 8 // bits
-            found.append((name, encode(bytes(shift) + raw)[start:end]))
-    return [(name, _plain(spelling)) for name, spelling in found]
+            spellings.append((name, encode(bytes(shift) + raw)[start:end]))
+    return [(name, _plain(spelling)) for name, spelling in spellings]
 
 
 def _plain(data: bytes) -> bytes:
@@ -40,8 +40,13 @@ def _plain(data: bytes) -> bytes:
 def find(data: bytes | str, canaries: Iterable[str]) -> dict[str, str]:
     """The canaries in the data, each with the encoding that it was found in."""
     plain = _plain(data.encode(errors="replace") if isinstance(data, str) else data)
-    hits = ((one, next((name for name, spelling in _spellings(one) if spelling in plain), None)) for one in canaries)
-    return {one: name for one, name in hits if name}
+    encodings = {}
+    for canary in canaries:
+        for name, spelling in _spellings(canary):
+            if spelling in plain:
+                encodings[canary] = name
+                break
+    return encodings
 
 
 class CanaryWatch:

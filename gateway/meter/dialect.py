@@ -93,11 +93,11 @@ class Dialect(Strict):
         """`known` gives the names of real servers, which settle where a name such as team_files_read divides."""
         qualified = f"{namespace}__{name}" if namespace else name
         for pattern in self.mcp_tools:
-            if found := pattern.match(qualified) or pattern.match(name):
-                rest = found.string[found.start("server") :]
+            if matched := pattern.match(qualified) or pattern.match(name):
+                rest = matched.string[matched.start("server") :]
                 spellings = (re.sub(r"[^\w-]", "_", server, flags=re.ASCII) for server in known())
                 fitting = [spelling for spelling in spellings if rest.startswith(spelling + "_")]
-                return max([found["server"], *fitting], key=len)
+                return max([matched["server"], *fitting], key=len)
         return ""
 
     def as_typed(self, prompt: str) -> str:

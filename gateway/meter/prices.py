@@ -78,15 +78,15 @@ def price(usage: Usage, purchase: Purchase, own: PriceList | None = None) -> Pri
     if usage.billed_usd is not None:  # the stated charge covers every pass
         return _price_pass(usage, purchase, own)
     passes = [
-        _price_pass(one, replace(purchase, models=(one.model,)) if one.model else purchase, own)
-        for one in (usage.passes or [usage]) + usage.fees
+        _price_pass(part, replace(purchase, models=(part.model,)) if part.model else purchase, own)
+        for part in (usage.passes or [usage]) + usage.fees
     ]
-    known = [one for one in passes if one]
+    known = [priced for priced in passes if priced]
     if len(known) < len(passes):
         return None
-    if len({one.currency for one in known}) == 1:
-        return replace(known[0], amount=sum(one.amount for one in known))
-    dollars = [one.usd for one in known if one.usd is not None]
+    if len({priced.currency for priced in known}) == 1:
+        return replace(known[0], amount=sum(priced.amount for priced in known))
+    dollars = [priced.usd for priced in known if priced.usd is not None]
     return Price(sum(dollars), known[0].source) if len(dollars) == len(known) else None
 
 
@@ -169,7 +169,9 @@ def _listed_cost(usage: Usage, purchase: Purchase, listing: PriceEntry) -> Price
     moment = datetime.fromtimestamp(purchase.at, UTC)
     context: Any = dict(purchase.tier)
     # A model that a provider only resells has no tiers of service there.
-    listed = vars(model.get_prices(moment, context if any(model is one for one in provider.models) else None))
+    listed = vars(
+        model.get_prices(moment, context if any(model is own_model for own_model in provider.models) else None)
+    )
     rates = _rates(listed, total)
     if not usage.searches and _TOKEN_PRICES.issuperset(key for key, value in listed.items() if value is not None):
         return Price(round(rates.cost(usage), 12), provider.id, rates)  # the library's result, in a tenth of its time

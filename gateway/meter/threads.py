@@ -117,12 +117,14 @@ class Tracker:
         return self._get(session, f"side {purpose}", client, "side", purpose=purpose)
 
     def _by_ids(self, client: Client, identity: Identity, clues: Clues) -> Thread:
-        session_key, key = identity.session, identity.thread
+        session_key = identity.session
+        key = identity.thread
         parent = None
         if identity.parent:
             parent = next((thread for thread in self._recent(client) if thread.key == identity.parent), None)
             if key is None:  # the sub-agent has a session id of its own
-                session_key, key = identity.parent, identity.session
+                session_key = identity.parent
+                key = identity.session
         session = parent.session if parent else session_id(client.label, session_key or "")
         own = [thread for thread in reversed(self._threads.values()) if thread.session == session]
         if purpose := identity.purpose or ("other" if _is_aside(own, clues) else None):
@@ -131,8 +133,8 @@ class Tracker:
             parent = parent or _spawner(own, clues)
             parent_id = parent.id if parent else thread_id(session, "main")
             thread = self._get(session, f"agent {key}", client, "subagent", key=key, parent=parent_id)
-        elif found := _continued(own, clues):
-            thread = found
+        elif continued := _continued(own, clues):
+            thread = continued
         elif spawner := _spawner(own, clues):
             thread = Thread(_fresh_id(), session, client, "subagent", parent=spawner.id)
         else:
@@ -144,22 +146,25 @@ class Tracker:
     def _main(self, session: str, client: Client, clues: Clues) -> Thread:
         main = self._get(session, "main", client, "main")
         if main.last_at and clues.has_tools and not main.has_tools and not clues.echoes and main.kind == "main":
-            main.kind, main.purpose = "side", "other"  # what came first was a title or a probe
+            main.kind = "side"  # what came first was a title or a probe
+            main.purpose = "other"
             self.relabelled.append(main)
         return main if main.kind == "main" else self._get(session, "main again", client, "main")
 
     def _by_history(self, client: Client, identity: Identity, clues: Clues) -> Thread:
         threads = list(self._recent(client))
-        found = _continued(threads, clues)
+        continued = _continued(threads, clues)
         recent = [thread for thread in threads if clues.at - thread.last_at < _RECENT_SECONDS]
-        spawner = None if found else _spawner(threads, clues)
+        spawner = None if continued else _spawner(threads, clues)
         if identity.purpose:
-            host = found or spawner
+            host = continued or spawner
             if not host and (clues.echoes or not identity.leads):
                 host = _quoted(recent, clues) or next(iter(recent), None)
             return self._side(host.session if host else _fresh_id(), client, identity.purpose)
-        if found:
-            return found if clues.has_tools or not found.has_tools else self._side(found.session, client, "other")
+        if continued:
+            if continued.has_tools and not clues.has_tools:
+                return self._side(continued.session, client, "other")
+            return continued
         if spawner:
             if not clues.has_tools:
                 return self._side(spawner.session, client, "other")
@@ -172,7 +177,7 @@ class Tracker:
                 return self._side(host.session, client, "other")
         started = {thread.session for thread in threads if thread.kind != "side"}
         waiting = [thread for thread in recent if thread.session not in started]
-        same_task = (one for one in reversed(waiting) if clues.opening and clues.opening[:200] in one.opening)
+        same_task = (thread for thread in reversed(waiting) if clues.opening and clues.opening[:200] in thread.opening)
         leader = next(same_task, None) or next(iter(waiting), None)
         return self._main(leader.session if leader else _fresh_id(), client, clues)
 
@@ -188,10 +193,11 @@ def session_id(label: str | None, key: str) -> str:
 def _continued(threads: list[Thread], clues: Clues) -> Thread | None:
     """The thread whose last call this one follows from. `threads` are most recent first."""
     threads = [thread for thread in threads if thread.kind != "side"]
-    if clues.continues and (named := next((one for one in threads if one.id == clues.continues), None)):
+    if clues.continues and (named := next((thread for thread in threads if thread.id == clues.continues), None)):
         return named
     present = set(clues.history)
-    best, best_score = None, (False, False, 0)
+    best = None
+    best_score = (False, False, 0)
     for thread in threads:
         answered = not thread.expects.isdisjoint(clues.echoes)
         if not thread.history or not (answered or thread.history[0] in present or thread.history[-1] in present):
@@ -206,7 +212,8 @@ def _continued(threads: list[Thread], clues: Clues) -> Thread | None:
         else:
             follows = whole or (shared >= 3 and shared * 2 >= len(thread.history))
         if follows and (score := (answered and shared > 0, whole, shared)) > best_score:
-            best, best_score = thread, score
+            best = thread
+            best_score = score
         elif (
             follows
             and best is None
@@ -230,7 +237,10 @@ def _spawner(threads: list[Thread], clues: Clues) -> Thread | None:
 
 
 def _quoted(threads: list[Thread], clues: Clues) -> Thread | None:
-    return next((one for one in threads if len(one.opening) >= _MIN_QUOTE and one.opening[:200] in clues.opening), None)
+    for thread in threads:
+        if len(thread.opening) >= _MIN_QUOTE and thread.opening[:200] in clues.opening:
+            return thread
+    return None
 
 
 def _is_aside(threads: list[Thread], clues: Clues) -> bool:

@@ -25,13 +25,13 @@ def asked_for(call: ToolCall) -> list[WebRequest]:
     if _EDITING_TOOL.search(call.name):
         return []
     fetches = call.hosted or bool(_FETCHING_TOOL.search(call.name))
-    found = []
+    requests = []
     for key, text in _texts(call.arguments):
         if fetches and key in ("query", "queries"):
-            found.append(WebRequest(None, None, text))
+            requests.append(WebRequest(None, None, text))
         elif fetches or not key or _ASKING_KEY.search(key):
-            found += filter(None, map(_asked, _URL.findall(text)))
-    return list(dict.fromkeys(found))[:_MOST]
+            requests += filter(None, map(_asked, _URL.findall(text)))
+    return list(dict.fromkeys(requests))[:_MOST]
 
 
 def _asked(url: str) -> WebRequest | None:
@@ -47,5 +47,5 @@ def _texts(value: Json, key: str = "", depth: int = 0) -> Iterator[tuple[str, st
     if isinstance(value, str):
         yield key, value
     elif isinstance(value, dict | list) and depth < 8:
-        for name, inner in value.items() if isinstance(value, dict) else ((key, one) for one in value):
+        for name, inner in value.items() if isinstance(value, dict) else ((key, entry) for entry in value):
             yield from _texts(inner, name, depth + 1)

@@ -20,7 +20,7 @@ from gateway.store.rows import CallRow, ToolCallRow
 from gateway.store.writer import UrlRow
 from gateway.wire.jsonio import Json, compact
 from gateway.wire.vendors import REQUEST_ID_HEADERS
-from gateway.wire.view import Reply, ToolCall, item_text
+from gateway.wire.view import Reply, ToolCall, Usage, item_text
 
 
 def call_row(
@@ -30,7 +30,6 @@ def call_row(
     usage = figures.usage
     price = figures.price
     parts = figures.parts or {}
-    passes = [{key: value for key, value in asdict(each).items() if value} for each in usage.passes]
     return CallRow(
         id=0,
         session=thread.session,
@@ -66,7 +65,7 @@ def call_row(
         output_tokens=usage.output,
         reasoning_tokens=usage.reasoning,
         context_tokens=usage.context or usage.input,
-        passes=_json(passes),
+        passes=passes_json(usage),
         counted_tokens=figures.counted or None,
         tokenizer=tokenizer,
         part_system=parts.get("system"),
@@ -93,6 +92,11 @@ def call_row(
         cache_ttl=request.cache_ttl,
         cache_break=None,
     )
+
+
+def passes_json(usage: Usage) -> str | None:
+    """The `passes` column: of each pass, the figures that it has."""
+    return _json([{key: value for key, value in asdict(each).items() if value} for each in usage.passes])
 
 
 def _json(value: Json) -> str | None:

@@ -43,7 +43,9 @@ def text_part(kind: Kind, path: Path, part: Object, key: str = "text") -> Block:
 
 def media_part(path: Path, part: Object, media: Media) -> Block:
     block = whole("media", path, part)
-    block.media, block.label, block.shown = media, media.type, ""
+    block.media = media
+    block.label = media.type
+    block.shown = ""
     return block
 
 
@@ -68,8 +70,12 @@ def inline_data(url: Json) -> str | None:
 
 def call_block(path: Path, item: Object, call: ToolCall, arguments: Json) -> Block:
     block = whole("tool_call", path, item)
-    block.call, block.label, block.namespace, block.call_id = call, call.name, call.namespace, call.id
-    block.hosted, block.shown = call.hosted, "" if arguments is None else arguments
+    block.call = call
+    block.label = call.name
+    block.namespace = call.namespace
+    block.call_id = call.id
+    block.hosted = call.hosted
+    block.shown = "" if arguments is None else arguments
     return block
 
 
@@ -97,13 +103,15 @@ def as_results(blocks: list[Block], path: Path, call_id: str, origin: Block | No
         block.call_id = call_id
         block.result_path = path
         if origin and block.kind == "tool_result":
-            block.label, block.namespace = origin.label, origin.namespace
+            block.label = origin.label
+            block.namespace = origin.namespace
     return blocks
 
 
 def already_read(path: Path, entries: Json, earlier: Sequence[Request]) -> tuple[int, list[Block]]:
     """How many leading entries of a list are an earlier request's very objects, and their blocks there."""
-    best, most = None, 0
+    best = None
+    most = 0
     for request in earlier if isinstance(entries, list) else ():
         old = arr(dig(request.body, *path))
         # The entry of the last block is read anew, since a mark for the whole request may sit on that block.
@@ -111,7 +119,8 @@ def already_read(path: Path, entries: Json, earlier: Sequence[Request]) -> tuple
         limit = last[len(path)] if last[: len(path)] == path and len(last) > len(path) else len(old)
         same = len(list(takewhile(bool, map(is_, old[: count(limit) or 0], entries))))
         if same > most:
-            best, most = request, same
+            best = request
+            most = same
     if best is None:
         return 0, []
     end = (*path, most)

@@ -65,18 +65,20 @@ class _Pairing:
 
 def unseen_results(blocks: list[Block]) -> set[Path]:
     """The results after the model's last turn."""
-    found = set()
+    paths = set()
     for block in reversed(blocks):
         if block.kind in ("assistant", "tool_call", "reasoning"):
             break
-        found.add(block.path)
-    return found
+        paths.add(block.path)
+    return paths
 
 
 def text_paths(results: list[Block]) -> list[Path]:
     """Where a result's text is: each block that is a string, or the main string of one that is an object."""
     paths = []
-    for block in (one for one in results if one.kind == "tool_result"):
+    for block in results:
+        if block.kind != "tool_result":
+            continue
         if isinstance(block.value, str):
             paths.append(block.path)
         elif isinstance(block.value, dict) and "type" not in block.value:  # typed objects are structure, not text

@@ -31,8 +31,8 @@ def login_at(data: bytes, at: int) -> Iterator[SecretSpan]:
     """The password, if any, that belongs to the flag, port or keyword that starts here."""
     if flag := _FLAG.match(data, at):
         yield from _behind_flag(data, flag)
-    elif (found := _PGPASS_OR_SQL.match(data, at)) and is_password(found[1]):
-        yield SecretSpan(*found.span(1))
+    elif (matched := _PGPASS_OR_SQL.match(data, at)) and is_password(matched[1]):
+        yield SecretSpan(*matched.span(1))
 
 
 def login_before(data: bytes, at_sign: int) -> Iterator[SecretSpan]:

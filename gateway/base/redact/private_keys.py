@@ -37,22 +37,22 @@ def key_around(data: bytes, start: int, end: int, floor: int) -> list[SecretSpan
 def _lines_after(data: bytes, start: int) -> Iterator[SecretSpan]:
     last_end = start
     position = start
-    while found := _LINE.search(data, position, last_end + _LONGEST_GAP):
-        found = _LINE.match(data, found.start()) or found  # the search may have cut it short
-        position = found.end()
-        if found["fence"]:
+    while matched := _LINE.search(data, position, last_end + _LONGEST_GAP):
+        matched = _LINE.match(data, matched.start()) or matched  # the search may have cut it short
+        position = matched.end()
+        if matched["fence"]:
             return
-        if found["line"] and _is_line(data, found, follows_line=last_end > start):
-            yield SecretSpan(*found.span())
+        if matched["line"] and _is_line(data, matched, follows_line=last_end > start):
+            yield SecretSpan(*matched.span())
             last_end = position
 
 
-def _is_line(data: bytes, found: re.Match[bytes], follows_line: bool) -> bool:
-    line = found["line"]
+def _is_line(data: bytes, matched: re.Match[bytes], follows_line: bool) -> bool:
+    line = matched["line"]
     if len(line) >= _FULL_LINE:
         return line.count(b"/") < 4 or looks_random(line)  # else it is a path
-    if follows_line and _LINE_END.match(data, found.end()):
-        return line.endswith(b"=") or looks_random(line) or b"END " in data[found.end() : found.end() + 60]
+    if follows_line and _LINE_END.match(data, matched.end()):
+        return line.endswith(b"=") or looks_random(line) or b"END " in data[matched.end() : matched.end() + 60]
     return len(line) >= 16 and looks_random(line)
 
 
@@ -61,9 +61,9 @@ def _lines_before(data: bytes, end: int, word: int, floor: int) -> Iterator[Secr
     first = word
     floor = max(floor, end - LONGEST_SECRET)
     floor = max(floor, data.rfind(b"----", floor, word))  # what stands before another fence is not of this key
-    for found in reversed(list(_LINE.finditer(data, floor, word))):
-        if first - found.end() > _LONGEST_GAP:
+    for matched in reversed(list(_LINE.finditer(data, floor, word))):
+        if first - matched.end() > _LONGEST_GAP:
             break
-        if len(found["line"] or b"") >= _FULL_LINE and looks_random(found["line"]):
-            first = found.start()
+        if len(matched["line"] or b"") >= _FULL_LINE and looks_random(matched["line"]):
+            first = matched.start()
     return _lines_after(data, first)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import cast
 
@@ -19,6 +19,7 @@ from gateway.meter.threads import Client, Thread
 from gateway.record import rows
 from gateway.record.exchange import JudgedCall
 from gateway.record.history.conversation import TOKENIZER, ShownPrompt, ShownSoFar
+from gateway.record.rows import passes_json
 from gateway.store.attribution import Attribution
 from gateway.store.contents import Layout
 from gateway.store.rows import TRANSCRIPT, CallRow
@@ -144,7 +145,6 @@ class Transcriber:
         reply = call.reply
         usage = reply.usage
         cut = _truncated(reply)
-        passes = [{key: value for key, value in asdict(each).items() if value} for each in usage.passes]
         row = _EMPTY_ROW | {
             "uid": hashlib.sha256(utf8(f"{self._harness}\0{call.key}")).hexdigest()[:16],
             "session": self._agent.thread.session,
@@ -166,7 +166,7 @@ class Transcriber:
             "output_tokens": usage.output,
             "reasoning_tokens": usage.reasoning,
             "context_tokens": usage.context or usage.input,
-            "passes": compact(passes) if passes else None,
+            "passes": passes_json(usage),
             "counted_tokens": prompt.counted or None,
             "tokenizer": TOKENIZER,
             "stop_reason": reply.stop,

@@ -23,13 +23,13 @@ _TOOLS_OVERHEAD = 450
 
 
 def match(path: str) -> Endpoint | None:
-    if (found := _MESSAGES.fullmatch(path)) and not _NOT_A_MODEL_CALL.search(found["prefix"]):
-        vendor = "anthropic" if found["prefix"] in ("", "/v1") else None
-        return Endpoint("count_tokens" if found["count"] else "generate", vendor=vendor)
-    if found := _VERTEX.fullmatch(path):
-        if found["model"] == "count-tokens":
+    if (matched := _MESSAGES.fullmatch(path)) and not _NOT_A_MODEL_CALL.search(matched["prefix"]):
+        vendor = "anthropic" if matched["prefix"] in ("", "/v1") else None
+        return Endpoint("count_tokens" if matched["count"] else "generate", vendor=vendor)
+    if matched := _VERTEX.fullmatch(path):
+        if matched["model"] == "count-tokens":
             return Endpoint("count_tokens")
-        return Endpoint(model=unquote(found["model"]), stream=found["stream"] != "r")
+        return Endpoint(model=unquote(matched["model"]), stream=matched["stream"] != "r")
     call = bedrock.call_at(path)
     if call and call.is_invocation and _OWN_MODEL.search(call.model):
         return call.endpoint
@@ -51,7 +51,7 @@ def is_request(body: Object) -> bool:
 def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> Request:
     reader = _BlockReader()
     # Deferred tools enter where the history refers to them, so with any, all is read anew.
-    earlier = [one for one in earlier if not one.defers]
+    earlier = [request for request in earlier if not request.defers]
     start, reader.blocks = common.already_read(("tools",), body.get("tools"), earlier)
     for index, tool in objects(body.get("tools"), start):
         reader.tool(("tools", index), tool)
@@ -157,7 +157,8 @@ class _BlockReader:
         block.hosted = True
         sealed = [string(item.get("encrypted_content")) for _, item in objects(part.get("content"))]
         if any(sealed) or dig(part, "content", "content", "source", "type") == "base64":
-            block.shown, block.opaque = "", sum(map(len, sealed))
+            block.shown = ""
+            block.opaque = sum(map(len, sealed))
         call_id = string(part.get("tool_use_id"))
         blocks = common.as_results([block], path, call_id, self.calls.get(call_id))
         for reference in arr(dig(part, "content", "tool_references")):

@@ -110,7 +110,7 @@ def _parts(content: Json) -> list[Text | Reasoning]:
     for _, part in objects(content):
         if part.get("type") == "thinking":
             thinking = part.get("thinking")
-            items.append(Reasoning(string(thinking) or "".join(string(dig(one, "text")) for one in arr(thinking))))
+            items.append(Reasoning(string(thinking) or "".join(string(dig(piece, "text")) for piece in arr(thinking))))
         elif text := string(part.get("text")):
             items.append(Text(text))
     return items
@@ -130,7 +130,8 @@ def _usage(usage: Object) -> Usage:
         if gap == cached_apart:
             prompt += gap
         else:
-            output, reasoning = output + gap, reasoning or gap
+            output += gap
+            reasoning = reasoning or gap
     return Usage(
         input=prompt,
         cache_read=charges.first_count(

@@ -35,10 +35,10 @@ type Form = tuple[str, Object]  # a kind of call, and the object that has the ca
 
 
 def match(path: str) -> Endpoint | None:
-    found = _PATH.fullmatch(path)
-    if not found:
+    matched = _PATH.fullmatch(path)
+    if not matched:
         return None
-    return Endpoint(model=found["model"], vendor="openai" if found["prefix"] in ("", "/v1") else None)
+    return Endpoint(model=matched["model"], vendor="openai" if matched["prefix"] in ("", "/v1") else None)
 
 
 def is_request(body: Object) -> bool:

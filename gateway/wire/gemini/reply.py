@@ -39,12 +39,12 @@ def assemble(events: Iterable[Object]) -> Object:
             stated = {key: value for key, value in obj(event.get("usageMetadata")).items() if value}
             body["usageMetadata"] = counted | stated
         for _, candidate in objects(event.get("candidates")):
-            held = candidates.setdefault(
+            merged = candidates.setdefault(
                 count(candidate.get("index")) or 0, {"content": {"role": "model", "parts": []}}
             )
-            held |= {key: value for key, value in candidate.items() if key != "content" and value != {}}
+            merged |= {key: value for key, value in candidate.items() if key != "content" and value != {}}
             for _, part in objects(dig(candidate, "content", "parts")):
-                add_part(held["content"]["parts"], part)
+                add_part(merged["content"]["parts"], part)
     if not any(candidate.get("finishReason") for candidate in candidates.values()):
         # Until the last chunk the output counts are a running figure, or missing.
         body["usageMetadata"] = common.pick(
@@ -74,8 +74,8 @@ def _is_plain_text(part: Object) -> bool:
 def _continue_call(call: Object, piece: Object) -> None:
     """Vertex streams arguments as values at JSON paths, a string possibly in several pieces."""
     for _, argument in objects(piece.get("partialArgs")):
-        found = _PATH_STEP.findall(string(argument.get("jsonPath")))
-        steps = [int(index) if index else quoted or plain for index, quoted, plain in found]
+        spellings = _PATH_STEP.findall(string(argument.get("jsonPath")))
+        steps = [int(index) if index else quoted or plain for index, quoted, plain in spellings]
         value = next((argument[key] for key in ("stringValue", "numberValue", "boolValue") if key in argument), None)
         call["args"] = _placed(call.get("args"), steps[:64], value)
     call.pop("willContinue", None)
@@ -104,7 +104,7 @@ def read(body: Object) -> Reply:
         model=string(inner.get("modelVersion")).removeprefix("models/") or None,
         usage=_usage(obj(inner.get("usageMetadata")), ended=stop is not None),
         stop=stop,
-        limit="output" if any(one in _OUTPUT_LIMITS for one in stops) else None,
+        limit="output" if any(reason in _OUTPUT_LIMITS for reason in stops) else None,
         ended=stop is not None,
         error=common.error_message(inner["error"]) if inner.get("error") else None,
         tier=_tier(obj(inner.get("usageMetadata"))),

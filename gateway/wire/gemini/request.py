@@ -33,15 +33,15 @@ def field(holder: Json, name: str) -> Json:
 
 
 def match(path: str) -> Endpoint | None:
-    found = _PATH.fullmatch(path)
-    if not found:
+    matched = _PATH.fullmatch(path)
+    if not matched:
         return None
-    vendor = "gemini" if found["model"] else "code-assist"
+    vendor = "gemini" if matched["model"] else "code-assist"
     return Endpoint(
-        "count_tokens" if found["verb"] == "countTokens" else "generate",
-        model=unquote(found["model"]) if found["model"] else None,
-        stream=found["verb"] == "streamGenerateContent",
-        vendor=vendor if re.fullmatch(r"(/v1(alpha|beta)?)?", found["prefix"]) else None,
+        "count_tokens" if matched["verb"] == "countTokens" else "generate",
+        model=unquote(matched["model"]) if matched["model"] else None,
+        stream=matched["verb"] == "streamGenerateContent",
+        vendor=vendor if re.fullmatch(r"(/v1(alpha|beta)?)?", matched["prefix"]) else None,
     )
 
 
@@ -89,16 +89,16 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
         names_history=bool(field(inner, "cachedContent")),
         settings=common.pick(settings, *settings),
     )
-    held = field(inner, "cachedContent") or field(inner, "continuationToken") or field(config, "continuationToken")
-    request.hidden = bool(held) or common.has_hidden_content(request)
+    continuation = field(inner, "continuationToken") or field(config, "continuationToken")
+    request.hidden = request.names_history or bool(continuation) or common.has_hidden_content(request)
     return request
 
 
 def read_call(part: Object) -> ToolCall | None:
     if isinstance(call := field(part, "functionCall"), dict):
-        found = common.json_call(call.get("id"), call.get("name"), call.get("args"))
-        found.complete = found.complete and not call.get("willContinue")
-        return found
+        parsed = common.json_call(call.get("id"), call.get("name"), call.get("args"))
+        parsed.complete = parsed.complete and not call.get("willContinue")
+        return parsed
     if isinstance(call := field(part, "toolCall"), dict):
         return ToolCall(string(call.get("id")), string(field(call, "toolType")), obj(call.get("args")), hosted=True)
     if isinstance(code := field(part, "executableCode"), dict):
@@ -111,7 +111,8 @@ def _schemas(path: Path, tool: Object) -> list[Block]:
     for key, value in tool.items():
         if key == key_of(tool, "functionDeclarations"):
             blocks += [
-                Block("tool", where, one, label=string(one.get("name"))) for where, one in _each((*path, key), value)
+                Block("tool", where, schema, label=string(schema.get("name")))
+                for where, schema in _each((*path, key), value)
             ]
         elif value is not None:
             blocks.append(Block("tool", (*path, key), value, label=key, hosted=True))

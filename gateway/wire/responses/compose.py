@@ -221,11 +221,13 @@ def item_events(body: Object, item: Object, index: int, chunk: int) -> list[Obje
 
 
 def _part_events(name: str, part: Object, place: Object, chunk: int) -> list[Object]:
-    first, middle = part, []
+    first = part
+    middle = []
     if (kind := string(part.get("type"))) in _STREAMED_PARTS:
         key, text_name = _STREAMED_PARTS[kind]
         extra: Object = {"logprobs": []} if kind == "output_text" else {}
-        first, middle = {**part, key: ""}, _text_events(text_name, key, string(part.get(key)), place | extra, chunk)
+        first = {**part, key: ""}
+        middle = _text_events(text_name, key, string(part.get(key)), place | extra, chunk)
     return [{"type": f"{name}.added", **place, "part": first}, *middle, {"type": f"{name}.done", **place, "part": part}]
 
 

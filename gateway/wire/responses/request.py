@@ -34,8 +34,8 @@ STORED_PATH = re.compile(r".*/responses/(?!compact$|input_tokens$)(?P<id>[^/]+)(
 
 
 def match(path: str) -> Endpoint | None:
-    found = _PATH.fullmatch(path)
-    return Endpoint(_OPERATIONS[found["operation"]], vendor=_VENDORS.get(found["prefix"])) if found else None
+    matched = _PATH.fullmatch(path)
+    return Endpoint(_OPERATIONS[matched["operation"]], vendor=_VENDORS.get(matched["prefix"])) if matched else None
 
 
 def is_request(body: Object) -> bool:
@@ -71,8 +71,8 @@ def read(body: Object, endpoint: Endpoint, earlier: Sequence[Request] = ()) -> R
         cache_ttl=common.lifetime(dig(body, "prompt_cache_options", "ttl") or body.get("prompt_cache_retention")),
         settings=common.pick(body, "tool_choice", "reasoning", "text", "prompt_cache_key", "service_tier"),
     )
-    held = body.get("conversation") or body.get("prompt")
-    request.hidden = bool(held) or common.has_hidden_content(request)
+    stored_input = body.get("conversation") or body.get("prompt")
+    request.hidden = bool(stored_input) or common.has_hidden_content(request)
     return request
 
 
