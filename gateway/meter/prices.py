@@ -169,9 +169,8 @@ def _listed_cost(usage: Usage, purchase: Purchase, listing: PriceEntry) -> Price
     moment = datetime.fromtimestamp(purchase.at, UTC)
     context: Any = dict(purchase.tier)
     # A model that a provider only resells has no tiers of service there.
-    listed = vars(
-        model.get_prices(moment, context if any(model is own_model for own_model in provider.models) else None)
-    )
+    is_its_own = any(model is own_model for own_model in provider.models)
+    listed = vars(model.get_prices(moment, context if is_its_own else None))
     rates = _rates(listed, total)
     if not usage.searches and _TOKEN_PRICES.issuperset(key for key, value in listed.items() if value is not None):
         return Price(round(rates.cost(usage), 12), provider.id, rates)  # the library's result, in a tenth of its time
