@@ -6,6 +6,7 @@ import sqlite3
 import tarfile
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -14,7 +15,9 @@ from gateway.cli import main
 from gateway.harnesses.history import message_tables
 from gateway.harnesses.history.events import Skipped
 from gateway.meter.threads import Client, Thread
+from gateway.store import batches, twins
 from gateway.store.database import open_store, rows
+from gateway.store.merge import merge
 from gateway.store.writer import Entry, Writer
 
 REAL = Path(__file__).parents[3] / "shared" / "data" / "claude-code-history.tar.gz"
@@ -170,6 +173,21 @@ def test_a_call_recorded_after_its_import_takes_its_place(gateway, tmp_path):
         Writer(db).write(Entry(row, Thread(row["thread"], row["session"], Client())))
     assert sorted(call["transport"] for call in gateway("calls")) == ["http", "transcript", "transcript"]
     assert gateway("show", 3)["blocks"][0]["text"] == "Mend the basket"
+
+
+def test_an_interrupted_import_of_a_store_leaves_no_twin_once_it_is_finished(gateway, tmp_path, monkeypatch):
+    gateway("import", save(tmp_path / "s1.jsonl", session()))
+    row = stored(tmp_path, "SELECT * FROM calls")[1] | {"uid": "recorded", "transport": "http"}
+    with closing(open_store(tmp_path / "other")) as db:
+        Writer(db).write(Entry(row, Thread(row["thread"], row["session"], Client())))
+    with closing(open_store(tmp_path / "store")) as db, monkeypatch.context() as patch:
+        patch.setattr(batches, "HOLD_SECONDS", 0)
+        patch.setattr(twins, "drop_among", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            merge(db, [tmp_path / "other"])
+    assert len(gateway("calls")) == 4
+    gateway("import", tmp_path / "other")
+    assert sorted(call["transport"] for call in gateway("calls")) == ["http", "transcript", "transcript"]
 
 
 def rollout():
