@@ -6,6 +6,7 @@ and the last one's turns join the history a few at a time, as the calls between 
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -61,6 +62,7 @@ class ReplayedHistory:
         self._current = contents.Walk(db)
         self._frames = contents.Walk(db, with_frames=True)
         self._openings: set[tuple[int, ...]] = set()
+        self._latest_opening: dict[int, Request] = {}  # by call
 
     def at(self, call: CallRecord) -> Sequence[Passage]:
         while self._unread and _order(self._unread[0]) <= _order(call):
@@ -69,19 +71,16 @@ class ReplayedHistory:
 
     def new_opening(self, call: CallRecord) -> list[Block]:
         """At least the blocks before the model's first turn, unless the same ones were returned before."""
-        ids = self._current.ids(call["id"])
-        opening = tuple(takewhile(lambda id_: self._kinds[id_] not in ("assistant", "tool_call", "tool_result"), ids))
-        is_whole = self._is_whole(call)
-        if is_whole and opening in self._openings:
-            return []
-        if is_whole and call["transport"] != TRANSCRIPT:
-            request = self._first_blocks(call, len(opening))
-        else:
+        if not self._is_whole(call):
             request = stored_history.request_of(self._db, call, self._frames)
+            return request.blocks if request else []
+        ids = self._opening_ids(call)
+        if ids in self._openings:
+            return []
+        request = self._opening(call)
         if request is None:
             return []
-        if is_whole:
-            self._openings.add(opening)
+        self._openings.add(ids)
         return request.blocks
 
     def _add(self, call: CallRecord) -> None:
@@ -100,8 +99,9 @@ class ReplayedHistory:
         if turns is None:
             stored_history.add_call(self._history, self._db, self._profiles, call, self._frames)
             return
-        if extension.preamble and (request := self._first_blocks(call, extension.preamble)):
-            reading = stored_history.reading_of(request, self._profiles, call)
+        if extension.preamble and (opening := self._opening(call)):
+            preamble = replace(opening, blocks=opening.blocks[: extension.preamble])
+            reading = stored_history.reading_of(preamble, self._profiles, call)
             self._history.add_blocks(reading, origins.prompter(call["kind"]))
         deque(islice(turns, extension.turns), maxlen=0)
         stored_history.add_reply(self._history, self._db, call)
@@ -139,12 +139,23 @@ class ReplayedHistory:
         deferred = list(takewhile(lambda id_: self._kinds[id_] == "deferred_tool", reversed(ids)))
         return _Shape(preamble, ids[len(preamble) : len(ids) - len(deferred)], deferred)
 
-    def _first_blocks(self, call: CallRecord, count: int) -> Request | None:
+    def _opening_ids(self, call: CallRecord) -> tuple[int, ...]:
+        ids = self._current.ids(call["id"])
+        return tuple(takewhile(lambda id_: self._kinds[id_] not in ("assistant", "tool_call", "tool_result"), ids))
+
+    def _opening(self, call: CallRecord) -> Request | None:
+        """The request as far as the model's first turn, or further."""
+        if call["transport"] == TRANSCRIPT:
+            return stored_history.request_of(self._db, call)
+        if known := self._latest_opening.get(call["id"]):
+            return known
+        count = len(self._opening_ids(call))
         body = contents.opening_of(self._db, self._frames.resolve(call["id"]), count)
         if body is None:
             return None
         request = wire.PROTOCOLS[call["protocol"]].read_request(body, Endpoint())
         del request.blocks[count:]
+        self._latest_opening = {call["id"]: request}
         return request
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import NamedTuple
 
 from gateway.analysis import bill
@@ -113,12 +114,16 @@ class Replayer:
         return Saved(tokens, cost, len(unknown), [call for replay in replays for call in replay.restarts])
 
     def _alteration(self, change: WhatIf, levers: Levers) -> Alteration:
+        @cache
+        def caps_of(tool: str) -> list[int]:
+            return _limits(tool, change.cap_results)
+
         def left_out(item: Item, size: float) -> float:
             if _is_dropped(item, change):
                 return size
             if item.kind == "instructions":
                 return size - min([size, *_limits(item.name, change.trim_instructions)])
-            if item.kind == "result" and (limits := _limits(self.tool_of(item), change.cap_results)):
+            if item.kind == "result" and (limits := caps_of(self.tool_of(item))):
                 return self.cut_from(item, size, min(limits), levers)
             return 0
 

@@ -146,8 +146,11 @@ class Merger:
         if not key:
             return insert(self._db, name, row)
         if (name, *row) not in self._upserts:
-            updates = ", ".join(_assignment(column, merge.get(column, FILL), version) for column in row)
-            self._upserts[name, *row] = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}"
+            # Setting a key, even to itself, makes SQLite search every table that refers to it.
+            changing = [column for column in row if column not in (*key, "id")]
+            updates = ", ".join(_assignment(column, merge.get(column, FILL), version) for column in changing)
+            action = f"UPDATE SET {updates}" if updates else "NOTHING"
+            self._upserts[name, *row] = f"ON CONFLICT ({', '.join(key)}) DO {action}"
         return insert(self._db, name, row, self._upserts[name, *row])
 
     def _add_call(self, record: Row, store: Row) -> int:
