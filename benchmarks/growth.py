@@ -5,9 +5,10 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks import report, routes, services, workload
 from benchmarks.one_command import PAGE, Cost, Job
@@ -38,9 +39,8 @@ _CALLS_A_BREAK = 97
 _COMMANDS = [*workload.COMMANDS, "curl -s https://docs.example.org/{path}", "git push origin work-{path}"]
 
 
-def _calls(count: int) -> Iterator[tuple[bytes, list[bytes]]]:
+def _calls(author: workload.Author, count: int) -> Iterator[tuple[bytes, list[bytes]]]:
     """Requests and replies of one conversation that is never compacted, so that each call carries all before it."""
-    author = workload.Author()
     compose = PROTOCOLS["anthropic"].compose
     head = {"model": workload.MODEL, "max_tokens": 8192, "stream": True, "tools": author.tools}
     system = author.prose(workload.SYSTEM_BYTES)
@@ -52,7 +52,8 @@ def _calls(count: int) -> Iterator[tuple[bytes, list[bytes]]]:
             cached = 0
         request = dumps(head | workload.CACHE_MARK | {"system": system})[:-1]
         request += b',"messages":[%s]}' % b",".join(messages)
-        path, code = author.pieces[step % len(author.pieces)]
+        path, code = author.pieces[0]
+        author.pieces.append(author.pieces.pop(0))
         call = ToolCall(f"{workload.ID_PREFIX}{step:010}", f"tool_{1 + step % 5}", {"path": path})
         if step % 2:
             call.name = workload.SHELL
@@ -72,12 +73,12 @@ def _calls(count: int) -> Iterator[tuple[bytes, list[bytes]]]:
         messages.append(dumps({"role": "user", "content": answer}))
 
 
-def _record(folder: Path, upstream: str, sizes: list[int]) -> list[Path]:
+def _record(folder: Path, upstream: str, author: workload.Author, sizes: list[int]) -> list[Path]:
     """Records the session through a real gateway, and returns a copy of its store at each of the sizes."""
     home = folder / "recording"
     copies = []
     with services.gateway(home, upstream) as gateway:
-        for number, (request, frames) in enumerate(_calls(max(sizes)), 1):
+        for number, (request, frames) in enumerate(_calls(author, max(sizes)), 1):
             services.script(upstream, frames)
             services.post(f"{gateway.url}/s/{SESSION}/v1/messages", request)
             if number % 10 == 0 or number in sizes:
@@ -110,13 +111,21 @@ def _cost(command: str, warm_up: Path, store: Path) -> Cost:
     return Cost(*json.loads(printed))
 
 
+def _overall(runs: Sequence[Cost]) -> Cost:
+    """The mean, since on a busy machine the best of a few runs would favour the shorter job."""
+    return Cost(fmean(run.cpu_seconds for run in runs), max(run.peak_bytes for run in runs))
+
+
 def measure(folder: Path, upstream: str, size: int) -> report.Part:
     sizes = [size // 10, size]
-    warm_up, *stores = _record(folder / "growth", upstream, [_WARM_UP_CALLS, *sizes])
+    author = workload.Author()  # it goes on to other text, so the warm-up leaves no answer in a cache
+    (warm_up,) = _record(folder / "growth-warm-up", upstream, author, [_WARM_UP_CALLS])
+    stores = _record(folder / "growth", upstream, author, sizes)
     rows = []
     checks: list[report.Check] = []
     for name, command in COMMANDS.items():
-        short, long = (min(_cost(command, warm_up, store) for _ in range(_RUNS)) for store in stores)
+        rounds = [[_cost(command, warm_up, store) for store in stores] for _ in range(_RUNS)]
+        short, long = map(_overall, zip(*rounds, strict=True))
         times = long.cpu_seconds / short.cpu_seconds
         megabytes = long.peak_bytes / 1e6
         rows.append([name, f"{short.cpu_seconds:.2f}", f"{long.cpu_seconds:.2f}", f"{times:.1f}", f"{megabytes:.0f}"])
