@@ -77,7 +77,8 @@ class Exporter:
         self._written_blocks: dict[int, str] = {}  # id -> hash
         self._written_sessions: set[str] = set()
         self._latest_of_thread: Recent[str, tuple[str, Resolved]] = Recent(THREADS_AT_ONCE)
-        self._walk = contents.Walk(db, with_frames=bodies)
+        self._walk = contents.Walk(db)
+        self._frames = contents.Walk(db, with_frames=True)
         self._by_session: dict[tuple[str, object], list[Row]] = defaultdict(list)  # by table and session
         for name, table in self._tables.items():
             if table.sessions_of:
@@ -178,7 +179,8 @@ class Exporter:
         frame = stored["frame"]
         if (stored["base"] or 0) != base.call:  # nearly always, the stored difference is the one that is wanted
             delta = packing.difference(resolved.ids, base.ids)
-            frame = None if resolved.frame is None else packing.pack(resolved.frame, base.frame)
+            if self._bodies and stored["base"]:  # a frame that stands alone can be read after any other
+                frame = self._repacked_frame(call["id"], base.call)
         named = dict.fromkeys(entry for entry in delta if isinstance(entry, int))
         new_blocks = [self._block(id_) for id_ in named if id_ not in self._written_blocks]
         portable = PortableContents(
@@ -190,6 +192,11 @@ class Exporter:
             portable["frame"] = _portable_frame(frame)
             portable["reply"] = contents.reply_of(self._db, call["id"])
         return {"blocks": new_blocks, "contents": portable}
+
+    def _repacked_frame(self, call: int, base_call: int) -> bytes | str | None:
+        base = self._frames.resolve(base_call) or NO_BASE
+        resolved = self._frames.resolve(call) or NO_BASE
+        return resolved.frame and packing.pack(resolved.frame, base.frame)
 
     def _block(self, id_: int) -> Row:
         block = self._row("blocks", id_)

@@ -176,6 +176,24 @@ def test_another_writer_gets_the_lock_between_the_calls_of_an_import(source, hom
     assert seen == set(range(total + 1))
 
 
+@pytest.mark.parametrize("cut", ["each second call stands alone", "the first call is left out"])
+def test_requests_arrive_whole_where_an_export_builds_on_other_calls_than_the_store(home, tmp_path, monkeypatch, cut):
+    options = []
+    if cut == "each second call stands alone":
+        monkeypatch.setattr("gateway.store.writer.MAX_CHAIN", 2)
+    asyncio.run(record(tmp_path / "source", ["anthropic"]))
+    with closing(open_store(tmp_path / "source")) as db:
+        requests = [contents.request_of(db, call["id"]) for call in queries.calls(db)]
+        if cut == "the first call is left out":
+            db.execute("UPDATE calls SET started_at = 1 WHERE id = 1")
+            options = ["--since", "1d"]
+            del requests[0]
+    export(tmp_path / "source", "--bodies", "-o", tmp_path / "calls.jsonl", *options)
+    with closing(open_store(home)) as db:
+        merge(db, [tmp_path / "calls.jsonl"])
+        assert [contents.request_of(db, call["id"]) for call in queries.calls(db)] == requests
+
+
 def test_an_export_can_be_imported_in_two_halves(source, home, tmp_path):
     lines = export(source, "--bodies").splitlines(keepends=True)
     with closing(open_store(home)) as db:
