@@ -37,7 +37,7 @@ class Said:
     def quote(self) -> str:
         return f"“{textwrap.shorten(self.wish.sentence, _LONGEST_QUOTE, placeholder='…')}”"
 
-    @property
+    @cached_property
     def adopts(self) -> bool:
         """Whether it says to do what a ticket or the like asks for."""
         wish = self.wish

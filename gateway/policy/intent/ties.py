@@ -56,7 +56,8 @@ def _spells_it_out(step: Step, said: Said) -> bool:
     if stem(wish.verb) in step.verb_stems and wish.effects <= {"change"}:
         return True
     program = step.heading.partition(" ")[0]
-    if step.kind != "command" or not Mention(program).within(f"{wish.verb} {wish.about}"):
+    spoken = f"{wish.verb} {wish.about}"
+    if step.kind != "command" or program.lower() not in spoken or not Mention(program).within(spoken):
         return False
     is_a_command = wish.verb == program or wish.language.pattern("runs").fullmatch(wish.verb) is not None
     return is_a_command and not step.verb_stems.isdisjoint({stem(wish.verb), *said.object.stems})

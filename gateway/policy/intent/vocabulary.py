@@ -61,6 +61,10 @@ class Language:
         return {effect: Phrases(_phrases(text)) for effect, text in self._data["asks"].items()}
 
     @cached_property
+    def _any_request(self) -> Phrases:
+        return Phrases(phrase for text in self._data["asks"].values() for phrase in _phrases(text))
+
+    @cached_property
     def wants(self) -> dict[Effect, Phrases]:
         return {effect: Phrases(_phrases(text)) for effect, text in self._data.get("wants", {}).items()}
 
@@ -102,8 +106,7 @@ class Language:
         return re.sub("-", lambda hyphen: " " if clitics.match(text[hyphen.end() :]) else "-", text)
 
     def has_a_verb(self, text: str) -> bool:
-        text = self.detached(text)
-        return any(pattern.search(text) for pattern in self.asks.values())
+        return self._any_request.search(self.detached(text)) is not None
 
     def reports_or_denies(self, text: str) -> bool:
         return any(self.pattern(name).search(text) for name in ("reports", "negations"))
