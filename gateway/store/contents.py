@@ -101,12 +101,12 @@ def layout(db: Database, call: int) -> Layout:
 
 
 def _counted(hash_: bytes, kind: str, label: str | None, server: str | None, segments: str) -> Counted:
-    return Counted(hash_, kind, label or "", server or "", tuple(Segment(*one) for one in loads(segments)))
+    return Counted(hash_, kind, label or "", server or "", tuple(Segment(*fields) for fields in loads(segments)))
 
 
 def block_by_hash(db: Database, hash_: bytes) -> Counted | None:
-    found = db.execute(f"SELECT {_BLOCK_COLUMNS} FROM blocks WHERE hash = ?", [hash_]).fetchall()
-    return _counted(*found[0]) if found else None
+    stored = db.execute(f"SELECT {_BLOCK_COLUMNS} FROM blocks WHERE hash = ?", [hash_]).fetchall()
+    return _counted(*stored[0]) if stored else None
 
 
 def blocks_by_id(db: Database, ids: Iterable[int]) -> dict[int, Counted]:
@@ -117,8 +117,8 @@ def blocks_by_id(db: Database, ids: Iterable[int]) -> dict[int, Counted]:
 def blocks_of(db: Database, call: int) -> list[Counted]:
     resolved = resolve(db, call, with_frame=False)
     ids = resolved.ids if resolved else []
-    found = blocks_by_id(db, ids)
-    return [found[id_] for id_ in ids]
+    blocks = blocks_by_id(db, ids)
+    return [blocks[id_] for id_ in ids]
 
 
 def blocks_of_threads(db: Database, calls: list[int]) -> dict[int, Counted]:
@@ -181,7 +181,7 @@ def opening_of(db: Database, resolved: Resolved | None, count: int) -> Object | 
 
 @contextmanager
 def _reading_frame(call: int) -> Iterator[None]:
-    """An import checks only so much of a frame."""
+    """An import does not parse every frame, so a damaged one may first be met here."""
     try:
         yield
     except (ValueError, LookupError, TypeError):

@@ -128,6 +128,17 @@ def writing(db: Database) -> Iterator[None]:
 
 
 @contextmanager
+def waiting_at_most(db: Database, milliseconds: int) -> Iterator[None]:
+    """Shortens the wait for another writer's lock."""
+    usual = scalar(db, "PRAGMA busy_timeout")
+    db.execute(f"PRAGMA busy_timeout={milliseconds}")
+    try:
+        yield
+    finally:
+        db.execute(f"PRAGMA busy_timeout={usual}")
+
+
+@contextmanager
 def snapshot(db: Database) -> Iterator[None]:
     """Every read sees the same store, whatever is recorded or pruned meanwhile."""
     db.execute("BEGIN")
@@ -153,6 +164,17 @@ def rows(db: Database, sql: str, *values: Any) -> list[Row]:
 def scalar(db: Database, sql: str, *values: Any) -> Any:
     results = db.execute(sql, values).fetchall()
     return results[0][0] if results else None
+
+
+def file_of(db: Database) -> Path:
+    _, _, file = db.execute("PRAGMA database_list").fetchall()[0]
+    return Path(file)
+
+
+def prune_count(db: Database) -> int | None:
+    """Once this changes, ids that were read before may name rows that are gone."""
+    count: int | None = scalar(db, "SELECT value FROM meta WHERE key = 'prunes'")
+    return count
 
 
 def _migrate(db: Database, path: Path) -> None:

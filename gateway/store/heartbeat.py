@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from gateway.store.database import file_of
 from gateway.store.library import Database
 
 BEAT_SECONDS = 5
@@ -29,5 +30,4 @@ def running(db: Database) -> set[str]:
 
 
 def _folder(db: Database) -> Path:
-    _, _, file = db.execute("PRAGMA database_list").fetchall()[0]
-    return Path(file).parent
+    return file_of(db).parent

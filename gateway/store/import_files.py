@@ -1,5 +1,6 @@
 """Reading another store, or an export in any of its JSON forms, as the lines of an export."""
 
+import errno
 import gzip
 import io
 import json
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gateway.base.errors import UserError
-from gateway.store.database import FILE_NAME, is_busy, open_store
+from gateway.store.database import FILE_NAME, is_busy, is_full, open_store
 from gateway.store.migrations import MIGRATIONS
 from gateway.store.portable import Exporter
 from gateway.wire.encoding import zstd
@@ -48,6 +49,8 @@ def blaming(place: str, outcome: str) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, zlib.error) as error:
+        if is_out_of_room(error):
+            raise
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot read {place}: {cause}. {outcome}") from None
     except KeyError as error:
@@ -55,9 +58,15 @@ def blaming(place: str, outcome: str) -> Iterator[None]:
     except RecursionError:
         raise UserError(f"{place}: it is nested too deeply. {outcome}") from None
     except _MALFORMED as error:
-        if isinstance(error, sqlite3.Error) and is_busy(error):
+        if isinstance(error, sqlite3.Error) and (is_busy(error) or is_full(error)):
             raise
         raise UserError(f"{place}: {error}. {outcome}") from None
+
+
+def is_out_of_room(error: Exception) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return is_full(error)
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def refuse_newer(version: object) -> None:

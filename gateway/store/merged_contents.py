@@ -10,12 +10,12 @@ from gateway.store.database import insert, scalar
 from gateway.store.library import Database
 from gateway.store.portable import NO_BASE, THREADS_AT_ONCE, PortableContents
 from gateway.store.writer import MAX_CHAIN
-from gateway.wire.jsonio import compact, dumps, loads
+from gateway.wire.jsonio import Object, compact, dumps, loads
 
 
 class _Base(NamedTuple):
     as_exported: Resolved
-    is_stored: bool  # just so; a call that was here before may have more or less text
+    is_stored: bool  # exactly as exported; a call that was here before may have more or less text
 
 
 class Stores(NamedTuple):
@@ -40,9 +40,11 @@ class ContentsMerger:
         delta = [self._entry(entry) for entry in portable["blocks"]]
         frame = _packed_frame(portable.get("frame"))
         resolved = Resolved(call, packing.expand(delta, base.as_exported.ids), frame=None, depth=1)
-        if frame is not None and self._db is self._stores.scratch:
-            resolved.frame = packing.unpack(frame, base.as_exported.frame)
-            _check_frame(resolved, Layout(**portable["layout"]), is_first=base.as_exported.frame is None)
+        if self._db is self._stores.scratch:
+            layout = _checked_layout(portable["layout"])
+            if frame is not None:
+                resolved.frame = packing.unpack(frame, base.as_exported.frame)
+                _check_frame(resolved, layout, is_first=base.as_exported.frame is None)
         reply = None
         if portable.get("reply") is not None:
             reply = packing.pack(dumps(portable["reply"]))
@@ -126,6 +128,16 @@ def _packed_frame(frame: str | dict[str, str] | None) -> bytes | str | None:
     if frame is None or isinstance(frame, str):
         return frame
     return base64.b64decode(frame["zstd"])
+
+
+def _checked_layout(portable: Object) -> Layout:
+    layout = Layout(**portable)
+    start, end = layout.held
+    if not all(isinstance(position, int) for position in (layout.preface, start, end)):
+        raise ValueError("the positions in a call's layout should be whole numbers")
+    if not isinstance(layout.settings, dict):
+        raise ValueError("the settings in a call's layout should be an object")
+    return layout
 
 
 def _check_frame(resolved: Resolved, layout: Layout, is_first: bool) -> None:

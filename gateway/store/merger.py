@@ -36,7 +36,7 @@ class Merger:
     """
 
     def __init__(self, db: Database, stores: Stores, outcome: str) -> None:
-        self.read = 0  # calls, like the next two
+        self.read = 0  # this and the next two count calls
         self.added = 0
         self.doubles = 0  # both recorded and imported from a transcript
         self.sessions: set[str] = set()
@@ -51,8 +51,8 @@ class Merger:
         self._waiting: dict[str, list[_CarriedRows]] = defaultdict(list)  # by table
         self._cache_breaks: dict[int, Object] = {}  # by call; those whose previous call has not come yet
         self._unfinished: dict[int, None] = {}  # the calls that this run added, or an interrupted one before it
-        self._note: str | None = None
-        self._last_before = 0
+        self._note: str | None = None  # the key in `meta` that marks this import as begun
+        self._last_before = 0  # the latest call's id when it first began
 
     def steps(self, lines: Iterable[Line]) -> Iterator[None]:
         for line in lines:

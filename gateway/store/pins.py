@@ -9,7 +9,8 @@ from gateway.store.library import Database
 from gateway.wire.jsonio import compact
 
 LISTED = "listed"  # a row of this kind says that the server's whole list of tools has been seen once
-_UPSERT = "ON CONFLICT DO UPDATE SET pinned = excluded.pinned, seen_at = excluded.seen_at, changed = excluded.changed"
+_UPSERT = """ON CONFLICT (server, kind, name)
+    DO UPDATE SET pinned = excluded.pinned, seen_at = excluded.seen_at, changed = excluded.changed"""
 
 
 class PinRow(TypedDict):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import cast
 
-from gateway.store.database import scalar, writing
+from gateway.store.database import scalar, waiting_at_most, writing
 from gateway.store.library import Database
 from gateway.store.rows import CallRow
 
@@ -16,13 +16,10 @@ _SET_PRICE = """
         rates = :rates, cache_break = :cache_break
     WHERE id = :call
 """
-_TOTAL_TRIALS = """
-    UPDATE trials SET cost_usd = totals.usd
-    FROM (
-        SELECT label, sum(cost_usd) AS usd, count(*) = count(cost_usd) AS whole FROM calls
-        WHERE input_tokens IS NOT NULL AND label IN (SELECT label FROM trials WHERE calls > 0) GROUP BY label
-    ) AS totals
-    WHERE trials.label = totals.label AND totals.whole AND trials.calls > 0
+_TRIAL_TOTALS = """
+    SELECT label, sum(cost_usd) FROM calls
+    WHERE input_tokens IS NOT NULL AND label IN (SELECT label FROM trials WHERE calls > 0)
+    GROUP BY label HAVING count(*) = count(cost_usd)
 """
 
 
@@ -71,20 +68,18 @@ def metered_calls(db: Database) -> Iterator[CallRow]:
 
 def save(db: Database, prices: list[NewPrice], prices_stamp: str, examined: int) -> None:
     """Waits only briefly for another writer, since a reader may be asking."""
-    patience = scalar(db, "PRAGMA busy_timeout")
-    db.execute(f"PRAGMA busy_timeout={_PATIENCE_MS}")
-    try:
-        with writing(db):
-            _set_prices(db, prices)
-            marks = [("prices_stamp", prices_stamp), ("prices_examined", examined)]
-            db.conn.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", marks)
-    finally:
-        db.execute(f"PRAGMA busy_timeout={patience}")
+    marks = [("prices_stamp", prices_stamp), ("prices_examined", examined)]
+    with waiting_at_most(db, _PATIENCE_MS), writing(db):
+        _set_prices(db, prices)
+        db.conn.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", marks)
 
 
 def _set_prices(db: Database, prices: Iterable[NewPrice]) -> None:
     if db.conn.executemany(_SET_PRICE, map(asdict, prices)).rowcount > 0:
-        db.execute(_TOTAL_TRIALS)
+        totals = dict(db.execute(_TRIAL_TOTALS).fetchall())
+        trials = db.execute("SELECT id, label FROM trials WHERE calls > 0").fetchall()
+        costs = [(totals[label], id_) for id_, label in trials if label in totals]
+        db.conn.executemany("UPDATE trials SET cost_usd = ? WHERE id = ?", costs)
 
 
 def priced_copy(db: Database, prices: list[NewPrice]) -> Database:

@@ -2,11 +2,12 @@
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 from typing import TypedDict
 
 from gateway.base import units
 from gateway.base.errors import UserError
-from gateway.store.database import is_busy, is_full, scalar, writing
+from gateway.store.database import file_of, is_busy, is_full, scalar, writing
 from gateway.store.declaration import Cascades, Cleared, Deleted, Kept, Pruning, Table
 from gateway.store.library import Database
 from gateway.store.tables import TABLES
@@ -85,17 +86,21 @@ def _prune_table(db: Database, table: Table, pruning: Pruning) -> None:
 
 def _replace_with_pruned_copy(db: Database, sessions: list[str], before: float | None) -> None:
     """For a full disk. Deleting in place needs room for all that goes, and this needs room only for what stays."""
-    version = scalar(db, "PRAGMA data_version")
-    with closing(Database(sqlite3.connect(":memory:", isolation_level=None), execute_plugins=False)) as copy:
+    with closing(_connect(file_of(db))) as observer, closing(_connect(":memory:")) as copy:
+        version = scalar(observer, "PRAGMA data_version")
+
+        def refuse_if_changed(status: int, pages_left: int, pages: int) -> None:
+            """Only once the first page is copied is the store locked. An error here undoes the copying."""
+            if pages - pages_left == 1 and scalar(observer, "PRAGMA data_version") != version:
+                raise UserError("The disk is full, and the store changed while it was pruned. Try again.")
+
         db.conn.backup(copy.conn)
         copy.execute("PRAGMA foreign_keys=ON")
         copy.execute("PRAGMA temp_store=MEMORY")
         delete(copy, sessions, before)
         copy.execute("VACUUM")
-        if scalar(db, "PRAGMA data_version") != version:
-            raise UserError("The disk is full, and the store changed while it was pruned. Try again.")
         try:
-            copy.conn.backup(db.conn)
+            copy.conn.backup(db.conn, pages=1, progress=refuse_if_changed)
         except sqlite3.OperationalError as error:
             if not is_full(error):
                 raise
@@ -103,6 +108,10 @@ def _replace_with_pruned_copy(db: Database, sessions: list[str], before: float |
                 f"The disk is full, so nothing was deleted. Pruning needs room for the {units.size(_size(copy))} "
                 "that would stay: free that much, or prune more."
             ) from None
+
+
+def _connect(target: Path | str) -> Database:
+    return Database(sqlite3.connect(target, isolation_level=None), execute_plugins=False)
 
 
 def _shrink(db: Database) -> None:

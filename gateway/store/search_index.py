@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gateway.store import passages, words
-from gateway.store.database import scalar, writing
+from gateway.store.database import prune_count, scalar, waiting_at_most, writing
 from gateway.store.declaration import Pruning
 from gateway.store.library import Database
 from gateway.store.passages import PassagePlace
@@ -15,7 +15,8 @@ from gateway.wire.jsonio import compact
 _BATCH = 200  # calls
 _PATIENCE_MS = 200
 _SOURCES = ("calls", "mcp_calls")
-_ADD_PLACE = """INSERT INTO search_places VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET call = excluded.call
+_ADD_PLACE = """INSERT INTO search_places VALUES (?, ?, ?) ON CONFLICT (passage, session)
+    DO UPDATE SET call = excluded.call
     WHERE excluded.call < call OR NOT EXISTS (SELECT 1 FROM calls WHERE id = search_places.call)"""
 
 
@@ -66,7 +67,7 @@ def _mark(db: Database, source: str) -> int:
 
 def _progress(db: Database, source: str) -> tuple[int, int | None]:
     """Differs once another process has indexed or pruned."""
-    return _mark(db, source), scalar(db, "SELECT value FROM meta WHERE key = 'prunes'")
+    return _mark(db, source), prune_count(db)
 
 
 def _next_batch(db: Database, source: str, size: int) -> _Batch:
@@ -100,16 +101,11 @@ def _index(db: Database, batch: _Batch, progress: tuple[int, int | None]) -> Non
     """The text is read before the store is locked, which leaves other writers their turn."""
     places = _places(db, batch)
     entries = _entries(db, places)
-    patience = scalar(db, "PRAGMA busy_timeout")
-    db.execute(f"PRAGMA busy_timeout={_PATIENCE_MS}")
-    try:
-        with writing(db):
-            if _progress(db, batch.source) != progress:
-                return
-            db.conn.executemany("INSERT INTO search_words (rowid, words) VALUES (?, ?)", entries)
-            db.conn.executemany(_ADD_PLACE, places)
-            db.execute("DELETE FROM search_changes WHERE source = ? AND id <= ?", [batch.source, batch.last_change])
-            mark = max(_mark(db, batch.source), *batch.ids)
-            db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [f"indexed_{batch.source}", mark])
-    finally:
-        db.execute(f"PRAGMA busy_timeout={patience}")
+    with waiting_at_most(db, _PATIENCE_MS), writing(db):
+        if _progress(db, batch.source) != progress:
+            return
+        db.conn.executemany("INSERT INTO search_words (rowid, words) VALUES (?, ?)", entries)
+        db.conn.executemany(_ADD_PLACE, places)
+        db.execute("DELETE FROM search_changes WHERE source = ? AND id <= ?", [batch.source, batch.last_change])
+        mark = max(_mark(db, batch.source), *batch.ids)
+        db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [f"indexed_{batch.source}", mark])

@@ -29,6 +29,8 @@ def lent(home: Path) -> Iterator[None]:
         was_kept = False
     else:
         was_kept = True
-    yield
-    if was_kept:
-        keep(home)
+    try:
+        yield
+    finally:
+        if was_kept:
+            keep(home)

@@ -13,7 +13,7 @@ from gateway.meter.threads import Thread
 from gateway.store import contents, packing, twins
 from gateway.store.attribution import Attribution, attribute
 from gateway.store.contents import Layout, Resolved
-from gateway.store.database import insert, scalar, writing
+from gateway.store.database import insert, prune_count, scalar, writing
 from gateway.store.library import Database
 from gateway.store.rows import CallRow, ToolCallRow
 from gateway.wire.jsonio import Json, compact, dumps
@@ -108,7 +108,7 @@ class Writer:
     def transaction(self) -> Iterator[None]:
         try:
             with writing(self.db):
-                prunes = scalar(self.db, "SELECT value FROM meta WHERE key = 'prunes'")
+                prunes = prune_count(self.db)
                 if prunes != self._prunes:  # another process may have deleted rows that we remember
                     self._forget()
                     self._prunes = prunes

@@ -114,6 +114,8 @@ def test_an_export_has_no_text_and_bodies_can_follow_later(source, home, tmp_pat
         (lambda lines: lines[3], "earlier line that is missing"),
         (lambda lines: json.dumps(json.loads(lines[1]) | {"input_tokens": "many"}), "input_tokens in calls should be"),
         (lambda lines: lines[1].replace('"call":{', '"call":{"held_parts":"",', 1), "held_parts"),
+        (lambda lines: lines[1].replace('"layout":{', '"layout":{"odd":1,', 1).replace(",}", "}"), "'odd'"),
+        (lambda lines: lines[1].replace('"layout":{', '"layout":{"held":"ab",', 1).replace(",}", "}"), "whole numbers"),
         (lambda lines: '{"store": {"format": 999}}', "newer gateway"),
         (lambda lines: '{"store": {"format": "5"}}', "format should be a whole number"),
     ],

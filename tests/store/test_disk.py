@@ -3,10 +3,12 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +17,7 @@ from typing import NamedTuple
 import pytest
 
 from gateway.base.errors import UserError
-from gateway.store import approvals, migrations, spare_room
+from gateway.store import approvals, migrations, prune, spare_room
 from gateway.store.database import FILE_NAME, open_store, scalar
 from tests.proxy.test_faults import health_after, post
 from tests.support import MESSAGES, ROOT, ask, cli, until
@@ -87,6 +89,33 @@ async def test_a_budget_counts_the_calls_that_a_full_disk_lost_and_pruning_makes
     assert json.loads(disk.run("prune", "--all", "--json").stdout)["calls"] == 6
 
 
+def test_pruning_by_a_copy_loses_nothing_that_is_written_meanwhile(home):
+    with closing(open_store(home)) as db, closing(open_store(home)) as gateway:
+        gateway.execute("BEGIN IMMEDIATE")
+        gateway.execute("INSERT INTO meta VALUES ('meanwhile', 1)")
+        commit = threading.Timer(0.3, gateway.execute, ["COMMIT"])  # while the copy waits to be written back
+        commit.start()
+        with pytest.raises(UserError, match="changed while it was pruned"):
+            prune._replace_with_pruned_copy(db, [], None)
+        commit.join()
+        assert scalar(db, "SELECT value FROM meta WHERE key = 'meanwhile'") == 1
+
+
+def test_a_prune_that_is_refused_gives_the_spare_room_back(disk):
+    (disk.path / "home").mkdir()
+    (disk.path / "home" / spare_room.FILE_NAME).touch()
+    assert disk.run("prune", "--session", "misspelt").returncode == 1
+    assert (disk.path / "home" / spare_room.FILE_NAME).exists()
+
+
+def test_an_import_names_a_full_temporary_folder_and_does_not_blame_its_file(disk, tmp_path, monkeypatch):
+    line = {"store": {"format": 5, "padding": "x" * (7 << 20)}}
+    (tmp_path / "large.jsonl").write_text(json.dumps(line))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "disk"))
+    error = disk.run("import", tmp_path / "large.jsonl").stderr
+    assert f"The temporary folder {tmp_path / 'disk'} is full. Nothing was imported." in error
+
+
 @pytest.mark.parametrize("trouble", [Disk.fill, Disk.make_read_only])
 async def test_a_store_that_cannot_be_written_is_read_and_not_called_damaged(disk, gateway, upstream, home, trouble):
     running = await gateway(upstream.url)
@@ -148,3 +177,10 @@ def test_an_old_sqlite_is_named(home, monkeypatch):
     with pytest.raises(UserError, match=r"has SQLite 3\.31\.1, and the store needs 3\.32"), closing(open_store(home)):
         pass
     assert not home.exists()
+
+
+def test_no_statement_needs_a_newer_sqlite_than_the_oldest_that_is_accepted():
+    newer = re.compile(
+        r"ON CONFLICT\s+DO UPDATE|UPDATE \w+ SET [^()\"]*\bFROM\b|RETURNING|->>|MATERIALIZED|DROP COLUMN"
+    )
+    assert [file.name for file in (ROOT / "gateway/store").glob("*.py") if newer.search(file.read_text())] == []
