@@ -104,10 +104,12 @@ def _split(split: CostSplit, pair: str, paired_tasks: int | None) -> Iterator[Re
     largest = max(abs(part["amount"]) for part in split["parts"].values())
     rows: list[list[object]] = []
     for cause, part in split["parts"].items():
-        nil = abs(part["amount"]) < 1e-12
-        if not (nil and (cause == "price" or (cause == "cache" and in_tokens))):
-            bar = "" if nil else ("+" if part["amount"] > 0 else "-") * round(_BAR * abs(part["amount"]) / largest)
-            rows.append([*row(cause, part["factor"], part["amount"]), Text(bar, "red" if "+" in bar else "green")])
+        is_nil = abs(part["amount"]) < 1e-12
+        if is_nil and (cause == "price" or (cause == "cache" and in_tokens)):
+            continue
+        length = 0 if is_nil else round(_BAR * abs(part["amount"]) / largest)
+        bar = Text("+" * length, "red") if part["amount"] > 0 else Text("-" * length, "green")
+        rows.append([*row(cause, part["factor"], part["amount"]), bar])
     rows.append([*row("in all", split["ratio"], split["difference"]), ""])
     yield output.table(["cause", ">factor", ">amount", "="], rows)
 

@@ -200,7 +200,9 @@ def show_path(trace: Trace) -> None:
 
 
 def answer(value: bool | None) -> str:
-    return "unknown" if value is None else "yes" if value else "no"
+    if value is None:
+        return "unknown"
+    return "yes" if value else "no"
 
 
 def show_trial(trial: TrialDetail) -> None:

@@ -102,10 +102,10 @@ def _explain(explanation: Explanation, as_json: bool) -> None:
     verdict = explanation.verdict
     actions = [describe(action) for use in explanation.uses for action in use.actions]
     if as_json:
-        matches = [asdict(one.verdict) | {"lifted_by": one.lifted_by} for one in explanation.matches]
+        matches = [asdict(match.verdict) | {"lifted_by": match.lifted_by} for match in explanation.matches]
         whole = asdict(verdict) | {"actions": actions, "matches": matches}
-        for one in (whole, *matches):
-            one["verdict"] = one.pop("level")
+        for fields in (whole, *matches):
+            fields["verdict"] = fields.pop("level")
         output.print_json({"verdict": verdict.level} | whole)
         return
     _say(
@@ -180,7 +180,7 @@ def test(names: tuple[str, ...], specs: tuple[str, ...], as_json: bool) -> None:
     """Try every rule on its examples, in included packs too. The exit status is 1 if any fails."""
     loaded = loader.read_files(_chosen(specs + names))
     policy = loader.combine(loaded, toolbox(load_profiles(paths.home())))
-    failures = [str(one) for source, file in loaded.values() for one in loader.problems(policy, source, file)]
+    failures = [str(problem) for source, file in loaded.values() for problem in loader.problems(policy, source, file)]
     count = sum(len(rule.hits) + len(rule.misses) for rule in policy.rules)
     bare = [rule.id for rule in policy.rules if not rule.hits and not rule.misses]
     if as_json:
@@ -220,13 +220,13 @@ def replay(filter_: Filter, session: str | None, specs: tuple[str, ...], workspa
         return
     if result["matches"]:
         rows = (
-            [one["call"], one["session"][:6], one["tool"], one["verdict"], one["rule"], _why(one)]
-            for one in result["matches"]
+            [match["call"], match["session"][:6], match["tool"], match["verdict"], match["rule"], _why(match)]
+            for match in result["matches"]
         )
         output.console().print(output.table([">call", "=session", "tool", "=verdict", "=rule", "what matched"], rows))
     counts = ", ".join(f"{count} {level}" for level, count in result["verdicts"].items())
     _say(f"Tool calls judged: {result['judged']} ({counts}).")
-    reasons = [one["why"] for one in result["not_judged"]]
+    reasons = [skipped["why"] for skipped in result["not_judged"]]
     for why in dict.fromkeys(reasons):
         _say(f"Not judged: {reasons.count(why)}, because {why}.")
 

@@ -102,9 +102,9 @@ def _banner(gateway: Gateway, dashboard: str) -> str:
     ]
     if not is_loopback(config.host):
         text.append(f"Warning: {config.host} is not loopback, so other machines can send calls through this gateway.")
-    text += [
-        f"Upstream {f'/to/{name}' if name else 'for all calls'}: {one.url}" for name, one in config.upstreams.items()
-    ]
+    for name, upstream in config.upstreams.items():
+        route = f"/to/{name}" if name else "for all calls"
+        text.append(f"Upstream {route}: {upstream.url}")
     text += [
         f"MCP server {name}: {gateway.url}/mcp/{name} for {without_path_secrets(url)}"
         for name, url in config.mcp.items()

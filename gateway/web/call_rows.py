@@ -38,7 +38,7 @@ class CallRows(NamedTuple):
     groups: list[BlockGroup]
     reply: list[tuple[ReplyItem, MarkedText]]
     error: MarkedText
-    found: bool
+    has_match: bool
 
 
 def call_rows(call: CallDetail, changes: RequestDiff | None, find: str, whole: str, every_row: bool) -> CallRows:
@@ -53,13 +53,13 @@ def call_rows(call: CallDetail, changes: RequestDiff | None, find: str, whole: s
     searched = [row.body for row in rows if row.is_new]
     searched += [body for _, body in reply]
     searched += [error, *(row.body for row in rows if not row.is_new)]
-    found = _mark_first(searched, find)
+    has_match = _mark_first(searched, find)
     groups = []
     for name, group in groupby(rows, _group_of):
         of_group = list(group)
         is_cut = name == _READ_BEFORE and not every_row
         groups.append(BlockGroup(name, of_group, _latest_and_wanted(of_group, whole) if is_cut else of_group))
-    return CallRows(groups, reply, error, found)
+    return CallRows(groups, reply, error, has_match)
 
 
 def _latest_and_wanted(rows: list[BlockRow], whole: str) -> list[BlockRow]:

@@ -69,11 +69,8 @@ def named_secret(data: bytes, hint: int) -> SecretSpan | None:
         key = _key(data, link) if is_in_query else None
         return key and key._replace(signs_link=name != b"key")
     if promise is Promise.IN_COOKIE:
-        return (
-            _key(data, link)
-            if b"ookie" in data[max(0, hint - _LONGEST_COOKIES) : hint] and link["sign"] == b"="
-            else None
-        )
+        is_in_cookie = b"ookie" in data[max(0, hint - _LONGEST_COOKIES) : hint] and link["sign"] == b"="
+        return _key(data, link) if is_in_cookie else None
     if promise is Promise.IF_PADDED:
         key = _key(data, link)
         return key if key and data.endswith(b"=", 0, key.end) else None
