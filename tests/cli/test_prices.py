@@ -126,3 +126,16 @@ async def test_a_span_names_the_real_provider(unpriced, url, model, provider):
     row = await unpriced.last() | {"url": url, "model": model, "served_model": model, "protocol": "openai-chat"}
     span = json.loads(next(as_otlp([row])))["resourceSpans"][0]["scopeSpans"][0]["spans"][0]
     assert {"key": "gen_ai.provider.name", "value": {"stringValue": provider}} in span["attributes"]
+
+
+async def test_a_trial_gets_a_cost_once_all_of_its_calls_have_a_price(unpriced, upstream, home):
+    await call(unpriced, upstream)
+    await call(unpriced, upstream, label="b")
+    await call(unpriced, upstream, model="acme-2", label="b")
+    unpriced.db.execute("PRAGMA foreign_keys=OFF")
+    trial = {"experiment": "e", "case_name": "c", "title": "", "phase": "", "repeat": 0, "started_at": 1, "calls": 2}
+    for label in "ab":
+        unpriced.db["trials"].insert(trial | {"arm": label, "label": label})
+    (home / "prices.toml").write_text(OWN.format(30))
+    await command("prices", "apply")
+    assert dict(unpriced.db.execute("SELECT label, cost_usd FROM trials").fetchall()) == {"a": 60, "b": None}
