@@ -89,7 +89,8 @@ def _pieces(db: Database, call: CallRecord) -> list[Piece]:
         text = block.text if block else _as_text(held_values.get(id_))
         pieces += _segment_rows(index, counted[id_], block, text, held)
     if totals := context_parts(call):
-        _share_out(totals, pieces)
+        overhead = (call["counted_tokens"] or 0) - sum(piece["counted_tokens"] for piece in pieces)
+        _share_out(totals, pieces, overhead)
     return pieces
 
 
@@ -97,14 +98,20 @@ def _as_text(value: Json) -> str | None:
     return value if value is None or isinstance(value, str) else compact(value)
 
 
-def _share_out(totals: dict[str, int], pieces: list[Piece]) -> None:
-    """Set each piece's tokens so that they sum to each part's."""
-    by_part: dict[str, dict[int, float]] = defaultdict(dict)
+def _share_out(totals: dict[str, int], pieces: list[Piece], overhead: int) -> None:
+    """Divide each part's tokens among its pieces.
+
+    `overhead` is the provider's own tool-use instructions. They take their share of `tools`, but are no piece.
+    """
+    by_part: dict[str, dict[int | None, float]] = defaultdict(dict)
+    if overhead > 0:
+        by_part["tools"][None] = overhead
     for position, piece in enumerate(pieces):
         by_part[piece["part"]][position] = piece["counted_tokens"]
     for part, weights in by_part.items():
         for position, tokens in apportion(totals[part], weights).items():
-            pieces[position]["tokens"] = tokens
+            if position is not None:
+                pieces[position]["tokens"] = tokens
 
 
 def _segment_rows(index: int, counted: Counted, block: Block | None, text: str | None, held: bool) -> list[Piece]:

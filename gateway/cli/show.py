@@ -77,6 +77,8 @@ def _print_parts(console: Console, call: CallDetail, limit: int | None) -> None:
             items["unseen"][f"{piece['part']}, held by the provider"] += piece["tokens"] or 0
         elif label:
             items[piece["part"]][label] += piece["tokens"] or 0
+    if overhead := _tools_overhead(call):
+        items["tools"]["the provider's tool-use instructions"] = overhead
     rows: list[list[object]] = []
     for part, tokens in call["parts"].items():
         if tokens:
@@ -89,6 +91,14 @@ def _print_parts(console: Console, call: CallDetail, limit: int | None) -> None:
                 rows.append([f"  {len(rest)} more", units.tokens(sum(count for _, count in rest)), ""])
     console.print()
     console.print(output.table(["input by part", ">tokens", ">share"], rows))
+
+
+def _tools_overhead(call: CallDetail) -> int:
+    """The tokens of the part `tools` that belong to no schema."""
+    schemas = [piece["tokens"] or 0 for piece in call["blocks"] if piece["part"] == "tools" and not piece["held"]]
+    if not schemas or not call["parts"]:
+        return 0
+    return max(call["parts"]["tools"] - sum(schemas), 0)
 
 
 def _print_conversation(console: Console, call: CallDetail, full: bool) -> None:

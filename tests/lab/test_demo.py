@@ -54,3 +54,13 @@ def test_a_kept_demo_joins_the_store_and_can_be_pruned():
 def test_the_command_prints_json():
     calls = json.loads(cli("demo", "--protocol", "gemini", "--json").stdout)
     assert {(call["protocol"], call["label"]) for call in calls} == {("gemini", "demo")}
+
+
+def test_show_and_report_give_a_schema_the_same_size():
+    cli("demo", "--keep")
+    reported = {tool["name"]: tool["tokens"] for tool in json.loads(cli("report", "--json").stdout)["tools"]}
+    blocks = json.loads(cli("show", "1", "--json").stdout)["blocks"]
+    shown = {block["label"]: block["tokens"] for block in blocks if block["part"] == "tools"}
+    assert len(shown) == 12
+    assert shown == pytest.approx(reported, abs=1)
+    assert "the provider's tool-use instructions 450" in " ".join(cli("show", "1").stdout.split())
