@@ -117,6 +117,12 @@ def test_a_break_that_a_transcript_cannot_explain_advises_recording(gateway, tmp
     assert "`gateway run`" in finding["action"] and "router" not in finding["action"]
 
 
+def test_the_note_that_a_tool_started_is_not_reported_as_skipped(gateway, tmp_path):
+    started = {"type": "call-started", "sessionId": "s1", "name": "Bash"}
+    result = gateway("import", save(tmp_path / "s1.jsonl", [*session(), started]))
+    assert (result["calls"], result["skipped_lines"]) == (3, 0)
+
+
 def test_counts_written_as_text_are_skipped_and_not_priced_at_zero(gateway, tmp_path):
     result = gateway("import", save(tmp_path / "s1.jsonl", [*session(), reply(32, text("More."), "13010", 5)]))
     assert (result["calls"], result["skipped_lines"]) == (3, 1)
