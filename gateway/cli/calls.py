@@ -26,7 +26,7 @@ def command(filter_: Filter, session: str | None, last: int | None, as_json: boo
     elif filter_ and not calls:
         click.echo(NO_MATCH)
     elif not calls:
-        click.echo("No call has been recorded yet. `gateway start` records them.")
+        click.echo(queries.NOTHING_RECORDED)
     else:
         columns = [">call", "=session", "model", ">input", ">preamble", ">cache", ">output", ">cost", "notes"]
         output.console().print(output.table(columns, map(_row, calls)))

@@ -87,4 +87,4 @@ def _print_groups(by: str, filter_: Filter, as_json: bool) -> None:
     if as_json:
         output.print_json(result)
     else:
-        print_rollup(output.console(), result)
+        print_rollup(output.console(), result, filtered=bool(filter_))

@@ -5,15 +5,16 @@ from rich.console import Console
 from gateway.base import units
 from gateway.cli import output
 from gateway.cli.filters import NO_MATCH
+from gateway.store.queries import NOTHING_RECORDED
 from gateway.store.rollup import GroupTotals, Rollup
 
 _BAR = 10
 
 
-def print_rollup(console: Console, result: Rollup) -> None:
+def print_rollup(console: Console, result: Rollup, filtered: bool) -> None:
     total = result["total"]
     if not total:
-        console.print(NO_MATCH)
+        console.print(NO_MATCH if filtered else NOTHING_RECORDED, soft_wrap=True)
         return
     sizes = [(group["cost_usd"] if total["cost_usd"] else group["input_tokens"]) or 0 for group in result["groups"]]
     largest = max(sizes) or 1

@@ -40,7 +40,7 @@ def command(filter_: Filter, last: int | None, as_json: bool) -> None:
     elif filter_:
         click.echo(NO_MATCH)
     else:
-        click.echo("No call has been recorded yet. `gateway start` records them.")
+        click.echo(queries.NOTHING_RECORDED)
     if last is None and len(sessions) == _SHOWN:
         click.echo(f"These are the latest {_SHOWN}; --last N shows more.")
     if oddities["unrecognised"]:

@@ -47,7 +47,7 @@ def command(filter_: Filter, session: str | None, only_mcp: bool, as_json: bool)
     elif only_mcp:
         click.echo("No MCP call found. `gateway run` and `gateway mcp` record them.")
     else:
-        click.echo("No call has been recorded yet. `gateway start` records them.")
+        click.echo(queries.NOTHING_RECORDED)
 
 
 def _text(events: Sequence[Event]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from gateway.store.library import Database
 from gateway.store.rows import TRANSCRIPT, CallRecord, CallRow, SessionRecord, ToolCallRecord, ToolCallRow
 from gateway.wire.jsonio import compact, loads
 
+NOTHING_RECORDED = "No call has been recorded yet. Try `gateway run -- claude`, or `gateway demo --keep` with no key."
 DENIED = "verdict = 'deny' AND coalesce(decision, '') NOT IN ('dry-run', 'undelivered')"  # stopped by the policy
 _CALLS = """
     SELECT calls.*, threads.kind, threads.purpose, threads.parent AS parent_thread
@@ -196,7 +197,7 @@ def find_sessions(db: Database, name: str) -> list[str]:
     if name in ("last", "latest"):
         if latest := scalar(db, "SELECT id FROM sessions ORDER BY last_at DESC LIMIT 1"):
             return [latest]
-        raise UserError("No call has been recorded yet. `gateway start` records them; `gateway demo` shows how.")
+        raise UserError(NOTHING_RECORDED)
     matches = rows(db, "SELECT id FROM sessions WHERE ?1 != '' AND substr(id, 1, length(?1)) = ?1", name)
     if len(matches) > 1:
         raise UserError(f"{len(matches)} sessions begin with {name!r}. Give more of the id.")

@@ -93,3 +93,9 @@ def test_a_busy_port_and_a_damaged_store(home):
     home.mkdir()
     (home / "gateway.db").write_text("not a database" * 100)
     assert "move it aside" in cli("calls").stderr
+
+
+@pytest.mark.parametrize("command", ["report --by project", "report", "sessions", "calls", "timeline"])
+def test_an_empty_store_says_how_to_record(command):
+    result = cli(*command.split())
+    assert "No call has been recorded yet. Try `gateway run -- claude`" in result.stdout + result.stderr
