@@ -128,10 +128,12 @@ def _uncached(report: SessionReport, replayer: Replayer) -> Iterator[Advice]:
 def _truncations(report: SessionReport) -> Iterator[Advice]:
     if cuts := report["truncations"]:
         reactions = Counter(cut["reaction"] for cut in cuts)
+        counted = ", ".join(f"{reaction} after {count} of them" for reaction, count in reactions.items())
+        reacted = cuts[0]["reaction"] if len(reactions) == 1 else counted
         yield Advice(
             "truncation",
             f"The output limit cut {len(cuts)} {'reply' if len(cuts) == 1 else 'replies'}",
-            f"{_calls(cuts)}; the harness " + ", ".join(f"{word} after {n}" for word, n in reactions.items()) + ".",
+            f"{_calls(cuts)}; the harness {reacted}.",
             ("Check that the work was finished. " if reactions["ended"] else "")
             + "Raise the output limit, or lower the reasoning effort.",
             _lost_in(cuts),

@@ -166,9 +166,14 @@ class _Page:
     def what_if(self) -> None:
         if not (result := self.report["what_if"]):
             return
+        dropped = []
+        if result["without_servers"]:
+            dropped.append(f"server {', '.join(result['without_servers'])}")
+        if result["without_tools"]:
+            tools = plural(len(result["without_tools"]), "tool")
+            dropped.append(f"({tools} fewer in all)" if dropped else tools)
         changes = {
-            f"without {plural(len(result['without_tools']), 'tool')}": result["without_tools"],
-            f"without server {', '.join(result['without_servers'])}": result["without_servers"],
+            f"without {' '.join(dropped)}": dropped,
             f"without {plural(len(result['without_skills']), 'skill')}": result["without_skills"],
             f"results capped ({_limits(result['cap_results'])})": result["cap_results"],
             f"instructions trimmed ({_limits(result['trim_instructions'])})": result["trim_instructions"],
@@ -228,6 +233,7 @@ class _Page:
 
     def flags(self, text: str) -> None:
         """Never wrapped, so that it can be copied."""
+        self.say("To have the gateway do it, add to `gateway run` or `gateway start`:", 3, "cyan")
         if len(text) + 3 <= self.width or not self.limit:
             self.console.print(output.plain("   " + text, "cyan"), soft_wrap=True)
         else:
