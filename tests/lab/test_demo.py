@@ -59,8 +59,10 @@ def test_the_command_prints_json():
 def test_show_and_report_give_a_schema_the_same_size():
     cli("demo", "--keep")
     reported = {tool["name"]: tool["tokens"] for tool in json.loads(cli("report", "--json").stdout)["tools"]}
-    blocks = json.loads(cli("show", "1", "--json").stdout)["blocks"]
-    shown = {block["label"]: block["tokens"] for block in blocks if block["part"] == "tools"}
+    call = json.loads(cli("show", "1", "--json").stdout)
+    shown = {block["label"]: block["tokens"] for block in call["blocks"] if block["part"] == "tools"}
     assert len(shown) == 12
     assert shown == pytest.approx(reported, abs=1)
-    assert "the provider's tool-use instructions 450" in " ".join(cli("show", "1").stdout.split())
+    overhead = call["parts"]["tools"] - sum(shown.values())
+    assert overhead == pytest.approx(450, rel=0.05)  # it is scaled to the provider's total with the rest
+    assert f"the provider's tool-use instructions {overhead}" in " ".join(cli("show", "1").stdout.split())
