@@ -23,6 +23,7 @@ class Piece(TypedDict):
     label: str | None
     server: str | None
     tokens: int | None  # its share of the provider's count
+    own_tokens: int | None  # the same, without a schema's share of the provider's tool-use instructions
     counted_tokens: int
     text: str | None
 
@@ -89,8 +90,10 @@ def _pieces(db: Database, call: CallRecord) -> list[Piece]:
         text = block.text if block else _as_text(held_values.get(id_))
         pieces += _segment_rows(index, counted[id_], block, text, held)
     if totals := context_parts(call):
+        _share_out(totals, pieces)
         overhead = (call["counted_tokens"] or 0) - sum(piece["counted_tokens"] for piece in pieces)
-        _share_out(totals, pieces, overhead)
+        if overhead > 0:
+            _leave_out_overhead(totals["tools"], overhead, pieces)
     return pieces
 
 
@@ -98,20 +101,24 @@ def _as_text(value: Json) -> str | None:
     return value if value is None or isinstance(value, str) else compact(value)
 
 
-def _share_out(totals: dict[str, int], pieces: list[Piece], overhead: int) -> None:
-    """Divide each part's tokens among its pieces.
-
-    `overhead` is the provider's own tool-use instructions. They take their share of `tools`, but are no piece.
-    """
-    by_part: dict[str, dict[int | None, float]] = defaultdict(dict)
-    if overhead > 0:
-        by_part["tools"][None] = overhead
+def _share_out(totals: dict[str, int], pieces: list[Piece]) -> None:
+    """Set each piece's tokens so that they sum to each part's."""
+    by_part: dict[str, dict[int, float]] = defaultdict(dict)
     for position, piece in enumerate(pieces):
         by_part[piece["part"]][position] = piece["counted_tokens"]
     for part, weights in by_part.items():
         for position, tokens in apportion(totals[part], weights).items():
-            if position is not None:
-                pieces[position]["tokens"] = tokens
+            pieces[position]["tokens"] = tokens
+            pieces[position]["own_tokens"] = tokens
+
+
+def _leave_out_overhead(total: int, overhead: int, pieces: list[Piece]) -> None:
+    """The provider's tool-use instructions take their share of `total`, the part `tools`, but belong to no schema."""
+    schemas = [piece for piece in pieces if piece["part"] == "tools"]
+    weights = [*(schema["counted_tokens"] for schema in schemas), overhead]
+    shares = apportion(total, dict(enumerate(weights)))
+    for position, schema in enumerate(schemas):
+        schema["own_tokens"] = shares[position]
 
 
 def _segment_rows(index: int, counted: Counted, block: Block | None, text: str | None, held: bool) -> list[Piece]:
@@ -125,6 +132,7 @@ def _segment_rows(index: int, counted: Counted, block: Block | None, text: str |
             "label": segment.label or counted.label or None,
             "server": (segment.label if segment.source == "server" else counted.server) or None,
             "tokens": None,
+            "own_tokens": None,
             "counted_tokens": segment.tokens,
             "text": text if position == 0 else None,  # a block's text stands once, on its first piece
         }

@@ -74,9 +74,9 @@ def _print_parts(console: Console, call: CallDetail, limit: int | None) -> None:
     for piece in call["blocks"]:
         label = piece["label"] and piece["label"] + (f" (server {piece['server']})" if piece["server"] else "")
         if piece["held"]:
-            items["unseen"][f"{piece['part']}, held by the provider"] += piece["tokens"] or 0
+            items["unseen"][f"{piece['part']}, held by the provider"] += piece["own_tokens"] or 0
         elif label:
-            items[piece["part"]][label] += piece["tokens"] or 0
+            items[piece["part"]][label] += piece["own_tokens"] or 0
     if overhead := _tools_overhead(call):
         items["tools"]["the provider's tool-use instructions"] = overhead
     rows: list[list[object]] = []
@@ -95,7 +95,7 @@ def _print_parts(console: Console, call: CallDetail, limit: int | None) -> None:
 
 def _tools_overhead(call: CallDetail) -> int:
     """The tokens of the part `tools` that belong to no schema."""
-    schemas = [piece["tokens"] or 0 for piece in call["blocks"] if piece["part"] == "tools" and not piece["held"]]
+    schemas = [piece["own_tokens"] or 0 for piece in call["blocks"] if piece["part"] == "tools" and not piece["held"]]
     if not schemas or not call["parts"]:
         return 0
     return max(call["parts"]["tools"] - sum(schemas), 0)

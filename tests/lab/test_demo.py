@@ -60,7 +60,7 @@ def test_show_and_report_give_a_schema_the_same_size():
     cli("demo", "--keep")
     reported = {tool["name"]: tool["tokens"] for tool in json.loads(cli("report", "--json").stdout)["tools"]}
     call = json.loads(cli("show", "1", "--json").stdout)
-    shown = {block["label"]: block["tokens"] for block in call["blocks"] if block["part"] == "tools"}
+    shown = {block["label"]: block["own_tokens"] for block in call["blocks"] if block["part"] == "tools"}
     assert len(shown) == 12
     assert shown == pytest.approx(reported, abs=1)
     overhead = call["parts"]["tools"] - sum(shown.values())
