@@ -5,6 +5,7 @@ long numbers. Documents with either take a slower, exact route.
 """
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ type Object = dict[str, Any]
 type Path = tuple[str | int, ...]
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789.", b"0" * 10)
-_LONG_NUMBER = b"0" * 19
+_LONG_NUMBER = b"0" * 17  # digits and a point: more than a float is sure to keep
 SLICE = 1 << 20  # bytes for one call into C, during which no other thread runs
 MAX_PARTS = 2_000_000
 CROWDED = f"it has over {MAX_PARTS:,} lines, objects and arrays"
@@ -34,7 +35,7 @@ class Numeral:
 def loads(data: bytes | str) -> Json:
     """Parse a document. Raises ValueError for anything that is not JSON, or is nested too deeply to read."""
     raw = utf8(data) if isinstance(data, str) else data
-    if raw.startswith(b'"') or raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) < 0:
+    if raw.startswith(b'"') or not _has_long_number(raw):
         try:
             return orjson.loads(raw)
         except orjson.JSONDecodeError:
@@ -103,8 +104,14 @@ def utf8(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+def _has_long_number(raw: bytes) -> bool:
+    return raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) >= 0  # quicker than `in`, which first tries an int
+
+
 def _float(text: str) -> float | Numeral:
     value = float(text)
+    if math.isfinite(value) and not _has_long_number(text.encode()):
+        return value  # as on the fast route
     try:
         return value if Decimal(repr(value)) == Decimal(text) else Numeral(text)
     except ArithmeticError:

@@ -71,6 +71,13 @@ def test_twenty_conversations_of_a_megabyte_are_all_remembered():
     assert all(map(operator.is_, first, second))
 
 
+@pytest.mark.parametrize("number", [b"9999999.9999919999", b"1e-400", b"1e400", b"0.5"])
+def test_a_number_is_read_alike_whatever_stands_beside_it(number):
+    data = b'{"a":["%s",999999999999999900000000,%s]}' % (b"x" * 9000, number)
+    assert outcome(Reparser().loads, data) == outcome(jsonio.loads, data)
+    assert b"1e-" in number or number in outcome(jsonio.loads, data)
+
+
 def test_writing_in_pieces_gives_the_same_bytes():
     body = {"a": [{"b": [ODD, {"c": ODD}], "\ud800": {}}, []], "d": jsonio.Numeral("1.00000000000000000001")}
     assert jsonio.dumps_in_pieces(body) == jsonio.dumps(body)
