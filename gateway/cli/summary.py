@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gateway.analysis import canaries, sandbox_failures, servers
 from gateway.base import units
 from gateway.cli import wording
-from gateway.store import egress_queries, queries, usage
+from gateway.store import decisions, egress_queries, queries, usage
 from gateway.store.library import Database
 from gateway.store.rows import SessionRecord
 from gateway.wire.vendors import is_model_host
@@ -19,6 +19,8 @@ def run_summary(db: Database, run: str, hints: Sequence[str]) -> list[str]:
     hosts = egress_queries.hosts(db, egress_queries.Selection(run=run))
     text = [line for session in sessions for line in _session_lines(session)] or _no_call(db, run, hosts, hints)
     ids = [session["id"] for session in sessions]
+    for rule, count in decisions.not_enforced(db, run).items():
+        text.append(f"  dry run: {rule} would have held back {units.plural(count, 'tool call')}")
     text += _mcp_lines(servers.in_run(db, run, ids))
     traces = canaries.trace(db, ids)
     text += [f"  injected: {wording.canary_path(trace)}" for trace in traces]

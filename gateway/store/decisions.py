@@ -43,3 +43,10 @@ class SettledQuestion(TypedDict):
 def latest(db: Database, limit: int) -> list[SettledQuestion]:
     """Newest first."""
     return [cast(SettledQuestion, row | {"at": timestamp(row["at"])}) for row in rows(db, _LATEST, limit)]
+
+
+def not_enforced(db: Database, run: str) -> dict[str, int]:
+    """How many tool calls each rule would have stopped or asked about, had this not been a dry run."""
+    sql = """SELECT rule, count(*) FROM tool_calls JOIN calls ON calls.id = tool_calls.call
+             WHERE run = ? AND decision = 'dry-run' AND verdict IN ('ask', 'deny') GROUP BY rule ORDER BY 2 DESC, 1"""
+    return dict(db.execute(sql, [run]).fetchall())

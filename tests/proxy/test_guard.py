@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from gateway import wire
+from gateway.cli.summary import run_summary
 from gateway.lab.client import ask as converse
 from gateway.lab.demo import MODELS
 from gateway.lab.model import ScriptedModel
@@ -182,10 +183,11 @@ async def test_a_denial_that_cannot_be_stored_is_not_sent(guarded, upstream):
 
 async def test_a_dry_run_only_records(guarded, upstream):
     upstream.answers(OPENING + use() + CLOSING, content_type="text/event-stream")
-    running = await guarded(upstream.url, DENYING, dry_run=True)
+    running = await guarded(upstream.url, DENYING, dry_run=True, run="r1")
     assert (await running.send(MESSAGES, ask())).body == OPENING + use() + CLOSING
     (tool,) = (await running.last())["tool_calls"]
     assert (tool["verdict"], tool["decision"]) == ("deny", "dry-run")
+    assert f"  dry run: {tool['rule']} would have held back 1 tool call" in run_summary(running.db, "r1", [])
 
 
 async def test_an_addon_can_deny_and_one_that_fails_denies(gateway, upstream):
