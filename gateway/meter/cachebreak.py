@@ -10,13 +10,17 @@ from gateway.meter.parts import Counted, add_up
 from gateway.wire.jsonio import Path, show_path
 
 # Automatic caches work in pages and leave the end of a prompt out; marked ones are exact, but our counts are not.
-_SLACK_MARKED, _SLACK_AUTOMATIC = 48, 256
+_SLACK_MARKED = 48
+_SLACK_AUTOMATIC = 256
 _MIN_AUTOMATIC = 1024  # no provider caches a shorter prompt by itself
 _USUAL_LIFETIME = 300  # of an automatic cache whose request asks for none
 _GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
-_GPT_LIFETIME, _GPT_LIFETIME_SINCE = 1800, (5, 6)
+_GPT_LIFETIME = 1800
+_GPT_LIFETIME_SINCE = (5, 6)
 _LOOKBACK = 20  # positions before a mark in which an earlier entry is still found
-COMPACTION_ABOVE, COMPACTION_SHARE = 20_000, 0.6
+_CAUSES = {"tool": "tools", "system": "system"}  # by the kind of the block that differs; otherwise "history"
+COMPACTION_ABOVE = 20_000
+COMPACTION_SHARE = 0.6
 
 
 @dataclass(slots=True)
@@ -113,17 +117,18 @@ def find(
 
     Without `cache_works`, evidence that this upstream caches at all, only a change in the request is blamed.
     """
-    old, new = add_up(previous.blocks), add_up(current.blocks)
+    old = add_up(previous.blocks)
+    new = add_up(current.blocks)
     # What was dropped from the conversation is not paid for again.
     kept = sum(min(old[part], new[part]) for part in old) / (sum(old.values()) or 1)
-    should = min(previous.cached, round(previous.input * kept), current.input)
-    lost = should - current.read
+    expected = min(previous.cached, round(previous.input * kept), current.input)
+    lost = expected - current.read
     if lost <= _slack(previous):
         return None
     blamed = _cause(previous, current, exempt)
     if blamed.cause == "history" and is_compaction(previous.input, current.input):
         return None
-    doubtful = not cache_works or lost < max(_MIN_AUTOMATIC, should // 20)  # automatic caches promise nothing
+    doubtful = not cache_works or lost < max(_MIN_AUTOMATIC, expected // 20)  # automatic caches promise nothing
     if doubtful and blamed.cause in ("unexplained", "expired") and not previous.marked:
         return None
     return Break(blamed.cause, blamed.where, lost, blamed.before, blamed.after)
@@ -150,7 +155,9 @@ def _cause(previous: CachedPrompt, current: CachedPrompt, exempt: Sequence[str])
     if change and change.cause != "history":
         return change
     for key in sorted(previous.settings.keys() | current.settings.keys()):
-        if (was := previous.settings.get(key, "unset")) != (now := current.settings.get(key, "unset")):
+        was = previous.settings.get(key, "unset")
+        now = current.settings.get(key, "unset")
+        if was != now:
             return Break("settings", f"{key} changed from {was} to {now}")
     if change:
         return change
@@ -209,7 +216,7 @@ def _describe(previous: CachedPrompt, current: CachedPrompt, index: int) -> Brea
     novel = all(block.hash != now.hash for block in previous.blocks[index:])
     if gone and novel and was.kind == "tool" and (now.kind != "tool" or now.label != was.label):
         novel = False
-    if novel and (not gone or (now.kind == "tool" != was.kind)):
+    if novel and (not gone or (now.kind == "tool" and was.kind != "tool")):
         return Break(_CAUSES.get(now.kind, "history"), f"{_name(current, index)} was added", after=index)
     cause = _CAUSES.get(was.kind, "history")
     if gone and novel:
@@ -217,9 +224,6 @@ def _describe(previous: CachedPrompt, current: CachedPrompt, index: int) -> Brea
     if gone:
         return Break(cause, f"{_name(previous, index)} was removed", before=index)
     return Break(cause, f"{_name(current, index)} moved ahead of {was.label or was.kind}")
-
-
-_CAUSES = {"tool": "tools", "system": "system"}
 
 
 def _name(step: CachedPrompt, index: int) -> str:

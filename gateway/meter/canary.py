@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import math
 import re
 import secrets
 from collections.abc import Iterable
@@ -28,7 +29,8 @@ def _spellings(canary: str) -> list[tuple[str, bytes]]:
     ]
     for name, encode, group, bits in (("base64", base64.b64encode, 3, 6), ("base32", base64.b32encode, 5, 5)):
         for shift in range(group):
-            start, end = -(-shift * 8 // bits), (shift + len(raw)) * 8 // bits
+            start = math.ceil(shift * 8 / bits)  # the characters before and after also depend on the neighbours
+            end = (shift + len(raw)) * 8 // bits
             spellings.append((name, encode(bytes(shift) + raw)[start:end]))
     return [(name, _plain(spelling)) for name, spelling in spellings]
 
@@ -54,7 +56,8 @@ class CanaryWatch:
 
     def __init__(self, canaries: Iterable[str]) -> None:
         self.found: dict[str, str] = {}
-        self._canaries, self._tail = list(canaries), b""
+        self._canaries = list(canaries)
+        self._tail = b""
 
     def feed(self, chunk: bytes) -> None:
         self.found |= find(self._tail + chunk, self._canaries)

@@ -14,7 +14,10 @@ _PART_OF = {"tool": "tools", "tool_call": "tool_calls", "tool_result": "tool_res
 _MIXED = ("system", "user", "tool_result")  # kinds of block in which a harness puts text of its own
 _FRAMING = 3  # tokens that mark where a message or a call begins and ends
 # Encrypted reasoning: base64 of about four bytes a token, behind a header of a few hundred characters.
-_SEALED_HEADER, _SEALED_PER_TOKEN = 600, 5.3
+_SEALED_HEADER = 600
+_SEALED_PER_TOKEN = 5.3
+
+type PieceKey = tuple[str, str, str]  # a segment's part, source and label
 
 
 def fingerprint(block: Block, content: bytes, context: str) -> bytes:
@@ -30,22 +33,22 @@ def segments(block: Block, counter: Counter, dialect: Dialect, vendor: str) -> t
     if block.media:
         return (Segment("media", "", "", media.tokens(block.media, vendor)),)
     part = _PART_OF.get(block.kind, block.kind)
-    found: dict[tuple[str, str, str], int] = {}
+    counts: dict[PieceKey, int] = {}
     if block.kind == "tool_result":
-        found[part, "", ""] = 0  # it stays a result, even if the harness wrote all of it
+        counts[part, "", ""] = 0  # it stays a result, even if the harness wrote all of it
     pieces = split(block, dialect) if block.kind in _MIXED else [((part, "", ""), block.text)]
     for key, text in pieces:
-        found[key] = found.get(key, 0) + counter.count(text)
-    first = next(iter(found), (part, "", ""))
+        counts[key] = counts.get(key, 0) + counter.count(text)
+    first = next(iter(counts), (part, "", ""))
     framing = {"tool": 0, "tool_call": _FRAMING + counter.count(block.label)}.get(block.kind, _FRAMING)
-    found[first] = found.get(first, 0) + framing
+    counts[first] = counts.get(first, 0) + framing
     if (sealed := round((block.opaque - _SEALED_HEADER) / _SEALED_PER_TOKEN)) > 0:
         key = ("reasoning" if block.kind == "tool_call" else part, "", "")
-        found[key] = found.get(key, 0) + sealed
-    return tuple(Segment(*key, tokens) for key, tokens in found.items())
+        counts[key] = counts.get(key, 0) + sealed
+    return tuple(Segment(*key, tokens) for key, tokens in counts.items())
 
 
-def split(block: Block, dialect: Dialect, by_author: bool = False) -> list[tuple[tuple[str, str, str], str]]:
+def split(block: Block, dialect: Dialect, by_author: bool = False) -> list[tuple[PieceKey, str]]:
     """A block's text, cut into (part, source, label) pieces.
 
     Any tool can print a harness's markers, so the pieces of a result serve the bill and never say who wrote them.
@@ -74,7 +77,7 @@ def split(block: Block, dialect: Dialect, by_author: bool = False) -> list[tuple
         for start, end, label in rule.find(text)
     ][:500]
     cuts = sorted({0, len(text), *(edge for start, end, _ in spans for edge in (start, end))})
-    pieces: list[tuple[tuple[str, str, str], str]] = []
+    pieces: list[tuple[PieceKey, str]] = []
     for left, right in pairwise(cuts):
         key = next((key for start, end, key in reversed(spans) if start <= left < end), plain)
         if spans and key == plain and text[left:right].isspace():

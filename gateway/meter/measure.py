@@ -53,8 +53,10 @@ class Meter:
         if rejected and reply.usage.input is None:
             return figures
         if request.operation == "count_tokens":  # free, and nothing is generated
-            figures.usage, figures.usage_source = Usage(0, 0, 0, output=0, reasoning=0), "provider"
-            figures.parts, figures.price = dict.fromkeys(parts.PARTS, 0), prices.Price(0.0, "billed")
+            figures.usage = Usage(0, 0, 0, output=0, reasoning=0)
+            figures.usage_source = "provider"
+            figures.parts = dict.fromkeys(parts.PARTS, 0)
+            figures.price = prices.Price(0.0, "billed")
             return figures
 
         # No prompt is empty: a zero is a server's placeholder for "not counted".
@@ -69,7 +71,8 @@ class Meter:
         figures.usage = usage
         figures.usage_source = "estimated" if reported is None or output_missing else "provider"
 
-        hidden = request.hidden or context.partial or any(isinstance(i, ToolCall) and i.hosted for i in reply.items)
+        ran_hosted_tool = any(isinstance(item, ToolCall) and item.hosted for item in reply.items)
+        hidden = request.hidden or context.partial or ran_hosted_tool
         prompt = usage.prompt or total
         if reported and not hidden and not local["media"] and figures.counted >= _CALIBRATION_TOKENS:
             if len(self._scales) > 500:

@@ -52,7 +52,8 @@ def reconcile(
     `known` parts keep the size that an earlier call gave them, so an unchanged preamble does not drift.
     """
     counted = sum(local.values())
-    rest, fixed = counted - sum(local[part] for part in known), sum(known.values())
+    rest = counted - sum(local[part] for part in known)
+    fixed = sum(known.values())
     if known and rest and 0.5 <= (min(prompt, total) - fixed) / rest <= 2.5:
         others = {**local, **dict.fromkeys(known, 0)}
         return reconcile(others, prompt - fixed, total - fixed, scale_if_hidden) | dict(known)

@@ -74,7 +74,8 @@ def load(path: Path) -> PriceList:
         return prices
     models: dict[str, ModelPrices] = {}
     for record in tabular.read(path, _COLUMNS, ("model", "input", "output"), refuse=r"cach|^curr"):
-        name, entry = record.text("model").lower(), _entry(record)
+        name = record.text("model").lower()
+        entry = _entry(record)
         if not name:
             raise record.error("the model is empty.")
         if models.setdefault(name, entry) != entry:
@@ -87,7 +88,8 @@ def _entry(record: tabular.Record) -> ModelPrices:
     stated = [record.word("currency").upper()] if not record.is_missing("currency") else []
     prices = {}
     for column in _PRICES:
-        heading, signs = record.headings.get(column, ""), _MONEY.findall(record.text(column))
+        heading = record.headings.get(column, "")
+        signs = _MONEY.findall(record.text(column))
         unit = _MILLION.sub("", _MONEY.sub("", "".join(re.findall(r"[(\[](.*?)[)\]]", heading))))
         if unit.strip():
             raise record.error(f"cannot read the unit of {heading!r}. Prices are per million tokens.")

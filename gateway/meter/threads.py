@@ -12,6 +12,10 @@ from gateway.wire.view import Block, Reply, ToolCall
 _REMEMBERED = 2000
 _RECENT_SECONDS = 300  # how long after a session's last call a side call with no ids can still be its
 _MIN_QUOTE = 12  # shorter text appears in other text by chance
+# An echo is a fingerprint of a model's turn. Its first letter says what it was made from.
+_BY_ID = "i"
+_BY_CONTENT = "c"
+_BY_TEXT = "t"
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,15 +215,13 @@ def _continued(threads: list[Thread], clues: Clues) -> Thread | None:
             follows = shared > 0 or len(thread.history) <= 2
         else:
             follows = whole or (shared >= 3 and shared * 2 >= len(thread.history))
-        if follows and (score := (answered and shared > 0, whole, shared)) > best_score:
+        if not follows:
+            continue
+        score = (answered and shared > 0, whole, shared)
+        if score > best_score:
             best = thread
             best_score = score
-        elif (
-            follows
-            and best is None
-            and answered
-            and any(echo.startswith("i") for echo in thread.expects & clues.echoes)
-        ):
+        elif best is None and any(echo.startswith(_BY_ID) for echo in thread.expects & clues.echoes):
             best = thread
     return best
 
@@ -249,7 +251,7 @@ def _is_aside(threads: list[Thread], clues: Clues) -> bool:
 
 def expected_echoes(reply: Reply) -> frozenset[str]:
     echoes = {_call_echoes(call)[0] for call in reply.tool_calls}
-    return frozenset(echoes or {"t" + _digest(reply.text.strip())})
+    return frozenset(echoes or {_BY_TEXT + _digest(reply.text.strip())})
 
 
 def repeated_echoes(blocks: list[Block]) -> frozenset[str]:
@@ -264,16 +266,16 @@ def repeated_echoes(blocks: list[Block]) -> frozenset[str]:
         elif (echoes or texts) and block.kind != "reasoning" and not block.hosted:
             break
     if texts:
-        echoes.add("t" + _digest("".join(reversed(texts)).strip()))
+        echoes.add(_BY_TEXT + _digest("".join(reversed(texts)).strip()))
     return frozenset(echoes)
 
 
 def _call_echoes(call: ToolCall) -> list[str]:
     """By id, then by content. Harnesses strip punctuation from ids, and mint their own where there are none."""
-    by_content = "c" + _digest(call.name, "".join(sorted(compact(call.arguments)[:400])))
+    by_content = _BY_CONTENT + _digest(call.name, "".join(sorted(compact(call.arguments)[:400])))
     plain_id = re.sub(r"[\W_]", "", call.id)
     # Counters such as call_0 recur in every session, so they say nothing without the content.
-    by_id = "i" + _digest(plain_id) if len(plain_id) >= 12 else "c" + _digest(plain_id, by_content)
+    by_id = _BY_ID + _digest(plain_id) if len(plain_id) >= 12 else _BY_CONTENT + _digest(plain_id, by_content)
     return [by_id, by_content] if plain_id else [by_content]
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import regex
 
 from gateway.base import paths
+from gateway.base.offline import is_offline
 
 if TYPE_CHECKING:
     import tiktoken
@@ -97,7 +98,7 @@ def load_counter(wait: bool = False) -> Counter:
     counter = Counter()
     if counter.load() or wait:
         return counter
-    if os.environ.get("GATEWAY_OFFLINE", "0") not in ("", "0"):
+    if is_offline():
         _say_estimating("GATEWAY_OFFLINE is set")
     else:
         threading.Thread(target=counter.fetch, name="vocabulary", daemon=True).start()

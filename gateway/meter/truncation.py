@@ -19,12 +19,13 @@ def find(request: Request, reply: Reply) -> Truncation | None:
         return Truncation(_cut(reply), inferred=False)
     if reply.limit or reply.error or not reply.ended or not _is_unfinished(reply):
         return None
-    output, limit = reply.usage.output, request.max_output
+    output = reply.usage.output
+    limit = request.max_output
     if limit and output is not None:
         # Some servers stop a token or two short, and some leave reasoning out of the limit.
-        hit = any(
-            limit - min(2, limit // 50) <= n <= limit + 2 for n in (output, output - (reply.usage.reasoning or 0))
-        )
+        lowest = limit - min(2, limit // 50)
+        without_reasoning = output - (reply.usage.reasoning or 0)
+        hit = any(lowest <= count <= limit + 2 for count in (output, without_reasoning))
     else:
         # The server's own limit is unknown, so only arguments that stop in mid-air are evidence.
         last = reply.items[-1] if reply.items else None

@@ -128,17 +128,7 @@ class Gateway:
             if self.config.retention and self.config.replay is None:
                 stack.callback(asyncio.create_task(self._keep_retention(self.config.retention)).cancel)
             if proxy_listener:
-                base_address = (self._host, self.port)
-                base_handler = partial(self._handle, forwarded=True)
-                self._forward = ForwardDoor(
-                    self.pipeline, self._mcp, self.capacity, self.egress, tls, base_address, base_handler, self._tap
-                )
-                stack.push_async_callback(self._forward.close)
-                await self._forward.start(proxy_listener, self._ca_variables)
-                if self._tap:
-                    direct = DirectDoor(self._tap, self._forward, self.egress)
-                    stack.push_async_callback(direct.close)
-                    await direct.start()
+                await self._open_forward_doors(stack, proxy_listener, tls)
             self._stack = stack.pop_all()
         return self
 
@@ -185,6 +175,19 @@ class Gateway:
         self._mcp = McpDoor(self.pipeline, self._connections, self.port, self.egress)
         if self.config.run:
             self.mcp_link = await stack.enter_async_context(stdio_door(context, self.profiles))
+
+    async def _open_forward_doors(self, stack: AsyncExitStack, listener: socket.socket, tls: ssl.SSLContext) -> None:
+        base_address = (self._host, self.port)
+        base_handler = partial(self._handle, forwarded=True)
+        self._forward = ForwardDoor(
+            self.pipeline, self._mcp, self.capacity, self.egress, tls, base_address, base_handler, self._tap
+        )
+        stack.push_async_callback(self._forward.close)
+        await self._forward.start(listener, self._ca_variables)
+        if self._tap:
+            direct = DirectDoor(self._tap, self._forward, self.egress)
+            stack.push_async_callback(direct.close)
+            await direct.start()
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
@@ -307,13 +310,16 @@ class Gateway:
                 return await self.pages(request)
             return error_response(exchange, 401, "no dashboard is served here")
         recorder = self.recorder
-        counts = {"calls": recorder.recorded, "unrecognised": recorder.unrecognised, "pending": recorder.pending}
         health = {
             "status": "ok",
             "pid": os.getpid(),
-            **counts,
+            "calls": recorder.recorded,
+            "unrecognised": recorder.unrecognised,
+            "pending": recorder.pending,
             "lost": recorder.lost,
             "faults": dict(self.faults.counts),
+            "proxy_url": self.proxy_url,
+            "ca_bundle": self._forward and self._forward.ca_bundle,
+            "upstreams": list(self.config.upstreams),
         }
-        forward = {"proxy_url": self.proxy_url, "ca_bundle": self._forward and self._forward.ca_bundle}
-        return web.json_response(health | forward | {"upstreams": list(self.config.upstreams)})
+        return web.json_response(health)

@@ -54,6 +54,9 @@ class Resolved:
     depth: int
 
 
+NO_BASE = Resolved(call=0, ids=[], frame=None, depth=0)  # what a call that stands alone differs from
+
+
 def resolve(db: Database, call: int, with_frame: bool = True) -> Resolved | None:
     resolved = None
     for delta, frame in db.execute(_CHAIN, [call]).fetchall():
@@ -62,7 +65,7 @@ def resolve(db: Database, call: int, with_frame: bool = True) -> Resolved | None
 
 
 def _applied(call: int, base: Resolved | None, delta: str, frame: bytes | str | None) -> Resolved:
-    base = base or Resolved(0, [], None, 0)
+    base = base or NO_BASE
     ids = packing.expand(loads(delta), base.ids)
     return Resolved(call, ids, None if frame is None else packing.unpack(frame, base.frame), base.depth + 1)
 

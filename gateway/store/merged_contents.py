@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from gateway.base.recent import Recent
 from gateway.store import contents, packing
-from gateway.store.contents import Layout, Resolved
+from gateway.store.contents import NO_BASE, Layout, Resolved
 from gateway.store.database import insert, scalar
 from gateway.store.library import Database
-from gateway.store.portable import NO_BASE, THREADS_AT_ONCE, PortableContents
+from gateway.store.portable import THREADS_AT_ONCE, PortableContents
 from gateway.store.writer import MAX_CHAIN
 from gateway.wire.jsonio import Object, compact, dumps, loads
 

@@ -11,7 +11,7 @@ from typing import NotRequired, TypedDict
 
 from gateway.base.recent import Recent
 from gateway.store import contents, packing, queries
-from gateway.store.contents import Resolved
+from gateway.store.contents import NO_BASE, Resolved
 from gateway.store.database import Row, rows, scalar
 from gateway.store.declaration import Carried, Rename
 from gateway.store.filters import EVERY_CALL, Filter
@@ -22,7 +22,6 @@ from gateway.store.tables import CARRIED, opening
 from gateway.wire.jsonio import Json, Object, compact, loads
 
 QUOTE = " >> "  # in a call's note, what follows this quotes the prompt
-NO_BASE = Resolved(call=0, ids=[], frame=None, depth=0)
 THREADS_AT_ONCE = 256  # whose latest line a later one may build on
 _PAGE = 500
 

@@ -12,7 +12,7 @@ from gateway.meter.parts import Counted
 from gateway.meter.threads import Thread
 from gateway.store import contents, packing, twins
 from gateway.store.attribution import Attribution, attribute
-from gateway.store.contents import Layout, Resolved
+from gateway.store.contents import NO_BASE, Layout, Resolved
 from gateway.store.database import insert, prune_count, scalar, writing
 from gateway.store.library import Database
 from gateway.store.rows import CallRow, ToolCallRow
@@ -195,7 +195,7 @@ class Writer:
         if previous and (base is None or base.call != previous):
             base = contents.resolve(self.db, previous)
         if base is None or base.depth >= MAX_CHAIN or not previous:
-            base = Resolved(0, [], None, 0)
+            base = NO_BASE
         frame = reply = None
         if self._keep_bodies and entry.frame is not None:
             frame = b"[" + redact(entry.frame, entry.credentials) + b"," + entry.paths + b"]"

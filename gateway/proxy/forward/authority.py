@@ -29,7 +29,8 @@ _PEM = serialization.Encoding.PEM
 class Authority:
     def __init__(self, home: Path, ca_file: Path | None, ca_variables: Sequence[str]) -> None:
         self._variables = (*CA_VARIABLES, *ca_variables)
-        self._folder, self._ca_file = paths.private_folder(home / "ca"), ca_file
+        self._folder = paths.private_folder(home / "ca")
+        self._ca_file = ca_file
         path = self._folder / "key.pem"
         try:
             if not path.exists():

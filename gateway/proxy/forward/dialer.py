@@ -96,7 +96,8 @@ class Dialer:
 
     async def judge(self, row: Connection, scheme: str) -> Route:
         """Sets the row's verdict. Raises Refusal."""
-        policy, route = self._policy(), Route(row.host, row.port)
+        policy = self._policy()
+        route = Route(row.host, row.port)
         named = policy.by_name(row.host, row.port)
         # Until its addresses are known, a name stands as it would with no address rules.
         _decide(row, named or policy.by_address(row.host, row.host, row.port), final=named is not None)

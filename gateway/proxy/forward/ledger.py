@@ -24,15 +24,20 @@ class Ledger:
 
     def open(self, host: str, port: int, kind: str, label: str | None) -> Connection:
         row = Connection(host, port, kind, label, self._run)
-        self._open[row], self._used = None, True
+        self._open[row] = None
+        self._used = True
         return row
 
     def close(self, row: Connection | None, keep: bool = True) -> None:
         """Without `keep` the row is dropped, as a tunnel's is once each request inside it has a row."""
-        if row in self._open and row:
-            del self._open[row]
-            row.ended_at = time.time()
-            self._defer(partial(self._writer.write, [replace(row)]) if keep else partial(self._writer.drop, row.uid))
+        if row is None or row not in self._open:
+            return
+        del self._open[row]
+        row.ended_at = time.time()
+        if keep:
+            self._defer(partial(self._writer.write, [replace(row)]))
+        else:
+            self._defer(partial(self._writer.drop, row.uid))
 
     def refresh(self) -> None:
         changed = []

@@ -128,7 +128,8 @@ class HttpReader(server.ConnectionHandler):
             refusal = error if isinstance(error, Refusal) else Refusal(502, f"internal fault ({type(error).__name__})")
             if self._row:
                 note_refusal(self._row, refusal)
-            flow.response, flow.metadata["refused"] = _response(refusal), True
+            flow.response = _response(refusal)
+            flow.metadata["refused"] = True
             return
         # mitmproxy pools connections by this address, which no header shows, and asks open_connection for new ones.
         self._ways[name] = way
@@ -146,11 +147,16 @@ class HttpReader(server.ConnectionHandler):
     async def _choose_way(self, request: http.Request) -> tuple[str, Callable[[], Awaitable[Stream]]]:
         door = self._door
         tunnel = self._tunnel
-        host, port = (tunnel.host, tunnel.port) if tunnel else (canonical(request.host), request.port)
-        scheme = request.scheme
         if tunnel:
+            host = tunnel.host
+            port = tunnel.port
             scheme = "https" if self._tls else "http"
-        label = tunnel.label if tunnel else label_of(request.headers.get("proxy-authorization", ""))
+            label = tunnel.label
+        else:
+            host = canonical(request.host)
+            port = request.port
+            scheme = request.scheme
+            label = label_of(request.headers.get("proxy-authorization", ""))
         for name in ("proxy-authorization", "proxy-connection"):
             request.headers.pop(name, None)
         if door.dialer.is_base_url(host, port):
@@ -203,7 +209,8 @@ class HttpReader(server.ConnectionHandler):
             await self.server_event(events.OpenConnectionCompleted(command, far.error))
             return
         stream.account = lambda: self._row
-        far.timestamp_start, far.state = time.time(), connection.ConnectionState.OPEN
+        far.timestamp_start = time.time()
+        far.state = connection.ConnectionState.OPEN
         self.transports[far] = _io(stream, asyncio.current_task())
         try:
             await self.server_event(events.OpenConnectionCompleted(command, None))

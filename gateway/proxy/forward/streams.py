@@ -23,7 +23,8 @@ class Stream:
     account: Callable[[], Connection | None] = lambda: None  # on the far side: the row that its bytes count towards
 
     async def read(self, size: int = 65536) -> bytes:
-        data, self.unread = self.unread or await self.reader.read(size), b""
+        data = self.unread or await self.reader.read(size)
+        self.unread = b""
         if row := self.account():
             row.bytes_in += len(data)
         return data
