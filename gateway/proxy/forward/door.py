@@ -153,9 +153,13 @@ class ForwardDoor:
         exchange = Exchange(request.method, Target(label, None, path, mark + query, None, None), request.headers)
         try:
             with self.capacity:
+                if request.method == "POST":  # a GET only waits for what the server may say
+                    self._pipeline.in_flight.add(exchange)
                 return await self._mcp.handle_own(request, exchange, URL(address + request.raw_path, encoded=True))
         except Full as full:
             return full.mcp_response(exchange)
+        finally:
+            self._pipeline.in_flight.discard(exchange)
 
     async def _model_call(self, upstream: Upstream, label: str | None, request: web.BaseRequest) -> web.StreamResponse:
         path, mark, query = request.raw_path.partition("?")
@@ -319,11 +323,10 @@ def label_of(login: str) -> str | None:
 def _for_base_door(request: re.Match[str], head: str) -> bytes:
     """The connection ends with this request, since the client's next one on it could be for any host."""
     version, _, headers = head[request.end() :].partition("\r\n")
-    closing = "" if re.search(r"(?im)^upgrade: *websocket", headers) else "Connection: close\r\n"
-    if closing:
-        headers = re.sub(r"(?im)^connection: *keep-alive *\r\n", "", headers)
+    if not re.search(r"(?im)^upgrade: *websocket", headers):
+        headers = "Connection: close\r\n" + re.sub(r"(?im)^connection: *keep-alive *\r\n", "", headers)
     path = "/" + (request["path"] or "").removeprefix("/")
-    return f"{request['method']} {path} {version}\r\n{closing}{headers}".encode("latin-1")
+    return f"{request['method']} {path} {version}\r\n{headers}".encode("latin-1")
 
 
 def _answer(refusal: Refusal) -> bytes:

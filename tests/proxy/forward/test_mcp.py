@@ -12,7 +12,7 @@ from yarl import URL
 from tests.proxy.forward.rig import rows, tls_upstream
 from tests.proxy.forward.test_intercept import client
 from tests.proxy.test_mcp_http import DENY, STREAM, call, event, recorded, result
-from tests.support import Upstream, on_disk
+from tests.support import Upstream, on_disk, until
 
 
 @pytest.fixture(params=["http", "https"])
@@ -147,3 +147,21 @@ async def test_a_credential_in_its_path_is_not_kept(front, server, caplog):
         assert "error" in await post(http, f"{server.url}/s/{secret}/mcp", call())
     assert (await rows(running, 2))[0]["url"].startswith(f"{server.url}/s/[redacted]")
     assert "MCP /s/" in caplog.text and secret not in caplog.text and secret.encode() not in on_disk(running.home)
+
+
+async def test_a_restart_waits_for_its_calls(front, server):
+    may_answer = asyncio.Event()
+
+    async def reply(_):
+        await may_answer.wait()
+        return web.json_response(result())
+
+    server.reply = reply
+    running, http = await front(lab="/rpc")
+    async with http:
+        asking = asyncio.create_task(post(http, server.url + "/rpc", call()))
+        await until(lambda: server.seen)
+        waited_for = len(running.gateway.pipeline.in_flight)
+        may_answer.set()
+        await running.gateway.drain()
+        assert (waited_for, await asking) == (1, result())
