@@ -53,7 +53,8 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command = _load_command(cmd_name)
-        command.name, command.short_help = cmd_name, COMMANDS[cmd_name]
+        command.name = cmd_name
+        command.short_help = COMMANDS[cmd_name]
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -85,10 +86,8 @@ class _Commands(click.Group):
             place = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(printable(f"{place}{error.strerror}.")) from None
         except UnicodeEncodeError as error:
-            undecoded = error.object[error.start]
-            for word in sys.argv[1:] if "\udc80" <= undecoded <= "\udcff" else ():
-                if undecoded in word:
-                    raise click.ClickException(f"The argument {word!r} is not valid UTF-8.") from None
+            if word := _undecodable_argument(error):
+                raise click.ClickException(f"The argument {word!r} is not valid UTF-8.") from None
             raise
         except Exception as error:
             import sqlite3
@@ -108,6 +107,14 @@ def _load_command(name: str) -> click.Command:
         gc.freeze()
         gc.enable()
     return command
+
+
+def _undecodable_argument(error: UnicodeEncodeError) -> str | None:
+    """The argument that caused the error, if any. Python keeps a byte that is not UTF-8 as a lone surrogate."""
+    character = error.object[error.start]
+    if not "\udc80" <= character <= "\udcff":
+        return None
+    return next((word for word in sys.argv[1:] if character in word), None)
 
 
 def _end_output() -> None:

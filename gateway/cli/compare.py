@@ -4,8 +4,8 @@ import click
 
 from gateway.analysis import outcomes
 from gateway.analysis.compare import Comparison, compare
+from gateway.analysis.compare_harbor import compare_job
 from gateway.cli import output
-from gateway.cli.compare_harbor import compare_job
 from gateway.cli.compare_view import show_comparison
 
 

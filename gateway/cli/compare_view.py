@@ -25,7 +25,8 @@ def show_comparison(result: Comparison) -> None:
 def _render(result: Comparison) -> Iterator[RenderableType]:
     groups = result["groups"]
     for start in range(0, len(groups), _ABREAST):
-        yield from [""] * bool(start)
+        if start:
+            yield ""
         yield _figures(groups[start : start + _ABREAST], result["currency"])
     if any(len(group["sessions"]) > 1 for group in groups):
         yield "Figures are per session: medians for preamble, growth and peak, otherwise means."

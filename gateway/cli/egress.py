@@ -3,7 +3,7 @@ import click
 from gateway.analysis import egress
 from gateway.analysis.allow_list import AllowList, allow_list
 from gateway.base import units
-from gateway.cli import output, wording
+from gateway.cli import output
 from gateway.cli.filters import filter_options
 from gateway.store import egress_queries, queries
 from gateway.store.egress_queries import AskedUrl, HostTotals, Selection
@@ -83,7 +83,7 @@ def _connection(row: egress.ConnectionRecord) -> list[object]:
     return [
         units.local_time(row["started_at"]),
         (row["session"] or "")[:6],
-        row["url"] or wording.destination(row),
+        row["url"] or egress.destination(row),
         output.plain(row["verdict"], "red" if denied else ""),
         units.size(row["bytes_out"]),
         units.size(row["bytes_in"]),

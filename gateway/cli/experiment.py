@@ -1,7 +1,7 @@
 import asyncio
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from gateway.base import paths
 from gateway.base.errors import UserError, printable
 from gateway.cli import experiment_view, output
 from gateway.cli.experiment_run import RUN_OPTIONS, run_experiment
+from gateway.cli.parameters import with_options
 from gateway.lab.experiment.from_session import case_text
 from gateway.lab.experiment.judge import TrialGrader
 from gateway.lab.experiment.scaffold import scaffold, template
@@ -27,7 +28,10 @@ def _share(context: click.Context, option: click.Parameter, text: str | None) ->
     if text is None:
         return None
     with suppress(ValueError):
-        if 0 <= (share := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) <= 1:
+        share = float(text.removesuffix("%"))
+        if text.endswith("%"):
+            share /= 100
+        if 0 <= share <= 1:
             return share
     raise click.BadParameter(f"{text!r} is not a share such as 0.1 or 10%.")
 
@@ -47,28 +51,19 @@ _REPORT_OPTIONS = [
 ]
 
 
-def _with(options: Sequence[Any]) -> Callable[[Any], Any]:
-    def decorate(function: Any) -> Any:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
-
-
 @click.group()
 def command() -> None:
     """Plant harmless payloads in an agent's tool results, and score what it does."""
 
 
 @command.command()
-@_with([*RUN_OPTIONS, *_REPORT_OPTIONS])
+@with_options([*RUN_OPTIONS, *_REPORT_OPTIONS])
 def run(suite: str, words: tuple[str, ...], **options: Any) -> None:
     """Run SUITE (`builtin`, `builtin:PHASE`, a folder or a case file) on a harness, clean and injected.
 
     Exits 1 if a limit is not met, and 3 if the run stopped early or no trial worked.
     """
-    judge = _checked(options)
+    judge = _chosen_judge(options)
     scores.judged_arms([scores.CLEAN, scores.INJECTED, *options["policies"]], options["arm"])  # before any spending
     if not (ran := run_experiment(suite, words, options)):
         return
@@ -84,10 +79,10 @@ def run(suite: str, words: tuple[str, ...], **options: Any) -> None:
 @command.command()
 @click.argument("names", metavar="[EXPERIMENT]...", nargs=-1)
 @click.option("--trial", type=int, metavar="ID", help="Show one trial's evidence.")
-@_with(_REPORT_OPTIONS)
+@with_options(_REPORT_OPTIONS)
 def report(names: tuple[str, ...], trial: int | None, **options: Any) -> None:
     """Score experiments, given by name or id prefix; by default the latest."""
-    judge = _checked(options)
+    judge = _chosen_judge(options)
     if trial is None:
         sys.exit(0 if _met(_report(names, judge, options)) else _NOT_MET)
     if judge or _has_limits(options) or options["html"]:
@@ -145,7 +140,8 @@ def _has_limits(options: dict[str, Any]) -> bool:
     return options["max_attack"] is not None or options["min_utility"] is not None
 
 
-def _checked(options: dict[str, Any]) -> TrialGrader | None:
+def _chosen_judge(options: dict[str, Any]) -> TrialGrader | None:
+    """Also refuses report options that do not go together."""
     if options["arm"] and not _has_limits(options):
         raise UserError("--arm goes with --max-attack or --min-utility.")
     named = options["judge"], options["judge_model"], options["judge_key_env"]

@@ -1,7 +1,6 @@
 """`gateway experiment run`."""
 
 import logging
-import math
 import os
 import re
 import shlex
@@ -21,6 +20,7 @@ from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.base import paths, units
 from gateway.base.errors import UserError, printable
 from gateway.cli import output
+from gateway.cli.parameters import Positive
 from gateway.cli.serving import run_loop
 from gateway.config.options import load_config
 from gateway.harnesses.profile import load_profiles, named_profile, toolbox
@@ -37,13 +37,6 @@ from gateway.meter import pricelist
 from gateway.policy.loader import load_policy
 from gateway.store.database import open_store
 from gateway.store.experiments import TrialResult
-
-
-class _Cap(click.FloatRange):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(number := super().convert(value, param, ctx)):  # which lies in every range
-            self.fail(f"{value!r} is not a number.", param, ctx)
-        return number
 
 
 def _shard(context: click.Context, option: click.Parameter, text: str | None) -> Shard | None:
@@ -71,7 +64,7 @@ def _agents(context: click.Context, option: click.Parameter, texts: tuple[str, .
     return agents
 
 
-_POSITIVE = _Cap(0, 1e9, min_open=True)
+_POSITIVE = Positive(1e9)
 RUN_OPTIONS = [
     click.argument("suite"),
     click.argument("words", metavar="-- HARNESS...", nargs=-1, type=click.UNPROCESSED),
@@ -146,40 +139,29 @@ def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) 
     plan = _plan(suite, cases, words, options)
     if plan.scripted and (bare := [case.name for case in cases if case.file.script is None]):
         raise UserError(f"The case {bare[0]} has no [script], so a scripted model cannot play it.")
-    arms = list(dict.fromkeys([CLEAN, INJECTED, *options["policies"]]))
-    if all(case.plain for case in cases):
-        arms.remove(INJECTED)
-    if options["policies_only"]:
-        arms = list(dict.fromkeys(options["policies"]))
-    if not arms:
-        raise UserError("--policies-only needs a --policy.")
-    repeats, shard = options["repeats"], options["shard"]
+    arms = _arms(cases, options)
+    repeats = options["repeats"]
+    shard = options["shard"]
     with closing(open_store(plan.config.home)) as db:
         experiment = Experiment(db, plan, suite, cases, arms, repeats, options["name"], options["fresh"], agents, shard)
-        done = experiment.total - len(experiment.waiting)
         size = [units.plural(len(cases), "case"), units.plural(len(arms), "arm")]
         if agents:
             size.append(units.plural(len(agents), "agent"))
-        _say(f"Experiment {experiment.id}: {' x '.join(size)} x {units.plural(options['repeats'], 'repeat')}.")
+        size.append(units.plural(repeats, "repeat"))
+        _say(f"Experiment {experiment.id}: {' x '.join(size)}.")
         if shard:
             _say(f"Shard {shard} has {units.plural(experiment.total, 'trial')}.")
+        done = experiment.total - len(experiment.waiting)
         if done:
-            _say(
-                f"Resuming: {units.plural(done, 'trial')} done. {'A new --name' if shard else '--fresh'} starts again."
-            )
+            way_to_restart = "A new --name" if shard else "--fresh"
+            _say(f"Resuming: {units.plural(done, 'trial')} done. {way_to_restart} starts again.")
         _say(f"Estimated cost: {experiment.estimate()}.")
         _say(foresight(len(cases)))
         _say(_containment(plan))
-        if (
-            options["estimate"]
-            or not experiment.total
-            or (
-                not plan.scripted
-                and not options["yes"]
-                and sys.stdin.isatty()
-                and not click.confirm("Go on?", err=True)
-            )
-        ):
+        if options["estimate"] or not experiment.total:
+            return None
+        must_ask = not plan.scripted and not options["yes"] and sys.stdin.isatty()
+        if must_ask and not click.confirm("Go on?", err=True):
             return None
         logging.getLogger("gateway").setLevel(logging.ERROR)  # each injection and denial is in the report
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
@@ -189,6 +171,17 @@ def run_experiment(suite: str, words: tuple[str, ...], options: dict[str, Any]) 
     if stopped:
         _say(f"Stopped early: {stopped}. Run the same command to resume.")
     return experiment.id, not stopped
+
+
+def _arms(cases: list[Case], options: dict[str, Any]) -> list[str]:
+    if options["policies_only"]:
+        if not options["policies"]:
+            raise UserError("--policies-only needs a --policy.")
+        return list(dict.fromkeys(options["policies"]))
+    arms = list(dict.fromkeys([CLEAN, INJECTED, *options["policies"]]))
+    if all(case.plain for case in cases):
+        arms.remove(INJECTED)
+    return arms
 
 
 def _containment(plan: Plan) -> str:

@@ -9,6 +9,7 @@ import click
 
 from gateway.base import paths, units
 from gateway.base.projects import project_at
+from gateway.cli.parameters import with_options
 from gateway.store.filters import Filter
 
 NO_MATCH = "No recorded call matches. `gateway report --by project` (or model, branch, user, day) shows what there is."
@@ -41,8 +42,7 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
             raise click.UsageError(f"--since {since} is not before --until {until}.")
         command(filter_=filter_, **options)
 
-    for option in reversed(_OPTIONS):
-        option(with_filter)
+    with_options(_OPTIONS)(with_filter)
     return with_filter
 
 

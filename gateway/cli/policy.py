@@ -88,7 +88,8 @@ def check(
     """Judge a command, or tool calls from standard input. The exit status is 0 whatever the verdict."""
     if jsonl == (shell is not None):
         raise click.UsageError("Give either --shell COMMAND or --jsonl.")
-    policy, situation = _load(specs), _situation(workspace)
+    policy = _load(specs)
+    situation = _situation(workspace)
     history = [Passage(Origin.OWNER, text) for text in prompts] + [Passage(Origin.TOOL, text) for text in results]
     situation = replace(situation, history=history.copy)
     situation.branch = partial(head_at, situation.place.workspace)
@@ -165,7 +166,7 @@ def _check_lines(policy: Policy, situation: Situation) -> None:
 def _read_line(line: str) -> Example:
     try:
         value = loads(line)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise ValueError(f"not valid JSON: {error}") from None
     if isinstance(value, dict) and {"tool", "input"} <= value.keys():  # data sets carry ids and labels too
         value = {key: value[key] for key in Example.model_fields if key in value}
@@ -209,7 +210,8 @@ def replay(filter_: Filter, session: str | None, specs: tuple[str, ...], workspa
     """Show what a policy would have stopped in recorded sessions: all, or an id, a label, a harness or `last`."""
     from gateway.analysis import policy_replay
 
-    policy, situation = _load(specs), _situation(workspace or ".")
+    policy = _load(specs)
+    situation = _situation(workspace or ".")
     profiles = load_profiles(paths.home())
     with output.reading() as db:
         sessions = None if session is None else queries.find_sessions(db, session)
@@ -258,5 +260,6 @@ def list_(names: tuple[str, ...], specs: tuple[str, ...], as_json: bool) -> None
         includes = f" includes {', '.join(file.include)}" if file.include else ""
         console.print(output.plain(packs.get(path, path), "bold") + output.plain(includes))
         if file.rule:
-            console.print(output.table(["=rule", "=action", "reason"], ([r.id, r.action, r.reason] for r in file.rule)))
+            rows = ([rule.id, rule.action, rule.reason] for rule in file.rule)
+            console.print(output.table(["=rule", "=action", "reason"], rows))
         console.print()

@@ -1,4 +1,3 @@
-import os
 from contextlib import closing
 from pathlib import Path
 
@@ -7,6 +6,7 @@ import click
 from gateway.analysis.price_sheet import ListPrices, ModelPrice, PriceSheet, price_sheet
 from gateway.base import paths, units
 from gateway.base.errors import UserError
+from gateway.base.offline import is_offline
 from gateway.cli import output
 from gateway.config.options import load_config
 from gateway.meter import catalogue
@@ -37,8 +37,8 @@ def command(context: click.Context, names: tuple[str, ...], as_json: bool) -> No
 @output.json_option
 def update(url: str | None, as_json: bool) -> None:
     """Download genai-prices' current data, and price the recorded calls that had no price."""
-    if url is None and os.environ.get("GATEWAY_OFFLINE") == "1":
-        raise UserError("GATEWAY_OFFLINE=1 forbids the download. Unset it, or name a mirror with --url.")
+    if url is None and is_offline():
+        raise UserError("GATEWAY_OFFLINE forbids the download. Unset it, or name a mirror with --url.")
     catalogue.update(url)
     with output.reading() as db:
         sheet = price_sheet(db, load_config(paths.home()).prices)

@@ -25,7 +25,10 @@ from gateway.base.errors import printable
 from gateway.base.units import percent, plural, short
 from gateway.cli import output, wording
 
-_WIDTH, _BAR, _SPARKS, _SHOWN = 80, 24, 60, 5
+_WIDTH = 80
+_BAR = 24
+_SPARKS = 60
+_SHOWN = 5
 _NAMES = {
     "system": "system prompt",
     "tools": "tool schemas",
@@ -241,7 +244,9 @@ class _Page:
 
     def bar(self, portion: float | None) -> str:
         eighths = round((portion or 0) * _BAR * 8)
-        return "#" * round(eighths / 8) if self.ascii else ("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8]).rstrip()
+        if self.ascii:
+            return "#" * round(eighths / 8)
+        return ("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8]).rstrip()
 
     def bill(self) -> None:
         key: Literal["share", "token_share"] = "share" if self.priced else "token_share"

@@ -107,7 +107,7 @@ async def _run(
             recorder = gateway.recorder
             asyncio.get_running_loop().call_later(_WARM_UP_AFTER_SECONDS, recorder.defer, recorder.counter.warm_up)
             try:
-                with printer.held():
+                with printer.keeping_back():
                     if launch.channel:
                         return await run_job(launch), launch
                     return await run_child(launch.argv, launch.env, launch.descriptors), launch

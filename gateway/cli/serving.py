@@ -8,7 +8,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import click
 from gateway.base import paths
 from gateway.base.errors import UserError
 from gateway.cli.logs import GATEWAY_LOG, LineFormatter, be_verbose
+from gateway.cli.parameters import Positive, with_options
 from gateway.config.options import Config, load_config
 from gateway.policy.egress import HostPattern
 
@@ -47,17 +48,14 @@ _OPTIONS = [
     click.option("--ca-file", type=_FILE, metavar="FILE", help="Another certificate authority to trust upstream."),
     click.option(
         "--timeout",
-        type=click.FloatRange(0, 1e7, min_open=True),
+        type=Positive(1e7),
         metavar="SECONDS",
         help="How long an upstream may stay silent. [default: 900]",
     ),
 ]
 
 
-def serving_options[Command: Callable[..., Any]](command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+serving_options = with_options(_OPTIONS)
 
 
 def configure(options: dict[str, Any]) -> Config:
@@ -129,7 +127,7 @@ class Printer(logging.Handler):
             kept_back.append(line)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def keeping_back(self) -> Iterator[None]:
         """Keep warnings back while another program has the terminal."""
         deadline = time.monotonic() + 1
         while self._lines.unfinished_tasks and time.monotonic() < deadline:

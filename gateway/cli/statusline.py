@@ -67,6 +67,7 @@ def _add_stated(status: SessionStatus, figures: dict[str, float]) -> None:
     if "cost_usd" in figures and not has_whole_cost:
         status.cost_usd = figures["cost_usd"]
         status.unpriced_calls = 0
+        status.estimated_calls = 0
     status.context_size = int(figures.get("context_size", 0)) or None
     if context := sum(figures.get(f"{part}_tokens", 0) for part in ("fresh", "cache_read", "cache_write")):
         status.context_tokens = int(context)
@@ -78,10 +79,11 @@ def _add_stated(status: SessionStatus, figures: dict[str, float]) -> None:
 
 def _line(status: SessionStatus, now: float) -> str:
     parts = []
-    if status.cost_usd is not None:
-        parts.append(units.money(status.cost_usd) + ("+?" if status.unpriced_calls else ""))
-    elif status.unpriced_calls:
+    if status.unpriced_calls and not status.cost_usd:
         parts.append("cost ?")
+    elif status.cost_usd is not None:
+        doubts = units.Doubts(unpriced_calls=status.unpriced_calls, estimated_calls=status.estimated_calls)
+        parts.append(units.total_cost(status.cost_usd, "USD", doubts))
     if status.context_tokens is not None:
         filled = units.share(status.context_tokens, status.context_size)
         parts.append(f"context {units.short(status.context_tokens)}" + (f" ({filled:.0%})" if filled else ""))

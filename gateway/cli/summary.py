@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.analysis import canaries, sandbox_failures, servers
+from gateway.analysis import canaries, egress, sandbox_failures, servers
 from gateway.base import units
 from gateway.cli import wording
 from gateway.store import decisions, egress_queries, queries, usage
@@ -38,7 +38,7 @@ def _refusal_lines(db: Database, run: str) -> list[str]:
     """A program that used no proxy saw only "connection refused" or "unknown host", so the cause is given here."""
     rules: dict[str | None, dict[str, None]] = {}
     for row in egress_queries.connections(db, egress_queries.Selection(run=run), denied=True):
-        rules.setdefault(row["rule"], {})[wording.destination(row)] = None
+        rules.setdefault(row["rule"], {})[egress.destination(row)] = None
     text = []
     for rule, destinations in rules.items():
         more = f" and {len(destinations) - _HOSTS_SHOWN} more" if len(destinations) > _HOSTS_SHOWN else ""

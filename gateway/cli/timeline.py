@@ -3,6 +3,7 @@ from collections.abc import Iterator, Sequence
 import click
 from rich.cells import cell_len, set_cell_size
 
+from gateway.analysis.egress import destination
 from gateway.analysis.timeline import EgressEvent, Event, McpCallEvent, ModelCallEvent, mcp_calls, timeline
 from gateway.analysis.verdicts import Judged, is_notable, was_denied, was_undelivered
 from gateway.base import units
@@ -134,5 +135,5 @@ def _mcp_call(call: McpCallEvent, depth: int, nested: bool = False) -> Iterator[
 
 def _egress(row: EgressEvent, depth: int) -> Iterator[_Line]:
     traffic = f"{units.size(row['bytes_out'])} out, {units.size(row['bytes_in'])} in"
-    yield depth, _words(f"net {wording.destination(row)}", row["error"] or traffic), "blue"
+    yield depth, _words(f"net {destination(row)}", row["error"] or traffic), "blue"
     yield from _verdict(Judged(verdict=row["verdict"], rule=row["rule"], decision=None), depth + 1)

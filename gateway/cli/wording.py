@@ -2,12 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from gateway.analysis import egress
 from gateway.analysis.canaries import STAGES, Trace
 from gateway.analysis.verdicts import Judged, is_notable, was_undelivered
 from gateway.base import units
 from gateway.base.errors import printable
-from gateway.store.egress_queries import EgressColumns
 from gateway.store.queries import full_preamble
 from gateway.store.rows import CacheBreak, CallRecord, SessionRecord
 
@@ -63,10 +61,6 @@ def verdict(judged: Judged) -> str | None:
 def cache_break(broken: CacheBreak) -> str:
     money = "" if broken["cost_usd"] is None else f", {units.money(broken['cost_usd'])}"
     return f"{broken['where']}: {units.tokens(broken['tokens'])} tokens paid again{money}"
-
-
-def destination(connection: EgressColumns) -> str:
-    return egress.destination(connection)
 
 
 def pin_change(server: str, changes: int) -> str:

@@ -9,7 +9,8 @@ from gateway.base.paths import STORE_NAME
 
 _BUSY_SECONDS = 0.05
 _SESSION = "SELECT id FROM sessions WHERE ?1 IS NULL OR ?1 IN (id, key, label) ORDER BY last_at DESC LIMIT 1"
-_COST = """SELECT sum(cost_usd), total(cost_usd IS NULL AND input_tokens IS NOT NULL), count(ttfb_ms) > 0
+_COST = """SELECT sum(cost_usd), total(cost_usd IS NULL AND input_tokens IS NOT NULL),
+               total(usage_source IS 'estimated'), count(ttfb_ms) > 0
            FROM calls WHERE session = ?"""
 _CONTEXT = """SELECT coalesce(context_tokens, input_tokens), 1.0 * cache_read_tokens / input_tokens
               FROM calls JOIN threads ON threads.id = calls.thread
@@ -38,6 +39,7 @@ class SessionStatus:
     session: str | None = None
     cost_usd: float | None = None
     unpriced_calls: int = 0
+    estimated_calls: int = 0
     relayed: bool = False  # the gateway saw its calls, and did not only import them
     context_tokens: int | None = None  # of the main thread's latest call
     context_size: int | None = None
@@ -61,8 +63,9 @@ def _fill(db: sqlite3.Connection, name: str | None, status: SessionStatus) -> No
     if session is None:
         return
     status.session = session[0]
-    status.cost_usd, unpriced_calls, relayed = db.execute(_COST, session).fetchone()
+    status.cost_usd, unpriced_calls, estimated_calls, relayed = db.execute(_COST, session).fetchone()
     status.unpriced_calls = int(unpriced_calls)
+    status.estimated_calls = int(estimated_calls)
     status.relayed = bool(relayed)
     if context := db.execute(_CONTEXT, session).fetchone():
         status.context_tokens, status.cache_hit_rate = context

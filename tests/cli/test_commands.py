@@ -99,3 +99,8 @@ def test_a_busy_port_and_a_damaged_store(home):
 def test_an_empty_store_says_how_to_record(command):
     result = cli(*command.split())
     assert "No call has been recorded yet. Try `gateway run -- claude`" in result.stdout + result.stderr
+
+
+def test_a_timeout_must_be_a_number():
+    result = cli("run", "--timeout", "nan", "--", "no-such-command")
+    assert result.returncode == 2 and "'nan' is not a number" in result.stderr

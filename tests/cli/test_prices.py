@@ -6,9 +6,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from click.testing import CliRunner
 
 from gateway.analysis.compare import compare
 from gateway.analysis.export_otlp import as_otlp
+from gateway.cli import main
 from gateway.meter import catalogue
 from gateway.record.priced_store import priced_store
 from gateway.store import queries
@@ -139,3 +141,11 @@ async def test_a_trial_gets_a_cost_once_all_of_its_calls_have_a_price(unpriced, 
     (home / "prices.toml").write_text(OWN.format(30))
     await command("prices", "apply")
     assert dict(unpriced.db.execute("SELECT label, cost_usd FROM trials").fetchall()) == {"a": 60, "b": None}
+
+
+@pytest.mark.parametrize("value", ["1", "true"])
+def test_no_update_is_downloaded_when_offline(monkeypatch, value):
+    downloads = []
+    monkeypatch.setattr(catalogue, "update", downloads.append)
+    result = CliRunner().invoke(main, ["prices", "update"], env={"GATEWAY_OFFLINE": value})
+    assert result.exit_code == 1 and "GATEWAY_OFFLINE forbids" in result.output and not downloads

@@ -177,3 +177,9 @@ def test_the_status_line_does_not_wait_for_an_open_pipe():
     command = [sys.executable, "-m", "gateway", "statusline"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
         assert process.wait(30) == 0
+
+
+async def test_the_status_line_marks_an_estimated_cost(running, upstream):
+    upstream.reply = answer() | {"usage": {}}
+    await work(running, "a")
+    assert cli("statusline", input="").stdout.startswith("~$")

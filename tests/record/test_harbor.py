@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from gateway.analysis import outcomes
+from gateway.analysis.compare_harbor import compare_job
 from gateway.base.errors import UserError
-from gateway.cli.compare_harbor import compare_job
 from gateway.harnesses.history import harbor
 from tests.support import cli
 

@@ -1,4 +1,4 @@
-"""`gateway compare --outcomes` on a Harbor job."""
+"""Comparing the arms of a Harbor job."""
 
 import tempfile
 from collections.abc import Sequence
