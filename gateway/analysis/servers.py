@@ -76,22 +76,22 @@ def _server(
 ) -> ServerTotals:
     recorded = [use.mcp_call for use in uses if use.mcp_call]
     results = [use.result for use in uses if use.result]
-    result_cost = known_sum([use.cost for use in uses if use.result])
+    result_costs = [use.cost for use in uses if use.result]
     return {
         "name": name,
         "tools": len(tools),
         "tokens": schemas["tokens"],
         "calls": max([schemas["calls"], *(result.calls for result in results)]),
         "carried_tokens": schemas["carried_tokens"] + round(sum(use.carried for use in uses)),
-        "cost": known_sum([schemas["cost"], result_cost]),
+        "cost": known_sum([schemas["cost"], *result_costs]),
         "unpriced_calls": max([schemas["unpriced_calls"], *(result.calls - result.priced for result in results)]),
         "unused_tools": sum(not tool["uses"] for tool in tools),
         "uses": len(uses),
         "schema_cost": schemas["cost"],
-        "result_cost": result_cost,
+        "result_cost": known_sum(result_costs),
         "mcp_calls": len(recorded),
         "errors": sum(map(_failed, recorded)) if recorded else None,
-        "duration_ms": known_sum([call["duration_ms"] for call in recorded]),
+        "duration_ms": known_sum([call["duration_ms"] for call in recorded]) if recorded else None,
         "capped": sum(bool(call["capped_from"]) for call in recorded),
         "oversized": [_oversized(use) for use in uses if use.tokens > OVERSIZED],
         "pin_changes": pin_changes,

@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from gateway.analysis import periods
 from gateway.analysis.bill import LINE_OF
+from gateway.analysis.egress import destination
 from gateway.analysis.held_calls import WHO_DECIDED
 from gateway.analysis.plain_text import gist
 from gateway.analysis.verdicts import is_notable, was_denied, was_undelivered
@@ -24,6 +25,7 @@ from gateway.web.spend_chart import spend_chart
 
 _HERE = Path(__file__).parent
 _FILTERS: tuple[Callable[..., str], ...] = (
+    destination,
     gist,
     timestamp,
     units.local_time,

@@ -170,3 +170,27 @@ async def test_the_guards_page_counts_verdicts_and_hosts(guarded, upstream, home
     assert ("rule=no-push" in drawn(home, "")) != dry_run
     other_project = drawn(home, "guard", project="other")
     assert "no-push" not in other_project and "example.test" not in other_project
+
+
+async def test_a_period_in_which_every_call_failed_is_drawn(gateway, upstream, home):
+    upstream.answers(b'{"type": "error", "error": {"type": "authentication_error", "message": "No"}}', status=401)
+    running = await gateway(upstream.url)
+    await running.send(MESSAGES, ask())
+    [call] = await running.calls(1)
+    assert "1 call" in drawn(home, "")
+    assert "1 error" in drawn(home, "sessions")
+    assert "Call #1" in drawn(home, "call/1")
+    assert "#1" in drawn(home, f"session/{call['session']}")
+
+
+async def test_a_sessions_page_names_an_ipv6_host_and_a_missing_model_plainly(gateway, upstream, home):
+    upstream.answers(OPENING + use() + CLOSING, content_type="text/event-stream")
+    running = await gateway(upstream.url)
+    await running.send(MESSAGES, ask())
+    [call] = await running.calls(1)
+    running.db.execute("UPDATE calls SET model = NULL, served_model = NULL, cost = NULL, cost_usd = NULL")
+    connection = {"uid": "u", "session": call["session"], "started_at": time.time(), "host": "2001:db8::1", "port": 443}
+    running.db["egress"].insert(connection | {"kind": "tunnel", "verdict": "allow", "bytes_out": 1, "bytes_in": 2})
+    shown = drawn(home, f"session/{call['session']}")
+    assert "[2001:db8::1]:443" in shown
+    assert "no known price (no model named)" in shown

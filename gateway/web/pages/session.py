@@ -60,8 +60,8 @@ def _page_asked_for(events: list[Event], query: Query, pages: int) -> int:
 
 def exported(db: Database, ids: list[str], bodies: bool) -> Variables:
     """For the file that `gateway report --html` writes."""
+    events = timeline(db, ids)  # first, so that the report knows every sub-agent in it while the session goes on
     report = session_report(db, ids)
-    events = timeline(db, ids)
     if not bodies:
         report = without_quotes(report)
         events = without_quotes(events)
