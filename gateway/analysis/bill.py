@@ -1,6 +1,7 @@
 """One call's cost by bill line."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from math import ulp
@@ -9,7 +10,7 @@ from statistics import median
 from typing import TypedDict
 
 from gateway.analysis.detail import context_parts
-from gateway.analysis.report_json import Counts
+from gateway.analysis.report_json import BillLine, Counts
 from gateway.base.units import share
 from gateway.meter.prices import nested
 from gateway.store.rows import Billed
@@ -62,8 +63,11 @@ def band_cost(call: Billed, sizes: Sequence[float]) -> float:
 
 def amount(call: Charge, currency: str = "USD") -> float | None:
     """None if the call has no known price in that currency."""
-    cost = call["cost_usd"] if currency == "USD" else call["cost"]
-    return cost if currency in ("USD", call["currency"]) or not cost else None
+    if currency == "USD":
+        return call["cost_usd"]
+    if currency == call["currency"] or not call["cost"]:
+        return call["cost"]
+    return None
 
 
 def exchange_rate(call: Billed, currency: str) -> float:
@@ -129,6 +133,25 @@ def settle(call: Billed, by_part: Mapping[str, float], currency: str) -> dict[st
     if (rest := cost - sum(lines.values())) > cost * 1e-6:
         lines["other"] += rest
     return exactly(lines, cost)
+
+
+def lines_of(calls: Iterable[Billed], costs: Mapping[str, float], total: float | None) -> list[BillLine]:
+    """Each line's tokens in these calls, beside its cost. `costs` is empty where they are unknown."""
+    counts: Counter[str] = Counter()
+    for call in calls:
+        for part, count in (context_parts(call) or {}).items():
+            counts[LINE_OF[part]] += count
+        counts["output"] += call["output_tokens"] or 0
+    return [
+        BillLine(
+            line=line,
+            tokens=counts[line],
+            token_share=share(counts[line], counts.total()),
+            cost=costs.get(line),
+            share=share(costs.get(line), total),
+        )
+        for line in LINES
+    ]
 
 
 def exactly[Key](shares: Mapping[Key, float], total: float) -> dict[Key, float]:

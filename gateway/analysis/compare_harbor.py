@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from gateway.analysis import outcomes
+from gateway.analysis import outcome_files
 from gateway.analysis.compare import Comparison, side_by_side
 from gateway.base import paths
 from gateway.base.errors import UserError
@@ -19,7 +19,7 @@ from gateway.store.database import open_store
 
 def compare_job(folder: Path, names: Sequence[str]) -> Comparison:
     """Trajectories are priced in a store of their own, so the job need not be imported and the user's is unchanged."""
-    trials = outcomes.of_harbor(harbor.read_job(folder))
+    trials = outcome_files.of_harbor(harbor.read_job(folder))
     arms = list(dict.fromkeys(trial.arm for trial in trials))
     if unknown := [name for name in names if name not in arms]:
         raise UserError(f"{folder} has no arm {unknown[0]!r}. Its arms are: {', '.join(arms)}.")

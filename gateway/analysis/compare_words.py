@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gateway.analysis.compare import CausePart, ComparedGroup, Comparison, CostSplit
+from gateway.analysis.compare import ComparedGroup, Comparison
+from gateway.analysis.cost_split import CausePart, CostSplit
 from gateway.base import units
 from gateway.store.rows import SessionRecord
 
@@ -54,8 +55,8 @@ def notes(result: Comparison, named: Sequence[ComparedSide]) -> list[str]:
     """The comparison's notes, under the sides' names."""
     texts = result["notes"]
     for group, side in zip(result["groups"], named, strict=True):
-        opening = re.compile(f"^{re.escape(group['name'])}(?=: )")
-        texts = [side.name + opening.sub("", text) if opening.match(text) else text for text in texts]
+        opening = f"{group['name']}: "
+        texts = [f"{side.name}: {text.removeprefix(opening)}" if text.startswith(opening) else text for text in texts]
     return texts
 
 
@@ -86,7 +87,7 @@ def causes(split: CostSplit) -> list[CauseRow]:
 
 
 def _base_cost(split: CostSplit) -> float:
-    """0 where the split does not give it away."""
+    """The baseline's cost, or 0 where the ratio and the difference do not determine it."""
     if split["ratio"] is None or split["ratio"] == 1:
         return 0.0
     return split["difference"] / (split["ratio"] - 1)

@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from gateway.analysis.outcomes import MARGIN
+from gateway.analysis.compare import GroupContrast
+from gateway.analysis.outcomes import ALPHA, MARGIN, PairedOutcomes
 from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.analysis.scores_json import ArmDifference, Cell, Gap, Measure, Scores
 from gateway.base import units
@@ -53,6 +54,21 @@ def direction(gap: Gap | None) -> int:
     if gap is None or gap["cases"] < FEWEST_CASES:
         return 0
     return (gap["low"] > 0) - (gap["high"] < 0)
+
+
+def pass_rate_direction(paired: PairedOutcomes) -> int:
+    """1 or -1 where the tasks show that the other arm solves more or fewer; otherwise 0."""
+    if paired["mcnemar_p"] is None or paired["mcnemar_p"] > ALPHA:
+        return 0
+    return 1 if paired["other_only"] > paired["base_only"] else -1
+
+
+def cost_direction(contrast: GroupContrast) -> int:
+    """1 or -1 where the tasks show that the other arm costs more or less; otherwise 0."""
+    if not contrast["ratio_interval"] or (contrast["paired_tasks"] or 0) < FEWEST_CASES:
+        return 0
+    low, high = contrast["ratio_interval"]
+    return (low > 1) - (high < 1)
 
 
 def _of_policy(report: Scores, cell: Cell) -> Conclusion:

@@ -1,6 +1,6 @@
 """Where the money of some sessions went, as JSON. Each `cost` is in the report's `currency`; null is unknown."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import pairwise
 from statistics import median
 
@@ -22,7 +22,6 @@ from gateway.analysis.report_json import (
 )
 from gateway.analysis.whatif import Replayer, WhatIf
 from gateway.base import paths
-from gateway.base.units import share
 from gateway.harnesses.profile import load_profiles
 from gateway.store import queries
 from gateway.store.library import Database
@@ -117,24 +116,10 @@ def _kind(calls: list[CallRecord], itemiser: Itemiser) -> KindTotals:
 
 
 def _lines(calls: list[CallRecord], itemiser: Itemiser, cost: float | None) -> list[BillLine]:
-    tokens: Counter[str] = Counter()
-    for call in calls:
-        for part, count in (context_parts(call) or {}).items():
-            tokens[bill.LINE_OF[part]] += count
-        tokens["output"] += call["output_tokens"] or 0
     bills = list(filter(None, (itemiser.bills[call["id"]] for call in calls)))
     sums = {line: sum(lines[line] for lines in bills) for line in bill.LINES}
     costs = {} if cost is None else bill.exactly(sums, cost)
-    return [
-        {
-            "line": line,
-            "tokens": tokens[line],
-            "token_share": share(tokens[line], tokens.total()),
-            "cost": costs.get(line),
-            "share": share(costs.get(line), cost),
-        }
-        for line in bill.LINES
-    ]
+    return bill.lines_of(calls, costs, cost)
 
 
 def _steps(calls: list[CallRecord]) -> list[CallRecord]:

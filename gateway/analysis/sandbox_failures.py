@@ -20,7 +20,7 @@ class FailedTool(NamedTuple):
 
 
 def in_sessions(db: Database, sessions: list[str]) -> list[FailedTool]:
-    calls = queries.calls(db, sessions) if sessions else []
+    calls = queries.calls(db, sessions)
     tool_calls = queries.tool_calls(db, [call["id"] for call in calls])
     results = contents.block_values(db, filter(None, (tool_call["result_block"] for tool_call in tool_calls)))
     failures = []

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from gateway.analysis import bill
-from gateway.analysis.detail import context_parts
 from gateway.analysis.report_json import BillLine
-from gateway.base.units import share
 from gateway.meter.parts import PARTS
 from gateway.store import tallies as stored
 from gateway.store.library import Database
@@ -96,25 +94,13 @@ def by_session(db: Database, tallies: Sequence[Tally], currency: str) -> list[Se
 
 def split(tallies: Sequence[Tally], currency: str) -> list[BillLine]:
     """The bill's lines, from counts alone. A session's report follows each block instead, which is more exact."""
-    tokens: Counter[str] = Counter()
+    merged = _by_price(tallies)
     costs = dict.fromkeys(bill.LINES, 0.0)
-    for tally in _by_price(tallies):
-        for part, count in (context_parts(tally) or {}).items():
-            tokens[bill.LINE_OF[part]] += count
-        tokens["output"] += tally["output_tokens"] or 0
+    for tally in merged:
         for line, cost in (bill.split_call(tally, currency) or {}).items():
             costs[line] += cost
     paid = sum(costs.values())
-    return [
-        {
-            "line": line,
-            "tokens": tokens[line],
-            "token_share": share(tokens[line], tokens.total()),
-            "cost": costs[line] if paid else None,
-            "share": share(costs[line], paid),
-        }
-        for line in bill.LINES
-    ]
+    return bill.lines_of(merged, costs if paid else {}, paid)
 
 
 def _by_price(tallies: Sequence[Tally]) -> list[Billed]:

@@ -8,7 +8,6 @@ from gateway.base.errors import UserError
 from gateway.store import contents, queries
 from gateway.store.library import Database
 from gateway.store.rows import TRANSCRIPT, CallRecord, ToolCallRow
-from gateway.wire.view import ToolCall
 
 
 class WholeResult(NamedTuple):
@@ -29,7 +28,7 @@ def whole_result(db: Database, call: CallRecord, position: str) -> WholeResult:
         raise UserError(f"Call #{call['id']} has no such tool call.")
     tool = max(chosen, key=lambda tool: tokens.get(tool["position"], 0))
     reply = detail.reply_view(db, call)
-    asked = [item for item in reply.items if isinstance(item, ToolCall)] if reply else []
+    asked = reply.tool_calls if reply else []
     arguments = tool["summary"]
     if tool["position"] < len(asked):
         arguments = plain_text(asked[tool["position"]].arguments)

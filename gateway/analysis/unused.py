@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from gateway.audit.findings import Audit, AuditFinding, Declared
+from gateway.base.units import plural
 from gateway.store import usage
 from gateway.store.library import Database
 from gateway.store.usage import UsedTool
@@ -15,7 +16,7 @@ def unused(db: Database, audit: Audit) -> Iterator[AuditFinding]:
     sessions = usage.sessions_by_harness(db)
     routed = usage.routed_servers(db)
     for harness in sorted({item.harness for item in audit.servers + audit.tools} & sessions.keys()):
-        span = f"{sessions[harness]} recorded {harness} session{'' if sessions[harness] == 1 else 's'}"
+        span = plural(sessions[harness], f"recorded {harness} session")
         for server in audit.servers:
             if server.harness == harness and routed.isdisjoint(server.names):
                 message = f"This server never passed through the gateway in {span}."

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from gateway.analysis import outcomes
+from gateway.analysis import outcome_files
 from gateway.analysis.compare import Comparison, compare
 from gateway.analysis.compare_harbor import compare_job
 from gateway.cli import output
@@ -25,7 +25,7 @@ def command(names: tuple[str, ...], file: Path | None, html: Path | None, as_jso
     if file and file.is_dir():
         result = compare_job(file, names)
     else:
-        trials = outcomes.read(file) if file else []
+        trials = outcome_files.read(file) if file else []
         with output.reading() as db:
             result = compare(db, names, trials)
     if html:

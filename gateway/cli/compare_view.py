@@ -6,7 +6,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gateway.analysis.compare import ComparedGroup, Comparison, CostSplit
+from gateway.analysis.compare import ComparedGroup, Comparison
+from gateway.analysis.cost_split import CostSplit
 from gateway.analysis.outcomes import PairedOutcomes
 from gateway.base import units
 from gateway.cli import output

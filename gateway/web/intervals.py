@@ -4,8 +4,7 @@ from math import ceil, log2
 from typing import NamedTuple
 
 from gateway.analysis.compare import Comparison
-from gateway.analysis.conclusions import FEWEST_CASES, direction
-from gateway.analysis.outcomes import ALPHA
+from gateway.analysis.conclusions import cost_direction, direction, pass_rate_direction
 from gateway.analysis.scores import CLEAN, INJECTED
 from gateway.analysis.scores_json import ArmDifference, Measure, Scores
 from gateway.base import units
@@ -86,11 +85,9 @@ def _pass_rates(result: Comparison) -> IntervalPlot:
     rows = []
     for contrast in result["contrasts"]:
         paired = contrast["outcomes"]
-        if not paired or not paired["interval"] or paired["gap"] is None or paired["mcnemar_p"] is None:
+        if not paired or not paired["interval"] or paired["gap"] is None:
             continue
-        merit = 0
-        if paired["mcnemar_p"] <= ALPHA:
-            merit = 1 if paired["gap"] > 0 else -1
+        merit = pass_rate_direction(paired)
         low, high = paired["interval"]
         rows.append(_in_points(f"{contrast['other']} against {contrast['base']}", paired["gap"], low, high, merit))
     return IntervalPlot("Tasks solved", "in points, with a 90% interval; higher is better", _POINTS, rows)
@@ -107,7 +104,7 @@ def _cost_ratios(result: Comparison) -> IntervalPlot:
         if not ratio or not contrast["ratio_interval"]:
             continue
         low, high = contrast["ratio_interval"]
-        merit = (high < 1) - (low > 1) if (contrast["paired_tasks"] or 0) >= FEWEST_CASES else 0
+        merit = -cost_direction(contrast)
         left, middle, right = (_place(log2(value) / doublings) for value in (low, ratio, high))
         label = f"{contrast['other']} against {contrast['base']}"
         interval = f"{low:.2f} to {high:.2f}"

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.analysis.compare import compare, shape, split_ratio
+from gateway.analysis.compare import compare
+from gateway.analysis.cost_split import shape, split_ratio
 from gateway.meter.parts import PARTS
 from tests.support import MESSAGES, answer, ask, cli
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.analysis import outcomes
+from gateway.analysis import outcome_files, outcomes
 from gateway.analysis.outcomes import Trial
 from gateway.base.errors import UserError
 
@@ -13,7 +13,7 @@ OBJECTS = [
 
 def read(tmp_path, data):
     (tmp_path / "o.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
-    return outcomes.read(tmp_path / "o.csv")
+    return outcome_files.read(tmp_path / "o.csv")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.analysis import outcomes
+from gateway.analysis import outcome_files
 from gateway.analysis.compare_harbor import compare_job
 from gateway.base.errors import UserError
 from gateway.harnesses.history import harbor
@@ -73,7 +73,7 @@ def test_outcomes_of_a_version_that_does_not_mark_rewards(rewards, exception, pa
 def test_other_models_and_settings_are_other_arms(job):
     edit(job / "dates__1" / "result.json", agent_info={"name": "claude-code", "model_info": {"name": "haiku"}})
     edit(job / "cache__7" / "result.json", config={"agent": {"kwargs": {"api_key": "hush"}}})
-    arms = {trial.arm for trial in outcomes.of_harbor(harbor.read_job(job))}
+    arms = {trial.arm for trial in outcome_files.of_harbor(harbor.read_job(job))}
     assert arms == {"claude-code/claude-sonnet-4-5", "claude-code/haiku", "terminus-2#1", "terminus-2#2"}
 
 

@@ -4,7 +4,7 @@ from gateway.analysis import session_list
 from gateway.analysis.session_list import Narrowing
 from gateway.store import search, tallies
 from gateway.store.library import Database
-from gateway.web.pages.query import Query, Variables
+from gateway.web.pages.query import Query, Variables, count_in
 from gateway.web.pages.scope import scope_of
 
 _NARROWING = ("label", "flag", "rule", "host", "q")
@@ -20,14 +20,12 @@ def listing(db: Database, rest: str, query: Query) -> Variables:
     text = given.pop("q")
     with_text = search.matching_sessions(db, text) if text else None
     narrowing = Narrowing(**given, among=set(with_text.ids) if with_text else None)
-    page = query.get("page", "")
-    number = int(page) if page.isdecimal() and len(page) < 9 else 0
     return {
         "scope": scope,
         "choices": tallies.choices(db),
         "flags": list(session_list.FLAGS),
         "order": order,
-        "listing": session_list.listing(db, scope.filter, narrowing, order, number),
+        "listing": session_list.listing(db, scope.filter, narrowing, order, count_in(query, "page")),
         "is_partly_searched": with_text and not with_text.complete,
         "is_store_empty": tallies.last_call_at(db) is None,
     }
