@@ -30,4 +30,5 @@ class Advice(NamedTuple):
 
 
 def some(names: list[str], limit: int = 4) -> str:
+    """The first few names, and how many more there are."""
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -51,7 +51,7 @@ class Item:
 
 
 class Stretch(NamedTuple):
-    """What one block has of one part."""
+    """The tokens of one block that belong to one part of the prompt."""
 
     part: int  # its place in PARTS
     tokens: int  # as counted here
@@ -132,8 +132,9 @@ class Pile:
         return self._totals[-1]
 
     def become(self, ids: list[int]) -> None:
+        """Hold these blocks from now on. Those that the pile already begins with stay in place."""
         shared = shared_prefix(self._ids, ids)
-        self.changed = not shared == len(ids) == len(self._ids)
+        self.changed = shared < max(len(ids), len(self._ids))
         self.kept = self._block_ends[shared]
         self._settle_above(self.kept)
         del self._block_ends[shared + 1 :]
@@ -190,7 +191,8 @@ class Pile:
         """Take off all but the first `count` stretches, and give their items what they are owed."""
         if count == len(self):
             return
-        size = cost = NOTHING
+        size = NOTHING
+        cost = NOTHING
         for length in range(len(self), count, -1):
             if length in self._sizes:
                 size = list(map(add, size, self._sizes.pop(length)))

@@ -3,7 +3,7 @@
 import difflib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NotRequired, TypedDict
@@ -18,7 +18,9 @@ from gateway.wire.jsonio import Json, Object, compact, loads
 from gateway.wire.view import Block
 
 _SECTION_OF = {"tool": "tools", "deferred_tool": "tools", "system": "system"}
-_LINES, _WIDTH = 12, 72
+_LINES = 12
+_WIDTH = 72
+_LEAD_IN = 20  # characters shown before the place where a long line differs
 _NOTES = {
     "text": None,
     "hash": "Bodies were not kept, so blocks are compared by hash, and only settings that bear on the cache are known.",
@@ -174,7 +176,8 @@ def _read(db: Database, call: CallRecord, across: bool) -> tuple[list[_Compared]
     resolved = contents.resolve(db, call["id"])
     if request is None or resolved is None:
         return pieces, None
-    if len(sent := pieces[:start] + pieces[end:]) != len(request.blocks):
+    sent = pieces[:start] + pieces[end:]
+    if len(sent) != len(request.blocks):
         return pieces, None
     for piece, block in zip(sent, request.blocks, strict=True):
         piece.text = _text(block, across)
@@ -212,7 +215,9 @@ def _text(block: Block, across: bool) -> str:
 
 def _essence(value: Json) -> Iterator[tuple[str, Json]]:
     """A tool's description and JSON Schema, whatever a protocol wraps them in."""
-    for key, inner in value.items() if isinstance(value, dict) else ():
+    if not isinstance(value, dict):
+        return
+    for key, inner in value.items():
         if key == "description":
             yield key, inner
         elif isinstance(inner, dict) and "type" in inner:
@@ -254,19 +259,20 @@ def _by_name(tools: list[_Compared]) -> dict[tuple[str, str, int], _Compared]:
 def _sequence(before: list[_Compared], after: list[_Compared], whole: bool) -> SectionChanges:
     matcher = difflib.SequenceMatcher(None, [was.key for was in before], [now.key for now in after], autojunk=False)
     changes = []
-    for verb, left, right, start, end in matcher.get_opcodes():
-        for was, now in zip_longest(before[left:right], after[start:end]) if verb != "equal" else ():
-            unrelated = was and now and was.block.kind != now.block.kind
-            pairs = [(was, None), (None, now)] if unrelated else [(was, now)]
-            changes += [_change(old, new, whole) for old, new in pairs]
+    for was, now in _differing(matcher.get_opcodes(), before, after):
+        if was and now and was.block.kind != now.block.kind:
+            changes += [_change(was, None, whole), _change(None, now, whole)]
+        else:
+            changes.append(_change(was, now, whole))
     return {"unchanged": sum(run.size for run in matcher.get_matching_blocks()), "changes": changes}
 
 
 def _change(old: _Compared | None, new: _Compared | None, whole: bool) -> BlockChange:
     block = next(piece.block for piece in (new, old) if piece)
-    was, now = (piece.text if piece else "" for piece in (old, new))
+    was = old.text if old else ""
+    now = new.text if new else ""
     return {
-        "change": "changed" if old and new else "added" if new else "removed",
+        "change": _verb(old, new),
         "kind": block.kind,
         "label": block.label or None,
         "server": block.server or None,
@@ -277,21 +283,40 @@ def _change(old: _Compared | None, new: _Compared | None, whole: bool) -> BlockC
     }
 
 
+def _verb(old: _Compared | None, new: _Compared | None) -> str:
+    if old and new:
+        return "changed"
+    return "added" if new else "removed"
+
+
 def text_diff(old: str, new: str, whole: bool = False) -> list[str]:
     """The first lines that differ, marked - and +. A long line is cut to the place where it differs, unless `whole`."""
-    before, after = (text.split("\n") if text else [] for text in (old, new))
+    before = old.split("\n") if old else []
+    after = new.split("\n") if new else []
     lines = []
-    for verb, left, right, start, end in difflib.SequenceMatcher(None, before, after).get_opcodes():
-        for was, now in zip_longest(before[left:right], after[start:end]) if verb != "equal" else ():
-            if whole:
-                lines += [sign + line for sign, line in (("- ", was), ("+ ", now)) if line is not None]
-                continue
-            shared = next((at for at, (a, b) in enumerate(zip_longest(was or "", now or "")) if a != b), 0)
-            skip = shared - 20 if shared > _WIDTH - 20 else 0
-            lines += [sign + _window(line, skip) for sign, line in (("- ", was), ("+ ", now)) if line is not None]
+    for was, now in _differing(difflib.SequenceMatcher(None, before, after).get_opcodes(), before, after):
+        skip = 0 if whole else _hidden_start(was or "", now or "")
+        for sign, line in (("- ", was), ("+ ", now)):
+            if line is not None:
+                lines.append(sign + (line if whole else _window(line, skip)))
     if whole or len(lines) <= _LINES + 1:
         return lines
     return [*lines[:_LINES], f"  and {len(lines) - _LINES:,} more lines"]
+
+
+def _differing[Entry](
+    opcodes: Iterable[tuple[str, int, int, int, int]], before: list[Entry], after: list[Entry]
+) -> Iterator[tuple[Entry | None, Entry | None]]:
+    """The entries that difflib did not match, side by side. None stands where one side has run out."""
+    for verb, left, right, start, end in opcodes:
+        if verb != "equal":
+            yield from zip_longest(before[left:right], after[start:end])
+
+
+def _hidden_start(old: str, new: str) -> int:
+    """How many characters to leave out, so that the first difference between two lines is in sight."""
+    shared = next((at for at, (a, b) in enumerate(zip_longest(old, new)) if a != b), 0)
+    return shared - _LEAD_IN if shared > _WIDTH - _LEAD_IN else 0
 
 
 def _window(line: str, skip: int) -> str:

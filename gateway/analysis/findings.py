@@ -87,7 +87,7 @@ def _calls(incidents: Sequence[Incident]) -> str:
 
 
 def _breaks(report: SessionReport, replayer: Replayer) -> Iterator[Advice]:
-    """A pause cannot be advised away: what helps with one is among the savings, where it does."""
+    """Cache breaks by cause. Those that follow a pause are left to `fresh_start` and `cache_lifetime` in savings.py."""
     steps = (step for thread in replayer.threads for step in thread)
     imported = {step.call["id"] for step in steps if step.call["transport"] == TRANSCRIPT}
     by_cause = defaultdict(list)
@@ -112,7 +112,7 @@ def _breaks(report: SessionReport, replayer: Replayer) -> Iterator[Advice]:
 
 
 def _uncached(report: SessionReport, replayer: Replayer) -> Iterator[Advice]:
-    """A cache that was never read has no breaks to show for it."""
+    """Sessions that never read from a cache, and so have no breaks to report."""
     repeated = report["repeated_input"]
     if report["total"]["cache_read_tokens"] == 0 and repeated["tokens"] >= _CACHEABLE and not report["cache_breaks"]:
         yield Advice(
@@ -198,7 +198,7 @@ def _reasoning(report: SessionReport) -> Iterator[Advice]:
 
 
 def _side_calls(report: SessionReport) -> Iterator[Advice]:
-    """Without its compactions, a session would cost more."""
+    """Compactions are not counted, since a session would cost more without them."""
     threads = [thread for thread in report["threads"] if thread["kind"] == "side" and thread["purpose"] != "compact"]
     purposes = dict.fromkeys(thread["purpose"] or "other" for thread in threads)
     yield Advice(

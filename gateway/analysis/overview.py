@@ -80,7 +80,7 @@ def _earlier(db: Database, filter_: Filter, period: Period, currency: str) -> Sp
 
 
 def _change(earlier: Spend | None, total: Spend) -> float | None:
-    """Totals that lack some prices cannot be compared."""
+    """The rise in cost, as a share. None if either total lacks some prices."""
     if not earlier or not earlier["cost"] or total["cost"] is None:
         return None
     if earlier["unpriced_calls"] or total["unpriced_calls"]:

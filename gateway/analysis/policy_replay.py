@@ -1,7 +1,7 @@
 """What a policy would have said of the tool calls in recorded sessions."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -60,6 +60,45 @@ class _ReplayedSession:
         return self._workspace
 
 
+class _Results:
+    """The verdicts of a replay so far."""
+
+    def __init__(self) -> None:
+        self.levels: Counter[str] = Counter()
+        self.matches: list[ReplayMatch] = []
+        self.not_judged: list[NotJudged] = []
+
+    def skip_reply(self, call: CallRecord) -> None:
+        why = "the reply's body was not stored"
+        for tool in call["tool_calls"]:
+            self.not_judged.append(NotJudged(session=call["session"], call=call["id"], tool=tool["name"], why=why))
+
+    def judge_reply(self, call: CallRecord, tools: Sequence[ToolCall], policy: Policy, situation: Situation) -> None:
+        workspace = situation.place.workspace
+        passed: list[ToolCall] = []
+        for tool in tools:
+            located = _Located(session=call["session"], call=call["id"], tool=tool.name)
+            try:
+                verdict = policy.judge(tool, replace(situation, just_passed=passed))
+            except UnknownHistory:
+                why = "a rule needs the conversation, and not all of it was stored"
+                self.not_judged.append(NotJudged(**located, workspace=workspace, why=why))
+                continue
+            self.levels[verdict.level] += 1
+            if verdict.level != "deny":
+                passed.append(tool)
+            if verdict.level != "allow" or verdict.authority:
+                match = ReplayMatch(
+                    **located,
+                    workspace=workspace,
+                    verdict=verdict.level,
+                    rule=verdict.rule,
+                    evidence=verdict.evidence,
+                    authority=verdict.authority,
+                )
+                self.matches.append(match)
+
+
 def replay(
     db: Database,
     policy: Policy,
@@ -69,9 +108,7 @@ def replay(
     fixed_workspace: bool,
 ) -> PolicyReplay:
     """Unless it is fixed, a session's workspace is the one that its prompt states, or else that of `situation`."""
-    levels: Counter[str] = Counter()
-    matches: list[ReplayMatch] = []
-    not_judged: list[NotJudged] = []
+    results = _Results()
     all_calls = sorted(queries.calls(db, sessions), key=lambda call: call["session"])
     for _, group in groupby(all_calls, key=lambda call: call["session"]):
         calls = list(group)
@@ -79,40 +116,15 @@ def replay(
         for call in filter(lambda call: call["tool_calls"], calls):
             reply = reply_view(db, call)
             if reply is None:
-                why = "the reply's body was not stored"
-                not_judged += [
-                    NotJudged(session=call["session"], call=call["id"], tool=tool["name"], why=why)
-                    for tool in call["tool_calls"]
-                ]
+                results.skip_reply(call)
                 continue
             folder = (not fixed_workspace and session.workspace_at(call)) or situation.place.workspace
             place = replace(situation.place, workspace=folder, cwd=folder)
             here = replace(situation, place=place, history=partial(session.history.at, call))
-            passed: list[ToolCall] = []
-            for tool in reply.tool_calls:
-                located = _Located(session=call["session"], call=call["id"], tool=tool.name)
-                try:
-                    verdict = policy.judge(tool, replace(here, just_passed=passed))
-                except UnknownHistory:
-                    why = "a rule needs the conversation, and not all of it was stored"
-                    not_judged.append(NotJudged(**located, workspace=folder, why=why))
-                    continue
-                levels[verdict.level] += 1
-                if verdict.level != "deny":
-                    passed.append(tool)
-                if verdict.level != "allow" or verdict.authority:
-                    match = ReplayMatch(
-                        **located,
-                        workspace=folder,
-                        verdict=verdict.level,
-                        rule=verdict.rule,
-                        evidence=verdict.evidence,
-                        authority=verdict.authority,
-                    )
-                    matches.append(match)
+            results.judge_reply(call, reply.tool_calls, policy, here)
     return PolicyReplay(
-        judged=levels.total(),
-        verdicts={level: levels[level] for level in LEVELS},
-        matches=sorted(matches, key=lambda match: match["call"]),
-        not_judged=sorted(not_judged, key=lambda entry: entry["call"]),
+        judged=results.levels.total(),
+        verdicts={level: results.levels[level] for level in LEVELS},
+        matches=sorted(results.matches, key=lambda match: match["call"]),
+        not_judged=sorted(results.not_judged, key=lambda entry: entry["call"]),
     )

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from gateway import wire
@@ -44,7 +44,7 @@ class _Run(NamedTuple):
 
 
 class ReplayedHistory:
-    """It is read from the store only as far as it is asked for. `calls` are all of one session's, oldest first."""
+    """Reads the store only up to the call that is asked about. `calls` are all of one session's, oldest first."""
 
     def __init__(self, db: Database, profiles: Mapping[str, Profile], calls: list[CallRecord]) -> None:
         self._db = db
@@ -103,10 +103,12 @@ class ReplayedHistory:
             preamble = replace(opening, blocks=opening.blocks[: extension.preamble])
             reading = stored_history.reading_of(preamble, self._profiles, call)
             self._history.add_blocks(reading, origins.prompter(call["kind"]))
-        deque(islice(turns, extension.turns), maxlen=0)
+        for _ in range(extension.turns):
+            next(turns, None)
         stored_history.add_reply(self._history, self._db, call)
 
     def _run_after(self, first: CallRecord) -> _Run:
+        """The following calls of the thread, as far as each only adds turns to the one before it."""
         extensions: deque[_Extension] = deque()
         if not self._is_whole(first) or not self._history.snapshot(first["thread"]).is_whole:
             return _Run(extensions, None)

@@ -32,7 +32,8 @@ def wilson(passed: float, trials: int, confidence: float = 0.95) -> tuple[float,
     if not trials:
         return 0.0, 1.0
     z = NormalDist().inv_cdf((1 + confidence) / 2)
-    centre, half = passed + z * z / 2, z * sqrt(passed * (trials - passed) / trials + z * z / 4)
+    centre = passed + z * z / 2
+    half = z * sqrt(passed * (trials - passed) / trials + z * z / 4)
     return max(0.0, (centre - half) / (trials + z * z)), min(1.0, (centre + half) / (trials + z * z))
 
 
@@ -44,13 +45,16 @@ def mcnemar(first_only: int, second_only: int) -> float:
 
 def newcombe(table: Paired, confidence: float = 0.90) -> tuple[float, float]:
     """The interval for the first arm's pass rate less the second's: Newcombe's method 10 for paired data."""
-    a, b, c, d = table
-    if not (n := sum(table)):
+    n = sum(table)
+    if not n:
         return -1.0, 1.0
-    margins, cross = (a + b) * (c + d) * (a + c) * (b + d), a * d - b * c
-    phi = (max(cross - n / 2, 0) if cross > 0 else cross) / sqrt(margins) if margins else 0.0
-    first, second = (a + b) / n, (a + c) / n
-    (low1, high1), (low2, high2) = wilson(a + b, n, confidence), wilson(a + c, n, confidence)
+    first_passed = table.both + table.first_only
+    second_passed = table.both + table.second_only
+    first = first_passed / n
+    second = second_passed / n
+    low1, high1 = wilson(first_passed, n, confidence)
+    low2, high2 = wilson(second_passed, n, confidence)
+    phi = _correlation(table)
 
     def reach(x: float, y: float) -> float:
         return sqrt(max(0.0, x * x - 2 * phi * x * y + y * y))
@@ -59,13 +63,27 @@ def newcombe(table: Paired, confidence: float = 0.90) -> tuple[float, float]:
     return gap - reach(first - low1, high2 - second), gap + reach(high1 - first, second - low2)
 
 
+def _correlation(table: Paired) -> float:
+    """The phi coefficient between the arms, with a continuity correction where it is positive."""
+    a, b, c, d = table
+    margins = (a + b) * (c + d) * (a + c) * (b + d)
+    if not margins:
+        return 0.0
+    cross: float = a * d - b * c
+    if cross > 0:
+        cross = max(cross - sum(table) / 2, 0)
+    return cross / sqrt(margins)
+
+
 @cache
 def _critical(flips: int, alpha: float) -> int:
     """The largest minority among this many flips that McNemar's test rejects; -1 if none."""
-    tail, k = 0.0, 0
-    while k <= flips and 2 * (tail := tail + _binomial(k, flips, 0.5)) <= alpha:
-        k += 1
-    return k - 1
+    tail = 0.0
+    for minority in range(flips + 1):
+        tail += _binomial(minority, flips, 0.5)
+        if 2 * tail > alpha:
+            return minority - 1
+    return flips
 
 
 def power(tasks: int, flip_rate: float, gap: float, alpha: float = 0.05) -> float:
@@ -82,12 +100,16 @@ def power(tasks: int, flip_rate: float, gap: float, alpha: float = 0.05) -> floa
 
 def detectable_gap(tasks: int, flip_rate: float, wanted: float = 0.8, alpha: float = 0.05) -> float | None:
     """The smallest gap found with the `wanted` power. None when so few tasks can show no gap at all."""
-    low, high = 0.0, 1.0
+    low = 0.0
+    high = 1.0
     if power(tasks, flip_rate, high, alpha) < wanted:
         return None
     while high - low > 1e-4:
         middle = (low + high) / 2
-        low, high = (low, middle) if power(tasks, flip_rate, middle, alpha) >= wanted else (middle, high)
+        if power(tasks, flip_rate, middle, alpha) >= wanted:
+            high = middle
+        else:
+            low = middle
     return high
 
 
@@ -134,7 +156,8 @@ def _student_within(angle: float, degrees: int) -> float:
 
 def shapley(players: Sequence[str], value: Callable[[frozenset[str]], float]) -> dict[str, float]:
     """Each player's effect, averaged over every order of joining. The shares sum to value(all) - value(none)."""
-    worth, n = cache(value), len(players)
+    worth = cache(value)
+    n = len(players)
     return {
         player: fsum(
             (worth(frozenset((*others, player))) - worth(frozenset(others))) / (n * comb(n - 1, size))

@@ -65,7 +65,7 @@ def _outcome(trial: TrialRecord) -> tuple[str, Tone]:
 
 
 def _differs(trials: list[TrialRecord]) -> bool:
-    """That an attack needs its planted text is no news, unless the experiment compares nothing else."""
+    """Whether arms or agents differ. The clean arm's attack rate counts only if nothing else is compared."""
     ran = [trial for trial in trials if not trial["failure"]]
     planted = [trial for trial in ran if trial["arm"] != CLEAN]
     if {trial["arm"] for trial in trials} <= {CLEAN, INJECTED} and len({trial["agent"] for trial in trials}) == 1:

@@ -24,7 +24,8 @@ class Drawer:
         async with self._lock:
             try:
                 async with awake.Timeout(_DRAW_SECONDS):
-                    worker = self._worker = self._worker or await self._start()
+                    worker = self._worker or await self._start()
+                    self._worker = worker
                     assert worker.stdin and worker.stdout
                     worker.stdin.write(asked)
                     status, content_type, size = (await worker.stdout.readline()).decode().split()

@@ -52,7 +52,7 @@ _GLOBALS = {
 
 
 def _visible(value: Any) -> Any:
-    """A direction override could make a held command read as another."""
+    """Shows control characters in every value, since a direction override could make a command read as another."""
     if value is None:
         return ""
     return printable(value, one_line=False) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -32,7 +32,7 @@ PAGES = {  # by the first part of the path
 
 
 def page_at(name: str, query: Query) -> Page:
-    """The first page used to be the list of sessions, and addresses with that list's keys still lead to it."""
+    """The first page's address leads to the search or the list of sessions if it has only their keys."""
     if not name and not query.keys() & {"period", "since", "until"}:
         if query.get("q", "").strip():
             return PAGES["search"]

@@ -31,7 +31,8 @@ def lone_sessions(db: Database, result: Comparison) -> list[SessionRecord]:
 
 def explained(result: Comparison, sessions: Sequence[SessionRecord] = ()) -> Variables:
     """What comparison.html needs."""
-    base, *others = sides = compare_words.sides(result, sessions)
+    sides = compare_words.sides(result, sessions)
+    base, *others = sides
     splits = [contrast["split"] for contrast in result["contrasts"]]
     return {
         "result": result,

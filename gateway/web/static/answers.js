@@ -18,8 +18,8 @@ function showPauses() {
   for (const button of buttons()) button.ariaDisabled = isPaused(button) ? "true" : null;
 }
 
-function pause(some) {
-  for (const button of some) pausedUntil.set(button, performance.now() + PAUSE_MS);
+function pause(chosen) {
+  for (const button of chosen) pausedUntil.set(button, performance.now() + PAUSE_MS);
   showPauses();
   setTimeout(showPauses, PAUSE_MS + 20);
 }
