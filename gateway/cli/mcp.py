@@ -133,10 +133,11 @@ def _leave_the_handshake_alone(specs: Sequence[str]) -> bool:
 
 def _configures_policies() -> bool:
     """Whether gateway.toml might name a policy, without the cost of parsing it."""
+    file = paths.home() / "gateway.toml"
     try:
-        return b"policies" in (paths.home() / "gateway.toml").read_bytes().replace(b"\0", b"")
+        return b"policies" in file.read_bytes().replace(b"\0", b"")
     except OSError:
-        return False
+        return os.path.exists(file)  # one that cannot be read may name any
 
 
 def _fail_if_unguarded(wrapper: Wrapper) -> None:

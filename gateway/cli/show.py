@@ -52,7 +52,9 @@ def _print_figures(console: Console, call: CallDetail) -> None:
         "call": f"{call['id']} in session {call['session']}, {when}",
         "from": ", ".join(filter(None, (call["harness"] or call["user_agent"], call["label"]))),
         "to": f"{call['model'] or 'an unknown model'} at {call['url']}",
-        "outcome": ", ".join([f"status {call['status']}", f"stop {call['stop_reason']}", *wording.flags(call)]),
+        "outcome": ", ".join(
+            [f"status {call['status'] or 'none'}", f"stop {call['stop_reason'] or 'none'}", *wording.flags(call)]
+        ),
         "owner said": " ".join(tool["authority"] for tool in call["tool_calls"] if "authority" in tool),
         "cache": call["cache_break"] and wording.cache_break(call["cache_break"]),
         "error": call["error"],
