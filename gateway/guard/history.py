@@ -71,12 +71,12 @@ class History:
 
     def adding_blocks(self, reading: Reading, prompted_by: Origin, start: int) -> Iterator[None]:
         """Each step adds one block."""
-        repeats = Counter(reading.fingerprints[:start])
+        repeats = Counter([fingerprint.hash for fingerprint in reading.fingerprints[:start]])
         ids = Counter(block.call_id for block in reading.request.blocks[:start] if block.kind == "tool_call")
         attached = origins.attached(reading.request.blocks, reading.profile.prompt)
         for block, fingerprint in zip(reading.request.blocks[start:], reading.fingerprints[start:], strict=True):
-            repeats[fingerprint] += 1  # the same words said again are another passage
-            key = _key(block, prompted_by, ids, (fingerprint, repeats[fingerprint], reading.request.previous_id))
+            repeats[fingerprint.hash] += 1  # the same words said again are another passage
+            key = _key(block, prompted_by, ids, (fingerprint, repeats[fingerprint.hash], reading.request.previous_id))
             if block.path in attached:
                 self._add(key, [Passage(Origin.TOOL, block.text)])
             elif key not in self._seen:

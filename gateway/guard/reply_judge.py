@@ -13,7 +13,7 @@ from gateway.guard.events import ToolUse
 from gateway.guard.history import Snapshot
 from gateway.guard.workspaces import situation_in
 from gateway.policy.engine import Policy
-from gateway.policy.verdict import Ruling, Verdict, undelivered
+from gateway.policy.verdict import Ruling, Situation, Verdict, undelivered
 from gateway.record.exchange import Exchange, JudgedCall, Stop
 from gateway.store.edits import Denial
 from gateway.wire.gate import Gate
@@ -22,6 +22,14 @@ from gateway.wire.view import ToolCall
 
 if TYPE_CHECKING:
     from gateway.guard.service import Guard
+
+# Few verdicts need the digests, so a reply that comes at once does not wait for them to be brought up to date.
+_QUICK_REPLY_SECONDS = 0.01
+
+
+def _read_ahead(snapshot: Snapshot) -> None:
+    with suppress(Exception):  # it fails again for a verdict that needs it
+        snapshot.passages.read_ahead()
 
 
 class ReplyJudge:
@@ -71,14 +79,16 @@ class ReplyJudge:
         await self._guard.sessions.parse_off_the_loop()
         with suppress(Exception):  # it fails again when it is needed, and the call is then denied
             if self.exchange.is_large:
-                await asyncio.to_thread(self._read_ahead)
+                await asyncio.to_thread(self._read_request)
             else:
-                self._read_ahead()
+                self._read_request()
+            if self._snapshot:
+                asyncio.get_running_loop().call_later(_QUICK_REPLY_SECONDS, _read_ahead, self._snapshot)
 
-    def _read_ahead(self) -> None:
-        _ = self._workspace
+    def _read_request(self) -> None:
+        _ = self._situation
         if self.exchange.joins_history:
-            self._history().passages.read_ahead()
+            self._history()
 
     def _final_ruling(self, pending: PendingCall) -> Ruling | None:
         ruling = self._rulings.get(pending)
@@ -97,12 +107,11 @@ class ReplyJudge:
             self._rulings[pending] = Ruling(verdict)  # in case the client leaves meanwhile
 
         passed = [earlier.tool for earlier, ruling in self._rulings.items() if not ruling.is_denied]
-        situation = situation_in(self._workspace, self._guard.config, lambda: self._history().read())
         use = ToolUse(
             pending.tool,
             self._call.label,
             self._policy,
-            replace(situation, just_passed=passed),
+            replace(self._situation, history=lambda: self._history().read(), just_passed=passed),
             find_session=lambda: self._call.session,
             credentials=self.exchange.credentials,
             call=self._call,
@@ -137,8 +146,9 @@ class ReplyJudge:
         return self._make_call()
 
     @cached_property
-    def _workspace(self) -> str:
-        return self._guard.workspaces.of(self._call)
+    def _situation(self) -> Situation:
+        """Without the history, whose reader would keep this judge, and a large request, in a cycle."""
+        return situation_in(self._guard.workspaces.of(self._call), self._guard.config)
 
     def _history(self) -> Snapshot:
         if self._snapshot is None:

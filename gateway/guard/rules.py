@@ -22,7 +22,8 @@ class Rules:
     async def tool_use(self, use: ToolUse) -> Verdict:
         if not use.tool.name:
             return Verdict("deny", INCOMPLETE, "The call names no tool, so it cannot be judged.")
-        if len(dumps(use.tool.arguments)) <= _JUDGED_INLINE:
+        follows_a_large_request = use.call is not None and use.call.exchange.is_large
+        if not follows_a_large_request and len(dumps(use.tool.arguments)) <= _JUDGED_INLINE:
             hurried = replace(use.situation, history=lambda: Transcript.of(use.history).in_a_hurry())
             with suppress(WouldBeSlow):
                 return use.policy.judge(use.tool, hurried)

@@ -68,6 +68,7 @@ class Recorder:
         self._backlog = 0
         self._unreleased = 0  # bytes that were recorded since memory was last given back
         self._give_up_at: float | None = None
+        memory.reuse_freed()  # before any thread has an arena of its own
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
