@@ -100,6 +100,9 @@ def settle() -> None:
     """Call once everything is loaded: the collector then never walks the price tables again."""
     gc.collect()
     gc.freeze()
+    # A full collection walks every kept request, for 50 ms or more. So it waits for a pause (base/memory.py) if it can.
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
 
 
 class Printer(logging.Handler):

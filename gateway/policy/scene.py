@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import regex
 
 SEARCH_SECONDS = 0.1  # for all the regular expressions of one call together
+_LONG_TEXT = 2000  # for a shorter one, letting other threads run costs more than the search
 PATH_VARIABLES = ("$GATEWAY_HOME", "$POLICY", "$HOME")
 
 
@@ -94,6 +95,6 @@ class Scene:
         compiled = expression(pattern)
         start = time.thread_time()
         try:
-            return compiled.search(text, timeout=self._seconds / 2) is not None
+            return compiled.search(text, timeout=self._seconds / 2, concurrent=len(text) > _LONG_TEXT) is not None
         finally:
             self._seconds -= time.thread_time() - start

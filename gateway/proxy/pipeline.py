@@ -49,6 +49,7 @@ class Pipeline:
         self.signer = AwsSigner(config)
         self.replay: Replay | None = None
         self.in_flight: set[Exchange] = set()  # at any door; a restart waits for these
+        recorder.is_relaying = lambda: bool(self.in_flight)
 
     async def relay(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
         self.in_flight.add(exchange)

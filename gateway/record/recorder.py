@@ -51,6 +51,7 @@ class Recorder:
         self.recorded = self.unrecognised = self.lost = self.pending = 0
         self.under_way: dict[Exchange, str] = {}  # calls that a budget has admitted, each with its session
         self.unstored: list[spending.UnstoredCall] = []  # lost to the store, but not to budgets
+        self.is_relaying: Callable[[], bool] = lambda: False
         self.ready: Future[None] = Future()
         self._config = config
         self._faults = faults
@@ -165,12 +166,13 @@ class Recorder:
         self._save_faults()
 
     def _next_job(self) -> _Job | None:
-        if self._unreleased > _WORTH_RELEASING:
+        while self._unreleased > _WORTH_RELEASING:
             try:
                 return self._queue.get(timeout=_RELEASE_SECONDS)
             except queue.Empty:
-                self._unreleased = 0
-                memory.release()
+                if not self.is_relaying():  # it would hold up a stream
+                    self._unreleased = 0
+                    memory.release()
         while True:
             try:
                 return self._queue.get(timeout=_IDLE_SECONDS)
