@@ -2,6 +2,7 @@
 
 from typing import TypedDict, cast
 
+from gateway.analysis.under_way import TimeSpan, UnderWay
 from gateway.base import units
 from gateway.store import egress_queries
 from gateway.store.egress_queries import EgressColumns, EgressRow, Selection, ToolRun
@@ -30,7 +31,7 @@ def connections(db: Database, selection: Selection = _EVERYTHING, denied: bool =
     """Oldest first."""
     selected = egress_queries.connections(db, selection, denied)
     sessions = {row["session"] for row in selected}
-    tool_runs = {session: egress_queries.tool_runs(db, session) for session in sessions}
+    tool_runs = {session: _tool_runs(db, session) for session in sessions}
     return [_record(row, tool_runs[row["session"]]) for row in selected]
 
 
@@ -40,7 +41,11 @@ def destination(connection: EgressColumns) -> str:
     return where if connection["kind"] in TCP_KINDS else f"{where} ({connection['kind']})"
 
 
-def _record(row: EgressRow, tool_runs: list[ToolRun]) -> ConnectionRecord:
+def _tool_runs(db: Database, session: str | None) -> UnderWay[float, ToolRun]:
+    return UnderWay(TimeSpan(tool.began, tool.ended, tool) for tool in egress_queries.tool_runs(db, session))
+
+
+def _record(row: EgressRow, tool_runs: UnderWay[float, ToolRun]) -> ConnectionRecord:
     record = cast(ConnectionRecord, {key: value for key, value in row.items() if key != "uid"})
     record["started_at"] = timestamp(row["started_at"])
     record["ended_at"] = timestamp(row["ended_at"]) if row["ended_at"] else None
@@ -48,9 +53,9 @@ def _record(row: EgressRow, tool_runs: list[ToolRun]) -> ConnectionRecord:
     return record
 
 
-def _running(tool_runs: list[ToolRun], connection: EgressRow) -> RunningToolCall | None:
+def _running(tool_runs: UnderWay[float, ToolRun], connection: EgressRow) -> RunningToolCall | None:
     """Of several tool calls running at once, only one that named the host can be told apart."""
-    running = [tool for tool in tool_runs if tool.began <= connection["started_at"] < tool.ended]
+    running = [tool for tool in tool_runs.at(connection["started_at"]) if connection["started_at"] < tool.ended]
     if len(running) > 1:
         running = [tool for tool in running if connection["host"] in (tool.hosts or "").split()]
     if len(running) != 1:

@@ -3,10 +3,11 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, NotRequired, cast
+from typing import Literal, NotRequired, cast
 
 from gateway.analysis import egress
 from gateway.analysis.egress import ConnectionRecord
+from gateway.analysis.under_way import TimeSpan, UnderWay
 from gateway.store import timeline as stored
 from gateway.store.egress_queries import Selection
 from gateway.store.library import Database
@@ -41,11 +42,6 @@ class ModelCallEvent(stored.TimelineCall):
 type Event = ModelCallEvent | McpCallEvent | EgressEvent
 
 
-class _McpSpan(NamedTuple):
-    event: McpCallEvent
-    ended_at: str
-
-
 def timeline(db: Database, session_ids: list[str], strays: bool = False) -> list[Event]:
     """With `strays`, MCP calls of no session are included, from the time the first session began."""
     calls = _model_calls(db, session_ids)
@@ -55,7 +51,8 @@ def timeline(db: Database, session_ids: list[str], strays: bool = False) -> list
     spans = []
     for row in linked_calls(db, session_ids, strays):
         mcp_call = _mcp_call(row)
-        spans.append(_McpSpan(mcp_call, timestamp(row["started_at"] + (row["duration_ms"] or 0) / 1000)))
+        ended_at = timestamp(row["started_at"] + (row["duration_ms"] or 0) / 1000)
+        spans.append(TimeSpan(mcp_call["started_at"], ended_at, mcp_call))
         asker = row["tool_call"]
         if asker and (asker["call"], asker["position"]) in tools:
             tools[asker["call"], asker["position"]]["mcp_calls"].append(mcp_call)
@@ -63,9 +60,10 @@ def timeline(db: Database, session_ids: list[str], strays: bool = False) -> list
             mcp_call["depth"] = 0
             groups.append([mcp_call])
 
+    mcp_calls = UnderWay(spans)
     for record in egress.connections(db, Selection(session_ids)):
         connection = cast(EgressEvent, {"type": "egress", **record})
-        if cause := _cause(connection, spans, calls):
+        if cause := _cause(connection, mcp_calls, calls):
             cause["egress"].append(connection)
         else:
             connection["depth"] = 0
@@ -109,14 +107,10 @@ def _mcp_call(row: LinkedCall) -> McpCallEvent:
 
 
 def _cause(
-    connection: EgressEvent, spans: list[_McpSpan], calls: dict[int, ModelCallEvent]
+    connection: EgressEvent, mcp_calls: UnderWay[str, McpCallEvent], calls: dict[int, ModelCallEvent]
 ) -> McpCallEvent | ToolCallEvent | None:
     """The one MCP call under way, unless the connection is known to be another tool call's; else that tool call."""
-    during = [
-        event
-        for event, ended_at in spans
-        if event["started_at"] <= connection["started_at"] <= ended_at and event["session"] == connection["session"]
-    ]
+    during = [event for event in mcp_calls.at(connection["started_at"]) if event["session"] == connection["session"]]
     tool = _tool_call_of(connection, calls)
     if tool:
         during = [event for event in during if event in tool["mcp_calls"]]
