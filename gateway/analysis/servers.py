@@ -91,7 +91,7 @@ def _server(
         "result_cost": known_sum(result_costs),
         "mcp_calls": len(recorded),
         "errors": sum(map(_failed, recorded)) if recorded else None,
-        "duration_ms": known_sum([call["duration_ms"] for call in recorded]) if recorded else None,
+        "duration_ms": known_sum([call["duration_ms"] for call in recorded]),
         "capped": sum(bool(call["capped_from"]) for call in recorded),
         "oversized": [_oversized(use) for use in uses if use.tokens > OVERSIZED],
         "pin_changes": pin_changes,

@@ -371,7 +371,7 @@ class _Page:
                 server["tools"],
                 server["uses"],
                 short(server["errors"]),
-                units.UNKNOWN if server["duration_ms"] is None else f"{server['duration_ms'] / 1000:,.1f} s",
+                f"{server['duration_ms'] / 1000:,.1f} s" if server["duration_ms"] else units.UNKNOWN,
                 short(server["tokens"]),
                 short(server["carried_tokens"]),
                 self.money(server["cost"], server["unpriced_calls"]),

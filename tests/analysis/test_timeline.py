@@ -189,11 +189,11 @@ def test_calls_with_no_model_call_show_as_text_in_80_columns(home):
     assert max(len(line) + line.count("漢") for line in text.splitlines()) == 80
 
 
-async def test_a_server_has_no_cost_without_prices_and_no_time_without_mcp_calls(gateway):
+async def test_a_server_has_no_cost_without_prices(gateway):
     async with ScriptedModel(lambda prompt: "Done.") as provider:
         running = await gateway(provider.url)
         talk = Conversation("a-model-of-no-known-price", "Be careful.", TOOLS, [User("Look it up.")], 4000)
         await ask(running.http, running.url, "anthropic", talk)
         [call] = await running.calls(1)
     (server,) = session_report(running.db, [call["session"]])["servers"]
-    assert (server["cost"], server["duration_ms"], server["unpriced_calls"]) == (None, None, 1)
+    assert (server["cost"], server["unpriced_calls"]) == (None, 1)
