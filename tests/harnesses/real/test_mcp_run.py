@@ -193,7 +193,12 @@ def test_a_server_whose_settings_must_stay_is_routed_at_its_own_url(name, secure
         write(tmp_path, {"work/.gemini/settings.json": {"mcpServers": {"web": {"httpUrl": url, **HEADERS}}}})
         settings = json.loads(setup.config[1]) | {"mcpServers": {"lab": STDIO}}
         setup = replace(setup, config=(setup.config[0], json.dumps(settings)))
+    if name == "copilot-cli":  # its logins are in the keychain, so only its settings can show one
+        settings = json.loads(setup.config[1])
+        settings["mcpServers"]["web"]["oauthClientId"] = "notes"
+        setup = replace(setup, config=(setup.config[0], json.dumps(settings)))
     logins = (".claude/.credentials.json", ".codex/.credentials.json", ".local/share/opencode/mcp-auth.json")
+    logins += (".pi/agent/mcp-auth.json", ".qwen/mcp-oauth-tokens.json", ".local/share/kilo/mcp-auth.json")
     write(tmp_path / "home", {file: {"web": {}} for file in logins})
     servers, results = run_and_list_calls(setup, script(name), tmp_path, options)
     assert servers == ["lab", "web"] and "note web opened with canary-2" in results
