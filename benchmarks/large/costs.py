@@ -60,21 +60,21 @@ def latency(folder: Path, _: str, size: int) -> report.Part:
 
 
 def _cpu_ms_a_call(home: Path, upstream: str, conversations: int, calls: int, misses_cache: bool = False) -> float:
-    """The conversations take turns, five calls each. Their first calls, which are all new content, are not counted."""
+    """The conversations take turns, five calls each. Two earlier ones read all the history, and are not counted."""
     seconds = 0.0
     sent = 0
     with routes.running(GATEWAY, home, upstream) as gateway:
         client = Client(gateway.url)
         for first in range(0, calls // 5, conversations):
             dialogues = [Dialogue(first + n, misses_cache).grow_to(MEGABYTE) for n in range(conversations)]
-            for turn in range(6):
+            for turn in range(7):
                 before = gateway.cpu_seconds()
                 for dialogue in dialogues:
                     client.send(dialogue.next_call())
                 sent += conversations
                 services.await_rows(home, sent)
-                seconds += gateway.cpu_seconds() - before if turn else 0
-    return seconds * 1e3 / (sent * 5 // 6)
+                seconds += gateway.cpu_seconds() - before if turn >= 2 else 0
+    return seconds * 1e3 / (sent * 5 // 7)
 
 
 def cpu(folder: Path, _: str, size: int) -> report.Part:

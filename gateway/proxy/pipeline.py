@@ -175,7 +175,7 @@ class Pipeline:
                 proxy=None if self.replay else self.client.proxy(url),
             )
             if exchange.signing_secrets and could_quote_request(upstream):
-                scrub_response(upstream, Scrubber(dict.fromkeys(exchange.signing_secrets, MASK)))
+                scrub_response(upstream, Scrubber(dict.fromkeys(exchange.signing_secrets, MASK)), only_errors=True)
         except UPSTREAM_ERRORS as error:
             raise Stop(*self.client.explain(error, url)) from None
         exchange.status = upstream.status

@@ -6,9 +6,9 @@ from typing import Any, cast
 import aiohttp
 from multidict import CIMultiDict
 
-from gateway.proxy.aiohttp_internals import replace_headers
+from gateway.proxy.aiohttp_internals import body_of, replace_headers
 from gateway.wire import aws_streams, encoding
-from gateway.wire.aws_frames import AwsFrameParser
+from gateway.wire.aws_frames import AwsFrame, AwsFrameParser
 
 _MAX_DECODED_CHUNK = 64 << 20
 
@@ -55,8 +55,10 @@ def _unfinished_at(secret: bytes, data: bytes) -> int:
 class BodyScrubber:
     """Scrubs AWS's binary stream by frames, since each states its length and checksum, and any other as bytes."""
 
-    def __init__(self, scrubber: Scrubber) -> None:
+    def __init__(self, scrubber: Scrubber, only_errors: bool = False) -> None:
+        """With `only_errors`, the frames of the model's own events are not searched."""
         self._scrubber = scrubber
+        self._only_errors = only_errors
         self._frames: AwsFrameParser | None = None
         self._has_begun = False
 
@@ -70,18 +72,23 @@ class BodyScrubber:
         frames = self._frames.feed(chunk)
         if is_last:
             frames += self._frames.close()
-        scrubbed = b"".join(aws_streams.rewritten(frame, self._scrubber.whole) for frame in frames if not frame.problem)
+        scrubbed = b"".join(self._scrubbed(frame) for frame in frames if not frame.problem)
         unframed = b"".join(frame.raw for frame in frames if frame.problem)  # it follows all the frames
         return scrubbed + self._scrubber.feed(unframed, is_last)
+
+    def _scrubbed(self, frame: AwsFrame) -> bytes:
+        if self._only_errors and frame.headers.get(":message-type") == "event":
+            return frame.raw
+        return aws_streams.rewritten(frame, self._scrubber.whole)
 
 
 class _ScrubbedBody:
     """Stands in for a response's StreamReader. It has only the ways of reading that scrub."""
 
-    def __init__(self, source: aiohttp.StreamReader, decoder: encoding.Decoder, scrubber: Scrubber) -> None:
+    def __init__(self, source: aiohttp.StreamReader, decoder: encoding.Decoder, scrubber: BodyScrubber) -> None:
         self._source = source
         self._decoder = decoder
-        self._scrubber = BodyScrubber(scrubber)
+        self._scrubber = scrubber
         self._has_ended = source.at_eof()
         self.exception = source.exception
         self.set_exception = source.set_exception
@@ -111,7 +118,7 @@ def could_quote_request(response: aiohttp.ClientResponse) -> bool:
     return response.status >= 400 or response.content_type == aws_streams.NamedFrames.content_type
 
 
-def scrub_response(response: aiohttp.ClientResponse, scrubber: Scrubber) -> None:
+def scrub_response(response: aiohttp.ClientResponse, scrubber: Scrubber, only_errors: bool = False) -> None:
     """Its body comes decoded, and of unknown length. Raises Undecodable if it could not be searched."""
     headers = CIMultiDict((scrubber.text(name), scrubber.text(value)) for name, value in response.headers.items())
     if response.status != 101 and response.method != "HEAD":
@@ -121,6 +128,6 @@ def scrub_response(response: aiohttp.ClientResponse, scrubber: Scrubber) -> None
         except encoding.Undecodable:
             response.close()
             raise
-        response.content = cast(Any, _ScrubbedBody(response.content, decoder, scrubber))
+        response.content = cast(Any, _ScrubbedBody(body_of(response), decoder, BodyScrubber(scrubber, only_errors)))
     response.reason = scrubber.text(response.reason or "")
     replace_headers(response, headers)
