@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import islice
 
 from gateway.store import contents, packing
 from gateway.store.database import Row, rows, scalar
@@ -61,13 +62,14 @@ def _denials(db: Database) -> list[_Denial]:
         return []
     for key, session in db.execute("SELECT b.key, s.id FROM blocked_calls b JOIN sessions s ON s.id = b.session"):
         by_key[key].sessions.add(session)
+    walk = contents.Walk(db)
     # A row from before format 6 names no session. Where a server's ids recur, only time ties it to its call.
     for key, session, stored_during_call, result_call, later_calls in db.execute(_DENIED_CALLS).fetchall():
         denial = by_key[key]
         if stored_during_call or is_unique(denial.row["call_id"]):
             denial.sessions.add(session)
             if result_call and not denial.call_block:
-                denial.call_block = _call_block_by_place(db, result_call, later_calls)
+                denial.call_block = _call_block_by_place(db, walk.ids(result_call), later_calls)
     denials = list(by_key.values())
     _find_call_blocks_by_text(db, denials)
 
@@ -79,13 +81,11 @@ def _denials(db: Database) -> list[_Denial]:
     return denials
 
 
-def _call_block_by_place(db: Database, result_call: int, later_calls: int) -> int | None:
+def _call_block_by_place(db: Database, block_ids: list[int], later_calls: int) -> int | None:
     """The request that brings a reply's results ends its tool calls with that reply's. This needs no bodies."""
-    tool_calls = [block for block in contents.blocks_of(db, result_call) if block.kind == "tool_call"]
-    if later_calls >= len(tool_calls):
-        return None
-    id_: int = scalar(db, "SELECT id FROM blocks WHERE hash = ?", tool_calls[-1 - later_calls].hash)
-    return id_
+    from_the_end = reversed(block_ids)
+    tool_calls = (id_ for id_ in from_the_end if scalar(db, "SELECT kind FROM blocks WHERE id = ?", id_) == "tool_call")
+    return next(islice(tool_calls, later_calls, None), None)
 
 
 def _find_call_blocks_by_text(db: Database, denials: list[_Denial]) -> None:
