@@ -24,6 +24,7 @@ def main() -> int:
     shape = options.sessions, options.calls
     chosen = [
         routes.RELAY,
+        routes.DEFAULT_PACK,
         routes.GATEWAY,
         routes.EDITED,
         *(routes.PEERS[name] for name in dict.fromkeys(options.peers)),

@@ -38,6 +38,11 @@ GATEWAY = Route(
     env=isolation.GATEWAY_ENVIRONMENT,
     stores=True,
 )
+DEFAULT_PACK = replace(
+    GATEWAY,
+    name="gateway, recording and `builtin:default`",
+    arguments=GATEWAY.arguments.replace("builtin:strict", "builtin:default"),
+)
 EDITED = replace(
     GATEWAY,
     name="gateway, with an injection and a blocked call in the history",
