@@ -69,6 +69,8 @@ class BodyScrubber:
                 self._frames = AwsFrameParser()
         if not self._frames:
             return self._scrubber.feed(chunk, is_last)
+        if self._only_errors and self._frames.would_end_evenly(chunk) and self._scrubber.whole(chunk) == chunk:
+            return chunk
         frames = self._frames.feed(chunk)
         if is_last:
             frames += self._frames.close()

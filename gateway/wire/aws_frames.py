@@ -64,6 +64,15 @@ class AwsFrameParser:
     def pending(self) -> int:
         return len(self._buffer)
 
+    def would_end_evenly(self, chunk: bytes) -> bool:
+        """Whether a chunk is whole frames, going by their lengths alone. Such a chunk need not be fed."""
+        if self._buffer or self._problem:
+            return False
+        at = 0
+        while at + _OVERHEAD <= len(chunk):
+            at += max(_OVERHEAD, int.from_bytes(chunk[at : at + 4]))
+        return at == len(chunk)
+
     def feed(self, chunk: bytes) -> list[AwsFrame]:
         self._buffer += chunk
         if self._problem:
