@@ -1,6 +1,5 @@
 """A model call on its way to the upstream, as hooks see and edit it."""
 
-import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -120,9 +119,7 @@ class Call:
     async def load_view(self) -> Request | None:
         """As `view_if_readable`, for a hook's first look at a request that may be large."""
         await self._sessions.parse_off_the_loop()
-        if self.exchange.is_large:
-            return await asyncio.to_thread(self.view_if_readable)
-        return self.view_if_readable()
+        return await self.exchange.in_thread_if_large(self.view_if_readable)
 
     def edit(self, author: str) -> Draft:
         """For a built-in hook: the body of the view that it was given. Such edits wait to be encoded together."""

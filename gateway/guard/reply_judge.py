@@ -23,7 +23,7 @@ from gateway.wire.view import ToolCall
 if TYPE_CHECKING:
     from gateway.guard.service import Guard
 
-# Few verdicts need the digests, so a reply that comes at once does not wait for them to be brought up to date.
+# A reply that comes sooner waits only for the digests that its verdict needs. The rest are brought up to date after it.
 _QUICK_REPLY_SECONDS = 0.01
 
 
@@ -78,10 +78,7 @@ class ReplyJudge:
     async def _prepare(self) -> None:
         await self._guard.sessions.parse_off_the_loop()
         with suppress(Exception):  # it fails again when it is needed, and the call is then denied
-            if self.exchange.is_large:
-                await asyncio.to_thread(self._read_request)
-            else:
-                self._read_request()
+            await self.exchange.in_thread_if_large(self._read_request)
             if self._snapshot:
                 asyncio.get_running_loop().call_later(_QUICK_REPLY_SECONDS, _read_ahead, self._snapshot)
 

@@ -148,9 +148,7 @@ class Guard:
         return Call(exchange, headers, signs, self.sessions, self._viewer)
 
     async def _load_signs(self, exchange: Exchange) -> Signs:
-        if exchange.is_large:
-            return await asyncio.to_thread(self._signs, exchange)
-        return self._signs(exchange)
+        return await exchange.in_thread_if_large(lambda: self._signs(exchange))
 
     def _signs(self, exchange: Exchange) -> Signs:
         scan = self._scanners[exchange.protocol.name].scan(exchange.request or b"")
@@ -177,7 +175,7 @@ class Guard:
 
 
 async def _commit(call: Call) -> None:
-    if call.edited_by and call.exchange.is_large:
-        await asyncio.to_thread(call.commit)
+    if call.edited_by:
+        await call.exchange.in_thread_if_large(call.commit)
     else:
         call.commit()

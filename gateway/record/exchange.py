@@ -1,9 +1,10 @@
 """One request and its reply, as a door hands them to the guard and to the recorder."""
 
+import asyncio
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import parse_qsl
@@ -87,6 +88,11 @@ class Exchange:
     @property
     def size(self) -> int:
         return len(self.request or b"") + sum(map(len, self.chunks)) + 2000
+
+    async def in_thread_if_large[Result](self, work: Callable[[], Result]) -> Result:
+        if self.is_large:
+            return await asyncio.to_thread(work)
+        return work()
 
     def elapsed_ms(self) -> float:
         return round((time.perf_counter() - self.clock) * 1000, 2)
